@@ -1,0 +1,1 @@
+"""A mitmproxy addon for OpenAI Responses API traffic. docs/surface.md lists what is public."""

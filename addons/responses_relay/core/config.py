@@ -1,0 +1,61 @@
+"""The options that apply to one exchange."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+TERMINAL_CODES = (
+    "upstream_error",
+    "jev_no_fallback",
+    "empty_image_file",
+    "image_file_too_large",
+    "image_parse_error",
+    "image_too_large",
+    "image_too_small",
+    "invalid_base64_image",
+    "invalid_image",
+    "invalid_image_format",
+    "invalid_image_mode",
+    "invalid_image_url",
+    "unsupported_image_media_type",
+)
+
+
+class Policy(StrEnum):
+    CLIENT = "client"
+    NEVER = "never"
+    ALWAYS = "always"
+    LOCAL = "local"
+
+    @property
+    def fails_closed(self) -> bool:
+        """The upstream must not store, so what cannot be made safe is not sent."""
+        return self in (Policy.NEVER, Policy.LOCAL)
+
+    @property
+    def upstream_store(self) -> bool | None:
+        """What the upstream is told, if the policy has a say."""
+        return None if self is Policy.CLIENT else self is Policy.ALWAYS
+
+
+class Api(StrEnum):
+    RESPONSES = "responses"
+    CHAT = "chat"
+
+
+class Transport(StrEnum):
+    HTTP = "http"
+    SOCKET = "socket"
+    BRIDGE = "bridged"
+
+
+@dataclass(frozen=True)
+class Config:
+    store: Policy = Policy.CLIENT
+    delta: bool = True
+    cache_key: bool = False
+    bridge: bool = False
+    petals: str | None = None
+    terminal_codes: frozenset[str] = frozenset(TERMINAL_CODES)
+    failure_ttl: int = 120
+    max_event: int = 16 * 1024**2
+    max_request: int = 64 * 1024**2

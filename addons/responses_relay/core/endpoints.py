@@ -1,0 +1,40 @@
+"""Which requests are the relay's business."""
+
+import re
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+from responses_relay.core.config import Api
+
+_STORED = re.compile(r"(.*/responses)/([^/]+)(/input_items)?", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class StoredResponse:
+    """The target of a request about an earlier response."""
+
+    base: str
+    id: str
+    input_items: bool
+
+
+def bare_path(target: str) -> str:
+    """A request target less its query and trailing slashes, as a server would route it."""
+    return unquote(target.partition("?")[0]).rstrip("/")
+
+
+def api_at(target: str) -> Api | None:
+    path = bare_path(target)
+    if path.endswith("/responses"):
+        return Api.RESPONSES
+    return Api.CHAT if path.endswith("/chat/completions") else None
+
+
+def stored_response_at(target: str) -> StoredResponse | None:
+    match = _STORED.fullmatch(bare_path(target))
+    return StoredResponse(match[1], match[2], bool(match[3])) if match else None
+
+
+def worth_recording(target: str) -> bool:
+    """Side requests that a replayed client may make. Others, such as logins, hold credentials."""
+    return stored_response_at(target) is not None or bare_path(target).endswith("/models")

@@ -1,0 +1,44 @@
+"""A mapping that forgets its least recently used entries to stay within a budget."""
+
+from collections import OrderedDict
+from collections.abc import Hashable
+
+
+class Lru[K: Hashable, V]:
+    def __init__(self, budget: int) -> None:
+        self._budget = budget
+        self._weight = 0
+        self._entries: OrderedDict[K, tuple[V, int]] = OrderedDict()
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __contains__(self, key: K) -> bool:
+        return key in self._entries
+
+    def get(self, key: K) -> V | None:
+        entry = self._entries.get(key)
+        if entry is None:
+            return None
+        self._entries.move_to_end(key)
+        return entry[0]
+
+    def put(self, key: K, value: V, weight: int = 1) -> None:
+        self.pop(key)
+        if weight > self._budget:
+            return
+        self._entries[key] = (value, weight)
+        self._weight += weight
+        while self._weight > self._budget:
+            self.pop(next(iter(self._entries)))
+
+    def pop(self, key: K) -> V | None:
+        entry = self._entries.pop(key, None)
+        if entry is None:
+            return None
+        self._weight -= entry[1]
+        return entry[0]
+
+    def demote(self, key: K) -> None:
+        """Make an entry the next to go."""
+        self._entries.move_to_end(key, last=False)
