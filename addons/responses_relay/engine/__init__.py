@@ -1,0 +1,1 @@
+"""Drives the core's exchanges against the state. Asynchronous, but free of mitmproxy."""

@@ -1,0 +1,81 @@
+"""Keeps a slow or absent state from holding up traffic."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
+
+from responses_relay.core.notes import Note, Notes
+from responses_relay.core.text import inert
+from responses_relay.state.interface import State, StateError
+
+logger = logging.getLogger(__name__)
+
+# A note only saves bytes, so it is not worth waiting for. A conversation is.
+NOTE_PATIENCE = 0.24
+TURN_PATIENCE = 2.0
+_PROBE_INTERVAL = 0.2
+
+
+class Guard:
+    """While the state is down, notes are skipped at once and a probe waits for its return."""
+
+    def __init__(self, state: State, name: str) -> None:
+        self.state = state
+        self._name = name
+        self._probe: asyncio.Task[None] | None = None
+        self._closed = False
+
+    @property
+    def down(self) -> bool:
+        return self._probe is not None
+
+    async def run[T](self, operation: Awaitable[T], patience: float = TURN_PATIENCE) -> T:
+        """Raises `StateError`, also for a timeout."""
+        try:
+            async with asyncio.timeout(patience):
+                return await operation
+        except (StateError, TimeoutError) as error:
+            cause = str(error) or f"no answer in {patience} s"
+            if not (self.down or self._closed):
+                logger.warning(
+                    f"relay: the state in {self._name} is unavailable ({inert(cause)}). "
+                    "Until it returns, requests go whole and no conversation can be kept."
+                )
+                self._probe = asyncio.create_task(self._await_return())
+            raise StateError(cause) from None
+
+    async def get(self, keys: Sequence[bytes]) -> Notes | None:
+        """None if the state is down."""
+        if not keys:
+            return {}
+        with suppress(StateError):
+            return None if self.down else await self.run(self.state.get(keys), NOTE_PATIENCE)
+        return None
+
+    async def put(self, notes: Sequence[Note]) -> None:
+        if notes and not self.down:
+            with suppress(StateError):
+                await self.run(self.state.put(notes), NOTE_PATIENCE)
+
+    async def take(self, key: bytes) -> bool:
+        with suppress(StateError):
+            return await self.run(self.state.take(key), NOTE_PATIENCE)
+        return False
+
+    async def _await_return(self) -> None:
+        while True:
+            await asyncio.sleep(_PROBE_INTERVAL)
+            with suppress(StateError, TimeoutError):
+                # A write, since a full disk still answers reads.
+                await asyncio.wait_for(self.state.put([Note(b"probe", b"", 1)]), NOTE_PATIENCE)
+                self._probe = None
+                logger.info(f"relay: the state in {self._name} is back.")
+                return
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._probe:
+            self._probe.cancel()
+        with suppress(StateError, TimeoutError):
+            await asyncio.wait_for(self.state.close(), TURN_PATIENCE)
