@@ -1,0 +1,95 @@
+"""Translating between mitmproxy's flows and the core's terms."""
+
+from mitmproxy import ctx, http
+
+from responses_relay.core import endpoints
+from responses_relay.core.caller import Caller
+from responses_relay.core.coding import Body, coding_of
+from responses_relay.core.config import Api
+from responses_relay.core.errors import ApiError
+
+
+class Slot[T]:
+    """Keeps an object with a flow, whose `metadata` takes only plain data."""
+
+    def __init__(self, name: str) -> None:
+        self._name = f"_relay_{name}"
+
+    def get(self, flow: http.HTTPFlow) -> T | None:
+        value: T | None = getattr(flow, self._name, None)
+        return value
+
+    def set(self, flow: http.HTTPFlow, value: T | None) -> None:
+        setattr(flow, self._name, value)
+
+
+def api_of(request: http.Request) -> Api | None:
+    return endpoints.api_at(request.path) if request.method == "POST" else None
+
+
+def is_upgrade(request: http.Request) -> bool:
+    """Whether this opens a Responses WebSocket."""
+    upgrade = "websocket" in request.headers.get("upgrade", "").lower()
+    return upgrade and endpoints.api_at(request.path) is Api.RESPONSES
+
+
+def header_pairs(headers: http.Headers) -> list[tuple[str, str]]:
+    return list(headers.items(multi=True))
+
+
+def caller_of(request: http.Request) -> Caller:
+    # In transparent mode the host is an address, which many sites may share.
+    origin = f"{request.scheme}://{request.host}:{request.port} {request.pretty_host}"
+    return Caller.of(origin, request.path, header_pairs(request.headers))
+
+
+def content_coding(message: http.Message) -> str:
+    return coding_of(message.headers.get("content-encoding", ""))
+
+
+def body_of(message: http.Message, limit: int) -> Body:
+    """A message's body. Unlike `message.content`, this does not inflate without bound."""
+    if message.raw_content is None:
+        return Body(b"", 0, problem="missing: mitmproxy streamed it without keeping a copy")
+    return Body.read(message.raw_content, content_coding(message), limit)
+
+
+def set_body(message: http.Message, raw: bytes) -> None:
+    """Set a body that is already in the message's coding."""
+    message.raw_content = raw
+    if "transfer-encoding" not in message.headers:
+        message.headers["content-length"] = str(len(raw))
+
+
+def says_sse(response: http.Response) -> bool:
+    media_type: str = response.headers.get("content-type", "").partition(";")[0]
+    return media_type.strip().lower() == "text/event-stream"
+
+
+def is_stream(response: http.Response, asked: bool) -> bool:
+    """One backend streams with no Content-Type, so a request for a stream is believed."""
+    if not 200 <= response.status_code < 300:
+        return False
+    return says_sse(response) or (
+        asked and "json" not in response.headers.get("content-type", "").lower()
+    )
+
+
+def json_response(status: int, body: bytes) -> http.Response:
+    return http.Response.make(status, body, {"content-type": "application/json"})
+
+
+def error_response(error: ApiError) -> http.Response:
+    response = json_response(error.status, error.body())
+    if error.status < 500 and error.status not in (408, 429):
+        response.headers["x-should-retry"] = "false"
+    return response
+
+
+def idle_limit() -> int:
+    """After how many silent seconds mitmproxy closes a connection."""
+    return int(ctx.options.tcp_timeout) if "tcp_timeout" in ctx.options else 600
+
+
+def has_ui() -> bool:
+    return ctx.master.addons.get("view") is not None
