@@ -1,0 +1,189 @@
+"""Real programs on loopback: mitmdump with or without the relay, Redis and Codex."""
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parents[2]
+SCRIPT = ROOT / "addons" / "relay.py"
+SHARED = ROOT.parent / "shared"
+BIN = Path(sys.executable).parent
+
+
+def tool(name):
+    folders = [ROOT / ".tools" / "node_modules" / ".bin", os.environ["PATH"]]
+    return shutil.which(name, path=os.pathsep.join(map(str, folders)))
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "timed out waiting"
+        time.sleep(0.01)
+    return value
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def environment(**extra):
+    kept = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
+    kept.pop("PYTEST_CURRENT_TEST", None)
+    return kept | {"PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"} | extra
+
+
+def settings(options):
+    values = {k: v if isinstance(v, list) else [v] for k, v in options.items()}
+    texts = ((k, str(v).lower() if isinstance(v, bool) else v) for k in values for v in values[k])
+    return [word for name, value in texts for word in ("--set", f"{name}={value}")]
+
+
+def run_mitmdump(confdir, *arguments, **options):
+    """Runs to its end, without a listener."""
+    command = [BIN / "mitmdump", "-n", "-s", SCRIPT, *settings({"confdir": confdir} | options)]
+    done = subprocess.run(
+        [*command, *arguments], capture_output=True, text=True, timeout=60, env=environment()
+    )
+    return done.returncode, done.stdout + done.stderr
+
+
+class Process:
+    def __init__(self, command, env=None, **options):
+        self._log = tempfile.NamedTemporaryFile(suffix=".log")  # noqa: SIM115
+        self.process = subprocess.Popen(
+            list(map(str, command)),
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=subprocess.STDOUT,
+            env=env or environment(),
+            **options,
+        )
+
+    @property
+    def log(self):
+        return Path(self._log.name).read_text(errors="replace")
+
+    @property
+    def usage(self):
+        return psutil.Process(self.process.pid)
+
+    def until(self, ready, seconds=30):
+        def check():
+            assert self.process.poll() is None, self.log
+            return ready()
+
+        try:
+            return wait_for(check, seconds)
+        except BaseException:
+            self.process.kill()
+            raise
+
+    def stop(self):
+        self.process.terminate()
+        try:
+            self.process.wait(15)
+        finally:
+            self.process.kill()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+
+class Relay(Process):
+    """`target` is an upstream's URL, or a mitmproxy mode."""
+
+    def __init__(self, target, confdir, *arguments, program=None, scripts=(SCRIPT,), **options):
+        mode = f"reverse:{target}" if target.startswith("http") else target
+        command = [*(program or [BIN / "mitmdump"]), *(w for s in scripts for w in ("-s", s))]
+        command += [*settings({"confdir": confdir} | options), *arguments]
+        for attempts_left in (2, 1, 0):  # Another process may take the port first.
+            self.port = free_port()
+            super().__init__([*command, "--mode", f"{mode}@127.0.0.1:{self.port}"], cwd=confdir)
+            try:
+                self.until(self._ready)
+                break
+            except AssertionError:
+                if not attempts_left or "already in use" not in self.log:
+                    raise
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def _ready(self):
+        bound = self.usage.net_connections("tcp")
+        return any(c.status == "LISTEN" and c.laddr.port == self.port for c in bound)
+
+    def lines(self, count=0):
+        """The line of each exchange so far, once there are at least `count`."""
+
+        def found():
+            return re.findall(r"relay: (.*) \[.*\]$", self.log, re.MULTILINE)
+
+        wait_for(lambda: len(found()) >= count)
+        return found()
+
+
+class Redis:
+    def __init__(self, folder, password="open-sesame"):
+        self.port, self._folder, self._password = free_port(), folder, password
+        self.url = f"redis://:{password}@127.0.0.1:{self.port}/0"
+        self.start()
+
+    def start(self):
+        options = ["--bind", "127.0.0.1", "--port", self.port, "--dir", self._folder, "--save", ""]
+        options += ["--appendonly", "yes", "--requirepass", self._password]
+        self.server = Process([tool("redis-server"), *options])
+        self.server.until(lambda: "Ready to accept" in self.server.log)
+
+
+CODEX_CONFIG = """
+model = "gpt-5.5"
+model_provider = "relay"
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+otel = { exporter = "none", trace_exporter = "none", metrics_exporter = "none" }
+[features]
+plugins = false
+apps = false
+remote_plugin = false
+daemon_auto_start = false
+daemon_updates = false
+[model_providers.relay]
+name = "relay"
+env_key = "RELAY_KEY"
+"""
+
+
+def codex(url, home, job="Do the job.", sockets=False):
+    """Runs the Codex CLI with its calls home switched off. Returns its status and output."""
+    (home / "work").mkdir(parents=True, exist_ok=True)
+    provider = f'base_url = "{url}/v1"\nsupports_websockets = {str(sockets).lower()}\n'
+    (home / "config.toml").write_text(CODEX_CONFIG + provider)
+    done = subprocess.run(
+        [tool("codex"), "exec", "--skip-git-repo-check", "-s", "read-only", job],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=150,
+        cwd=home / "work",
+        env=environment(HOME=str(home), CODEX_HOME=str(home), RELAY_KEY="sk-fake-codex-key"),
+    )
+    return done.returncode, done.stdout + done.stderr
