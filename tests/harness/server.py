@@ -17,6 +17,12 @@ import wsproto.events
 RESET = object()
 
 
+class Torn(bytes):
+    """A socket message of which only the first `length` bytes are sent."""
+
+    length = 0
+
+
 @dataclass
 class Request:
     method: str
@@ -55,11 +61,11 @@ class Socket:
     def __init__(self, request, protocol, writer):
         self.request, self.protocol, self.writer = request, protocol, writer
         self.latest = {}
-        self.busy = 0
         self.lanes = {}
 
     async def send(self, data):
-        self.writer.write(self.protocol.send(wsproto.events.TextMessage(data.decode())))
+        frame = self.protocol.send(wsproto.events.TextMessage(data.decode()))
+        self.writer.write(frame[: data.length] if isinstance(data, Torn) else frame)
         await self.writer.drain()
 
     def close(self):

@@ -220,7 +220,6 @@ class Upstream(Server):
             return
         lane = call.body.get("stream_id")
         route = {} if lane is None else {"stream_id": lane}
-        socket.busy += 1
         async with socket.lanes.setdefault(lane, asyncio.Lock()):
             remembered = socket.latest.setdefault(lane, {})
             events = self.events_for(call, remembered)
@@ -231,7 +230,6 @@ class Upstream(Server):
             with contextlib.suppress(OSError):
                 if not await play(parts, socket.send):
                     socket.close()
-        socket.busy -= 1
 
 
 def tool_loop(steps, tool="exec_command", arguments=lambda step: {"cmd": f"echo step {step}"}):

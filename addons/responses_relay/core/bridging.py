@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from responses_relay.core import jsontext, sse
 from responses_relay.core.errors import ApiError
+from responses_relay.core.exchange import Exchange
 from responses_relay.core.jsontext import integer_at
 from responses_relay.core.observer import FINAL_EVENTS, ResponsesObserver, type_of
 
@@ -22,20 +23,22 @@ class Head:
 class Translation:
     """Nothing is given out before the turn's first event, so that until then it can start over."""
 
-    def __init__(self, streamed: bool, limit: int) -> None:
+    def __init__(self, exchange: Exchange) -> None:
         self.accepted = False
         """The upstream has begun the turn, which must then never be sent again."""
         self.begun = self.ended = False
         self.errored = False
         """An `error` event has come. A `response.failed` with the details may follow."""
-        self._streamed = streamed
+        self._exchange, self._streamed = exchange, exchange.streamed
         self._prelude = b""
-        self._observer = ResponsesObserver(limit)
+        self._observer = ResponsesObserver(exchange.config.max_request)
 
     def feed(self, data: bytes) -> list[Head | bytes]:
         event = jsontext.load_object(data) or {}
         kind = type_of(event)
         status = integer_at(event, "status") or 0
+        if not (self._streamed or self.accepted) and self._exchange.continuation:
+            self._exchange.continuation.preview(kind, event)
         self.accepted |= kind.startswith("response.")
         self.errored |= kind == "error"
         self.ended = kind in FINAL_EVENTS or (kind == "error" and (status > 0 or not self.accepted))

@@ -132,6 +132,12 @@ class Continuation:
         elif kind.startswith("response."):
             self._judge_echo(object_at(event, "response"))
 
+    def preview(self, kind: str, event: Object) -> None:
+        """Judge the first event of what becomes a JSON reply, whose usage is still to come."""
+        if self.on_trial:
+            self.judge_event(kind, event)
+            self.on_trial = not self.refused and kind != "error"
+
     def judge_reply(self, reply: Object) -> None:
         if self._tokens_fell(Usage.read(reply)):
             self.refuse("input_tokens fell")

@@ -117,6 +117,8 @@ class Keeping:
     shown_parent: bytes | None
     """The client's own `previous_response_id`, as JSON. None leaves the upstream's."""
     kept: bool
+    in_doubt: bool = False
+    """The store is down, so no event may say that the response is kept until it is."""
     parent: bytes | None = None
     input: bytes = b"[]"
     renamed: str | None = None
@@ -124,7 +126,11 @@ class Keeping:
 
     def shown(self) -> dict[str, bytes | None]:
         name = dumps(self.renamed) if self.renamed else None
-        shown = {"store": dumps(self.kept), "previous_response_id": self.shown_parent, "id": name}
+        shown = {
+            "store": dumps(self.kept and not self.in_doubt),
+            "previous_response_id": self.shown_parent,
+            "id": name,
+        }
         return {key: value for key, value in shown.items() if value}
 
     def turn(self, caller: bytes, response_id: str, response: bytes) -> Turn:

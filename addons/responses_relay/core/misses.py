@@ -75,11 +75,11 @@ class Trails:
             return Miss.of(Cause.FIRST_TURN)
         if unstored:
             return unstored
-        trails = self._recent.get(conversation)
-        if not trails:
+        trails = self._recent.get(conversation) or ()
+        trail = max(trails, key=lambda t: history.shared_with(t.history), default=None)
+        shared = history.shared_with(trail.history) if trail else 0
+        if trail is None or shared == len(history) < len(trail.history):
             return Miss.of(Cause.NO_CHECKPOINT, "the earlier turns were not seen, or have expired")
-        trail = max(trails, key=lambda t: history.shared_with(t.history))
-        shared = history.shared_with(trail.history)
         if shared == len(history):
             return Miss.of(Cause.NOTHING_NEW)
         if shared < len(trail.history):

@@ -44,6 +44,13 @@ _ASKS_NOTHING: dict[str, tuple[Any, ...]] = {
     "top_logprobs": (0,),
     "store": (False,),
 }
+_DESCRIPTIONS = {
+    "n": "`n` above 1",
+    "response_format": "a JSON `response_format`",
+    "modalities": "audio, or any `modalities` but text",
+    "functions": "tools (`functions`)",
+    "tool_choice": "tools (`tool_choice`)",
+}
 
 
 class Untranslatable(Exception):
@@ -79,8 +86,7 @@ def translate(request: Object) -> Job:
     request = {key: value for key, value in request.items() if value is not None}
     for key, value in request.items():
         if key not in _TRANSLATED | _LABELS and value not in ([], {}, *_ASKS_NOTHING.get(key, ())):
-            what = {"n": "`n` above 1", "response_format": "a JSON `response_format`"}
-            raise _unsupported(clip(key, 100), what.get(key, f"`{clip(key, 100)}`"))
+            raise _unsupported(clip(key, 100), _DESCRIPTIONS.get(key, f"`{clip(key, 100)}`"))
     model = request.get("model") or DEFAULT_MODEL
     stop = request.get("stop", [])
     stops = [stop] if isinstance(stop, str) else stop

@@ -52,6 +52,7 @@ class Keeper:
         keeping = exchange.keeping = Keeping(
             dumps(parent), request.fields.get("store") is not False
         )
+        keeping.in_doubt = self.guard.down
         line: Line = []
         if parent is not None:
             line = await self._load(local.turn_key(caller, str(parent)))
@@ -106,7 +107,7 @@ class Keeper:
         keeping, observer, request = exchange.keeping, exchange.observer, exchange.request
         assert keeping and request and isinstance(observer, ResponsesObserver)
         caller, response_id = exchange.caller.digest, observer.response["id"]
-        saved = None
+        saved, keeping.in_doubt = None, False
         try:
             while saved in (None, Saved.KEY_TAKEN):
                 if saved:  # Some servers repeat ids, and this one names another conversation.

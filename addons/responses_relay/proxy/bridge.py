@@ -28,7 +28,7 @@ class BridgedPassage(Passage):
         self._pool = pool
         self._link: Link | None = None
         self._unsent: bytes | None = None
-        self._translation = Translation(False, 0)
+        self._translation = Translation(exchange)
         self._parts: deque[Head | bytes] = deque()
         self._lost = False
         self._attempts = 1
@@ -54,7 +54,7 @@ class BridgedPassage(Passage):
             return
         self.outgoing = None
         self._unsent = self.exchange.outgoing().removeprefix(codecs.BOM_UTF8)
-        self._translation = Translation(self.exchange.streamed, self.exchange.config.max_request)
+        self._translation = Translation(self.exchange)
         self._parts.clear()
 
     @property
@@ -74,7 +74,7 @@ class BridgedPassage(Passage):
     async def next_part(self) -> Part:
         translation = self._translation
         try:
-            while self._link and not (self._parts or translation.ended):
+            while self._link and not (self._parts or translation.ended or self.refused):
                 self._parts += translation.feed(await self._receive(self._link))
         except ConnectionClosed:
             self._lost = not (translation.accepted or translation.begun)
@@ -82,7 +82,7 @@ class BridgedPassage(Passage):
             pass
         except Exception as error:
             faults.report(error)
-        if self._lost:
+        if self.refused:
             return None
         if not translation.begun:
             self._parts += translation.whole(LOST.status, LOST.body())

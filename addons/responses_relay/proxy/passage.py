@@ -152,7 +152,8 @@ class Passage:
         return self._through(Stream.resume) if self._stream else b""
 
     def end_stream(self, clean: bool) -> bytes:
-        return self._through(Stream.end, None, clean) if self._stream else b""
+        cut = None if clean else self._why_cut()
+        return self._through(Stream.end, cut, clean) if self._stream else b""
 
     def _through(self, step: Callable[..., bytes], *arguments: object) -> bytes:
         assert self._stream
@@ -206,8 +207,7 @@ class Passage:
         flow, exchange = self._flow, self.exchange
         if not flow.error:
             await self.read_whole()
-        if self._stream:
-            self._stream.end(self._why_cut(), clean=False)
+        self.end_stream(clean=False)
         exchange.end(self._why_cut() or Cut.NO_REPLY)
         await self.save()
         journal.annotate(flow, self._runtime.journal.enter(exchange))

@@ -1,0 +1,84 @@
+import json
+
+import pytest
+
+from tests.harness.rig import Rig
+from tests.harness.upstream import called, failing, result, said, thought, user
+
+FIRST = {"role": "user", "content": "a", "status": "odd"}
+BODY = {"model": "m", "stream": True, "input": [FIRST]}
+THOUGHT, CALL = thought(), called("f")
+
+
+def failed_once(tamper=None, **config):
+    rig = Rig(**config)
+    rig.upstream.model = lambda context: [THOUGHT, CALL]
+    rig.upstream.tamper = tamper or failing(keep_items=True)
+    rig.send(BODY)
+    return rig
+
+
+def stopped(rig, body=BODY):
+    return rig.send(body)[0].decision == "retry stopped"
+
+
+@pytest.mark.parametrize(
+    ("change", "is_retry"),
+    [
+        ({"client_metadata": {"attempt": 2}}, True),
+        ({"input": [dict(reversed(FIRST.items()))]}, True),
+        ({"input": [FIRST, THOUGHT | {"content": None}]}, True),
+        ({"input": [FIRST, THOUGHT, CALL, result(CALL, "done")]}, True),
+        ({"input": [FIRST, THOUGHT, CALL, result(called("g"), "done")]}, False),
+        ({"input": [FIRST, said("Not from that stream.")]}, False),
+        ({"input": [FIRST, THOUGHT, user("Try again.")]}, False),
+        ({"input": [user("a")]}, False),
+        ({"model": "other"}, False),
+        ({"max_output_tokens": 5}, False),
+    ],
+)
+def test_what_counts_as_a_retry(change, is_retry):
+    assert stopped(failed_once(), BODY | change) is is_retry
+
+
+@pytest.mark.parametrize(
+    ("error", "remembered"),
+    [
+        ({"type": "error", "code": "invalid_image", "message": "x"}, True),
+        ({"type": "error", "error": {"type": "upstream_error"}}, True),
+        ({"error": {"code": "jev_no_fallback"}}, True),
+        ({"error": {"code": "rate_limit_exceeded", "type": "upstream_error"}}, False),
+        ({"error": {"code": "server_is_overloaded"}}, False),
+        ({"error": {"code": "context_length_exceeded"}}, False),
+        ({"error": {"code": "never_heard_of_it"}}, False),
+        ({"error": "upstream_error"}, False),
+        (b"data: {", False),
+    ],
+)
+def test_only_terminal_failures_are_remembered(error, remembered):
+    raw = error if isinstance(error, bytes) else b"data: %b\n\n" % json.dumps(error).encode()
+    assert stopped(failed_once(lambda call, events: [events[0], raw])) is remembered
+
+
+@pytest.mark.parametrize(
+    "codes", [("upstream_error", "upstream_error"), ("other", "upstream_error")]
+)
+def test_an_error_then_response_failed_stops_one_retry(codes):
+    rig = failed_once(
+        lambda c, e: [{"type": "error", "code": codes[0]}, failing(codes[1])(c, e)[-1]]
+    )
+    assert [stopped(rig), stopped(rig)] == [True, False]
+
+
+def test_a_failure_waits_only_as_long_as_its_ttl():
+    assert not stopped(failed_once(failure_ttl=0))
+    rig = failed_once()
+    rig.now += 121
+    assert not stopped(rig)
+
+
+def test_code_and_message_are_capped():
+    code = "c" * 500
+    rig = failed_once(failing(code, "m" * 5000), terminal_codes=frozenset([code]))
+    error = json.loads(rig.send(BODY)[1])["error"]
+    assert (len(error["code"]), len(error["message"])) == (100, 2000)
