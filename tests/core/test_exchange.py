@@ -135,6 +135,13 @@ def test_the_longest_checkpoint_wins_and_checkpoints_expire():
     assert rig.send(body)[0].cause == "no checkpoint"
 
 
+def test_a_checkpoint_far_back_is_still_found():
+    rig = Rig()
+    body = after_one_turn(rig)
+    body["input"] += [said("From elsewhere."), user("c")] * 200
+    assert rig.send(body)[0].items_sent == 401
+
+
 @pytest.mark.parametrize("echo", ["completed", "finished"])
 def test_either_spelling_of_the_output_may_be_echoed(echo):
     rig, message = Rig(), said("ok")

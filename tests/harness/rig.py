@@ -24,17 +24,12 @@ def at_once(coroutine):
     raise AssertionError("it waited")
 
 
-class _Unguarded(Guard):
-    async def run(self, operation, patience=0):
-        return await operation
-
-
 class Rig:
     def __init__(self, **config):
         self.now = 0.0
         self.config = replace(Config(), **config)
         self.upstream = Upstream()
-        self.engine = Engine(self.clock, _Unguarded(MemoryState(self.clock), "memory"), None)
+        self.engine = Engine(self.clock, Guard(MemoryState(self.clock)), None)
 
     def clock(self):
         return self.now

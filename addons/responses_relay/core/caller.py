@@ -6,6 +6,7 @@ The conversation store is keyed by it, so how it is computed is part of that for
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from urllib.parse import parse_qsl
 
 from responses_relay.core import credentials
@@ -51,6 +52,10 @@ class Caller:
 
     def redact(self, text: str) -> str:
         """`text` without this caller's credentials, which upstreams quote in their errors."""
-        for secret in credentials.secrets(self._target, self._headers):
+        for secret in self._secrets:
             text = text.replace(secret, "[redacted]")
         return text
+
+    @cached_property
+    def _secrets(self) -> list[str]:
+        return credentials.secrets(self._target, self._headers)

@@ -72,6 +72,13 @@ class Continuation:
             return generation
         return [*generation, *self._checkpoints.candidates]
 
+    def wanted_further(self, found: Notes) -> list[bytes]:
+        """Older checkpoints, if none of the latest was found."""
+        hopeless = self._barred() or self._told_not_to_store()
+        if hopeless or not found.keys().isdisjoint(self._checkpoints.candidates):
+            return []
+        return self._checkpoints.look_back(delta.FAR)
+
     def candidates(self) -> list[bytes]:
         """The checkpoints that would serve, best first."""
         return [] if self._barred() else list(reversed(self._checkpoints.candidates))

@@ -32,9 +32,8 @@ _NOT_SETTINGS = frozenset(
 )
 # These say nothing about the delta, and the whole request would get them too.
 _NOT_REFUSALS = (401, 403, 408, 429)
-# A response ends after an item of the model's, or with no output: so near the end of the request.
-_LATEST_FROM_MODEL = 64
-_LATEST = 4
+# How many of the model's items to look back over: first the few that nearly always suffice.
+NEAR, FAR = 6, 1024
 
 
 @dataclass(frozen=True)
@@ -74,10 +73,13 @@ def tokens_only_grow(request: Request, history: History) -> bool:
     )
 
 
-def candidate_lengths(history: History) -> set[int]:
-    """After how many of these items an earlier response may have ended."""
-    ends = {index + 1 for index in history.from_model(_LATEST_FROM_MODEL)}
-    return ends.union(range(max(1, len(history) - _LATEST), len(history))) - {len(history)}
+def candidate_lengths(history: History, depth: int) -> set[int]:
+    """After how many of these items an earlier response may have ended.
+
+    That is after an item of the model's or, if it had no output, near the end.
+    """
+    ends = {index + 1 for index in history.from_model(depth)}
+    return ends.union(range(max(1, len(history) - NEAR), len(history))) - {len(history)}
 
 
 def generation_key(caller: bytes) -> bytes:
@@ -93,12 +95,19 @@ class Checkpoints:
     """The checkpoints that one request could use, and those that its response leaves."""
 
     def __init__(self, caller: bytes, settings: dict[str, bytes], history: History) -> None:
-        self._caller, self._history = caller, history
+        self._history = history
         self._stem = caller + b"c" + jsontext.digest({k: v.hex() for k, v in settings.items()})
         self._generation = ""
-        prefixes = history.prefixes(candidate_lengths(history))
-        self.candidates = {self._stem + digest: length for length, digest in prefixes}
+        self.candidates: dict[bytes, int] = {}
         """The keys to look for, shortest history first."""
+        self.look_back(NEAR)
+
+    def look_back(self, depth: int) -> list[bytes]:
+        """Returns the candidates that this adds."""
+        known = self.candidates
+        prefixes = self._history.prefixes(candidate_lengths(self._history, depth))
+        self.candidates = {self._stem + digest: length for length, digest in prefixes}
+        return [key for key in self.candidates if key not in known]
 
     def choose(self, checkpoints: Notes, generation: bytes) -> Delta | Dropped | None:
         self._generation = generation.decode()

@@ -126,7 +126,7 @@ class Exchange:
         keys: list[bytes] = []
         if self.config.failure_ttl:
             self._retries = Retries(caller, request, inherited)
-            keys += self._retries.candidates
+            keys.append(self._retries.flag)
         if self.api is Api.RESPONSES:
             # Changed instructions change the conversation id, and that is a miss to explain.
             thread = (self.caller.conversation or "").encode(errors="replace")[:_MAX_CACHE_KEY]
@@ -136,6 +136,11 @@ class Exchange:
             )
             keys += self.continuation.wanted()
         return keys
+
+    def wanted_further(self, found: Notes) -> list[bytes]:
+        """The keys for a second read, which most turns do without."""
+        parts = (self._retries, self.continuation)
+        return [key for part in parts if part for key in part.wanted_further(found)]
 
     def recall(self, found: Notes | None) -> Iterator[Doomed]:
         """Take what the state had, or None if it is down. Gives the failures that this retries."""
@@ -301,7 +306,7 @@ class Exchange:
             message = self.caller.redact(failure.message or observer.outcome.failure.message)
             failure = Failure(self.caller.redact(failure.code or ""), failure.type, message)
             finished = observer.finished_items() if isinstance(observer, ResponsesObserver) else []
-            self._notes.append(retries.note(failure, finished, self.config.failure_ttl))
+            self._notes += retries.notes(failure, finished, self.config.failure_ttl)
 
     def take_notes(self) -> list[Note]:
         notes, self._notes = self._notes, []

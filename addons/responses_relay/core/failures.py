@@ -20,7 +20,7 @@ from responses_relay.core.text import clip
 MAX_CODE = 100
 MAX_MESSAGE = 2000
 _PREFACE = "responses-relay stopped this retry: the same request has just failed for good. "
-_MOST_FINISHED = 64
+_MOST_FINISHED = 1024
 
 # Codex stamps `client_metadata` anew on each attempt. The rest only address a message on a socket.
 _INCIDENTAL = frozenset({"client_metadata", "type", "stream_id"})
@@ -52,11 +52,21 @@ class Retries:
         fields = {k: v.hex() for k, v in request.field_digests.items() if k not in ignored}
         self._stem = caller + b"f" + jsontext.digest(fields)
         spoken = max(history.kinds.rfind(items.USER), history.kinds.rfind(items.SYSTEM))
-        first = max(spoken + 1, self._inherited)
-        lengths = {len(history), *(i for i in history.from_model(_MOST_FINISHED) if i >= first)}
-        self.candidates = {self._stem + d: length for length, d in history.prefixes(lengths)}
+        self._first = max(spoken + 1, self._inherited)
+        ((_, since_spoken),) = history.prefixes([spoken + 1])
+        self.flag = self._stem + since_spoken + b"!"
+        """Set beside each failure, for any request with the same last message to find at once."""
+        self._candidates: dict[bytes, int] = {}
 
-    def note(self, failure: Failure, finished: list[Any], ttl: int) -> Note:
+    def wanted_further(self, found: Notes) -> list[bytes]:
+        if self.flag in found:
+            history = self._history
+            starts = (i for i in history.from_model(_MOST_FINISHED) if i >= self._first)
+            prefixes = history.prefixes({len(history), *starts})
+            self._candidates = {self._stem + digest: length for length, digest in prefixes}
+        return list(self._candidates)
+
+    def notes(self, failure: Failure, finished: list[Any], ttl: int) -> list[Note]:
         note = {
             "code": clip(failure.code or failure.type or "", MAX_CODE),
             "message": clip(_PREFACE + failure.message, MAX_MESSAGE),
@@ -64,12 +74,13 @@ class Retries:
             "finished": [items.digest_of(item).hex() for item in finished],
             "calls": [jsontext.digest(i["call_id"]).hex() for i in finished if "call_id" in i],
         }
-        return Note(self._stem + self._history.digest(), jsontext.dumps(note), ttl)
+        key = self._stem + self._history.digest()
+        return [Note(key, jsontext.dumps(note), ttl), Note(self.flag, b"{}", ttl)]
 
     def match(self, notes: Notes) -> Iterator[Doomed]:
-        for key in filter(notes.__contains__, reversed(self.candidates)):
+        for key in filter(notes.__contains__, reversed(self._candidates)):
             note = jsontext.load_object(notes[key]) or {}
-            if self._repeats(note, self.candidates[key] - self._inherited):
+            if self._repeats(note, self._candidates[key] - self._inherited):
                 message, code = string_at(note, "message") or _PREFACE, string_at(note, "code")
                 yield Doomed(key, ApiError(400, message, code, "upstream_terminal_error"))
 

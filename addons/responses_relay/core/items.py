@@ -6,6 +6,7 @@ Anything that is not listed here as mere spelling makes two items different.
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import compress, islice
 from typing import Any
 
 from responses_relay.core import jsontext
@@ -144,10 +145,8 @@ class History:
 
     def from_model(self, most: int) -> list[int]:
         """The indexes of the latest items that a model may have made, latest first."""
-        marks, found = self.kinds.translate(_MARK_FROM_MODEL), [len(self)]
-        while len(found) <= most and (index := marks.rfind(1, 0, found[-1])) >= 0:
-            found.append(index)
-        return found[1:]
+        marks = reversed(self.kinds.translate(_MARK_FROM_MODEL))
+        return list(islice(compress(reversed(range(len(self))), marks), most))
 
     def shared_with(self, other: "History") -> int:
         """How many first items the two have in common."""

@@ -106,7 +106,7 @@ def resolve(
 
 def earlier_turns(caller: bytes, history: History) -> dict[bytes, int]:
     """Names under which the start of this history may be kept already, with their lengths."""
-    prefixes = history.prefixes(delta.candidate_lengths(history))
+    prefixes = history.prefixes(delta.candidate_lengths(history, delta.NEAR))
     return {history_name(caller, digest): length for length, digest in prefixes}
 
 

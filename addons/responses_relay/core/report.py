@@ -1,6 +1,6 @@
 """What happened to one exchange: the source of its log line, comment, metadata and metrics."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from enum import StrEnum
 
 from responses_relay.core.outcome import Result
@@ -57,7 +57,7 @@ class Report:
 
     def plain(self) -> dict[str, Plain]:
         """Data that a flow file can hold."""
-        values = ((field.name, getattr(self, field.name)) for field in fields(self))
+        values = vars(self).items()
         return {"format": FORMAT} | {k: str(v) if isinstance(v, str) else v for k, v in values}
 
     def line(self) -> str:

@@ -66,6 +66,11 @@ class Framer:
     def inside_event(self) -> bool:
         return bool(self._size or self._partial or self._start)
 
+    @property
+    def at_rest(self) -> bool:
+        """Whole events that set no id could go past here unseen, and change nothing."""
+        return not (self._size or self._partial or self._after_cr) and self._start is None
+
     def feed(self, chunk: bytes) -> list[Frame]:
         frames: list[Frame] = []
         if self._start is not None:

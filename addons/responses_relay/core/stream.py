@@ -4,11 +4,21 @@ Without an edit, the client gets each chunk as it came, compressed or not. With 
 event once that is whole, in the reply's own coding.
 """
 
+import re
 from collections.abc import Iterator
 
 from responses_relay.core import coding, sse
+from responses_relay.core.config import Api
 from responses_relay.core.exchange import Exchange
 from responses_relay.core.outcome import Cut
+
+# Nearly every chunk is some whole `….delta` events, which tell the observer nothing. This matches
+# only those that are flat, valid JSON of that one type, so skipping them cannot change a count.
+_NAME = rb"response\.[a-z_]++\.delta"
+_STRING = rb'"(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"'
+_MEMBER = rb'"(?!type")[a-z_]++": ?(?:%b|0|[1-9][0-9]{0,15}|\[\]|null)' % _STRING
+_DELTA = rb'\{(?:%b, ?)*+"type": ?"%b"(?:, ?%b)*+\}' % (_MEMBER, _NAME, _MEMBER)
+_ONLY_DELTAS = re.compile(rb"(?:(?:event: %b\n)?data: %b\n\n)++" % (_NAME, _DELTA))
 
 
 class Stream:
@@ -22,6 +32,7 @@ class Stream:
         self._framer = sse.Framer(exchange.config.max_event)
         self._edits = exchange.edits_reply
         self._blind = False
+        self._may_skip = False
         self._unwritten = bytearray()  # When editing: decoded, and not yet in `_out`.
         self._out = bytearray()
         self._pieces: Iterator[bytes] = iter(())
@@ -29,11 +40,19 @@ class Stream:
 
     def feed(self, chunk: bytes) -> bytes:
         """What to send on now."""
+        if self._may_skip and self._tells_nothing(chunk):
+            return chunk
+        self._may_skip = False
         if not self._edits:
             self._out += chunk
         self._pieces = self._decode(self._decoder, chunk) if self._decoder else iter((chunk,))
         self._work = self._read()
         return self.resume()
+
+    def _tells_nothing(self, chunk: bytes) -> bool:
+        if len(chunk) > self._exchange.config.max_event or not _ONLY_DELTAS.fullmatch(chunk):
+            return False
+        return chunk.isascii() or chunk.decode(errors="ignore").encode() == chunk
 
     def resume(self) -> bytes:
         for _ in self._work:
@@ -42,6 +61,8 @@ class Stream:
             if len(self._out) > self._exchange.config.max_event:
                 self._exchange.refuse("too much came before its first event")
             return b""
+        begun = self._exchange.api is Api.RESPONSES and self._exchange.first_event is not None
+        self._may_skip = begun and self._framer.at_rest and not self._coding
         out = bytes(self._out)
         self._out.clear()
         return out

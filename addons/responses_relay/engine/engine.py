@@ -37,6 +37,8 @@ class Engine:
                 return exchange.answer(error)
         parent = string_at(exchange.request and exchange.request.fields, "previous_response_id")
         found = await self.notes.get(exchange.wanted(on_socket.get(parent or "")))
+        if found is not None and (keys := exchange.wanted_further(found)):
+            found = {**found, **(await self.notes.get(keys) or {})}
         for doomed in exchange.recall(found):
             if await self.notes.take(doomed.key):
                 return exchange.answer(doomed.error, Decision.RETRY_STOPPED)

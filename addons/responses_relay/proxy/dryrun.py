@@ -35,7 +35,7 @@ class DryRun:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._now = 0.0
-        self._engine = Engine(self._clock, Guard(MemoryState(self._clock), "memory"), None)
+        self._engine = Engine(self._clock, Guard(MemoryState(self._clock)), None)
         self._journal = journal.Journal()
         self._sessions: Lru[str, Session] = Lru(1024)
         self._bridged: Lru[bytes, Notes] = Lru(4096)
@@ -62,8 +62,9 @@ class DryRun:
             journal.say(f"relay: dry run: no API request in {counted(self._flows, 'flow')}.")
         self._journal.close("relay: dry run")
         if self._bodiless:
+            count = counted(self._bodiless, "flow")
             logger.warning(
-                f"relay: the recording lacks the streamed bodies of {counted(self._bodiless, 'flow')}, "
+                f"relay: the recording lacks the streamed bodies of {count}, "
                 "so their outcomes, and any deltas that would follow them, are unknown. Record "
                 "with relay_record, or with store_streamed_bodies=true."
             )

@@ -1,5 +1,7 @@
 """Translating between mitmproxy's flows and the core's terms."""
 
+import copy
+
 from mitmproxy import ctx, http
 
 from responses_relay.core import endpoints
@@ -21,6 +23,14 @@ class Slot[T]:
 
     def set(self, flow: http.HTTPFlow, value: T | None) -> None:
         setattr(flow, self._name, value)
+
+
+def twin[M: http.Message](message: M) -> M:
+    """A copy with headers of its own. `message.copy()` checks every field's type, which is slow."""
+    other = copy.copy(message)
+    other.data = copy.copy(message.data)
+    other.data.headers = copy.copy(message.headers)
+    return other
 
 
 def api_of(request: http.Request) -> Api | None:

@@ -16,6 +16,7 @@ import itertools
 import time
 from collections.abc import Coroutine
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 from mitmproxy import ctx, http, optmanager
@@ -192,16 +193,28 @@ class _Stream(layer.HttpStream):
     def _is_ours(self) -> bool:
         return flows.api_of(self.flow.request) is not None
 
+    @cached_property
+    def _buffers_request(self) -> bool:
+        return self._is_ours()
+
+    @cached_property
+    def _hard_limit(self) -> int:
+        return human.parse_size(ctx.options.body_size_limit) or 0
+
+    @cached_property
+    def _stores_streams(self) -> bool:
+        return bool(ctx.options.store_streamed_bodies)
+
     def check_invalid(self, request: bool) -> CommandGenerator[bool]:
         _CARRIED.set(self.flow, True)  # This is the first call after the flow is made.
         return bool((yield from super().check_invalid(request)))
 
     def check_body_size(self, request: bool) -> CommandGenerator[bool]:
         """Our bodies are buffered up to our limit, whatever `stream_large_bodies` says."""
-        if not (self._is_ours() if request else self._guide):
-            return bool((yield from super().check_body_size(request)))
         buffered = len(self.request_body_buf if request else self.response_body_buf)
-        if not buffered or 0 < (human.parse_size(ctx.options.body_size_limit) or 0) < buffered:
+        if not (self._buffers_request if request else self._guide):
+            return bool((yield from super().check_body_size(request)))
+        if not buffered or 0 < self._hard_limit < buffered:
             yield from self._rerouted(super().check_body_size(request))
             return self.client_state == self.state_errored
         if request and (self._unread or buffered > self._limit):
@@ -330,7 +343,9 @@ class _Stream(layer.HttpStream):
                 yield from self._resend(guide)
                 return
             # The upstream connection goes on reading the original's framing headers.
-            event = layer.ResponseHeaders(event.stream_id, event.response.copy(), event.end_stream)
+            event = layer.ResponseHeaders(
+                event.stream_id, flows.twin(event.response), event.end_stream
+            )
         yield from super().state_wait_for_response_headers(event)
 
     def start_response_stream(self) -> CommandGenerator[None]:
@@ -373,13 +388,15 @@ class _Stream(layer.HttpStream):
         if guide.refused:
             yield from self._resend(guide)
             return False
+        assert self.flow.response
         if self._headers_held and not guide.holding:
             self._headers_held = False
-            assert self.flow.response
             headers = layer.ResponseHeaders(self.stream_id, self.flow.response)
             yield layer.SendHttp(headers, self.context.client)
-        if data:  # Through mitmproxy's own, for another addon's stream callback.
+        if data and (self._stores_streams or callable(self.flow.response.stream)):
             yield from super().state_stream_response_body(layer.ResponseData(self.stream_id, data))
+        elif data:
+            yield layer.SendHttp(layer.ResponseData(self.stream_id, data), self.context.client)
         return True
 
     def send_response(self, already_streamed: bool = False) -> CommandGenerator[None]:
@@ -392,6 +409,16 @@ class _Stream(layer.HttpStream):
         if self._attempt != self.stream_id:
             yield layer.DropStream(self._attempt)
         yield from super().send_response(already_streamed)
+        asyncio.get_running_loop().call_soon(self._release)
+
+    def _release(self) -> None:
+        """A stream is in reference cycles, so the guide's bodies would wait for a collection."""
+        if (
+            self._guide
+            and not self._paused
+            and self._parent.streams.get(self.stream_id) is not self
+        ):
+            self._guide = None
 
     def handle_protocol_error(
         self, event: layer.RequestProtocolError | layer.ResponseProtocolError
@@ -428,6 +455,7 @@ class _Stream(layer.HttpStream):
             elif isinstance(command, layer.DropStream) and self._attempt != self.stream_id:
                 yield layer.DropStream(self._attempt)
             yield command
+        asyncio.get_running_loop().call_soon(self._release)
 
     # A socket.
 

@@ -62,7 +62,7 @@ class Passage:
         self._address()
 
     def _address(self) -> None:
-        request = self.outgoing = self._flow.request.copy()
+        request = self.outgoing = flows.twin(self._flow.request)
         body = self.exchange.outgoing()
         if body is not self._flow.request.raw_content and body:
             flows.set_body(request, body)

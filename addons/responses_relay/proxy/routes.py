@@ -9,7 +9,7 @@ from typing import Any
 from mitmproxy import flowfilter, http
 
 from responses_relay.core.config import Config
-from responses_relay.proxy import values
+from responses_relay.proxy import flows, values
 
 _SETTINGS: dict[str, Callable[[str], Any]] = {
     "store": values.policy,
@@ -60,7 +60,7 @@ def choose(
     """
     seen = copy.copy(flow)
     seen.response = seen.websocket = None
-    seen.request = flow.request.copy()
+    seen.request = flows.twin(flow.request)
     seen.request.method, seen.request.path, seen.request.raw_content = "POST", path, body or b""
     seen.request.headers.pop("content-encoding", None)
     for route in routes:

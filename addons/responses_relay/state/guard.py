@@ -20,7 +20,8 @@ _PROBE_INTERVAL = 0.2
 class Guard:
     """While the state is down, notes are skipped at once and a probe waits for its return."""
 
-    def __init__(self, state: State, name: str) -> None:
+    def __init__(self, state: State, name: str | None = None) -> None:
+        """A state with no name is in memory, and can neither hang nor be down."""
         self.state = state
         self._name = name
         self._probe: asyncio.Task[None] | None = None
@@ -32,6 +33,8 @@ class Guard:
 
     async def run[T](self, operation: Awaitable[T], patience: float = TURN_PATIENCE) -> T:
         """Raises `StateError`, also for a timeout."""
+        if self._name is None:
+            return await operation
         try:
             async with asyncio.timeout(patience):
                 return await operation

@@ -15,7 +15,7 @@ def open_state(url: str) -> Guard:
     scheme, _, rest = url.partition("://")
     match scheme.lower():
         case "" | "memory" if not rest:
-            return Guard(MemoryState(time.monotonic), "memory")
+            return Guard(MemoryState(time.monotonic))
         case "sqlite" if rest.startswith("/") and len(rest) > 1:
             return open_file(Path(rest[1:]).expanduser())
         case "redis" | "rediss" if rest:
