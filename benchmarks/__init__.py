@@ -1,0 +1,1 @@
+"""Measurements and long runs. Each module runs with `python -m`; the justfile names them."""

@@ -22,6 +22,7 @@ settings.load_profile("seeded")
 NEEDS = {
     "browser": lambda: processes.tool("chromium") and importlib.util.find_spec("playwright"),
     "codex": lambda: processes.tool("codex"),
+    "haproxy": lambda: processes.tool("haproxy"),
     "install": lambda: os.environ.get("RELAY_TEST_ALL"),
     "redis": lambda: processes.tool("redis-server"),
     "shared": processes.SHARED.is_dir,

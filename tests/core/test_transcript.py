@@ -7,7 +7,8 @@ from responses_relay.core import transcript
 from responses_relay.core.config import Api
 from tests.harness.upstream import called, said, sse, thought, user
 
-KEYS = "type role content text summary output input arguments tool_calls choices delta item response id".split()  # noqa: SIM905
+KEYS = ["type", "role", "content", "text", "summary", "output", "input", "arguments"]
+KEYS += ["tool_calls", "choices", "delta", "item", "response", "id"]
 NAMES = [
     "message",
     "reasoning",

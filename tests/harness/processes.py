@@ -1,5 +1,6 @@
 """Real programs on loopback: mitmdump with or without the relay, Redis and Codex."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -19,7 +20,7 @@ BIN = Path(sys.executable).parent
 
 
 def tool(name):
-    folders = [ROOT / ".tools" / "node_modules" / ".bin", os.environ["PATH"]]
+    folders = [ROOT / ".tools" / "node_modules" / ".bin", os.environ["PATH"], "/usr/sbin"]
     return shutil.which(name, path=os.pathsep.join(map(str, folders)))
 
 
@@ -95,11 +96,13 @@ class Process:
             raise
 
     def stop(self):
-        self.process.terminate()
-        try:
-            self.process.wait(15)
-        finally:
-            self.process.kill()
+        for _ in range(5):  # asyncio loses a signal that comes while its wake-up socket is full.
+            self.process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(3)
+                return
+        self.process.kill()
+        raise AssertionError("it did not stop")
 
     def __enter__(self):
         return self

@@ -5,6 +5,7 @@ The property tests and the fuzzer both call the checks.
 
 import json
 import re
+from itertools import pairwise
 
 from responses_relay.core import jsontext, request, sse
 from responses_relay.core.jsontext import Unparsable
@@ -42,7 +43,7 @@ def plain_events(stream, limit):
 
 def cut(data, positions):
     edges = [0, *sorted(position % (len(data) + 1) for position in positions), len(data)]
-    return [data[start:end] for start, end in zip(edges, edges[1:], strict=False)]
+    return [data[start:end] for start, end in pairwise(edges)]
 
 
 def check_framer(stream, positions, limit):

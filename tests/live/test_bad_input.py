@@ -73,7 +73,8 @@ def test_bad_replies_reach_the_client_as_they_are(start, upstream, bomb, policy)
         (JSON | {"content-encoding": "gzip"}, [bomb], "(unreadable reply)"),
     ]:
         count = len(relay.lines())
-        upstream.tamper = lambda call, events, reply=Reply(200, headers, parts): reply
+        canned = Reply(200, headers, parts)
+        upstream.tamper = lambda call, events, canned=canned: canned
         with client.stream("POST", "/v1/responses", json={"input": "a", "stream": True}) as reply:
             assert b"".join(reply.iter_raw()) == b"".join(parts)
         assert relay.lines(count + 1)[-1].endswith(ending)

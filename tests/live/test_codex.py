@@ -34,7 +34,7 @@ def test_an_eight_request_job(start, upstream, tmp_path, options, deltas, store)
 
 
 FINISHED = {
-    "nothing": lambda: [],
+    "nothing": list,
     "items": lambda: [thought(), said("So far, so good.")],
     "a tool call": lambda: [thought(), called("exec_command", cmd="echo hello")],
 }

@@ -133,7 +133,8 @@ def test_a_fault_lets_traffic_through_unless_it_could_be_stored(
     start, upstream, tmp_path, broken, policy, status
 ):
     (tmp_path / "fault.py").write_text(
-        f"from responses_relay.core.exchange import Exchange\nExchange.{broken} = lambda *_: 1 / 0\n"
+        f"from responses_relay.core.exchange import Exchange\n"
+        f"Exchange.{broken} = lambda *_: 1 / 0\n"
     )
     relay = start(scripts=[processes.SCRIPT, tmp_path / "fault.py"], relay_store=policy, faults=1)
     talk = Conversation(clients.http(relay.url), stream=True)

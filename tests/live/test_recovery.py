@@ -101,7 +101,8 @@ def test_refusals_on_one_http2_connection_do_not_disturb_each_other(start, stack
 
 def test_without_the_internals_deltas_are_off_and_the_policy_holds(start, upstream, tmp_path):
     (tmp_path / "older.py").write_text(
-        "from mitmproxy.proxy.layers import http\ndel http.GetHttpConnection.connection_spec_matches\n"
+        "from mitmproxy.proxy.layers import http\n"
+        "del http.GetHttpConnection.connection_spec_matches\n"
         "def running():\n    http.GetHttpConnection.connection_spec_matches = lambda *_: False\n"
     )
     relay = start(

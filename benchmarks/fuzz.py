@@ -1,0 +1,61 @@
+"""Coverage-guided fuzzing of the SSE framer and the JSON editor against plain references.
+
+An input that breaks a check is written to the current folder as `crash-…`. Add it to the tests.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import atheris
+
+with atheris.instrument_imports(include=["responses_relay", "tests", "json"]):
+    from tests.harness import reference
+
+
+def framer(data: bytes) -> None:
+    """The first byte picks the limit, and the next four where the chunks are cut."""
+    if data:
+        reference.check_framer(data[5:], data[1:5], data[0] or 10**6)
+
+
+def editor(data: bytes) -> None:
+    """The first byte picks the edit. Each NUL starts the next turn's body, for the fast path."""
+    bodies: list[bytes] = []
+    for part in data[1:].split(b"\0"):
+        # A later turn's first byte says how much of the turn before it repeats.
+        bodies.append(bodies[-1][: part[0]] + part[1:] if bodies and part else part)
+        reference.check_editor(bodies[-1], (b"false", b"true", None)[len(data) and data[0] % 3])
+    reference.check_fast_path(bodies)
+
+
+SEEDS = {
+    framer: [
+        b"\0\3\7\11\40\xef\xbb\xbfevent: a\r\ndata: 1\r\ndata\r\n\r\n: ping\nid: 7\rdata:2\r\r",
+        b"\12\1\2\3\4data: a long line\nerror: x\nretry: 5\n\ndata: b\n\n",
+    ],
+    editor: [
+        b'\0\xef\xbb\xbf{"store": true, "a": [1e400, "\\ud83d", NaN], "st\\u006fre" : {"b": 0}}',
+        b'\1{"input":[{"role":"user","content":"\xc3\xa9"}]}\0\x28,{"id":"a"}],"store":1}',
+    ],
+}
+
+
+def main() -> None:
+    targets = {target.__name__: target for target in SEEDS}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("target", choices=targets)
+    parser.add_argument("--seconds", type=int, default=600)
+    arguments = parser.parse_args()
+    target = targets[arguments.target]
+    with TemporaryDirectory() as corpus:
+        for number, seed in enumerate(SEEDS[target]):
+            Path(corpus, str(number)).write_bytes(seed)
+        options = [f"-max_total_time={arguments.seconds}", "-max_len=400", "-seed=1", corpus]
+        atheris.Setup([sys.argv[0], *options], target)
+        atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()

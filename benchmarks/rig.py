@@ -1,0 +1,148 @@
+"""What the benchmarks share: the proxies under test, an agent's traffic, and a frugal client."""
+
+import http.client
+import json
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from tests.harness import processes
+from tests.harness.upstream import Upstream, called, result, thought, user
+
+RELAYS: dict[str, dict[str, Any]] = {
+    "bare": {"scripts": [Path(__file__).with_name("bare.py")]},
+    "default": {},
+    "never": {"relay_store": "never"},
+    "bridge": {"relay_bridge": True},
+    "local": {"relay_store": "local"},
+}
+_KEY = f"sk-{secrets.token_hex(32)}"
+_LITELLM_SETTINGS = {
+    "LITELLM_MASTER_KEY": _KEY,  # It does not start without one.
+    "LITELLM_MODE": "PRODUCTION",
+    "HF_HUB_OFFLINE": "1",
+    **{
+        f"LITELLM_LOCAL_{name}": "True"
+        for name in (
+            "MODEL_COST_MAP",
+            "ANTHROPIC_BETA_HEADERS",
+            "AUTOROUTER_PRESETS",
+            "BLOG_POSTS",
+            "POLICY_TEMPLATES",
+        )
+    },
+}
+_SCHEMA = {"type": "object", "properties": {f"p{n}": {"type": "string"} for n in range(8)}}
+_TOOLS = [
+    {
+        "type": "function",
+        "name": f"tool_{n}",
+        "description": "Does a thing. " * 40,
+        "parameters": _SCHEMA,
+    }
+    for n in range(8)
+]
+
+
+def litellm_command() -> str | None:
+    return shutil.which("litellm", path=f"{processes.ROOT}/.tools/litellm/bin:{os.environ['PATH']}")
+
+
+@contextmanager
+def proxy(name: str, upstream: Upstream) -> Iterator[Any]:
+    """A running proxy, with a `port` and a `process`."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory()))
+        if name in RELAYS:
+            yield stack.enter_context(processes.Relay(upstream.url, folder, "-q", **RELAYS[name]))
+            return
+        model = {"model": "openai/m", "api_base": f"{upstream.url}/v1", "api_key": "sk-fake"}
+        config = {"model_list": [{"model_name": "m", "litellm_params": model}]}
+        (folder / "config.yaml").write_text(json.dumps(config))
+        port = processes.free_port()
+        command = [
+            litellm_command(),
+            "--config",
+            folder / "config.yaml",
+            "--host",
+            "127.0.0.1",
+            "--port",
+            port,
+        ]
+        env = processes.environment(HOME=str(folder), **_LITELLM_SETTINGS)
+        peer: Any = stack.enter_context(processes.Process(command, env))
+        peer.port = port
+        peer.until(lambda: processes.listens(port), 180)
+        yield peer
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of all of a process's threads, to the nanosecond, from Linux's clock for that process."""
+    return time.clock_gettime((~pid << 3) | 2)
+
+
+def rss(running: Any) -> float:
+    return float(running.usage.memory_info().rss / 1e6)
+
+
+def history(size: int, name: str, step: int = 2000) -> list[Any]:
+    """An agent's steps of reasoning, a call and its output, up to `size` bytes of JSON."""
+    items, line = [user(f"Job {name}.")], 'src/météo.py:12: print("high water")\n'
+    while size > 0:
+        call = called("tool_0", p0="grep -rn water src")
+        items += (thought(), call, result(call, line * (step // len(line))))
+        size -= len(json.dumps(items[-3:], ensure_ascii=False).encode())
+    return items
+
+
+def answer(context: list[Any]) -> list[Any]:
+    return [thought(), called("tool_0", p0="cat notes")]
+
+
+class Agent:
+    """Resends its whole history on one connection or, `by_id`, only what is new."""
+
+    def __init__(
+        self, port: int, items: list[Any], by_id: bool = False, tools: bool = True
+    ) -> None:
+        self.connection = http.client.HTTPConnection("127.0.0.1", port, timeout=120)
+        self._by_id = by_id
+        self._fields: dict[str, Any] = {
+            "model": "m",
+            "stream": True,
+            "tools": _TOOLS if tools else [],
+        }
+        self._items = json.dumps(items, ensure_ascii=False)[1:-1].encode()
+
+    def turn(self) -> float:
+        """Returns the seconds until the first event."""
+        body = b'{"input": [%b], %b' % (self._items, json.dumps(self._fields)[1:].encode())
+        headers = {"content-type": "application/json", "authorization": f"Bearer {_KEY}"}
+        started = time.perf_counter()
+        self.connection.request("POST", "/v1/responses", body, headers)
+        reply = self.connection.getresponse()
+        text = reply.read1()
+        waited = time.perf_counter() - started
+        text += reply.read()
+        last = next(line for line in text.splitlines()[::-1] if line.startswith(b"data: {"))
+        response = json.loads(last[5:])["response"]
+        assert response["status"] == "completed", response
+        output = result(response["output"][-1], "Noted. " * 100)
+        if self._by_id:
+            self._fields["previous_response_id"] = response["id"]
+            self._items = json.dumps(output).encode()
+        else:
+            self._items += b", " + json.dumps([*response["output"], output])[1:-1].encode()
+        return waited
+
+
+def table(header: list[str], rows: list[list[str]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(row) + " |")
+    print(flush=True)

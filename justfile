@@ -1,0 +1,86 @@
+set positional-arguments
+
+export PATH := justfile_directory() / ".venv/bin:" + env("PATH")
+export PYTHONPATH := justfile_directory() / "addons"
+
+_list:
+    @just --list --unsorted
+
+# Make .venv, with everything that development needs from Python
+setup:
+    python3 -m venv .venv
+    pip install -q -e '.[dev]'
+
+# Run the relay on 127.0.0.1:8080
+run upstream="https://api.openai.com" *options: _venv
+    shift; mitmdump -s addons/relay.py --mode "reverse:{{ upstream }}@127.0.0.1:8080" "$@"
+
+# Run the tests; those that need a missing program are skipped
+test *arguments: _venv
+    pytest "$@"
+
+# Check style and types
+lint: _venv
+    ruff check
+    ruff format --check
+    mypy
+
+# Install everything and run every check, as CI does
+ci:
+    bash .ci/run
+
+# Measure cost against bare mitmdump, and against LiteLLM after `just litellm`
+bench: _venv
+    python -m benchmarks.cost
+    python -m benchmarks.scale
+
+# Run conversations under seeded faults, for three minutes unless told otherwise
+soak *arguments: _venv
+    python -m benchmarks.soak "$@"
+
+# Fuzz the SSE framer and the JSON editor, each for this many seconds
+fuzz seconds="600": _venv
+    pip install -q atheris
+    python -m benchmarks.fuzz framer --seconds {{ seconds }}
+    python -m benchmarks.fuzz editor --seconds {{ seconds }}
+
+# Compare answers through the relay with direct ones, from real llama-server and OGX
+real: _venv servers
+    python -m benchmarks.real
+
+# Run two relays and Redis behind HAProxy, with the configuration in the manual
+balanced: _venv
+    pytest -m haproxy
+
+# Record flows/ again, from real clients and servers
+flows: _venv servers codex
+    python -m flows.make
+
+# Take the README's picture again
+screenshot: _venv
+    RELAY_SCREENSHOT=docs/mitmweb.png pytest -m browser
+
+# Install the Codex CLI into .tools (needs npm)
+codex:
+    bash .ci/install-codex
+
+# Install LiteLLM's proxy into .tools
+litellm:
+    python3 -m venv .tools/litellm
+    .tools/litellm/bin/pip install -q 'litellm[proxy]'
+
+# Install llama-server, OGX and a small model into .tools (needs micromamba and ../shared)
+servers:
+    #!/usr/bin/env bash
+    set -euo pipefail
+    mkdir -p .tools && cd .tools
+    [ -x llama/bin/llama-server ] || micromamba create -q -y -p "$PWD/llama" -c conda-forge llama.cpp=9222
+    [ -x ogx/bin/ogx ] || { python3 -m venv ogx && ogx/bin/pip install -q ogx==1.5.0; }
+    [ -f smol.gguf ] && exit
+    python3 -m venv convert && convert/bin/pip install -q huggingface_hub gguf numpy
+    HF_HUB_DISABLE_TELEMETRY=1 convert/bin/hf download HuggingFaceTB/SmolLM2-135M-Instruct \
+        config.json tokenizer.json tokenizer_config.json model.safetensors --local-dir smol
+    convert/bin/python ../../shared/tools/smol2gguf.py smol smol.gguf
+
+_venv:
+    @[ -x .venv/bin/mypy ] || just setup
