@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import resource
 import secrets
 import shutil
 import time
@@ -80,6 +81,11 @@ def proxy(name: str, upstream: Upstream) -> Iterator[Any]:
         peer.port = port
         peer.until(lambda: processes.listens(port), 180)
         yield peer
+
+
+def allow_many_files() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 16384), most))
 
 
 def cpu_seconds(pid: int) -> float:

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import re
-import resource
 import threading
 import time
 import zlib
@@ -89,8 +88,7 @@ def codex_bytes(name: str, lines: int) -> int:
 
 
 def main() -> None:
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 16384), most))
+    rig.allow_many_files()
     rows = [
         [f"{STREAMS} open streams, {name}", concurrent_streams(name)]
         for name in ("bare", "default")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from mitmproxy.net import encoding
 
-from tests.harness.server import RESET, Reply, Server, play
+from tests.harness.server import RESET, Reply, Request, Server, play
 
 JSON = {"content-type": "application/json"}
 SSE = {"content-type": "text/event-stream"}
@@ -107,7 +107,7 @@ def failing(code="upstream_error", message="The gateway gave up.", keep_items=Fa
 
 @dataclass
 class Call:
-    request: object
+    request: Request
     body: dict | None
     size: int
     socket: object = None

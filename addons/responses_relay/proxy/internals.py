@@ -216,7 +216,7 @@ class _Stream(layer.HttpStream):
             return bool((yield from super().check_body_size(request)))
         if not buffered or 0 < self._hard_limit < buffered:
             yield from self._rerouted(super().check_body_size(request))
-            return self.client_state == self.state_errored
+            return bool(self.client_state == self.state_errored)
         if request and (self._unread or buffered > self._limit):
             yield from self._request_overflows(buffered)
         elif not request and buffered > self._limit:

@@ -1,0 +1,1 @@
+"""Many conversations on every transport, under seeded faults, through a real mitmdump."""

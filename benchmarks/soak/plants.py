@@ -1,0 +1,46 @@
+"""Faults to plant in the relay, to show that the soak can fail. Each is a script for mitmdump."""
+
+from dataclasses import dataclass
+
+_IMPORTS = """
+import asyncio, os
+from responses_relay.core import bridging, caller, config, request
+from responses_relay.engine import engine
+from responses_relay.proxy import journal, tasks
+def wrap(owner, name, change):
+    old = getattr(owner, name)
+    setattr(owner, name, lambda *arguments: change(old, *arguments))
+kept = []
+"""
+
+
+@dataclass(frozen=True)
+class Plant:
+    finding: str
+    code: str
+
+    @property
+    def script(self) -> str:
+        return _IMPORTS + self.code
+
+
+def _leak(what: str) -> str:
+    return f"wrap(journal.Journal, 'enter', lambda old, j, e: kept.append({what}) or old(j, e))"
+
+
+PLANTS = {
+    "context": Plant(
+        "wrong context",
+        "wrap(request.Request, 'items_from', lambda old, r, index: old(r, max(0, index - 1)))",
+    ),
+    "crossing": Plant("crossing between callers", "caller.digest = lambda identity: bytes(16)"),
+    "twice": Plant(
+        "run twice",
+        "bridging.Translation.accepted = property(lambda t: False, lambda t, value: None)",
+    ),
+    "store": Plant("store: true", "config.Policy.upstream_store = None"),
+    "hang": Plant("a hang", "engine.Engine.save = lambda *_: asyncio.sleep(600)"),
+    "memory": Plant("growth in memory", _leak("e")),
+    "tasks": Plant("growth in tasks", _leak("tasks.start(asyncio.sleep(600))")),
+    "sockets": Plant("growth in sockets", _leak("len(kept) % 50 or os.dup(0)")),
+}
