@@ -96,7 +96,7 @@ def _row(label: str, values: dict[str, float], digits: int = 1) -> list[str]:
 def main() -> None:
     names = [*rig.RELAYS, *(["litellm"] if rig.litellm_command() else [])]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     arguments = parser.parse_args()
     names = list(dict.fromkeys(["bare", *arguments.only]))

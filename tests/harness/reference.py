@@ -96,7 +96,7 @@ def check_editor(data, value):
 
 
 def check_fast_path(bodies):
-    prefixes = Prefixes(opening=4)
+    prefixes = Prefixes(opening=4, block=16)
     for body in bodies:
         results = []
         for read in (

@@ -140,6 +140,8 @@ def echoes(output: list[object], finished: list[object]) -> list[History]:
     in nothing but their reasoning items, which servers encrypt or name afresh each time.
     """
     history = History.of(output)
+    if finished == output:
+        return [history]
     reasoning = [items.type_of(item) == "reasoning" for item in output]
     if not any(reasoning) or reasoning != [items.type_of(item) == "reasoning" for item in finished]:
         return [history]

@@ -1,17 +1,17 @@
 """The fast way to read a request: hash the items that an earlier one had, parse only the rest.
 
 Invariant: `read` returns exactly what `request.parse` would. A run of bytes is skipped only if its
-SHA-256 is that of a run parsed before, and the parser confirms that it stands at the start of the
-top-level list. In any doubt the whole body is parsed.
+fingerprint is that of a run parsed before, and the parser confirms that it stands at the start of
+the top-level list. In any doubt the whole body is parsed.
 """
 
-import hashlib
 import re
 from array import array
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from responses_relay.core.fingerprint import Fingerprints
 from responses_relay.core.items import History
-from responses_relay.core.jsontext import DIGEST_SIZE, Document, Unparsable
+from responses_relay.core.jsontext import DIGEST_SIZE, Document, Member, Unparsable
 from responses_relay.core.lru import Lru
 from responses_relay.core.request import MAX_ITEMS, Request, parse
 
@@ -29,9 +29,9 @@ class _Run:
 
 
 class Prefixes:
-    def __init__(self, opening: int = 2048) -> None:
+    def __init__(self, opening: int = 2048, block: int = 65536) -> None:
         """Lists shorter than `opening` bytes are cheaper to parse than to remember."""
-        self._opening = opening
+        self._opening, self._block = opening, block
         self._lengths: Lru[bytes, tuple[int, ...]] = Lru(_BUDGET // 8)
         self._runs: Lru[bytes, _Run] = Lru(_BUDGET)
 
@@ -41,16 +41,13 @@ class Prefixes:
             return parse(data, key)
         start = found.end() - 1
         view = memoryview(data)[start:]
-        opening = caller + hashlib.sha256(view[: self._opening]).digest()
+        fingerprints = Fingerprints(view, self._block)
+        opening = caller + fingerprints.of_first(self._opening)
         lengths = self._lengths.get(opening) or ()
 
-        running, hashed = hashlib.sha256(), 0
-        known, state, skipped = b"", running.copy(), 0
-        for length in sorted(n for n in lengths if n < len(view) and view[n - 1] == ord("}")):
-            running.update(view[hashed:length])
-            hashed = length
-            if (name := caller + running.digest()) in self._runs:
-                known, state, skipped = name, running.copy(), length
+        possible = (n for n in sorted(lengths)[::-1] if n < len(view) and view[n - 1] == ord("}"))
+        names = ((caller + fingerprints.of_first(n), n) for n in possible)
+        known, skipped = next((pair for pair in names if pair[0] in self._runs), (b"", 0))
 
         run = self._runs.get(known)
         request = (run and _resume(data, key, start, run)) or parse(data, key)
@@ -59,9 +56,9 @@ class Prefixes:
         if member and member.value_start == start and length >= max(self._opening, skipped + 1):
             if run:
                 self._runs.demote(known)  # Only a fork needs it again.
-            state.update(view[skipped:length])
+            name = caller + fingerprints.of_first(length)
             weight = _ENTRY_OVERHEAD + len(request.history) * (DIGEST_SIZE + 9)
-            self._runs.put(caller + state.digest(), _Run(request.history, request.ends), weight)
+            self._runs.put(name, _Run(request.history, request.ends), weight)
             lengths = (length, *(n for n in lengths if n != length))[:_LENGTHS_PER_OPENING]
             self._lengths.put(opening, lengths, _ENTRY_OVERHEAD + 40 * len(lengths))
         return request
@@ -84,7 +81,7 @@ def _resume(data: bytes, key: str, start: int, run: _Run) -> Request | None:
         return offset + shift if offset > start else offset
 
     members = tuple(
-        replace(m, start=moved(m.start), value_start=moved(m.value_start), end=moved(m.end))
+        Member(m.key, m.value, moved(m.start), moved(m.value_start), moved(m.end))
         for m in rest.document.members
     )
     history = run.history + History(rest.history.digests[DIGEST_SIZE:], rest.history.kinds[1:])

@@ -1,7 +1,5 @@
 """Translating between mitmproxy's flows and the core's terms."""
 
-import copy
-
 from mitmproxy import ctx, http
 
 from responses_relay.core import endpoints
@@ -27,9 +25,16 @@ class Slot[T]:
 
 def twin[M: http.Message](message: M) -> M:
     """A copy with headers of its own. `message.copy()` checks every field's type, which is slow."""
-    other = copy.copy(message)
-    other.data = copy.copy(message.data)
-    other.data.headers = copy.copy(message.headers)
+    other = _shallow(message)
+    other.data = _shallow(message.data)
+    other.data.headers = _shallow(message.headers)
+    return other
+
+
+def _shallow[T](original: T) -> T:
+    """As `copy.copy`, less its way round through the pickle protocol."""
+    other = object.__new__(type(original))
+    vars(other).update(vars(original))
     return other
 
 
