@@ -93,7 +93,7 @@ def main() -> None:
         [f"{STREAMS} open streams, {name}", concurrent_streams(name)]
         for name in ("bare", "default")
     ]
-    for label, size in (("1 item", 0), ("50 kB", 50_000)):
+    for label, size in (("1 item", 0), ("5 kB", 5_000), ("50 kB", 50_000)):
         rows.append([f"{CONVERSATIONS} conversations of {label}", many_conversations(size)])
     for case, label in (
         ("bomb", "A request that inflates to 300 MB"),
