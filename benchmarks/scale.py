@@ -46,8 +46,8 @@ def concurrent_streams(name: str) -> str:
         return asyncio.run(asyncio.wait_for(run(), 120))
 
 
-def many_conversations(size: int) -> str:
-    with Upstream() as upstream, rig.proxy("default", upstream) as running:
+def many_conversations(name: str, size: int) -> str:
+    with Upstream() as upstream, rig.proxy(name, upstream) as running:
         upstream.model = rig.answer
         before, deltas = 0.0, 0
         for number in range(-20, CONVERSATIONS):
@@ -93,8 +93,9 @@ def main() -> None:
         [f"{STREAMS} open streams, {name}", concurrent_streams(name)]
         for name in ("bare", "default")
     ]
-    for label, size in (("1 item", 0), ("5 kB", 5_000), ("50 kB", 50_000)):
-        rows.append([f"{CONVERSATIONS} conversations of {label}", many_conversations(size)])
+    for name, size in (("default", 0), ("default", 50), ("default", 250), ("bare", 250)):
+        label = f"{CONVERSATIONS} conversations of {f'{size} kB' if size else '1 item'}, {name}"
+        rows.append([label, many_conversations(name, size * 1000)])
     for case, label in (
         ("bomb", "A request that inflates to 300 MB"),
         ("line", "A 150 MB line in a stream"),

@@ -7,7 +7,7 @@ from responses_relay.core import items
 from responses_relay.core.items import History
 from responses_relay.core.lru import Lru
 
-_BUDGET = 2 * 1024**2
+_BUDGET = 1024**2
 _TRAIL_OVERHEAD = 1200
 _TRAILS_PER_CONVERSATION = 4
 

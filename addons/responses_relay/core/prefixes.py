@@ -15,7 +15,7 @@ from responses_relay.core.jsontext import DIGEST_SIZE, Document, Member, Unparsa
 from responses_relay.core.lru import Lru
 from responses_relay.core.request import MAX_ITEMS, Request, parse
 
-_BUDGET = 4 * 1024**2
+_BUDGET = 3 * 1024**2
 _ENTRY_OVERHEAD = 600
 # Conversations that open alike, as all of Codex's do, share one list of lengths to try.
 _LENGTHS_PER_OPENING = 256

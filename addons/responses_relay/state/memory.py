@@ -10,7 +10,7 @@ from responses_relay.core.lru import Lru
 from responses_relay.core.notes import Note
 from responses_relay.state.interface import GONE, MOST_SWEPT, Retention, Saved
 
-_NOTE_BUDGET = 7 * 1024**2
+_NOTE_BUDGET = 5 * 1024**2
 _NOTE_OVERHEAD = 350
 
 
