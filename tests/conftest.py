@@ -1,6 +1,7 @@
 import contextlib
 import importlib.util
 import os
+import re
 import shutil
 
 import pytest
@@ -18,6 +19,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# Early releases of Python 3.12 print this for each connection that is open when mitmproxy exits.
+ASYNCIO_AT_EXIT = re.compile(
+    r"handle: <Handle StreamReaderProtocol.*\nTraceback.*\n(  .*\n)+asyncio.*CancelledError\n"
+)
 
 NEEDS = {
     "browser": lambda: processes.tool("chromium") and importlib.util.find_spec("playwright"),
@@ -88,7 +94,7 @@ def start(confdir, upstream):
         relay.stop()
         print(relay.log[-20_000:])
     for relay, faults in relays:
-        assert "Traceback" not in relay.log
+        assert "Traceback" not in ASYNCIO_AT_EXIT.sub("", relay.log)
         assert relay.log.count("internal fault") == faults
 
 
