@@ -164,6 +164,14 @@ class Exchange:
         if self.keeping:
             self.keeping.kept = False
 
+    def bridge_candidates(self) -> list[bytes] | None:
+        """The checkpoints to look for a bridge's socket by. None if the request is to use HTTP."""
+        continuation = self.continuation
+        # A request that rests on the upstream's storage gains nothing from a socket.
+        if self.config.bridge and continuation and not continuation.own_state:
+            return continuation.candidates()
+        return None
+
     def plan(
         self,
         socket: Notes | None = None,

@@ -35,10 +35,8 @@ class BridgedPassage(Passage):
         self._idle_limit = flows.idle_limit()
 
     async def _plan(self) -> None:
-        continuation = self.exchange.continuation
-        # A request that rests on the upstream's storage gains nothing from a socket.
-        if continuation and not continuation.own_state:
-            self._link = await self._pool.claim(continuation.candidates()) or await self._dial()
+        if (candidates := self.exchange.bridge_candidates()) is not None:
+            self._link = await self._pool.claim(candidates) or await self._dial()
         self.exchange.transport = Transport.BRIDGE if self._link else Transport.HTTP
         self.exchange.plan(self._link.checkpoints if self._link else None)
         self._address()

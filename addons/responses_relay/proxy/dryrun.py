@@ -116,10 +116,10 @@ class DryRun:
         self._account(flow, exchange, "relay" not in flow.metadata)
 
     def _plan(self, exchange: Exchange, recorded_policy: str | None) -> None:
-        continuation, socket = exchange.continuation, None
-        if exchange.config.bridge and continuation and not continuation.own_state:
+        socket = None
+        if (candidates := exchange.bridge_candidates()) is not None:
             exchange.transport = Transport.BRIDGE
-            socket = next(filter(None, map(self._bridged.pop, continuation.candidates())), {})
+            socket = next(filter(None, map(self._bridged.pop, candidates)), {})
         unstored = recorded_policy in (Policy.NEVER, Policy.LOCAL) or (
             exchange.request is not None and exchange.request.fields.get("store") is False
         )

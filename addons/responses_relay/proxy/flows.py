@@ -1,5 +1,7 @@
 """Translating between mitmproxy's flows and the core's terms."""
 
+import time
+
 from mitmproxy import ctx, http
 
 from responses_relay.core import endpoints
@@ -104,6 +106,11 @@ def error_response(error: ApiError) -> http.Response:
 def idle_limit() -> int:
     """After how many silent seconds mitmproxy closes a connection."""
     return int(ctx.options.tcp_timeout) if "tcp_timeout" in ctx.options else 600
+
+
+def timed_out(last_heard: float) -> bool:
+    """Whether a connection closed for its silence, which mitmproxy reports as a disconnect."""
+    return time.monotonic() - last_heard >= 0.95 * idle_limit()
 
 
 def has_ui() -> bool:

@@ -197,8 +197,7 @@ class Passage:
         self.exchange.refuse("its reply could not be read")
 
     def _why_cut(self) -> Cut | None:
-        # mitmproxy reports its own timeout as the client's disconnect.
-        if time.monotonic() - self._heard >= 0.95 * flows.idle_limit():
+        if flows.timed_out(self._heard):
             return Cut.IDLE
         return Cut.CLIENT_LEFT if self._left or not self._flow.client_conn.connected else None
 

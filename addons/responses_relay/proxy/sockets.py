@@ -152,8 +152,7 @@ class _Tap:
     def end(self) -> None:
         self._retain(None)
         cut = Cut.CLIENT_LEFT if self._socket.closed_by_client else Cut.BETWEEN_EVENTS
-        idle = time.monotonic() - self._heard >= 0.95 * flows.idle_limit()
-        for turn in self._session.interrupt(Cut.IDLE if idle else cut):
+        for turn in self._session.interrupt(Cut.IDLE if flows.timed_out(self._heard) else cut):
             self._account(turn)
 
 
