@@ -76,7 +76,6 @@ class HttpHooks:
         else:
             body = flows.body_of(flow.request, self.limit)
         exchange = self._exchange(flow, body)
-        passage = Passage(runtime, flow, exchange)
         if runtime.player:
             exchange.observe_only(Decision.REPLAYED)
             reply = runtime.player.answer(flow.request, body.data)
@@ -85,13 +84,16 @@ class HttpHooks:
                 if isinstance(reply, ApiError)
                 else reply
             )
-            return passage
+            return Passage(runtime, flow, exchange)
+        passage: Passage
         if exchange.api is Api.CHAT and exchange.config.petals:
             passage = PetalsPassage(runtime, flow, exchange)
         elif exchange.api is Api.RESPONSES and exchange.config.bridge and runtime.pool:
             from responses_relay.proxy.bridge import BridgedPassage
 
             passage = BridgedPassage(runtime, flow, exchange, runtime.pool)
+        else:
+            passage = Passage(runtime, flow, exchange)
         await passage.prepare()
         return passage
 

@@ -28,7 +28,7 @@ def scrubbed(flow: http.HTTPFlow, limit: int) -> http.HTTPFlow:
     copy = _from_state(state)
     messages = _messages(copy)
     headers = [pair for m in messages for f in _fields(m) for pair in flows.header_pairs(f)]
-    found = credentials.secrets(copy.request.path, headers)
+    found = {s: _placeholder(s) for s in credentials.secrets(copy.request.path, headers)}
     copy.request.path = credentials.replace_in_target(copy.request.path, _placeholder)
     for message in messages:
         for fields in _fields(message):
@@ -61,14 +61,14 @@ def _fields(message: http.Message) -> list[http.Headers]:
     return [message.headers, message.trailers] if message.trailers else [message.headers]
 
 
-def _replaced(value: Any, found: list[str]) -> Any:
+def _replaced(value: Any, found: dict[str, str]) -> Any:
     if isinstance(value, dict):
         return {key: _replaced(member, found) for key, member in value.items()}
     if isinstance(value, list | tuple):
         return type(value)(_replaced(element, found) for element in value)
-    for secret in found:
+    for secret, placeholder in found.items():
         if isinstance(value, str):
-            value = value.replace(secret, _placeholder(secret))
+            value = value.replace(secret, placeholder)
         elif isinstance(value, bytes):
-            value = value.replace(_bytes(secret), _placeholder(secret).encode())
+            value = value.replace(_bytes(secret), placeholder.encode())
     return value
