@@ -9,7 +9,6 @@ from urllib.parse import quote
 
 import certifi
 from mitmproxy import ctx, http
-from mitmproxy.net.http.url import hostport
 from websockets.asyncio.client import ClientConnection, connect
 
 from responses_relay.proxy import flows
@@ -60,10 +59,6 @@ def _tls_for(host: str) -> ssl.SSLContext:
     )
 
 
-def _authority(scheme: str, host: str, port: int) -> str:
-    return hostport(scheme, f"[{host}]" if ":" in host else host, port)
-
-
 async def dial(flow: http.HTTPFlow, largest: int) -> ClientConnection:
     request = flow.request
     headers = [
@@ -82,12 +77,12 @@ async def dial(flow: http.HTTPFlow, largest: int) -> ClientConnection:
         scheme, (host, port) = flow.server_conn.via
         user, _, password = (ctx.options.upstream_auth or "").partition(":")
         login = f"{quote(user, '')}:{quote(password, '')}@" if user else ""
-        route["proxy"] = f"{scheme}://{login}{_authority('', host, port)}"
+        route["proxy"] = f"{scheme}://{login}{flows.authority('', host, port)}"
         if scheme == "https":
             route["proxy_ssl"] = _tls_for(host)
     else:
         route |= {"host": request.host, "port": request.port}
-    named = request.host_header or _authority(request.scheme, request.host, request.port)
+    named = request.host_header or flows.authority(request.scheme, request.host, request.port)
     return await _Connect(
         f"{'wss' if secure else 'ws'}://{named}{request.path}",
         additional_headers=headers,

@@ -3,6 +3,7 @@
 import time
 
 from mitmproxy import ctx, http
+from mitmproxy.net.http.url import hostport
 
 from responses_relay.core import endpoints
 from responses_relay.core.caller import Caller
@@ -52,6 +53,11 @@ def is_upgrade(request: http.Request) -> bool:
 
 def header_pairs(headers: http.Headers) -> list[tuple[str, str]]:
     return list(headers.items(multi=True))
+
+
+def authority(scheme: str, host: str, port: int) -> str:
+    """As in a URL or a Host header, where an IPv6 address needs its brackets."""
+    return hostport(scheme, f"[{host}]" if ":" in host else host, port)
 
 
 def caller_of(request: http.Request) -> Caller:

@@ -4,7 +4,6 @@ import secrets
 import time
 
 from mitmproxy import http
-from mitmproxy.net.http.url import hostport
 
 from responses_relay.core import jsontext, petals
 from responses_relay.core.errors import ApiError
@@ -37,7 +36,7 @@ class PetalsPassage(Passage):
             headers["authorization"] = token
         request = http.Request.make("POST", exchange.config.petals or "", self._job.form)
         request.headers.update(headers)
-        request.host_header = hostport(request.scheme, request.host, request.port)
+        request.host_header = flows.authority(request.scheme, request.host, request.port)
         if not (client.is_http11 or client.is_http10):
             # mitmproxy then closes an HTTP/1 connection that it will not use again.
             request.http_version = client.http_version
