@@ -215,6 +215,8 @@ class Upstream(Server):
         return reply
 
     async def on_message(self, socket, data):
+        if socket.writer.is_closing():  # It was read before the close, and cannot be answered.
+            return
         call = self._note(socket.request, data, socket=socket)
         if not isinstance(call.body, dict) or call.body.get("type") != "response.create":
             return
