@@ -4,9 +4,13 @@ from dataclasses import dataclass
 
 _IMPORTS = """
 import asyncio, os
-from responses_relay.core import bridging, caller, config, request
+from responses_relay.core.reply import from_socket as bridging
+from responses_relay.core import caller
+from responses_relay.core import config
+from responses_relay.core.wire import request
 from responses_relay.engine import engine
-from responses_relay.proxy import journal, tasks
+from responses_relay.proxy.report import sinks as journal
+from responses_relay.proxy import tasks
 def wrap(owner, name, change):
     old = getattr(owner, name)
     setattr(owner, name, lambda *arguments: change(old, *arguments))

@@ -32,4 +32,4 @@ def test_each_layer_imports_only_what_is_below_it(package):
             alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names
         ]
         wrong = [name for name in names if name.startswith(tuple(FORBIDDEN[package]))]
-        assert file.name == "internals.py" or not wrong, file
+        assert "compat" in file.parts or not wrong, file

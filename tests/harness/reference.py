@@ -7,9 +7,9 @@ import json
 import re
 from itertools import pairwise
 
-from responses_relay.core import jsontext, request, sse
-from responses_relay.core.jsontext import Unparsable
-from responses_relay.core.prefixes import Prefixes
+from responses_relay.core.wire import jsontext, request, sse
+from responses_relay.core.wire.jsontext import Unparsable
+from responses_relay.core.wire.prefixes import Prefixes
 
 
 def plain_events(stream, limit):

@@ -4,10 +4,10 @@ import json
 from dataclasses import replace
 
 from responses_relay.core.caller import Caller
-from responses_relay.core.coding import Body
 from responses_relay.core.config import Config, Transport
 from responses_relay.core.exchange import Exchange
-from responses_relay.core.stream import Stream
+from responses_relay.core.reply.stream import Stream
+from responses_relay.core.wire.coding import Body
 from responses_relay.engine.engine import Engine
 from responses_relay.state.guard import Guard
 from responses_relay.state.memory import MemoryState

@@ -5,8 +5,9 @@ from mitmproxy.exceptions import OptionsError
 from mitmproxy.test import taddons
 
 from responses_relay.core.config import Config
-from responses_relay.proxy import options, routes, values
-from responses_relay.proxy.runtime import Runtime
+from responses_relay.proxy.addon import Runtime
+from responses_relay.proxy.options import routes, values
+from responses_relay.proxy.options import settings as options
 from tests.harness.processes import ROOT
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from responses_relay.core.local import Turn, is_whole
 from responses_relay.core.notes import Note
+from responses_relay.core.storage.kept import Turn, is_whole
 from responses_relay.state.interface import Retention, Saved
 from responses_relay.state.memory import MemoryState
 from responses_relay.state.redis import RedisState

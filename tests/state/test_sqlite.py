@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from responses_relay.core.local import Turn
+from responses_relay.core.storage.kept import Turn
 from responses_relay.state.interface import Retention, StateError
 from responses_relay.state.sqlite import SqliteState
 

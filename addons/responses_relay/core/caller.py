@@ -11,8 +11,8 @@ from urllib.parse import parse_qsl
 
 from responses_relay.core import credentials
 from responses_relay.core.credentials import Headers
-from responses_relay.core.endpoints import bare_path, stored_response_at
-from responses_relay.core.jsontext import digest
+from responses_relay.core.wire.endpoints import bare_path, stored_response_at
+from responses_relay.core.wire.jsontext import digest
 
 # The endings also catch gateways' own names, such as x-goog-api-key.
 _IDENTIFYING = re.compile(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from responses_relay.core.jsontext import Object, dumps
+from responses_relay.core.wire.jsontext import Object, dumps
 
 
 @dataclass(frozen=True)

@@ -14,25 +14,27 @@ Invariants:
 
 from collections.abc import Callable, Iterator
 
-from responses_relay.core import failures, jsontext, store
+from responses_relay.core import retries as failures
 from responses_relay.core.caller import Caller
-from responses_relay.core.coding import Body
 from responses_relay.core.config import Api, Config, Policy, Transport
-from responses_relay.core.continuation import Continuation, Rehearsal
-from responses_relay.core.delta import Backoff
+from responses_relay.core.delta.checkpoints import Backoff
+from responses_relay.core.delta.misses import Cause, Miss, Trails, opening_of
+from responses_relay.core.delta.plan import Continuation, Rehearsal
 from responses_relay.core.errors import ApiError
-from responses_relay.core.failures import Doomed, Retries
-from responses_relay.core.items import History
-from responses_relay.core.jsontext import Object, Unparsable, dumps, string_at
-from responses_relay.core.local import Keeping
-from responses_relay.core.misses import Cause, Miss, Trails, opening_of
 from responses_relay.core.notes import Note, Notes
-from responses_relay.core.observer import ResponsesObserver, observer_for, type_of
-from responses_relay.core.outcome import Cut, Failure, Result
-from responses_relay.core.prefixes import Prefixes
-from responses_relay.core.report import Decision, Report
-from responses_relay.core.request import Request
+from responses_relay.core.reply.observer import ResponsesObserver, observer_for, type_of
+from responses_relay.core.reply.outcome import Cut, Failure, Result
+from responses_relay.core.report.facts import Decision, Report
+from responses_relay.core.retries import Doomed, Retries
+from responses_relay.core.storage import policy as store
+from responses_relay.core.storage.kept import Keeping
 from responses_relay.core.text import clip, inert
+from responses_relay.core.wire import jsontext
+from responses_relay.core.wire.coding import Body
+from responses_relay.core.wire.items import History
+from responses_relay.core.wire.jsontext import Object, Unparsable, dumps, string_at
+from responses_relay.core.wire.prefixes import Prefixes
+from responses_relay.core.wire.request import Request
 
 _MAX_CACHE_KEY = 64  # OpenAI's limit.
 

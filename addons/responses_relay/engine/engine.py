@@ -3,15 +3,15 @@
 import secrets
 from collections.abc import Callable, Mapping
 
-from responses_relay.core import delta
 from responses_relay.core.config import Policy
+from responses_relay.core.delta import checkpoints as delta
 from responses_relay.core.errors import ApiError
 from responses_relay.core.exchange import Context, Exchange
-from responses_relay.core.items import History
-from responses_relay.core.jsontext import string_at
-from responses_relay.core.local import UNAVAILABLE
-from responses_relay.core.report import Decision
-from responses_relay.engine.keeper import Keeper
+from responses_relay.core.report.facts import Decision
+from responses_relay.core.storage.kept import UNAVAILABLE
+from responses_relay.core.wire.items import History
+from responses_relay.core.wire.jsontext import string_at
+from responses_relay.engine.local import Keeper
 from responses_relay.state.guard import Guard
 
 

@@ -12,20 +12,20 @@ import re
 from collections import deque
 from dataclasses import dataclass, field
 
-from responses_relay.core import jsontext
 from responses_relay.core.caller import Caller
-from responses_relay.core.coding import Body
 from responses_relay.core.config import Config, Policy, Transport
-from responses_relay.core.continuation import Rehearsal
+from responses_relay.core.delta.misses import Cause, Miss
+from responses_relay.core.delta.plan import Rehearsal
 from responses_relay.core.errors import ApiError
 from responses_relay.core.exchange import Exchange
-from responses_relay.core.items import History
-from responses_relay.core.jsontext import Object, object_at, string_at
-from responses_relay.core.local import Keeping
-from responses_relay.core.misses import Cause, Miss
 from responses_relay.core.notes import Notes
-from responses_relay.core.observer import FINAL_EVENTS, type_of
-from responses_relay.core.outcome import Cut
+from responses_relay.core.reply.observer import FINAL_EVENTS, type_of
+from responses_relay.core.reply.outcome import Cut
+from responses_relay.core.storage.kept import Keeping
+from responses_relay.core.wire import jsontext
+from responses_relay.core.wire.coding import Body
+from responses_relay.core.wire.items import History
+from responses_relay.core.wire.jsontext import Object, object_at, string_at
 from responses_relay.engine.engine import Engine
 
 _MOST_OPEN_TURNS = 128

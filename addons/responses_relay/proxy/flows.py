@@ -5,11 +5,11 @@ import time
 from mitmproxy import ctx, http
 from mitmproxy.net.http.url import hostport
 
-from responses_relay.core import endpoints
 from responses_relay.core.caller import Caller
-from responses_relay.core.coding import Body, coding_of
 from responses_relay.core.config import Api
 from responses_relay.core.errors import ApiError
+from responses_relay.core.wire import endpoints
+from responses_relay.core.wire.coding import Body, coding_of
 
 
 class Slot[T]:

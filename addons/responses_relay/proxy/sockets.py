@@ -7,13 +7,15 @@ from mitmproxy import ctx, http
 from mitmproxy.websocket import WebSocketData, WebSocketMessage
 from wsproto.frame_protocol import Opcode
 
-from responses_relay.core import jsontext
 from responses_relay.core.errors import FAULT
-from responses_relay.core.outcome import Cut
-from responses_relay.core.report import Report
+from responses_relay.core.reply.outcome import Cut
+from responses_relay.core.report.facts import Report
+from responses_relay.core.wire import jsontext
 from responses_relay.engine.session import Session, Step, Turn
-from responses_relay.proxy import faults, flows, internals, journal
-from responses_relay.proxy.runtime import Runtime
+from responses_relay.proxy import bugs, flows
+from responses_relay.proxy.addon import Runtime
+from responses_relay.proxy.compat import stream as internals
+from responses_relay.proxy.report import sinks as journal
 
 # mitmproxy would keep every message for as long as the socket lives.
 MOST_MESSAGES = 2000
@@ -173,11 +175,11 @@ class SocketHooks:
         if not _TAP.get(flow):  # The script was reloaded, or loaded, while this socket was open.
             self.websocket_start(flow)
         if (tap := _TAP.get(flow)) and flow.websocket:
-            with faults.contained():
+            with bugs.contained():
                 await tap.message(flow.websocket.messages[-1])
 
     def websocket_end(self, flow: http.HTTPFlow) -> None:
         if tap := _TAP.get(flow):
             _TAP.set(flow, None)
-            with faults.contained():
+            with bugs.contained():
                 tap.end()

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Protocol
 
-from responses_relay.core.local import Turn
 from responses_relay.core.notes import Note
+from responses_relay.core.storage.kept import Turn
 
 # So that no one operation takes long after a quiet month. The next ones go on with the rest.
 MOST_SWEPT = 500

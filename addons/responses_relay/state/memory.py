@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from responses_relay.core.local import Turn
 from responses_relay.core.lru import Lru
 from responses_relay.core.notes import Note
+from responses_relay.core.storage.kept import Turn
 from responses_relay.state.interface import GONE, MOST_SWEPT, Retention, Saved
 
 _NOTE_BUDGET = 5 * 1024**2

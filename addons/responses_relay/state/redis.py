@@ -20,8 +20,8 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
-from responses_relay.core.local import Turn
 from responses_relay.core.notes import Note
+from responses_relay.core.storage.kept import Turn
 from responses_relay.state.interface import GONE, MOST_SWEPT, Retention, Saved, StateError
 
 _PREFIX = "responses-relay:1:"

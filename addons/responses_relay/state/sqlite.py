@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from itertools import batched
 from pathlib import Path
 
-from responses_relay.core.local import Turn
 from responses_relay.core.notes import Note
+from responses_relay.core.storage.kept import Turn
 from responses_relay.state.interface import GONE, MOST_SWEPT, Retention, Saved, StateError
 
 VERSION = 1

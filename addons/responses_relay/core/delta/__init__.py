@@ -1,0 +1,1 @@
+"""Sending only what is new: checkpoints, the plan, and the reasons for a miss."""

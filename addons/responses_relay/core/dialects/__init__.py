@@ -1,0 +1,1 @@
+"""Upstreams that speak another API than the client does."""

@@ -1,0 +1,1 @@
+"""Finding the recorded reply to a live request."""

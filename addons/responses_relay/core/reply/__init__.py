@@ -1,0 +1,1 @@
+"""Reading a reply: its stream, its events and its outcome."""

@@ -1,0 +1,1 @@
+"""What the relay tells of its exchanges: facts, totals and transcripts."""

@@ -1,0 +1,88 @@
+"""What happened to one exchange: the source of its log line, comment, metadata and metrics."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from responses_relay.core.reply.outcome import Result
+from responses_relay.core.text import clip, counted, size
+
+FORMAT = 1
+
+type Plain = str | int | float | bool | None
+
+
+class Decision(StrEnum):
+    DELTA = "delta"
+    WHOLE = "whole"
+    REJECTED = "rejected"
+    RETRY_STOPPED = "retry stopped"
+    REPLAYED = "replayed"
+    PETALS = "petals"
+
+    @property
+    def is_synthetic(self) -> bool:
+        return self in (Decision.REJECTED, Decision.RETRY_STOPPED, Decision.REPLAYED)
+
+
+@dataclass(frozen=True)
+class Report:
+    """Text from traffic is already clipped, inert and free of credentials here."""
+
+    api: str
+    transport: str
+    store: str
+    conversation: str
+    decision: Decision
+    cause: str | None
+    reason: str | None
+    resent: bool
+    parent: str | None
+    items: int
+    items_sent: int
+    bytes_received: int
+    bytes_sent: int
+    outcome: Result | None
+    why: str | None
+    error_code: str | None
+    error_type: str | None
+    error_message: str | None
+    input_tokens: int | None
+    cached_tokens: int | None
+    output_tokens: int | None
+    first_event_seconds: float | None
+    oversized_events: int
+    non_utf8_events: int
+    non_json_events: int
+    kept: bool | None
+
+    def plain(self) -> dict[str, Plain]:
+        """Data that a flow file can hold."""
+        values = vars(self).items()
+        return {"format": FORMAT} | {k: str(v) if isinstance(v, str) else v for k, v in values}
+
+    def line(self) -> str:
+        parts = [f"{self.decision} ({self.reason})" if self.reason else self.decision]
+        if self.api == "chat":
+            parts.append("chat")
+        if self.transport != "http":
+            parts.append(self.transport)
+        if self.decision is Decision.DELTA:
+            parts.append(f"{self.items_sent} of {counted(self.items, 'item')}")
+        elif self.items:
+            parts.append(counted(self.items, "item"))
+        parts += (f"{size(self.bytes_received)} → {size(self.bytes_sent)}", self.ending())
+        if self.kept is False:
+            parts.append("not kept")
+        for count, what in (
+            (self.oversized_events, "over relay_max_event"),
+            (self.non_utf8_events, "not UTF-8"),
+            (self.non_json_events, "not JSON"),
+        ):
+            if count:
+                parts.append(f"{counted(count, 'event')} {what}")
+        return "relay: " + ", ".join(parts)
+
+    def ending(self) -> str:
+        message = self.error_message and clip(self.error_message, 200)
+        details = ": ".join(filter(None, (self.why, self.error_code or self.error_type, message)))
+        return f"{self.outcome} ({details})" if details else self.outcome or "in progress"

@@ -1,0 +1,81 @@
+"""A request body, read as far as the rules need: its fields, and its items as digests."""
+
+from array import array
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from responses_relay.core.wire import items, jsontext
+from responses_relay.core.wire.items import History
+from responses_relay.core.wire.jsontext import Document, Object
+
+# Each item costs microseconds of the one event loop. A longer list is sent as it is.
+MAX_ITEMS = 100_000
+
+
+@dataclass(frozen=True)
+class Request:
+    document: Document
+    key: str
+    """The field that holds the items."""
+    history: History
+    ends: "array[int]"
+    """Where each item ends, counted from the `[` that opens the list."""
+    comparable: bool
+    """False when `history` may not be what the upstream would read, as with a repeated key."""
+
+    @cached_property
+    def fields(self) -> Object:
+        """Every field but the items. One that is null counts as absent."""
+        values = {m.key: m.value for m in self.document.members if m.key != self.key}
+        return {key: value for key, value in values.items() if value is not None}
+
+    @cached_property
+    def field_digests(self) -> dict[str, bytes]:
+        return {key: jsontext.digest(value) for key, value in self.fields.items()}
+
+    def names(self, key: str) -> bool:
+        """Whether any parser would find this field set, whichever of a repeated key it takes."""
+        values = (m.value for m in self.document.members if m.key == key)
+        return any(value is not None and value is not False for value in values)
+
+    def items_from(self, index: int) -> bytes:
+        """The items from `index` on, as a JSON array in the client's own bytes."""
+        member, data = self.document.find(self.key), self.document.data
+        if member is None or index >= len(self.history):
+            return b"[]"
+        if isinstance(member.value, str):
+            return b'[{"role":"user","content":%b}]' % data[member.value_start : member.end]
+        start = data.index(b",", member.value_start + self.ends[index - 1]) if index else None
+        return b"[" + data[(start or member.value_start) + 1 : member.end]
+
+
+class _TooManyItems(Exception):
+    pass
+
+
+def parse(data: bytes, key: str) -> Request:
+    """Read every byte of a body. Raises `Unparsable`."""
+    digests, kinds = bytearray(), bytearray()
+    ends: list[int] = []
+
+    def visit(item: Any, end: int) -> None:
+        if len(ends) == MAX_ITEMS:
+            raise _TooManyItems
+        digests.extend(items.digest_of(item))
+        kinds.append(items.kind_of(item))
+        ends.append(end)
+
+    try:
+        document = jsontext.scan(data, {key: visit})
+    except _TooManyItems:
+        return Request(jsontext.scan(data), key, History(), array("q"), comparable=False)
+    member = document.find(key)
+    value = member.value if member else None
+    repeats = len({m.key for m in document.members}) < len(document.members)
+    if repeats or not isinstance(value, str | list | None):
+        return Request(document, key, History(), array("q"), comparable=False)
+    if member is None or not isinstance(value, list):
+        return Request(document, key, History.of(items.items_in(value)), array("q"), True)
+    offsets = array("q", [end - member.value_start for end in ends])
+    return Request(document, key, History(bytes(digests), bytes(kinds)), offsets, True)

@@ -1,0 +1,1 @@
+"""Carrying HTTP requests over upstream WebSockets (`relay_bridge`)."""

@@ -1,0 +1,1 @@
+"""Every use of mitmproxy's private API. Nothing here decides anything."""

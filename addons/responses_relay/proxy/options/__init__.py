@@ -1,0 +1,1 @@
+"""The relay's options and routes."""

@@ -1,0 +1,187 @@
+"""The relay's mitmproxy options: declaring them, and reading them into `Settings`."""
+
+import difflib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Optional
+
+from mitmproxy import ctx, http
+from mitmproxy.addonmanager import Loader
+from mitmproxy.exceptions import OptionsError
+
+from responses_relay.core.config import TERMINAL_CODES, Config, Policy
+from responses_relay.proxy.compat import stream as internals
+from responses_relay.proxy.options import routes, values
+from responses_relay.state.interface import Retention
+
+_MAYBE = Optional[str]  # noqa: UP045 - mitmproxy compares option types with this spelling.
+_LIST = Sequence[str]
+
+
+@dataclass(frozen=True)
+class Option:
+    type: Any
+    default: Any
+    help: str
+
+
+OPTIONS = {
+    "relay_delta": Option(bool, True, "Send only the new items when the upstream holds the rest."),
+    "relay_store": Option(
+        str,
+        "client",
+        "Who keeps conversations: client (as each request says), never, always (the upstream) "
+        "or local (the relay).",
+    ),
+    "relay_cache_key": Option(
+        bool, False, "Add the conversation id as prompt_cache_key when a request has none."
+    ),
+    "relay_terminal_codes": Option(
+        _LIST, list(TERMINAL_CODES), "Error codes or types that a retry cannot cure."
+    ),
+    "relay_failure_ttl": Option(
+        int, 120, "Seconds that a terminal failure waits for its retry. 0 is off."
+    ),
+    "relay_max_event": Option(str, "16m", "Largest stream event that is parsed."),
+    "relay_max_request": Option(
+        str, "64m", "Largest request or JSON reply that is parsed, after decompression."
+    ),
+    "relay_route": Option(
+        _LIST,
+        [],
+        "Set store, delta, cache_key, bridge or petals for the flows that match a filter, as in "
+        "'|~d llama.lan|store=never,delta=false'. The first match wins.",
+    ),
+    "relay_record": Option(_MAYBE, None, "Append exchanges to this flow file, less credentials."),
+    "relay_replay": Option(_MAYBE, None, "Answer from this flow file, and contact no upstream."),
+    "relay_petals": Option(
+        _MAYBE, None, "URL of a Petals /api/v1/generate that answers chat completions."
+    ),
+    "relay_bridge": Option(bool, False, "Carry HTTP requests over an upstream WebSocket."),
+    "relay_bridge_idle": Option(int, 300, "Seconds that a bridge's socket waits for another turn."),
+    "relay_state": Option(
+        _MAYBE, None, "Where state lives: memory, sqlite:///PATH, redis://… or rediss://…."
+    ),
+    "relay_local_days": Option(int, 30, "Days that a kept conversation lasts after its last use."),
+    "relay_local_size": Option(str, "1g", "Most space that kept conversations may take."),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    base: Config
+    routes: tuple[routes.Route, ...]
+    record: Path | None
+    replay: Path | None
+    state: str
+    retention: Retention
+    bridge_idle: int
+
+    @property
+    def configs(self) -> list[Config]:
+        return [self.base, *(route.config for route in self.routes)]
+
+    def uses(self, policy: Policy) -> bool:
+        return any(config.store is policy for config in self.configs)
+
+    def config_for(
+        self, flow: http.HTTPFlow, body: bytes | None, path: str | None = None
+    ) -> Config:
+        """`body` is the decoded request, or None if it could not be read."""
+        if not self.routes:
+            return self.base
+        return routes.choose(self.routes, flow, path or flow.request.path, body) or self.base
+
+
+def declare(loader: Loader) -> None:
+    for name, option in OPTIONS.items():
+        loader.add_option(name, option.type, option.default, option.help)
+
+
+def coerce_pending() -> None:
+    """Give the values from `--set` and config.yaml the types of their options.
+
+    mitmproxy would turn down `relay_delta: "false"` or one route that is not in a list, and then
+    run without the addon.
+    """
+    pending, problems = ctx.options.deferred, []
+    for name in OPTIONS.keys() & pending.keys():
+        try:
+            pending[name] = _coerce(OPTIONS[name], internals.typed_value(pending[name]))
+        except ValueError as error:
+            problems.append(f"{name} {error}")
+            del pending[name]
+    if problems:
+        raise OptionsError("; ".join(sorted(problems)))
+
+
+def _coerce(option: Option, value: Any) -> Any:
+    given = value if isinstance(value, list) else [] if value is None else [value]
+    if any(isinstance(one, list | dict) for one in given):
+        raise ValueError("takes plain text; put quotes around the value")
+    texts = [str(one) for one in given]
+    if option.type == _LIST:
+        return texts
+    if len(texts) > 1:
+        raise ValueError(f"takes one value, not {len(texts)}")
+    if option.type is bool and value == []:  # `--set relay_bridge`
+        return True
+    if option.type == _MAYBE:
+        return texts[0] if texts else None
+    parsers: dict[Any, Callable[[str], Any]] = {bool: values.boolean, int: values.whole_number}
+    return parsers.get(option.type, str)("".join(texts))
+
+
+def check_spelling() -> None:
+    """mitmproxy keeps unknown options for later in silence, which could leave storage on."""
+    for name in map(str, ctx.options.deferred):
+        plain = name.strip("\ufeff \t\xa0").lower().replace("-", "_")
+        if plain.startswith("relay") or difflib.get_close_matches(plain, OPTIONS, 1, 0.85):
+            (nearest,) = difflib.get_close_matches(plain, OPTIONS, 1, 0)
+            # What follows a colon is a value, and may hold a password.
+            raise OptionsError(
+                f"there is no option {name.split(':')[0]!r}. Did you mean {nearest}=…?"
+            )
+
+
+def _option[T](name: str, parse: Callable[[Any], T], as_text: bool = True) -> T:
+    value = getattr(ctx.options, name)
+    try:
+        return parse(str("" if value is None else value) if as_text else value)
+    except ValueError as error:
+        raise OptionsError(f"{name} {error}") from None
+
+
+def _path(text: str) -> Path | None:
+    return Path(text.strip()).expanduser() if text.strip() else None
+
+
+def read() -> Settings:
+    """Raises `OptionsError`."""
+    codes = ",".join(ctx.options.relay_terminal_codes).replace(",", " ").split()
+    base = Config(
+        store=_option("relay_store", values.policy),
+        delta=ctx.options.relay_delta,
+        cache_key=ctx.options.relay_cache_key,
+        bridge=ctx.options.relay_bridge,
+        petals=_option("relay_petals", values.http_url),
+        terminal_codes=frozenset(codes),
+        failure_ttl=_option("relay_failure_ttl", values.whole_number),
+        max_event=_option("relay_max_event", values.size),
+        max_request=_option("relay_max_request", values.size),
+    )
+
+    def parse_routes(specs: Sequence[str]) -> tuple[routes.Route, ...]:
+        return tuple(routes.parse_route(spec, base) for spec in specs if spec.strip())
+
+    days = _option("relay_local_days", values.positive)
+    return Settings(
+        base=base,
+        routes=_option("relay_route", parse_routes, as_text=False),
+        record=_option("relay_record", _path),
+        replay=_option("relay_replay", _path),
+        state=_option("relay_state", str.strip),
+        retention=Retention(days * 86400, _option("relay_local_size", values.size)),
+        bridge_idle=_option("relay_bridge_idle", values.positive),
+    )

@@ -1,0 +1,1 @@
+"""Flow files: recording, replay and dry runs."""

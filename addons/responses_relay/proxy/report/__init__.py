@@ -1,0 +1,1 @@
+"""Where reports go: the log, comments, metrics and the content view."""

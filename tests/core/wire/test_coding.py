@@ -1,0 +1,42 @@
+import gzip
+import zlib
+
+import pytest
+from mitmproxy.net import encoding
+
+from responses_relay.core.wire.coding import Body, Decoder
+
+CODINGS = pytest.mark.parametrize("coding", ["gzip", "deflate", "br", "zstd"])
+TEXT = b"".join(b"%d " % number for number in range(2000)) + bytes(600_000)
+
+
+@CODINGS
+@pytest.mark.parametrize("size", [1, 10**6])
+def test_any_chunking_decodes_alike(coding, size):
+    packed, decoder = encoding.encode(TEXT, coding), Decoder(coding)
+    pieces = [p for i in range(0, len(packed), size) for p in decoder.feed(packed[i : i + size])]
+    assert (b"".join(pieces), decoder.finished) == (TEXT, True)
+
+
+@CODINGS
+def test_a_body_is_inflated_only_up_to_the_limit(coding):
+    packed = encoding.encode(bytes(20_000_000), coding)
+    assert len(next(filter(None, Decoder(coding).feed(packed)))) < 1_000_000
+    assert Body.read(packed, coding, 1_000_000).oversized
+
+
+@CODINGS
+def test_an_edited_body_keeps_its_coding(coding):
+    body = Body.read(encoding.encode(TEXT, coding), coding, 10**6)
+    assert body.encode(body.data) is body.raw
+    assert encoding.decode(body.encode(b"other"), coding) == b"other"
+
+
+@CODINGS
+def test_bytes_after_the_end_are_not_ignored(coding):
+    assert Body.read(encoding.encode(b"{}", coding) + b"hidden", coding, 100).data is None
+
+
+def test_several_gzip_members_and_bare_deflate():
+    assert Body.read(gzip.compress(b"a") + gzip.compress(b"b"), "gzip", 100).data == b"ab"
+    assert Body.read(zlib.compress(b"ab", wbits=-15), "deflate", 100).data == b"ab"
