@@ -53,16 +53,16 @@ balanced: _venv
     pytest -m haproxy
 
 # Record flows/ again, from real clients and servers
-flows: _venv servers codex
+flows: _venv servers clients
     python -m flows.make
 
 # Take the README's picture again
 screenshot: _venv
     RELAY_SCREENSHOT=docs/mitmweb.png pytest -m browser
 
-# Install the Codex CLI into .tools (needs npm)
-codex:
-    bash .ci/install-codex
+# Install Codex, opencode and the Node SDKs into .tools (needs npm)
+clients:
+    bash .ci/install-clients
 
 # Install LiteLLM's proxy into .tools
 litellm:

@@ -30,6 +30,7 @@ NEEDS = {
     "codex": lambda: processes.tool("codex"),
     "haproxy": lambda: processes.tool("haproxy"),
     "install": lambda: os.environ.get("RELAY_TEST_ALL"),
+    "node": lambda: processes.tool("node") and processes.tool("opencode"),
     "redis": lambda: processes.tool("redis-server"),
     "shared": processes.SHARED.is_dir,
 }

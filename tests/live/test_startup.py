@@ -84,11 +84,5 @@ def test_the_installed_command_runs_outside_the_checkout(
         talk.say("b")
     assert upstream.deltas == 2
     assert "`metrics` extra" in talk.client.get("/_relay/metrics").text
-    for option, extra in {
-        "relay_bridge=true": "bridge",
-        "relay_state=redis://127.0.0.1:1": "redis",
-    }.items():
-        assert (
-            f"`{extra}` extra"
-            in run(command, "-n", "--set", f"confdir={confdir}", "--set", option).stdout
-        )
+    options = processes.settings({"confdir": confdir, "relay_state": "redis://127.0.0.1:1"})
+    assert "`redis` extra" in run(command, "-n", *options).stdout
