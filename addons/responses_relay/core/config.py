@@ -54,6 +54,10 @@ class Config:
     delta: bool = True
     cache_key: bool = False
     bridge: bool = False
+    bridge_stored: bool = True
+    chat: bool = False
+    chat_body: bytes | None = None
+    """A JSON object."""
     petals: str | None = None
     terminal_codes: frozenset[str] = frozenset(TERMINAL_CODES)
     failure_ttl: int = 120

@@ -17,6 +17,7 @@ _SETTINGS: dict[str, Callable[[str], Any]] = {
     "delta": values.boolean,
     "cache_key": values.boolean,
     "bridge": values.boolean,
+    "chat": values.boolean,
     "petals": values.http_url,
 }
 _FORM = "takes |FILTER|NAME=VALUE,… such as '|~d llama.lan|store=never,delta=false'"

@@ -1,6 +1,8 @@
 """The relay's mitmproxy options: declaring them, and reading them into `Settings`."""
 
 import difflib
+import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,15 +52,35 @@ OPTIONS = {
     "relay_route": Option(
         _LIST,
         [],
-        "Set store, delta, cache_key, bridge or petals for the flows that match a filter, as in "
-        "'|~d llama.lan|store=never,delta=false'. The first match wins.",
+        "Set store, delta, cache_key, bridge, chat or petals for the flows that match a filter, "
+        "as in '|~d llama.lan|store=never,delta=false'. The first match wins.",
     ),
     "relay_record": Option(_MAYBE, None, "Append exchanges to this flow file, less credentials."),
     "relay_replay": Option(_MAYBE, None, "Answer from this flow file, and contact no upstream."),
+    "relay_replay_match": Option(
+        str,
+        "request",
+        "How replay finds a reply: request (one that means the same) or order (the conversation's "
+        "next, with a warning if the request differs).",
+    ),
+    "relay_replay_ignore": Option(
+        _LIST, [], "Regular expressions for text that replay sets aside when it compares requests."
+    ),
+    "relay_credential_headers": Option(
+        _LIST, [], "More headers that hold credentials. They name a caller and are never recorded."
+    ),
+    "relay_prices": Option(_MAYBE, None, "A file of your own prices, for cost estimates."),
+    "relay_chat": Option(bool, False, "Serve /responses from the upstream's /chat/completions."),
+    "relay_chat_body": Option(
+        _MAYBE, None, "A JSON object to merge into each translated request. null removes a field."
+    ),
     "relay_petals": Option(
         _MAYBE, None, "URL of a Petals /api/v1/generate that answers chat completions."
     ),
     "relay_bridge": Option(bool, False, "Carry HTTP requests over an upstream WebSocket."),
+    "relay_bridge_stored": Option(
+        bool, True, "With relay_bridge, also carry the requests that the upstream will store."
+    ),
     "relay_bridge_idle": Option(int, 300, "Seconds that a bridge's socket waits for another turn."),
     "relay_state": Option(
         _MAYBE, None, "Where state lives: memory, sqlite:///PATH, redis://… or rediss://…."
@@ -74,6 +96,10 @@ class Settings:
     routes: tuple[routes.Route, ...]
     record: Path | None
     replay: Path | None
+    replay_match: str
+    replay_ignore: tuple[re.Pattern[str], ...]
+    credential_headers: frozenset[str]
+    prices: Path | None
     state: str
     retention: Retention
     bridge_idle: int
@@ -117,6 +143,8 @@ def coerce_pending() -> None:
 
 
 def _coerce(option: Option, value: Any) -> Any:
+    if option is OPTIONS["relay_chat_body"] and isinstance(value, dict):  # Written as YAML.
+        value = json.dumps(value, default=str)
     given = value if isinstance(value, list) else [] if value is None else [value]
     if any(isinstance(one, list | dict) for one in given):
         raise ValueError("takes plain text; put quotes around the value")
@@ -159,14 +187,16 @@ def _path(text: str) -> Path | None:
 
 def read() -> Settings:
     """Raises `OptionsError`."""
-    codes = ",".join(ctx.options.relay_terminal_codes).replace(",", " ").split()
     base = Config(
         store=_option("relay_store", values.policy),
         delta=ctx.options.relay_delta,
         cache_key=ctx.options.relay_cache_key,
         bridge=ctx.options.relay_bridge,
+        bridge_stored=ctx.options.relay_bridge_stored,
+        chat=ctx.options.relay_chat,
+        chat_body=_option("relay_chat_body", values.json_object),
         petals=_option("relay_petals", values.http_url),
-        terminal_codes=frozenset(codes),
+        terminal_codes=values.words(ctx.options.relay_terminal_codes),
         failure_ttl=_option("relay_failure_ttl", values.whole_number),
         max_event=_option("relay_max_event", values.size),
         max_request=_option("relay_max_request", values.size),
@@ -181,6 +211,10 @@ def read() -> Settings:
         routes=_option("relay_route", parse_routes, as_text=False),
         record=_option("relay_record", _path),
         replay=_option("relay_replay", _path),
+        replay_match=_option("relay_replay_match", values.replay_match),
+        replay_ignore=_option("relay_replay_ignore", values.patterns, as_text=False),
+        credential_headers=_option("relay_credential_headers", values.header_names, as_text=False),
+        prices=_option("relay_prices", _path),
         state=_option("relay_state", str.strip),
         retention=Retention(days * 86400, _option("relay_local_size", values.size)),
         bridge_idle=_option("relay_bridge_idle", values.positive),

@@ -1,9 +1,11 @@
 """Reading option values as people type them. Each parser raises `ValueError` with what it takes."""
 
 import re
+from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from responses_relay.core.config import Policy
+from responses_relay.core.wire import jsontext
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])i?)?b?", re.ASCII)
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
@@ -58,3 +60,38 @@ def http_url(text: str) -> str | None:
     if not valid or "@" in parts.netloc or not re.fullmatch(r"[!-~]+", text):
         raise ValueError("takes an http:// or https:// URL, with no user name or password in it")
     return text
+
+
+def json_object(text: str) -> bytes | None:
+    """The text is never quoted in the error, since it may hold a key."""
+    data = text.strip().encode(errors="surrogateescape")
+    try:
+        return jsontext.scan(data).data if data else None
+    except jsontext.Unparsable as error:
+        raise ValueError(f'takes a JSON object such as {{"top_k": 20}}; this is {error}') from None
+
+
+def replay_match(text: str) -> str:
+    if (name := text.strip().lower()) not in ("request", "order"):
+        raise ValueError(f"takes request or order, not {text!r}")
+    return name
+
+
+def patterns(texts: Sequence[str]) -> tuple[re.Pattern[str], ...]:
+    try:
+        return tuple(re.compile(text) for text in texts if text)
+    except re.error as error:
+        problem = f"has {error.pattern!r}, which is not a regular expression: {error}"
+        raise ValueError(problem) from None
+
+
+def words(texts: Sequence[str]) -> frozenset[str]:
+    """Each text may hold several, between commas or spaces."""
+    return frozenset(",".join(texts).replace(",", " ").split())
+
+
+def header_names(texts: Sequence[str]) -> frozenset[str]:
+    """What is not a name is never quoted, since it may be the header's value."""
+    if not all(re.fullmatch(r"[\w.-]+", name, re.ASCII) for name in words(texts)):
+        raise ValueError("takes the names of headers, such as x-team-pass, without their values")
+    return frozenset(map(str.lower, words(texts)))
