@@ -4,12 +4,21 @@ from urllib.parse import parse_qsl
 import pytest
 
 from responses_relay.core.dialects import petals
+from responses_relay.core.dialects.base import Outgoing, Reply
 
 HI = [{"role": "user", "content": "Hi"}]
 
 
 def form(**fields):
     return dict(parse_qsl(petals.translate({"messages": HI} | fields).form.decode()))
+
+
+def answer(reply, **fields):
+    dialect = petals.Petals("http://petals.example/api/v1/generate", "1", 1)
+    dialect.request(
+        Outgoing("/v1/chat/completions", json.dumps({"messages": HI} | fields).encode())
+    )
+    return dialect.reply(Reply(200, json.dumps(reply).encode()))
 
 
 def message(role, content):
@@ -92,12 +101,24 @@ def test_what_petals_cannot_do_is_named(fields, named):
     ("output", "text", "finish"),
     [
         (" Hello \n", "Hello", "length"),
+        (" Hello###", "Hello", "stop"),
+        (" Hello\n\n### User: more", "Hello", "stop"),
         (" Hello</s> more", "Hello", "stop"),
         (" Hello\n\nUser: more</s>", "Hello", "stop"),
         (" Say User: once. END more", "Say User: once.", "stop"),
     ],
 )
 def test_the_text_is_cut(output, text, finish):
-    job = petals.translate({"messages": HI, "stop": "END"})
-    (choice,) = json.loads(petals.completion(job, output, "1", 1))["choices"]
+    reply = answer({"ok": True, "outputs": output}, stop="END")
+    (choice,) = json.loads(reply.body)["choices"]
     assert (choice["message"]["content"], choice["finish_reason"]) == (text, finish)
+
+
+@pytest.mark.parametrize(
+    ("cause", "status", "code"),
+    [("KeyError: 'gpt-5.5'", 400, "model_not_found"), ("KeyError: 'other'", 502, "petals_error")],
+)
+def test_an_unknown_model_is_the_clients_error(cause, status, code):
+    traceback = f"Traceback:\n    model, tokenizer = models[model_name]\n{cause}\n"
+    reply = answer({"ok": False, "traceback": traceback}, model="gpt-5.5")
+    assert (reply.status, json.loads(reply.body)["error"]["code"]) == (status, code)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
 
+from responses_relay.core.dialects.base import Dialect, Outgoing, Reply
+from responses_relay.core.dialects.base import Untranslatable as Untranslatable
 from responses_relay.core.errors import ApiError
 from responses_relay.core.reply.observer import DONE
 from responses_relay.core.reply.outcome import Failure
@@ -18,7 +20,7 @@ _DEFAULT_TOKENS, _MOST_TOKENS = 256, 4096
 _TOKEN_LIMITS = ("max_new_tokens", "max_completion_tokens", "max_output_tokens", "max_tokens")
 _SAMPLING = ("temperature", "top_k", "top_p")
 _END_OF_TEXT = ("</s>", "<|endoftext|>", "<|end_of_text|>", "<|eot_id|>", "<|im_end|>")
-_NEXT_TURN = re.compile(r"(?:^|\n)[ \t]*User:")
+_NEXT_TURN = re.compile(r"###|(?:^|\n)[ \t]*User:")  # Petals' chat models end a turn with ###.
 _SPEAKERS = {"user": "User", "assistant": "Assistant"}
 _ERROR_TYPES = {401: "authentication_error", 403: "authentication_error", 429: "rate_limit_error"}
 
@@ -51,13 +53,6 @@ _DESCRIPTIONS = {
     "functions": "tools (`functions`)",
     "tool_choice": "tools (`tool_choice`)",
 }
-
-
-class Untranslatable(Exception):
-    def __init__(
-        self, param: str | None, message: str, code: str = "invalid_value", status: int = 400
-    ) -> None:
-        self.error = ApiError(status, message, code, param=param)
 
 
 def unreadable(problem: str, oversized: bool) -> Untranslatable:
@@ -172,7 +167,7 @@ def bad_gateway(message: str) -> ApiError:
     return ApiError(502, clip(message, 2000), "petals_error", "api_error")
 
 
-def generated(status: int, body: bytes | None) -> str | ApiError:
+def generated(status: int, body: bytes | None, model: str = DEFAULT_MODEL) -> str | ApiError:
     """The text in a reply of Petals', or the error to give the client."""
     reply = jsontext.load_object(body or b"")
     # The rest of a traceback shows the server's paths and code.
@@ -184,6 +179,9 @@ def generated(status: int, body: bytes | None) -> str | ApiError:
     if reply is None or status >= 300:
         return bad_gateway(f"Petals answered HTTP {status} with something that is not JSON.")
     if reply.get("ok") is False:
+        if cause == f"KeyError: {model!r}":  # Its look-up of the model.
+            message = f"This Petals server does not have the model {clip(model, 200)!r}."
+            return ApiError(400, message, "model_not_found", param="model")
         return bad_gateway(cause or "Petals failed and gave no reason.")
     text = string_at(reply, "outputs")
     return bad_gateway("Petals' reply has no `outputs` text.") if text is None else text
@@ -210,3 +208,25 @@ def completion(job: Job, output: str, name: str, created: int) -> bytes:
         chunks.append({"choices": [], "usage": usage})
     events = [dumps({**head, "object": "chat.completion.chunk", **chunk}) for chunk in chunks]
     return b"".join(map(sse.encode, [*events, DONE]))
+
+
+class Petals(Dialect):
+    name = "Petals"
+    _job: Job
+
+    def __init__(self, url: str, name: str, now: int) -> None:
+        self._url, self._name, self._now = url, name, now
+
+    def request(self, outgoing: Outgoing) -> Outgoing:
+        self._job = translate(jsontext.loads(outgoing.body))
+        form = "application/x-www-form-urlencoded"
+        return Outgoing(self._url, self._job.form, form, outgoing.remarks)
+
+    def reply(self, reply: Reply) -> Reply:
+        output = generated(reply.status, reply.body, self._job.model)
+        if isinstance(output, ApiError):
+            return Reply(output.status, output.body())
+        return Reply(200, completion(self._job, output, self._name, self._now), self._job.stream)
+
+    def no_reply(self, problem: str) -> ApiError:
+        return bad_gateway(f"Petals gave no answer: {problem}")
