@@ -60,6 +60,10 @@ async def test_a_stored_conversation_opens_whole(state):
         assert (fork["previous_response_id"], fork["output"][0]["id"]) == ("resp_1", "msg_3")
         assert len((await ask("GET", "/resp_3/input_items"))[1]["data"]) == 3
         assert "error" in (await ask("GET", "/resp_3", caller={"authorization": "Bearer x"}))[1]
+        assert "error" in (await ask("GET", "/resp_4", caller=CALLER | {"x-api-token": "x"}))[1]
+        assert len((await ask("GET", "/resp_4/input_items"))[1]["data"]) == 6
+        assert (await ask("DELETE", "/resp_3"))[1]["deleted"]
+        assert "error" in (await ask("GET", "/resp_3"))[1]
 
 
 @pytest.mark.parametrize("file", ["recording-1.flows"])

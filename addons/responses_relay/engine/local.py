@@ -4,6 +4,7 @@ import logging
 import secrets
 from collections.abc import Container, Mapping
 
+from responses_relay.core.caller import Caller
 from responses_relay.core.errors import ApiError
 from responses_relay.core.exchange import Exchange
 from responses_relay.core.reply.observer import ResponsesObserver
@@ -34,6 +35,12 @@ class Keeper:
     async def _load(self, key: bytes, ancestors: bool = True) -> Line:
         return await self.guard.run(self._state.load(key, self._retention, ancestors))
 
+    async def _line(self, caller: Caller, response_id: str, ancestors: bool = True) -> Line:
+        line = await self._load(local.turn_key(caller.digest, response_id), ancestors)
+        return line or await self._load(
+            local.turn_key(caller.earlier_digest, response_id), ancestors
+        )
+
     async def expand(self, exchange: Exchange, on_socket: Container[str]) -> ApiError | None:
         """Put the whole conversation into the exchange's request."""
         try:
@@ -42,7 +49,7 @@ class Keeper:
             return local.UNAVAILABLE
 
     async def _expand(self, exchange: Exchange, on_socket: Container[str]) -> ApiError | None:
-        request, caller = exchange.request, exchange.caller.digest
+        request, caller = exchange.request, exchange.caller
         assert request
         if not request.comparable:
             message = (
@@ -57,7 +64,7 @@ class Keeper:
         keeping.in_doubt = self.guard.down
         line: Line = []
         if parent is not None:
-            line = await self._load(local.turn_key(caller, str(parent)))
+            line = await self._line(caller, str(parent))
             if not local.is_whole(line):
                 keeping.kept = False
                 # The socket still has that response, though the client had it not kept.
@@ -77,16 +84,17 @@ class Keeper:
         return exchange.screen()
 
     async def _named(
-        self, caller: bytes, references: dict[int, Object], line: Line
+        self, caller: Caller, references: dict[int, Object], line: Line
     ) -> dict[str, bytes]:
         """The items behind references. The conversation's own come first, as ids may repeat."""
         if not references:
             return {}
         known = local.items_by_id(local.items_of(line))
         missing = {string_at(item, "id") or "" for item in references.values()} - known.keys()
-        names = [local.item_name(caller, name) for name in missing]
+        digests = (caller.digest, caller.earlier_digest)
+        names = [local.item_name(digest, name) for digest in digests for name in missing]
         keys = await self.guard.run(self._state.find(names)) if names else {}
-        for key in set(keys.values()):
+        for key in dict.fromkeys(keys[name] for name in names if name in keys):
             known = local.items_by_id(local.items_of(await self._load(key, False))) | known
         return known
 
@@ -125,18 +133,19 @@ class Keeper:
             logger.warning(f"relay: a response was not kept: {_NOT_SAVED[saved]}.")
 
     async def serve(
-        self, caller: bytes, method: str, target: StoredResponse, query: Mapping[str, str]
+        self, caller: Caller, method: str, target: StoredResponse, query: Mapping[str, str]
     ) -> bytes | ApiError:
         """Answer a GET or DELETE of a kept response."""
-        key = local.turn_key(caller, target.id)
         if query.get("stream") == "true":
             message = "relay_store=local keeps responses, not their events."
             return ApiError(400, message, "unsupported_parameter", param="stream")
         try:
             if method == "DELETE":
-                if await self.guard.run(self._state.delete(key)):
+                digests = (caller.digest, caller.earlier_digest)
+                keys = [local.turn_key(digest, target.id) for digest in digests]
+                if any([await self.guard.run(self._state.delete(key)) for key in keys]):
                     return dumps({"id": target.id, "object": "response", "deleted": True})
-            elif line := await self._load(key, ancestors=target.input_items):
+            elif line := await self._line(caller, target.id, ancestors=target.input_items):
                 if not target.input_items:
                     return line[0].whole_response()
                 if local.is_whole(line):

@@ -10,6 +10,7 @@ from responses_relay.core.config import Api
 from responses_relay.core.errors import ApiError
 from responses_relay.core.wire import endpoints
 from responses_relay.core.wire.coding import Body, coding_of
+from responses_relay.proxy.options import values
 
 
 class Slot[T]:
@@ -63,7 +64,13 @@ def authority(scheme: str, host: str, port: int) -> str:
 def caller_of(request: http.Request) -> Caller:
     # In transparent mode the host is an address, which many sites may share.
     origin = f"{request.scheme}://{request.host}:{request.port} {request.pretty_host}"
-    return Caller.of(origin, request.path, header_pairs(request.headers))
+    return Caller.of(origin, request.path, header_pairs(request.headers), credential_headers())
+
+
+def credential_headers() -> frozenset[str]:
+    """`relay_credential_headers`. A recording can be read and written with no mitmproxy running."""
+    names = getattr(getattr(ctx, "options", None), "relay_credential_headers", None)
+    return values.header_names(names) if names else frozenset()
 
 
 def content_coding(message: http.Message) -> str:

@@ -155,9 +155,9 @@ class HttpHooks:
         self, flow: http.HTTPFlow, target: endpoints.StoredResponse
     ) -> http.Response | ApiError | None:
         runtime, request = self._runtime, flow.request
-        caller = flows.caller_of(request).digest
+        caller = flows.caller_of(request)
         if request.method == "DELETE":
-            await runtime.engine.forget(caller)
+            await runtime.engine.forget(caller.digest)
         policy = runtime.settings.config_for(flow, b"", target.base).store
         if policy is not Policy.LOCAL or not runtime.engine.keeper:
             return None

@@ -9,6 +9,7 @@ from pathlib import Path
 from mitmproxy import http, io
 
 from responses_relay.core.reply.outcome import Result
+from responses_relay.proxy import flows
 from responses_relay.proxy.recording import reader
 from responses_relay.proxy.recording.reader import FlowFileError
 from responses_relay.proxy.recording.scrub import scrubbed
@@ -35,7 +36,7 @@ class Recorder:
             raise FlowFileError(f"cannot write {path}: {error.strerror}") from None
 
     def add(self, flow: http.HTTPFlow, limit: int) -> None:
-        copy, buffer = scrubbed(flow, limit), BytesIO()
+        copy, buffer = scrubbed(flow.get_state(), limit, flows.credential_headers()), BytesIO()
         if copy.metadata.get("relay", {}).get("outcome") not in (None, Result.INTERRUPTED):
             copy.error = None  # A client that hangs up at the terminal event has lost nothing.
         io.FlowWriter(buffer).add(copy)
