@@ -1,0 +1,5 @@
+import sys
+
+from responses_relay.cli import main
+
+sys.exit(main())

@@ -1,0 +1,138 @@
+"""The addon that answers the parent's calls, and stops the relay when the parent has gone."""
+
+import asyncio
+import json
+import logging
+import os
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+from urllib.parse import SplitResult
+
+from mitmproxy import ctx, http
+from mitmproxy.exceptions import OptionsError
+
+from responses_relay.cli.child.handle import Started, Tally
+from responses_relay.core.reply.outcome import Result
+from responses_relay.core.report.facts import Decision
+from responses_relay.proxy.addon import Runtime
+
+_MOST_WARNINGS = 10
+_SETTLE_SECONDS = 2
+
+
+class Channel:
+    """Takes over stdin and stdout, so that whatever else is printed goes to the log."""
+
+    def __init__(self) -> None:
+        self._in, self._out = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+
+    def receive(self) -> Any:
+        """None once the parent has closed its end."""
+        return json.loads(self._in.readline() or "null")
+
+    def send(self, **message: object) -> None:
+        with suppress(BrokenPipeError):
+            self._out.write(json.dumps(message).encode() + b"\n")
+            self._out.flush()
+
+
+class Notices(logging.Handler):
+    """The part of the log that the user should see without opening it."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.INFO)
+        self.summary = self.first_error = ""
+        self.warnings: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if record.levelno >= logging.ERROR:
+            self.first_error = self.first_error or message
+        if message.startswith("relay: summary"):
+            self.summary = message
+        elif record.levelno >= logging.WARNING and message.startswith("relay: "):
+            self.warn(message)
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings and len(self.warnings) < _MOST_WARNINGS:
+            self.warnings.append(message)
+
+
+class Control:
+    """A call named `x` runs the coroutine `on_x`."""
+
+    name = "relay-control"
+    runtime: Runtime
+
+    def __init__(self, channel: Channel, notices: Notices, upstream: SplitResult) -> None:
+        self._channel, self.notices, self.upstream = channel, notices, upstream
+        self._open: list[http.HTTPFlow] = []
+
+    def running(self) -> None:
+        if self.notices.first_error:  # mitmproxy is about to exit.
+            return
+        self.runtime = ctx.master.addons.get("relay")
+        port = ctx.master.addons.get("proxyserver").listen_addrs()[0][1]
+        started = Started(
+            self.upstream._replace(scheme="http", netloc=f"127.0.0.1:{port}").geturl(),
+            self.upstream._replace(query="", fragment="").geturl(),
+            getattr(ctx.master, "web_url", None),
+            {name: getattr(ctx.options, f"relay_{name}") for name in ("record", "prices")},
+        )
+        self._channel.send(result=asdict(started))
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def _listen(self) -> None:
+        loop = ctx.master.event_loop
+        try:
+            while call := self._channel.receive():
+                work = getattr(self, f"on_{call['name']}")(**call["arguments"])
+                try:
+                    self._channel.send(result=asyncio.run_coroutine_threadsafe(work, loop).result())
+                except OptionsError as error:
+                    self._channel.send(error=str(error))
+            self.parent_left()
+            asyncio.run_coroutine_threadsafe(self.settle(), loop).result()
+        finally:
+            ctx.master.shutdown()
+
+    def parent_left(self) -> None:
+        """Runs off the event loop, while the relay still serves."""
+
+    def requestheaders(self, flow: http.HTTPFlow) -> None:
+        self._open = [other for other in self._open if other.live] + [flow]
+
+    async def settle(self) -> None:
+        """A client has its whole reply a moment before the relay has reported and recorded it."""
+        deadline = time.monotonic() + _SETTLE_SECONDS
+        while any(flow.live for flow in self._open) and time.monotonic() < deadline:
+            await asyncio.sleep(0.002)
+
+    def counts(self) -> Counter[tuple[str, str]]:
+        """The exchanges so far, by decision and outcome."""
+        return self.runtime.journal.summary.exchanges.copy()
+
+    def tally(self, since: Counter[tuple[str, str]] | None = None) -> Tally:
+        counts = self.counts() - (since or Counter())
+        forwarded: Counter[str] = Counter()
+        for (decision, outcome), count in counts.items():
+            if not Decision(decision).is_synthetic:
+                forwarded[outcome] += count
+        succeeded = forwarded[Result.COMPLETED] + forwarded[Result.INCOMPLETE]
+        return Tally(counts.total(), forwarded.total(), succeeded)
+
+
+def miss_in(flow: http.HTTPFlow) -> str | None:
+    """Why the recording had no reply to this request, if it had none."""
+    response = flow.response
+    if response and response.status_code == 400:
+        with suppress(ValueError, LookupError, TypeError):
+            error = json.loads(response.raw_content or b"")["error"]
+            return str(error["message"]) if error["code"] == "replay_miss" else None
+    return None

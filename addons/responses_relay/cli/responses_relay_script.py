@@ -1,8 +1,0 @@
-"""The installed twin of addons/relay.py.
-
-mitmproxy puts a script's folder on `sys.path`, so this one shares it with no generic module name.
-"""
-
-from responses_relay.proxy import make_addons
-
-addons = make_addons()

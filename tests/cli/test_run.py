@@ -1,0 +1,140 @@
+"""`responses-relay run` with a plain client, against the stand-in upstream."""
+
+import re
+import socket
+import sys
+import threading
+
+import pytest
+from mitmproxy import io
+
+from responses_relay import cli
+from tests.harness.upstream import error, said
+
+# Its arguments are its exit status, then what it says in one unstored conversation.
+CLIENT = """
+import json, os, sys, urllib.request
+items = []
+for text in sys.argv[2:]:
+    items.append({"role": "user", "content": text})
+    body = json.dumps({"model": "m", "input": items, "store": text == "stored"}).encode()
+    key = {"authorization": "Bearer " + os.environ.get("OPENAI_API_KEY", "sk-own")}
+    request = urllib.request.Request(os.environ["OPENAI_BASE_URL"] + "/responses", body, key)
+    try:
+        items += json.load(urllib.request.urlopen(request))["output"]
+        print(items[-1]["content"][0]["text"])
+    except urllib.error.HTTPError as error:
+        print(error.code)
+sys.exit(int(sys.argv[1]))
+"""
+
+
+def client(*texts, status=0):
+    return ["--", sys.executable, "-c", CLIENT, status, *texts]
+
+
+@pytest.fixture(autouse=True)
+def _echo(upstream):
+    upstream.model = lambda context: [said(context[-1]["content"].upper())]
+
+
+def test_a_command_gets_deltas_and_keeps_its_output_and_status(user, upstream):
+    # The stand-in doubles as a proxy that must not be used: it would see whole URLs as paths.
+    variables = {"OPENAI_BASE_URL": f"{upstream.url}/team/v1", "http_proxy": upstream.url}
+    done = user.run(*client("a", "b", "stored", status=3), env=variables)
+    assert (done.returncode, done.stdout) == (3, "A\nB\nSTORED\n"), done.stderr
+    assert {call.request.path for call in upstream.calls} == {"/team/v1/responses"}
+    sent = [(bool(call.socket), bool(call.parent)) for call in upstream.calls]
+    assert sent[:2] == [(True, False), (True, True)]
+    assert not upstream.stored or len(upstream.stored) == 1
+    assert f"upstream {upstream.url}/team/v1 (OPENAI_BASE_URL)" in done.stderr
+    assert re.search(r"relay: summary.*deltas +1", done.stderr, re.DOTALL)
+    (log,) = user.temporary.glob("*/*")
+    assert str(log) in done.stderr
+    assert len(re.findall(r"relay: (whole|delta)", log.read_text())) == 3
+    assert "connect" not in log.read_text()
+
+
+def test_only_a_good_run_replaces_a_recording_and_it_replays_offline(user, upstream, confdir):
+    (confdir / "config.yaml").write_text("relay_record: other.flows\nrelay_bridge: false\n")
+    file = user.folder / "new folder" / "job.flows"
+    record = ["--upstream", f"{upstream.url}/v1", "--record", file]
+    file.parent.mkdir()
+    file.write_text("An earlier recording.")
+    assert user.run(*record, *client("a", "b")).returncode == 0
+    good = file.read_bytes()
+    assert (len(io.read_flows_from_paths([file])), file.stat().st_mode & 0o777) == (2, 0o600)
+    assert (upstream.upgrades, (user.folder / "other.flows").exists()) == ([], False)
+
+    failed = user.run(*record, *client("c", status=1))
+    (aside,) = user.temporary.glob("*/*.flows")
+    assert f"This run is in {aside}" in failed.stderr
+    upstream.tamper = lambda call, events: [error(401)]
+    assert user.run(*record, *client("c")).stdout == "401\n"
+    assert (list(file.parent.iterdir()), file.read_bytes()) == ([file], good)
+
+    upstream.__exit__()
+    replayed = user.run(*record[:2], "--replay", file, *client("a", "b", "c"))
+    assert replayed.stdout == "A\nB\n400\n"
+    assert "First difference" in replayed.stderr
+
+
+def test_the_upstream_is_reached_through_the_users_proxy(user, upstream, stack):
+    listener, heads = stack.enter_context(socket.create_server(("127.0.0.1", 0))), []
+
+    def pump(source, sink):
+        while data := source.recv(65536):
+            sink.sendall(data)
+
+    def tunnel():
+        for _ in range(2):
+            near = listener.accept()[0]
+            heads.append(near.recv(65536).decode())
+            far = socket.create_connection(("127.0.0.1", upstream.port))
+            near.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            for ends in ((near, far), (far, near)):
+                threading.Thread(target=pump, args=ends, daemon=True).start()
+
+    threading.Thread(target=tunnel, daemon=True).start()
+    proxy = {"http_proxy": f"http://me:p%40ss@127.0.0.1:{listener.getsockname()[1]}"}
+    done = user.run("--upstream", "http://upstream.invalid/v1", *client("a", "stored"), env=proxy)
+    assert done.stdout == "A\nSTORED\n", done.stderr
+    assert [bool(call.socket) for call in upstream.calls] == [True, False]
+    assert all("CONNECT upstream.invalid:80" in h and "bWU6cEBzcw==" in h for h in heads)
+    assert {call.request.headers["authorization"] for call in upstream.calls} == {"Bearer sk-own"}
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        ("--record good.flows", 2, "give a command after --"),
+        ("--record good.flows -- no-such-program", 127, "command not found: no-such-program"),
+        ("--record . -- true", 125, "cannot write .: it is not a regular file"),
+        ("--record good.flows --html good.flows -- true", 125, "would overwrite the recording"),
+        ("--record good.flows -- ./codex", 125, "cannot read Codex's configuration"),
+        ("--upstream http://me:hunter2@127.0.0.1 -- true", 125, "--upstream takes an http://"),
+        ("--record good.flows --replay gone.flows -- true", 125, "cannot read gone.flows"),
+        ("--record good.flows --replay good.flows -- true", 125, " good.flows is corrupt"),
+        ("--record good.flows --set relay_stor=never -- true", 125, "Did you mean relay_store"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_loses_nothing(user, upstream, words, status, message):
+    (user.folder / "good.flows").write_text("Precious.")
+    (user.folder / "codex").touch(0o755)
+    (user.folder / "config.toml").write_text("model = ")
+    variables = {"OPENAI_BASE_URL": upstream.url, "CODEX_HOME": str(user.folder)}
+    done = user.run(*words.split(), env=variables)
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, done.stdout, message in line) == (status, "", True), line
+    assert "hunter2" not in line
+    assert (user.folder / "good.flows").read_text() == "Precious."
+    assert not list(user.temporary.iterdir())
+
+
+def test_help_fits_a_screen_and_names_the_commands(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["responses-relay", "--help"])
+    assert cli.main() == 0
+    text = capsys.readouterr().out
+    assert len(text.splitlines()) < 24
+    assert max(map(len, text.splitlines())) <= 80
+    assert {"run", "report", "show", "web", "--options"} <= {*text.split()}
