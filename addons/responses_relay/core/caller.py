@@ -14,7 +14,7 @@ from responses_relay.core.wire.endpoints import bare_path, stored_response_at
 from responses_relay.core.wire.jsontext import digest
 
 # These say what to fetch of a stored response, not who is asking.
-_FETCHING = frozenset(
+FETCHING = frozenset(
     {"after", "before", "include", "include[]", "include_obfuscation", "limit", "order"}
     | {"starting_after", "stream"}
 )
@@ -65,12 +65,12 @@ class Caller:
 
         With `body`, the request's own credentials go too. That takes a pass over it.
         """
-        for secret in self._secrets_with(body) if body else self._secrets:
+        for secret in self._secrets_with(body) if body else self.secrets:
             text = text.replace(secret, "[redacted]")
         return text
 
     @cached_property
-    def _secrets(self) -> list[str]:
+    def secrets(self) -> list[str]:
         return self._secrets_with(b"")
 
     def _secrets_with(self, body: bytes) -> list[str]:
@@ -84,7 +84,7 @@ def _base(target: str) -> str:
 
 def _query(target: str) -> list[tuple[str, str]]:
     pairs = parse_qsl(target.partition("?")[2], keep_blank_values=True, errors="surrogateescape")
-    return sorted(pair for pair in pairs if pair[0] not in _FETCHING)
+    return sorted(pair for pair in pairs if pair[0] not in FETCHING)
 
 
 def _by_name(headers: Headers) -> Headers:

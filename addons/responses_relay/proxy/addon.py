@@ -52,6 +52,11 @@ def _opening(option: str) -> Iterator[None]:
         raise OptionsError(f"{option}: {error}") from None
 
 
+def _records_misses(settings: Settings) -> bool:
+    record, replay = settings.record, settings.replay
+    return bool(record and replay and record.resolve() == replay.resolve())
+
+
 class Runtime:
     name = "relay"
     settings: Settings
@@ -62,7 +67,15 @@ class Runtime:
         self.player: Player | None = None
         self.pool: Pool | None = None
         self._state_url = ""
+        self._playing: object = None
         self._warned_always = False
+
+    @property
+    def offline(self) -> bool:
+        """Whether no upstream may be contacted."""
+        if self.player:
+            return not self.player.record_misses
+        return self.settings.replay is not None  # It could not be opened.
 
     def load(self, loader: Loader) -> None:
         options.declare(loader)
@@ -105,8 +118,7 @@ class Runtime:
                 )
             self._warned_always = settings.uses(Policy.ALWAYS)
         with _opening("relay_replay"):
-            if settings.replay != (self.player and self.player.path):
-                self.player = Player(settings.replay) if settings.replay else None
+            self._open_player(settings)
         with _opening("relay_record"):
             self._open_recorder(settings)
 
@@ -142,13 +154,24 @@ class Runtime:
         if self.pool:
             self.pool.idle_seconds = settings.bridge_idle
 
+    def _open_player(self, settings: Settings) -> None:
+        how = (settings.replay_match, settings.replay_ignore, _records_misses(settings))
+        if (wanted := settings.replay and (settings.replay, *how)) == self._playing:
+            return
+        current, self.player = self.player, Player(*wanted) if wanted else None
+        self._playing = wanted
+        if current:
+            current.close()
+
     def _open_recorder(self, settings: Settings) -> None:
-        current = self.journal.recorder
+        current, misses_only = self.journal.recorder, _records_misses(settings)
         if settings.record == (current and current.path):
+            if current:
+                current.misses_only = misses_only
             return
         reading = getattr(ctx.options, "rfile", None)
         if settings.record and reading and Path(reading).resolve() == settings.record.resolve():
             raise FlowFileError(f"{settings.record} is also the file that is being read")
-        self.journal.recorder = Recorder(settings.record) if settings.record else None
+        self.journal.recorder = Recorder(settings.record, misses_only) if settings.record else None
         if current:
             current.close()

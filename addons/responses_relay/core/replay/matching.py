@@ -1,114 +1,127 @@
-"""Finding the recorded request that means the same as a live one."""
+"""Choosing the recorded exchange that answers a live request."""
 
+from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from responses_relay.core.errors import ApiError
-from responses_relay.core.text import clip
-from responses_relay.core.wire import items, jsontext
-from responses_relay.core.wire.jsontext import Object
+from responses_relay.core.lru import Lru
+from responses_relay.core.replay.difference import first_difference
+from responses_relay.core.replay.outline import Outline
+from responses_relay.core.replay.question import Asked, Question, Reader
+from responses_relay.core.replay.volatile import Patterns, Renaming, Run
+from responses_relay.core.wire import endpoints
 
-# Clients make these up anew on each run, or they only address a message on a socket.
-_INCIDENTAL = frozenset({"client_metadata", "prompt_cache_key", "type", "stream_id"})
-_LISTS = ("input", "messages")
-_ABSENT = object()
+_MOST_LIVE = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class _Entry[R]:
+    source: R
+    outline: Outline
+    run: Run
+    response_id: str | None
 
 
 @dataclass(frozen=True)
-class Question:
-    route: str
-    fields: Object
-    items: list[Any]
-
-    @classmethod
-    def of(cls, route: str, body: bytes) -> "Question":
-        request = jsontext.load_object(body)
-        if request is None:
-            return cls(route, {"body": body.decode(errors="surrogateescape")}, [])
-        listed = next((k for k in _LISTS if isinstance(request.get(k), str | list)), "input")
-        ignored = {*_INCIDENTAL, listed}
-        fields = {k: v for k, v in request.items() if k not in ignored and v is not None}
-        return cls(route, fields, [items.meaning(i) for i in items.items_in(request.get(listed))])
-
-    def key(self) -> bytes:
-        return jsontext.digest([self.route, self.fields, self.items])
-
-    def likeness(self, other: "Question") -> tuple[bool, int, int, int]:
-        pairs = enumerate(zip(self.items, other.items, strict=False))
-        shortest = min(len(self.items), len(other.items))
-        shared = next((index for index, (a, b) in pairs if a != b), shortest)
-        differing = sum(
-            self.fields.get(k) != other.fields.get(k) for k in self.fields | other.fields
-        )
-        return (
-            self.route == other.route,
-            shared,
-            -abs(len(self.items) - len(other.items)),
-            -differing,
-        )
-
-    def first_difference(self, recorded: "Question") -> str:
-        listed = "messages" if self.route.endswith("/chat/completions") else "input"
-        found = _difference(
-            {"the method and path": self.route, **self.fields, listed: self.items},
-            {"the method and path": recorded.route, **recorded.fields, listed: recorded.items},
-            "",
-        )
-        return found or "none"
+class Match[R]:
+    source: R
+    renaming: Renaming
+    """From the recorded run's names to the live one's."""
+    difference: str | None
 
 
-def _difference(live: Any, recorded: Any, path: str) -> str | None:
-    steps: list[tuple[str, Any, Any]]
-    if isinstance(live, dict) and isinstance(recorded, dict):
-        steps = [
-            (f"{path}.{key}" if path else key, live.get(key, _ABSENT), recorded.get(key, _ABSENT))
-            for key in live | recorded
-        ]
-    elif isinstance(live, list) and isinstance(recorded, list):
-        pairs = zip([*live, _ABSENT], [*recorded, _ABSENT], strict=False)
-        steps = [(f"{path}[{index}]", a, b) for index, (a, b) in enumerate(pairs)]
-    elif live == recorded and isinstance(live, bool) == isinstance(recorded, bool):
-        return None
-    else:
-        if isinstance(live, str) and isinstance(recorded, str):
-            pairs = zip(live, recorded, strict=False)
-            same = next(
-                (i for i, (a, b) in enumerate(pairs) if a != b), min(len(live), len(recorded))
-            )
-            if same > 40:
-                live, recorded = "…" + live[same - 30 :], "…" + recorded[same - 30 :]
-        return f"{clip(path, 200)} is {_shown(live)}, recorded as {_shown(recorded)}"
-    return next(filter(None, (_difference(a, b, at) for at, a, b in steps)), None)
-
-
-def _shown(value: Any) -> str:
-    if value is _ABSENT:
-        return "absent"
-    return clip(f'"{value}"' if isinstance(value, str) else jsontext.dumps(value).decode(), 120)
+@dataclass(frozen=True)
+class Miss[R]:
+    nearest: R | None
+    difference: str = ""
 
 
 class Script[R]:
-    """Recorded replies, given out in recorded order for each request. The last one repeats."""
+    """A recording's exchanges. Each is known by its source, which `recall` reads again."""
 
-    def __init__(self) -> None:
-        self._replies: dict[bytes, list[R]] = {}
-        self._questions: list[tuple[int, Question]] = []
+    def __init__(self, recall: Callable[[R], Asked], ignore: Patterns, in_order: bool) -> None:
+        self._recall, self._in_order = recall, in_order
+        self._live, self._recorded = Reader(ignore), Reader(ignore)
+        self._entries: list[_Entry[R]] = []
+        self._by_key: dict[bytes, deque[_Entry[R]]] = {}
+        self._by_response: dict[str | None, _Entry[R]] = {}
+        self._served: Lru[str | None, tuple[Run, bytes]] = Lru(_MOST_LIVE)
+        # For replay in order: what is left of each conversation, by its recorded and live names.
+        self._conversations: list[deque[_Entry[R]]] = []
+        self._latest: dict[bytes, deque[_Entry[R]]] = {}
+        self._following: Lru[bytes, deque[_Entry[R]]] = Lru(_MOST_LIVE)
+        self._firsts: set[_Entry[R]] = set()
 
     def __len__(self) -> int:
-        return len(self._questions)
+        return len(self._entries)
 
-    def add(self, number: int, question: Question, reply: R) -> None:
-        replies = self._replies.setdefault(question.key(), [])
-        if not replies:
-            self._questions.append((number, question))
-        replies.append(reply)
+    def add(self, source: R, asked: Asked, response_id: str | None) -> None:
+        parent = self._by_response.get(asked.parent)
+        question = self._recorded.read(asked, parent.run if parent else Run())
+        outline = Outline.of(asked, question, parent.outline.conversation if parent else None)
+        entry = _Entry(source, outline, question.run, response_id)
+        self._entries.append(entry)
+        self._by_key.setdefault(outline.key, deque()).append(entry)
+        if response_id:
+            self._by_response[response_id] = entry
+        if outline.opens or outline.conversation not in self._latest:
+            self._latest[outline.conversation] = deque()
+            self._conversations.append(self._latest[outline.conversation])
+            self._firsts.add(entry)
+        self._latest[outline.conversation].append(entry)
 
-    def answer(self, question: Question) -> R | ApiError:
-        if replies := self._replies.get(question.key()):
-            return replies.pop(0) if len(replies) > 1 else replies[0]
-        number, nearest = max(self._questions, key=lambda entry: question.likeness(entry[1]))
-        message = (
-            f"relay_replay has no reply to this request. The nearest is flow {number} "
-            f"({nearest.route}). First difference: {question.first_difference(nearest)}."
-        )
-        return ApiError(400, message, "replay_miss")
+    def answer(self, asked: Asked) -> Match[R] | Miss[R]:
+        run, conversation = self._served.get(asked.parent) or (Run(), None)
+        question = self._live.read(asked, run)
+        outline, difference = Outline.of(asked, question, conversation), None
+        if self._in_order and endpoints.api_at(asked.route) and (entry := self._next(outline)):
+            if entry.outline.key != outline.key:
+                difference = self._difference(question, entry)
+        elif outline.key in self._by_key:
+            entry = self._take(outline.key)
+        elif not self._entries:
+            return Miss(None)
+        else:
+            nearest = _nearest(outline, self._entries)
+            if found := self._difference(question, nearest):
+                return Miss(nearest.source, found)
+            entry = self._take(nearest.outline.key)
+        if entry.response_id:
+            self._served.put(entry.response_id, (question.run, outline.conversation))
+        return Match(entry.source, Renaming.between(entry.run, question.run), difference)
+
+    def _take(self, key: bytes) -> _Entry[R]:
+        """A repeated request gets its replies in recorded order, and then the last one again."""
+        entries = self._by_key[key]
+        return entries.popleft() if len(entries) > 1 else entries[0]
+
+    def _next(self, live: Outline) -> _Entry[R] | None:
+        """The next exchange of the recorded conversation that this live one follows."""
+        followed = None if live.opens else self._following.get(live.conversation)
+        waiting = {
+            rest[0]: rest
+            for rest in [followed, *self._conversations]
+            if rest
+            and (rest[0].outline.route, rest[0].outline.streamed) == (live.route, live.streamed)
+        }
+        if same := [entry for entry in waiting if entry.outline.key == live.key]:
+            choices = same
+        elif followed is not None:
+            choices = [entry for entry, rest in waiting.items() if rest is followed]
+        else:
+            choices = [entry for entry in waiting if entry in self._firsts or not live.opens]
+            choices = [entry for entry in choices if entry in self._firsts] or choices
+        if not choices:
+            return None
+        rest = waiting[_nearest(live, choices)]
+        self._following.put(live.conversation, rest)
+        return rest.popleft()
+
+    def _difference(self, live: Question, entry: _Entry[R]) -> str | None:
+        asked = self._recall(entry.source)
+        return first_difference(live, self._recorded.read(asked, entry.run), asked.supplied)
+
+
+def _nearest[R](live: Outline, entries: Sequence[_Entry[R]]) -> _Entry[R]:
+    """Of several that are as near, the first."""
+    return max(entries, key=lambda entry: live.likeness(entry.outline))

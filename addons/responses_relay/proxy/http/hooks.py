@@ -78,9 +78,8 @@ class HttpHooks:
         else:
             body = flows.body_of(flow.request, self.limit)
         exchange = self._exchange(flow, body)
-        if runtime.player:
+        if runtime.player and (reply := runtime.player.answer(flow.request, body.data)):
             exchange.observe_only(Decision.REPLAYED)
-            reply = runtime.player.answer(flow.request, body.data)
             flow.response = (
                 flows.error_response(exchange.answer(reply))
                 if isinstance(reply, ApiError)
@@ -142,7 +141,7 @@ class HttpHooks:
                 answer = _USE_HTTP
         elif runtime.player:
             answer = runtime.player.answer(request, flows.body_of(request, self.limit).data)
-        elif stored and request.method in ("GET", "DELETE"):
+        if not answer and stored and request.method in ("GET", "DELETE"):
             answer = await self._stored_response(flow, stored)
         if answer:
             flow.response = flows.error_response(answer) if isinstance(answer, ApiError) else answer
@@ -167,7 +166,7 @@ class HttpHooks:
         return body if isinstance(body, ApiError) else flows.json_response(200, body)
 
     def server_connect(self, data: ServerConnectionHookData) -> None:
-        if self._runtime.settings.replay:
+        if self._runtime.offline:
             data.server.error = "relay_replay is set, so no upstream is contacted."
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:

@@ -1,115 +1,137 @@
-"""`relay_replay`: answering clients from a recording."""
+"""`relay_replay`: answering clients from a recording, which stays on disk."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import logging
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 
 from mitmproxy import http
 
-from responses_relay.core.config import Config
 from responses_relay.core.errors import ApiError
-from responses_relay.core.replay.matching import Question, Script
-from responses_relay.core.reply.observer import ResponsesObserver, type_of
-from responses_relay.core.wire import endpoints, items, jsontext, sse
-from responses_relay.core.wire.jsontext import Object, Unparsable, string_at
+from responses_relay.core.lru import Lru
+from responses_relay.core.replay.matching import Match, Miss, Script
+from responses_relay.core.replay.question import Asked
+from responses_relay.core.replay.renaming import renamed
+from responses_relay.core.replay.volatile import Patterns
+from responses_relay.core.text import inert
+from responses_relay.core.wire.jsontext import Unparsable
 from responses_relay.proxy import flows
-from responses_relay.proxy.recording import reader
-from responses_relay.proxy.recording.reader import FlowFileError
+from responses_relay.proxy.recording import turns
+from responses_relay.proxy.recording.reader import FlowFile, FlowFileError
+from responses_relay.proxy.recording.turns import Turn
 
-_LIMIT = Config.max_request
-_NO_BODY = ApiError(
-    400,
-    "relay_replay has this request, but not the whole body of its reply. Record with relay_record.",
-    "replay_miss",
-)
+logger = logging.getLogger(__name__)
+
 _NO_REPLY = ApiError(
     502, "When this request was recorded, it got no reply.", "no_reply", "api_error"
 )
+_NO_BODY = "has this request, but not the whole body of its reply. Record with relay_record."
+_MOST_MISSES = 100
+_OPEN_CONVERSATIONS = 16
 
 
-def _route(request: http.Request, method: str | None = None) -> str:
-    """The host and the query are left out: they say where the upstream was, and hold keys."""
-    return f"{method or request.method} {endpoints.bare_path(request.path)}"
+class Replayed(http.Response):
+    """A reply that came from a recording."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Source:
+    flow: int
+    turn: int
+    parent: "_Source | None"
 
 
 class Player:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._script: Script[http.Response | ApiError] = Script()
-        sockets = _SocketTurns()
-        for number, flow in enumerate(reader.read(path), 1):
-            if flows.is_upgrade(flow.request):
-                for body, reply in sockets.over_http(flow):
-                    self._script.add(number, Question.of(_route(flow.request, "POST"), body), reply)
-            elif (data := flows.body_of(flow.request, _LIMIT).data) is not None:
-                self._script.add(number, Question.of(_route(flow.request), data), _reply_in(flow))
-        if not self._script:
-            raise FlowFileError(f"{path} holds no request that could be replayed")
+    """With `record_misses`, the file may be missing or empty, and a miss is to go upstream."""
 
-    def answer(self, request: http.Request, body: bytes | None) -> http.Response | ApiError:
+    def __init__(
+        self, path: Path, match: str = "request", ignore: Patterns = (), record_misses: bool = False
+    ) -> None:
+        self.path, self.record_misses = path, record_misses
+        self.misses: deque[str] = deque(maxlen=_MOST_MISSES)
+        """Why each of the latest misses got no reply."""
+        self._script = Script(self._asked, ignore, in_order=match == "order")
+        self._file = FlowFile(path)
+        if record_misses and not (path.exists() and path.stat().st_size):
+            return
         try:
-            reply = self._script.answer(Question.of(_route(request), body or b""))
+            self._index()
+            if not (self._script or record_misses):
+                raise FlowFileError(f"{path} holds no request that could be replayed")
+        except FlowFileError:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _index(self) -> None:
+        on_sockets: dict[str | None, _Source] = {}
+        recent: Lru[_Source, Turn] = Lru(_OPEN_CONVERSATIONS)
+        for number, flow in enumerate(self._file):
+            for position, turn in enumerate(turns.turns_in(flow)):
+                parent = None if turn.output is None else on_sockets.get(turn.asked.parent)
+                source = _Source(number, position, parent)
+                if parent:
+                    turn = turns.continued(recent.pop(parent) or self._whole(parent), turn)
+                if turn.output is not None and turn.response_id:
+                    on_sockets[turn.response_id] = source
+                    recent.put(source, turn)
+                if turn.asked.body.get("generate") is not False:
+                    with suppress(Unparsable, RecursionError):  # Nor could a live one be compared.
+                        self._script.add(source, turn.asked, turn.response_id)
+
+    def _turn(self, source: _Source) -> Turn:
+        return turns.turns_in(self._file[source.flow])[source.turn]
+
+    def _whole(self, source: _Source) -> Turn:
+        line = [source]
+        while line[-1].parent:
+            line.append(line[-1].parent)
+        return reduce(turns.continued, map(self._turn, reversed(line)))
+
+    def _asked(self, source: _Source) -> Asked:
+        return self._whole(source).asked
+
+    def answer(self, request: http.Request, body: bytes | None) -> http.Response | ApiError | None:
+        """`body` is None if it could not be read. The answer is None for a miss to be recorded."""
+        if body is None:
+            return self._miss("cannot compare a request that is too large, or cannot be decoded.")
+        try:
+            found = self._script.answer(turns.asked_in(request, body))
+            return self._reply(found) if isinstance(found, Match) else self._explain(found)
         except (Unparsable, RecursionError):
-            return ApiError(400, "relay_replay cannot compare a request this deep.", "replay_miss")
-        if isinstance(reply, ApiError):
-            return reply
-        response = reply.copy()
-        response.http_version = "HTTP/1.1"
+            return self._miss("cannot compare a request this deep.")
+        except FlowFileError as error:
+            return self._miss(f"has lost its recording: {error}.")
+
+    def _reply(self, match: Match[_Source]) -> http.Response | ApiError | None:
+        reply = self._turn(match.source).reply
+        if match.difference:
+            logger.warning(
+                f"relay: flow {match.source.flow + 1} is replayed in order, though the request "
+                f"differs: {inert(match.difference)}."
+            )
+        if reply is None:
+            return _NO_REPLY
+        if (body := reply.raw_content) is None:
+            return self._miss(_NO_BODY)
         for framing in ("transfer-encoding", "connection", "keep-alive"):
-            response.headers.pop(framing, None)
-        flows.set_body(response, response.raw_content or b"")
+            reply.headers.pop(framing, None)
+        response = Replayed.make(reply.status_code, b"", reply.headers)
+        flows.set_body(response, renamed(body, match.renaming) if match.renaming.changes else body)
         return response
 
+    def _explain(self, miss: Miss[_Source]) -> ApiError | None:
+        why = "has no reply to this request."
+        if miss.nearest:
+            route = self._turn(miss.nearest).asked.route
+            why += f" The nearest is flow {miss.nearest.flow + 1} ({route})."
+            why += f" First difference: {miss.difference}."
+        return self._miss(why)
 
-def _reply_in(flow: http.HTTPFlow) -> http.Response | ApiError:
-    if flow.response is None:
-        return _NO_REPLY
-    cut = flow.metadata.get("relay", {}).get("truncated")
-    return _NO_BODY if cut or flow.response.raw_content is None else flow.response
-
-
-@dataclass
-class _Turn:
-    request: Object
-    observer: ResponsesObserver = field(default_factory=lambda: ResponsesObserver(_LIMIT))
-    events: list[bytes] = field(default_factory=list)
-    error: http.Response | None = None
-
-
-class _SocketTurns:
-    """Replay refuses sockets, so their turns are offered as a client would ask over HTTP."""
-
-    def __init__(self) -> None:
-        self._conversations: dict[str, list[object]] = {}
-
-    def over_http(self, flow: http.HTTPFlow) -> Iterator[tuple[bytes, http.Response]]:
-        for turn in _turns_in(flow):
-            request = turn.request
-            earlier = self._conversations.get(string_at(request, "previous_response_id") or "")
-            whole = [*(earlier or ()), *items.items_in(request.get("input"))]
-            if earlier is not None:
-                del request["previous_response_id"]
-            if response_id := string_at(turn.observer.response, "id"):
-                self._conversations[response_id] = whole + (turn.observer.output() or [])
-            if request.get("generate") is not False:
-                headers = {"content-type": "text/event-stream"}
-                reply = turn.error or http.Response.make(200, b"".join(turn.events), headers)
-                yield jsontext.dumps(request | {"input": whole, "stream": True}), reply
-
-
-def _turns_in(flow: http.HTTPFlow) -> list[_Turn]:
-    turns: list[_Turn] = []
-    for message in flow.websocket.messages if flow.websocket else ():
-        event = jsontext.load_object(message.content) or {}
-        if message.from_client:
-            turns += [_Turn(event)] if event.get("type") == "response.create" else []
-            continue
-        lane = (t for t in turns if t.request.get("stream_id") == event.get("stream_id"))
-        turn = next((t for t in lane if not t.observer.outcome), None)
-        if turn and event and not message.dropped:
-            turn.observer.see_event(event, message.content)
-            status = jsontext.integer_at(event, "status")
-            if type_of(event) == "error" and status and not turn.events:
-                turn.error = flows.json_response(status, message.content)
-            turn.events.append(sse.encode(message.content, type_of(event)))
-    return turns
+    def _miss(self, why: str) -> ApiError | None:
+        self.misses.append(f"relay_replay {why}")
+        return None if self.record_misses else ApiError(400, self.misses[-1], "replay_miss")
