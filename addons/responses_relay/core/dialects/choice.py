@@ -2,6 +2,7 @@
 
 from responses_relay.core.config import Api, Config
 from responses_relay.core.dialects.base import Dialect
+from responses_relay.core.dialects.chat.dialect import Chat
 from responses_relay.core.dialects.petals import Petals
 
 
@@ -10,4 +11,9 @@ def dialects_for(api: Api, config: Config, name: str, now: int) -> list[Dialect]
 
     `name` is a random hex string for the reply's ids, and `now` the Unix time.
     """
-    return [Petals(config.petals, name, now)] if api is Api.CHAT and config.petals else []
+    dialects: list[Dialect] = []
+    if api is Api.RESPONSES and config.chat:
+        dialects.append(Chat(config, name, now))
+    if config.petals and (dialects or api is Api.CHAT):
+        dialects.append(Petals(config.petals, name, now))
+    return dialects

@@ -1,0 +1,199 @@
+"""A conversation's items as chat messages.
+
+Invariants:
+- There is at most one system message, and it is the first.
+- Each call has exactly one result, and the results follow their assistant message at once.
+- Once the conversation is `settled`, no later item changes the messages so far.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from responses_relay.core.dialects.base import Untranslatable
+from responses_relay.core.dialects.chat import content, reasoning
+from responses_relay.core.dialects.chat.tools import CUSTOM, FUNCTION, SEARCH, Tool, Tools
+from responses_relay.core.dialects.chat.values import (
+    encode,
+    not_stored,
+    objects,
+    optional,
+    quoted,
+    required,
+    unsupported,
+)
+from responses_relay.core.text import clip
+from responses_relay.core.wire.items import type_of
+from responses_relay.core.wire.jsontext import Object, object_at, string_at
+
+_CALLS = {"function_call": FUNCTION, "custom_tool_call": CUSTOM, "tool_search_call": SEARCH}
+_RESULTS = ("function_call_output", "custom_tool_call_output", "tool_search_output")
+_HOSTED = (
+    "web_search_call",
+    "file_search_call",
+    "code_interpreter_call",
+    "image_generation_call",
+    "mcp_call",
+    "mcp_list_tools",
+)
+_NO_RESULT = "This call has no result."
+
+
+@dataclass
+class _Turn:
+    """One reply of the model's, and the results of its calls."""
+
+    text: list[str] = field(default_factory=list)
+    carried: Object = field(default_factory=dict)
+    calls: list[Object] = field(default_factory=list)
+    waiting: Counter[str] = field(default_factory=Counter)
+    results: list[bytes] = field(default_factory=list)
+    media: list[Object] = field(default_factory=list)
+
+    def messages(self) -> list[bytes]:
+        text = "".join(self.text)
+        if not (text or self.calls):
+            return []  # Strict servers refuse an empty assistant message.
+        message: Object = {"role": "assistant", "content": text or None}
+        if self.calls:
+            message["tool_calls"] = self.calls
+        reasoning.restore(self.carried, message)
+        missing = [_result(call_id, _NO_RESULT) for call_id in self.waiting.elements()]
+        shown = [encode(content.from_user(self.media))] if self.media else []
+        return [encode(message), *self.results, *missing, *shown]
+
+
+def _result(call_id: str, text: str) -> bytes:
+    return encode({"role": "tool", "tool_call_id": call_id, "content": text})
+
+
+@dataclass
+class Conversation:
+    tools: Tools
+    system: list[str] = field(default_factory=list)
+    effort: str | None = None
+    """Set by an item, in place of the request's."""
+    left_out: dict[str, None] = field(default_factory=dict)
+    stray_results: list[str] = field(default_factory=list)
+    _count: int = 0
+    _entries: list[bytes | _Turn] = field(default_factory=list)
+    _callers: dict[str, _Turn] = field(default_factory=dict)
+    _open: _Turn | None = None
+    _after_text: bool = False
+
+    @property
+    def unanswered(self) -> list[str]:
+        turns = (entry for entry in self._entries if isinstance(entry, _Turn))
+        return [clip(call_id, 60) for turn in turns for call_id in turn.waiting.elements()]
+
+    @property
+    def settled(self) -> bool:
+        return self._open is None and not self.unanswered
+
+    def messages(self) -> bytes:
+        """All but the system message, with commas between them."""
+        groups = (e.messages() if isinstance(e, _Turn) else [e] for e in self._entries)
+        return b",".join([message for group in groups for message in group if message])
+
+    def fork(self) -> "Conversation":
+        """A copy of a settled conversation, with its messages in one piece."""
+        return replace(
+            self,
+            tools=self.tools.copy(),
+            system=list(self.system),
+            left_out=dict(self.left_out),
+            stray_results=list(self.stray_results),
+            _entries=[self.messages()] if self._entries else [],
+            _callers={},
+        )
+
+    def add(self, item: Any) -> None:
+        try:
+            self._add(item)
+        except Untranslatable as refusal:
+            place, error = f"input[{self._count}]", refusal.error
+            refusal.error = replace(error, message=f"{place}: {error.message}", param=place)
+            raise
+        self._count += 1
+
+    def _add(self, item: Any) -> None:
+        kind, after_text, self._after_text = type_of(item), self._after_text, False
+        if not kind:
+            raise Untranslatable(None, "An item must be an object.", "invalid_type")
+        if kind == "message":
+            self._message(item, after_text)
+        elif kind == "reasoning":
+            if (carried := reasoning.unpack(item)) is None:
+                self.left_out["another provider's reasoning"] = None
+            else:
+                reasoning.merge(self._turn().carried, carried)
+        elif kind in _HOSTED or item.get("execution") == "server":
+            self.left_out[clip(kind, 40)] = None
+            self.tools.offer(objects(item, "tools") if kind == "tool_search_output" else [])
+        elif kind in _CALLS:
+            self._call(item, _CALLS[kind])
+        elif kind in _RESULTS:
+            self._result(item)
+        elif kind == "additional_tools":
+            self.tools.offer(objects(item, "tools"))
+        elif kind == "configuration_update":
+            self.effort = string_at(object_at(item, "reasoning"), "effort") or self.effort
+        elif kind == "item_reference":
+            raise not_stored("type", "an `item_reference`")
+        else:
+            raise unsupported("type", f"an item of type {quoted(kind)}")
+
+    def _turn(self) -> _Turn:
+        if self._open is None:
+            self._open = _Turn()
+            self._entries.append(self._open)
+        return self._open
+
+    def _say(self, parts: list[Object]) -> None:
+        self._open = None
+        self._entries.append(encode(content.from_user(parts)))
+
+    def _message(self, item: Object, after_text: bool) -> None:
+        role, parts = required(item, "role", str), content.parts_of(item, "content")
+        media = content.media_of(parts)
+        if role == "assistant":
+            if media:
+                raise unsupported("content", "an image or a file in an assistant message")
+            # Text that reasoning or a call divides was one text when the server gave it.
+            self._turn().text += ("\n\n" if after_text else "", content.text_of(parts))
+            self._after_text = True
+        elif role not in ("user", "system", "developer"):
+            raise unsupported("role", f"the role {quoted(role)}")
+        elif role == "user" or self._entries or media:
+            self._say(parts)
+        else:
+            self.system.append(content.text_of(parts))
+
+    def _call(self, item: Object, kind: str) -> None:
+        given = {"input": required(item, "input", str)} if kind == CUSTOM else item.get("arguments")
+        arguments = given if isinstance(given, str) else encode(given or {}).decode()
+        name = self.tools.name_of(Tool.named_in(item, kind))
+        function = {"name": name, "arguments": arguments or "{}"}
+        call_id, turn = required(item, "call_id", str), self._turn()
+        turn.calls.append({"id": call_id, "type": "function", "function": function})
+        turn.waiting[call_id] += 1
+        self._callers[call_id] = turn
+
+    def _result(self, item: Object) -> None:
+        call_id, self._open = optional(item, "call_id", str) or "", None
+        if item["type"] == "tool_search_output":
+            found = ", ".join(self.tools.offer(objects(item, "tools")))
+            parts = [content.text_part(f"Tools found, which you can now call: {found or 'none'}")]
+        else:
+            parts = content.parts_of(item, "output")
+        turn = self._callers.get(call_id)
+        if not (turn and turn.waiting[call_id]):
+            self.stray_results.append(clip(call_id, 60))
+            self._say([content.text_part(f"The result of tool call {call_id}:"), *parts])
+            return
+        text, media = content.text_of(parts), content.media_of(parts)
+        if media:  # A tool message takes only text.
+            turn.media += (content.text_part(f"From the result of tool call {call_id}:"), *media)
+            text = text or "The result is in the next user message."
+        turn.waiting[call_id] -= 1
+        turn.results.append(_result(call_id, text))
