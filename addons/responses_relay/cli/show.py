@@ -1,0 +1,44 @@
+"""`responses-relay show FILE`: a recording as transcripts, for a person or for git's textconv."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from responses_relay.core.replay.review import Review
+from responses_relay.core.text import inert
+from responses_relay.core.wire.jsontext import Unparsable
+from responses_relay.proxy.recording import reader
+from responses_relay.proxy.recording.turns import turns_in
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "responses-relay show",
+        description="Print a recording as transcripts, less what differs from run to run.",
+    )
+    parser.add_argument("file", metavar="FILE", type=Path, help="a flow file or HAR")
+    path = parser.parse_args(argv).file
+    try:
+        for line in _lines(path):
+            sys.stdout.buffer.write(f"{line}\n".encode())
+        sys.stdout.flush()
+    except reader.FlowFileError as error:
+        print(f"responses-relay show: {inert(str(error))}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # As after `| head`. Python would try to flush again at exit.
+        sys.stdout = None
+    return 0
+
+
+def _lines(path: Path) -> Iterator[str]:
+    review = Review()
+    for number, flow in enumerate(reader.read(path), 1):
+        for turn in turns_in(flow):
+            status, body = (
+                (turn.reply.status_code, turn.reply.raw_content) if turn.reply else (0, None)
+            )
+            try:
+                yield from review.exchange(number, turn.asked, status, body, turn.response_id)
+            except (Unparsable, RecursionError):
+                yield f"=== flow {number}: nested too deeply to show\n"
