@@ -27,6 +27,12 @@ class Draft:
             if extend and self.target.exists():
                 shutil.copyfile(self.target, self.path)
 
+    def has_grown(self, extended: bool) -> bool:
+        """Whether anything has been recorded since `begin`."""
+        with self._writing():
+            before = self.target.stat().st_size if extended and self.target.exists() else 0
+            return self.path.stat().st_size > before
+
     def keep(self) -> None:
         """The target is the old recording or the new one at every moment, never a part."""
         with self._writing():

@@ -9,19 +9,20 @@ import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult
 
 from mitmproxy import ctx, http
 from mitmproxy.exceptions import OptionsError
 
+from responses_relay.cli.child import paths
 from responses_relay.cli.child.handle import Started, Tally
 from responses_relay.core.reply.outcome import Result
 from responses_relay.core.report.facts import Decision
 from responses_relay.proxy.addon import Runtime
 
 _MOST_WARNINGS = 10
-_SETTLE_SECONDS = 2
 
 
 class Channel:
@@ -72,12 +73,14 @@ class Control:
 
     def __init__(self, channel: Channel, notices: Notices, upstream: SplitResult) -> None:
         self._channel, self.notices, self.upstream = channel, notices, upstream
-        self._open: list[http.HTTPFlow] = []
+        self.open: list[http.HTTPFlow] = []
+        self._base = self._recorded_base = upstream.path.rstrip("/")
 
     def running(self) -> None:
         if self.notices.first_error:  # mitmproxy is about to exit.
             return
         self.runtime = ctx.master.addons.get("relay")
+        self.ready()
         port = ctx.master.addons.get("proxyserver").listen_addrs()[0][1]
         started = Started(
             self.upstream._replace(scheme="http", netloc=f"127.0.0.1:{port}").geturl(),
@@ -102,17 +105,31 @@ class Control:
         finally:
             ctx.master.shutdown()
 
+    def ready(self) -> None:
+        """Runs before the first request."""
+
     def parent_left(self) -> None:
         """Runs off the event loop, while the relay still serves."""
 
-    def requestheaders(self, flow: http.HTTPFlow) -> None:
-        self._open = [other for other in self._open if other.live] + [flow]
+    def follow(self, recording: Path | None) -> None:
+        """Moves requests to the path that this recording's upstream had."""
+        self._recorded_base = (
+            paths.recorded_base(recording, self._base) if recording else self._base
+        )
 
-    async def settle(self) -> None:
+    def requestheaders(self, flow: http.HTTPFlow) -> None:
+        self.open = [other for other in self.open if other.live] + [flow]
+        if self._recorded_base != self._base and flow.request.path.startswith(f"{self._base}/"):
+            flow.request.path = self._recorded_base + flow.request.path.removeprefix(self._base)
+
+    async def settle(self, seconds: float = 2) -> bool:
         """A client has its whole reply a moment before the relay has reported and recorded it."""
-        deadline = time.monotonic() + _SETTLE_SECONDS
-        while any(flow.live for flow in self._open) and time.monotonic() < deadline:
+        deadline = time.monotonic() + seconds
+        while any(flow.live for flow in self.open):
+            if time.monotonic() > deadline:
+                return False
             await asyncio.sleep(0.002)
+        return True
 
     def counts(self) -> Counter[tuple[str, str]]:
         """The exchanges so far, by decision and outcome."""
@@ -126,13 +143,3 @@ class Control:
                 forwarded[outcome] += count
         succeeded = forwarded[Result.COMPLETED] + forwarded[Result.INCOMPLETE]
         return Tally(counts.total(), forwarded.total(), succeeded)
-
-
-def miss_in(flow: http.HTTPFlow) -> str | None:
-    """Why the recording had no reply to this request, if it had none."""
-    response = flow.response
-    if response and response.status_code == 400:
-        with suppress(ValueError, LookupError, TypeError):
-            error = json.loads(response.raw_content or b"")["error"]
-            return str(error["message"]) if error["code"] == "replay_miss" else None
-    return None
