@@ -248,6 +248,17 @@ def test_a_har_stream_is_utf8(tmp_path, written):
     player.close()
 
 
+@pytest.mark.parametrize("record_misses", [False, True])
+def test_a_request_that_got_no_reply_can_be_recorded_again(tmp_path, record_misses):
+    asked, recorder = post(asking()), Recorder(tmp_path / "a.flows")
+    recorder.add(tflow.tflow(req=asked, err=True), 10**8)
+    recorder.close()
+    player = Player(recorder.path, record_misses=record_misses)
+    answer = player.answer(asked, asked.content)
+    player.close()
+    assert (answer and answer.code) == (None if record_misses else "no_reply")
+
+
 async def test_one_file_serves_hits_and_records_misses(tmp_path, caplog):
     file = str(tmp_path / "a.flows")
     reply = http.Response.make(200, '{"id": "r", "status": "completed", "output": []}', JSON)

@@ -9,9 +9,9 @@ from functools import cached_property
 
 type Patterns = Sequence[re.Pattern[str]]
 
-SET_ASIDE = "<ignored>"
+_SET_ASIDE = "<ignored>"
 CREDENTIAL = "<credential>"
-PLACEHOLDER = re.compile(r"redacted-[0-9a-f]{16}")
+_PLACEHOLDER = re.compile(r"redacted-[0-9a-f]{16}")
 
 # Each row: a text's mark, and what is set aside in a text that has the mark.
 _IN_PROMPTS = (
@@ -113,14 +113,17 @@ class Mask:
     secrets: tuple[str, ...]
     ignore: Patterns
 
+    @property
+    def _labels(self) -> dict[str, str]:
+        return {self.home: "<CODEX_HOME>", self.directory: "<cwd>"}
+
     @cached_property
     def _paths(self) -> Renaming:
-        return Renaming({self.home: "<CODEX_HOME>", self.directory: "<cwd>"})
+        return Renaming(self._labels)
 
     @cached_property
     def _long_paths(self) -> Renaming:
-        paths = {self.home: "<CODEX_HOME>", self.directory: "<cwd>"}
-        return Renaming({old: new for old, new in paths.items() if old.count("/") != 1})
+        return Renaming({old: new for old, new in self._labels.items() if old.count("/") != 1})
 
     def instructions(self, text: str) -> str:
         """A client's fixed instructions may name /root or /tmp wherever it is run."""
@@ -133,16 +136,15 @@ class Mask:
         return self._masked(text, _IN_OUTPUTS, self._paths)
 
     def codex_call(self, text: str) -> str:
-        return self.prompt(_SESSION.sub(rf"\1{SET_ASIDE}", text))
+        return self.prompt(_SESSION.sub(rf"\1{_SET_ASIDE}", text))
 
     def _masked(self, text: str, rows: Iterable[tuple[str, str]], paths: Renaming) -> str:
         for secret in self.secrets:
             text = text.replace(secret, CREDENTIAL)
-        text = PLACEHOLDER.sub(CREDENTIAL, text)
+        text = _PLACEHOLDER.sub(CREDENTIAL, text)
         for pattern in self.ignore:
-            if "cwd" not in pattern.groupindex:
-                text = pattern.sub("", text)
+            text = pattern.sub("", text)
         for mark, varying in rows:
             if mark in text:
-                text = re.sub(varying, rf"\1{SET_ASIDE}", text)
+                text = re.sub(varying, rf"\1{_SET_ASIDE}", text)
         return paths.apply(text)

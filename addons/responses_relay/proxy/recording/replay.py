@@ -79,7 +79,9 @@ class Player:
                 if turn.output is not None and turn.response_id:
                     on_sockets[turn.response_id] = source
                     recent.put(source, turn)
-                if turn.asked.body.get("generate") is not False:
+                answered = turn.reply and turn.reply.raw_content is not None
+                warm_up = turn.asked.body.get("generate") is False
+                if not warm_up and (answered or not self.record_misses):
                     with suppress(Unparsable, RecursionError):  # Nor could a live one be compared.
                         self._script.add(source, turn.asked, turn.response_id)
 
