@@ -5,6 +5,7 @@ import socket
 import sys
 import threading
 
+import httpx2
 import pytest
 from mitmproxy import io
 
@@ -77,6 +78,15 @@ def test_only_a_good_run_replaces_a_recording_and_it_replays_offline(user, upstr
     replayed = user.run(*record[:2], "--replay", file, *client("a", "b", "c"))
     assert replayed.stdout == "A\nB\n400\n"
     assert "First difference" in replayed.stderr
+
+
+def test_web_shows_the_relays_comments(user, upstream):
+    options = ["--web", "--set=web_open_browser=false", "--upstream", upstream.url]
+    run = user.start(*options, "--", "sh", "-c", "read line")
+    address = next(line for line in run.stderr if "traffic at" in line).split()[-1]
+    columns = httpx2.get(address.replace("/?", "/options?"), trust_env=False).json()["web_columns"]
+    run.communicate("\n", timeout=30)
+    assert (run.returncode, "comment" in columns["value"]) == (0, True)
 
 
 def test_the_upstream_is_reached_through_the_users_proxy(user, upstream, stack):

@@ -1,11 +1,13 @@
 """What people type on a command line or in config.yaml."""
 
+import re
 import sqlite3
 import subprocess
 import sys
 
 import pytest
 
+from tests.cli import PROGRAM
 from tests.harness import clients, processes
 from tests.harness.clients import Conversation
 from tests.harness.processes import run_mitmdump
@@ -61,6 +63,33 @@ def test_a_store_from_a_newer_relay_is_left_untouched(start, confdir):
     assert (status, "schema version 99 is newer" in output, file.read_bytes()) == (1, True, before)
 
 
+@pytest.fixture
+def _checkout(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(processes.ROOT / "addons"))
+
+
+@pytest.mark.usefixtures("_checkout")
+def test_the_commands_log_is_one_line_for_each_exchange(start):
+    relay = start(program=PROGRAM, scripts=())
+    with clients.http(relay.url) as client:
+        Conversation(client).say("a")
+    relay.lines(1)
+    relay.stop()
+    after_startup = relay.log.partition("listening at")[2].partition("relay: summary")[0]
+    (line,) = after_startup.splitlines()[1:-1]
+    assert "relay: whole (first turn)" in line
+
+
+@pytest.mark.usefixtures("_checkout")
+@pytest.mark.parametrize(
+    ("flag", "shown"),
+    [("--version", r"responses-relay: \d.*Mitmproxy: \d"), ("--options", "relay_store: client")],
+)
+def test_the_command_describes_itself(confdir, flag, shown):
+    output = subprocess.check_output([*PROGRAM, f"--set=confdir={confdir}", flag], text=True)
+    assert re.search(shown, output, re.DOTALL)
+
+
 @pytest.mark.install
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -83,6 +112,8 @@ def test_the_installed_command_runs_outside_the_checkout(
         talk.say("a")
         talk.say("b")
     assert upstream.deltas == 2
+    words = ["run", f"--set=confdir={confdir}", f"--upstream={upstream.url}/v1", "--", "env"]
+    assert re.search(r"OPENAI_BASE_URL=http://127.0.0.1:\d+/v1", run(command, *words).stdout)
     assert "`metrics` extra" in talk.client.get("/_relay/metrics").text
     options = processes.settings({"confdir": confdir, "relay_state": "redis://127.0.0.1:1"})
     assert "`redis` extra" in run(command, "-n", *options).stdout

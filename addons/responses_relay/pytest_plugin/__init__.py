@@ -97,6 +97,8 @@ def pytest_runtest_makereport(
     report = yield
     if not report.passed and (lease := item.stash.get(_LEASE, None)):
         lease.passed = False
+        if lease.problem not in report.longreprtext:  # unittest's own error took its place.
+            report.sections.append(("relay", lease.problem))
     return report
 
 

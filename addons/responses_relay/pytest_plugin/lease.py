@@ -73,7 +73,7 @@ class Lease:
         self._item, self._mode = item, shared.mode
         self._file = file = recording_of(item)
         self._draft = draft = Draft(file, shared.folder / "draft.flows")
-        self.passed = True
+        self.passed, self.problem = True, ""
         self._replays = file.exists() and self._mode != "rewrite"
         self._records = self._mode in ("new", "rewrite") or (
             self._mode == "once" and not self._replays
@@ -152,7 +152,10 @@ class Lease:
         try:
             yield
         except UserError as error:
-            self._fail(self._draft.as_target(str(error)), mend)
+            problem = self._draft.as_target(str(error))
+        else:
+            return
+        self._fail(problem, mend)  # Out here, so that pytest does not print it twice.
 
     def _fail(self, problem: str, mend: str | None) -> None:
         self.passed = False
@@ -161,4 +164,5 @@ class Lease:
             module = os.path.relpath(self._item.path, self._item.config.invocation_params.dir)
             test = shlex.quote("::".join([module, *names, self._item.name]))
             problem += f"\nTo record it, run: pytest --relay-mode={mend} {test}"
-        raise pytest.fail.Exception(f"relay: {problem}", pytrace=False) from None
+        self.problem = f"relay: {problem}"
+        pytest.fail(self.problem, pytrace=False)
