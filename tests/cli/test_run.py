@@ -119,6 +119,7 @@ def test_the_upstream_is_reached_through_the_users_proxy(user, upstream, stack):
     [
         ("--record good.flows", 2, "give a command after --"),
         ("--record good.flows -- no-such-program", 127, "command not found: no-such-program"),
+        ("-- ./good.flows", 126, "cannot run ./good.flows: it is not an executable file"),
         ("--record . -- true", 125, "cannot write .: it is not a regular file"),
         ("--record good.flows --html good.flows -- true", 125, "would overwrite the recording"),
         ("--record good.flows -- ./codex", 125, "cannot read Codex's configuration"),

@@ -4,8 +4,8 @@ import shlex
 
 import pytest
 
-from responses_relay.cli import UserError, codex, environment
-from responses_relay.cli.run import choose_upstream
+from responses_relay.cli import UserError, environment
+from responses_relay.cli.run import choose_upstream, codex
 
 OPENAI, CHATGPT = "https://api.openai.com/v1", "https://chatgpt.com/backend-api/codex"
 PROVIDERS = """

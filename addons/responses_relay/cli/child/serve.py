@@ -4,12 +4,14 @@ import logging
 import os
 import socket
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from mitmproxy import ctx
 from mitmproxy.master import Master
+from mitmproxy.net import server_spec
+from mitmproxy.options import Options
 from mitmproxy.tools import cmdline
 from mitmproxy.tools import main as tools
 from mitmproxy.tools.dump import DumpMaster
@@ -26,7 +28,7 @@ def serve(kind: type[Control]) -> None:
     channel, notices = Channel(), Notices()
     launch = Launch(**channel.receive())
     try:
-        upstream = urlsplit(values.http_url(launch.upstream) or "")
+        upstream = _parse(launch.upstream)
     except ValueError as error:
         channel.send(error=f"{launch.source} {error}")
         sys.exit(1)
@@ -47,9 +49,8 @@ def serve(kind: type[Control]) -> None:
 
         master = WebMaster
     logging.getLogger().addHandler(notices)
-    parser = cmdline.mitmweb if launch.web else cmdline.mitmdump
     try:
-        tools.run(master, parser, [f"--set={setting}" for setting in settings], configure)
+        tools.run(master, _parser, [f"--set={setting}" for setting in settings], configure)
     except (SystemExit, OSError) as error:
         # mitmproxy exits while it handles an `OptionsError`, or after an error in the log.
         cause = error if isinstance(error, OSError) else error.__context__
@@ -57,6 +58,22 @@ def serve(kind: type[Control]) -> None:
         channel.send(error=" ".join(problem.removeprefix("relay: ").split()))
         sys.exit(1)
     channel.send(result=asdict(Ending(notices.summary, notices.warnings, control.tally())))
+
+
+def _parse(url: str) -> SplitResult:
+    parts = urlsplit(values.http_url(url) or "")
+    try:
+        server_spec.parse(parts.netloc, "http")
+    except ValueError:
+        raise ValueError("takes a URL with a valid host name") from None
+    return parts
+
+
+def _parser(options: Options) -> ArgumentParser:
+    parser = ArgumentParser()
+    cmdline.common_options(parser, options)
+    parser.set_defaults(filter_args=[])
+    return parser
 
 
 def _apply_defaults(launch: Launch) -> None:

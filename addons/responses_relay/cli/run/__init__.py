@@ -10,49 +10,15 @@ import sys
 import tempfile
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
-from typing import NoReturn
 
-from responses_relay.cli import UserError, codex, command, environment
+from responses_relay.cli import UserError, environment
 from responses_relay.cli.child.handle import Ending, Launch, Relay, Started
 from responses_relay.cli.draft import Draft
+from responses_relay.cli.run import codex, command
+from responses_relay.cli.run.arguments import parse
 
 # As for `env` and `timeout`, so that they are not taken for the command's own.
 _RELAY_FAILED, _CANNOT_RUN, _NOT_FOUND = 125, 126, 127
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"relay: {message}; see responses-relay run --help\n")
-
-
-def _parse(argv: list[str]) -> argparse.Namespace:
-    parser = _Parser(
-        prog="responses-relay run",
-        usage="%(prog)s [options] -- COMMAND...",
-        description="Start a relay on a free loopback port, run the command through it, and stop. "
-        "The command gets OPENAI_BASE_URL, and Codex is repointed with -c.",
-        epilog="`responses-relay --options` lists the options that --set takes.",
-        allow_abbrev=False,
-    )
-    add = parser.add_argument
-    add("--upstream", metavar="URL", help="default: Codex's own, OPENAI_BASE_URL or OpenAI")
-    add("--record", metavar="FILE", type=_path, help="record; only a good run replaces FILE")
-    add("--replay", metavar="FILE", type=_path, help="answer from this recording")
-    add("--html", metavar="OUT", type=_path, help="write the report's page at the end")
-    add("--chat", action="store_true", help="the upstream has only /chat/completions")
-    add("--web", action="store_true", help="show the traffic in mitmweb")
-    add("--set", metavar="NAME=VALUE", action="append", default=[], help="set any other option")
-    add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    arguments = parser.parse_args(argv)
-    if arguments.command[:1] == ["--"]:
-        del arguments.command[0]
-    if not arguments.command:
-        parser.error("give a command after --, as in: responses-relay run -- codex")
-    return arguments
-
-
-def _path(text: str) -> Path:
-    return Path(text).expanduser()
 
 
 def _say(message: str) -> None:
@@ -61,9 +27,12 @@ def _say(message: str) -> None:
 
 
 def main(argv: list[str]) -> int:
-    arguments = _parse(argv)
+    arguments = parse(argv)
     program = arguments.command[0]
-    if not (shutil.which(program) or (os.sep in program and os.path.exists(program))):
+    if not shutil.which(program):
+        if os.sep in program and os.path.exists(program):
+            _say(f"cannot run {program}: it is not an executable file")
+            return _CANNOT_RUN
         _say(f"command not found: {program}")
         return _NOT_FOUND
     try:
@@ -100,8 +69,11 @@ class _Run:
                 _say(f"the relay stopped unexpectedly; its log is {self._log}")
                 status = status or _RELAY_FAILED
             saved = self._save(status, ending)
-        if self._arguments.html and ending and ending.tally.total:
-            status = self._write_page(relay.started, saved) or status
+        if (page := self._arguments.html) and ending:
+            if ending.tally.total:
+                status = self._write_page(relay.started, saved) or status
+            else:
+                _say(f"there was nothing to report, so {page} was not written.")
         if not self._draft:
             self._recording.unlink(missing_ok=True)
         return status
@@ -115,7 +87,7 @@ class _Run:
                 if page.resolve() in map(Path.resolve, recordings):
                     raise UserError(f"--html would overwrite the recording {page}")
                 Draft(page, page).begin(extend=False)
-            return Relay("responses_relay.cli.child", self._launch(), self._log)
+            return Relay("responses_relay.cli.run.addon", self._launch(), self._log)
         except UserError as error:
             if str(self._log) not in str(error):
                 shutil.rmtree(self._folder)
@@ -173,7 +145,7 @@ class _Run:
         tally = ending and ending.tally
         if tally and not (tally.forwarded if self._extends else tally.total):
             draft.discard()
-            _say(f"there was nothing to record, so {draft.target} is as it was.")
+            _say(f"there was nothing to record, so {draft.target} was not written.")
             return draft.target
         # A replayed exchange is not counted as a success, but one may be recorded again.
         good = tally and status == 0 and (tally.succeeded or not tally.forwarded)
@@ -202,7 +174,7 @@ class _Run:
 def choose_upstream(given: str | None, client: codex.Codex | None) -> tuple[str, str]:
     """Its URL, and where that came from."""
     if given is not None:
-        return given.strip() or "none", "--upstream"
+        return given, "--upstream"
     if client:
         return client.upstream(), f"Codex's provider {client.provider!r}"
     if earlier := os.environ.get("OPENAI_BASE_URL", "").strip():

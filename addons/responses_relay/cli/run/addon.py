@@ -4,9 +4,9 @@ from contextlib import suppress
 
 import psutil
 
-from responses_relay.cli import command
 from responses_relay.cli.child.control import Control
 from responses_relay.cli.child.serve import serve
+from responses_relay.cli.run import command
 from responses_relay.core.text import inert
 
 
