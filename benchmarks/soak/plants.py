@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 _IMPORTS = """
 import asyncio, os
-from responses_relay.core.reply import from_socket as bridging
-from responses_relay.core import caller
-from responses_relay.core import config
+from responses_relay.core import caller, config
+from responses_relay.core.reply import from_socket
 from responses_relay.core.wire import request
-from responses_relay.engine import engine
-from responses_relay.proxy.report import sinks as journal
 from responses_relay.proxy import tasks
+from responses_relay.proxy.report import sinks
+from responses_relay.state import guard
 def wrap(owner, name, change):
     old = getattr(owner, name)
     setattr(owner, name, lambda *arguments: change(old, *arguments))
@@ -29,21 +28,21 @@ class Plant:
 
 
 def _leak(what: str) -> str:
-    return f"wrap(journal.Journal, 'enter', lambda old, j, e: kept.append({what}) or old(j, e))"
+    return f"wrap(sinks.Reports, '_log', lambda old, r, e: kept.append({what}) or old(r, e))"
 
 
 PLANTS = {
     "context": Plant(
         "wrong context",
-        "wrap(request.Request, 'items_from', lambda old, r, index: old(r, max(0, index - 1)))",
+        "wrap(request.Request, 'items_from', lambda old, r, i, *to: old(r, i - (not to), *to))",
     ),
     "crossing": Plant("crossing between callers", "caller.digest = lambda identity: bytes(16)"),
     "twice": Plant(
         "run twice",
-        "bridging.Translation.accepted = property(lambda t: False, lambda t, value: None)",
+        "from_socket.SocketReply.lost = lambda _: (_ for _ in ()).throw(from_socket.SocketLost)",
     ),
     "store": Plant("store: true", "config.Policy.upstream_store = None"),
-    "hang": Plant("a hang", "engine.Engine.save = lambda *_: asyncio.sleep(600)"),
+    "hang": Plant("a hang", "guard.Guard.put = lambda *_: asyncio.sleep(600)"),
     "memory": Plant("growth in memory", _leak("e")),
     "tasks": Plant("growth in tasks", _leak("tasks.start(asyncio.sleep(600))")),
     "sockets": Plant("growth in sockets", _leak("len(kept) % 50 or os.dup(0)")),

@@ -4,12 +4,17 @@ import json
 from dataclasses import replace
 
 from responses_relay.core.caller import Caller
+from responses_relay.core.commands import Deliver, Hold, Resend
 from responses_relay.core.config import Config, Transport
 from responses_relay.core.exchange import Exchange
-from responses_relay.core.reply.stream import Stream
+from responses_relay.core.reply.events import Head
+from responses_relay.core.reply.stream import Stream, read_whole
+from responses_relay.core.report.build import report_of
 from responses_relay.core.wire.coding import Body
 from responses_relay.engine.engine import Engine
+from responses_relay.engine.local import Conversations
 from responses_relay.state.guard import Guard
+from responses_relay.state.interface import Retention
 from responses_relay.state.memory import MemoryState
 from tests.harness.server import Request
 from tests.harness.upstream import Upstream
@@ -29,7 +34,8 @@ class Rig:
         self.now = 0.0
         self.config = replace(Config(), **config)
         self.upstream = Upstream()
-        self.engine = Engine(self.clock, Guard(MemoryState(self.clock)), None)
+        state = Guard(MemoryState(self.clock))
+        self.engine = Engine(self.clock, state, Conversations(state, Retention(10**6, 10**9)))
 
     def clock(self):
         return self.now
@@ -40,32 +46,33 @@ class Rig:
         caller = Caller.of("http://upstream", "/responses", [("authorization", key)])
         exchange = Exchange(self.engine.context, caller, self.config, Body.read(raw, "", 10**9))
         if error := at_once(self.engine.admit(exchange)):
-            return exchange.report(), error.body()
-        exchange.plan()
-        shown = self._attempt(exchange, key, chunk)
-        if exchange.refused:
-            at_once(self.engine.save(exchange))
-            exchange.restart(Transport.HTTP)
-            shown = self._attempt(exchange, key, chunk)
-        at_once(self.engine.save(exchange))
-        return exchange.report(), shown
+            return report_of(exchange), error.body()
+        shown = self._attempt(exchange, exchange.start(Transport.HTTP), key, chunk)
+        if shown is None:
+            shown = self._attempt(exchange, exchange.resend(Transport.HTTP), key, chunk)
+        return report_of(exchange), shown
 
-    def _attempt(self, exchange, key, chunk):
-        request = Request("POST", "/responses", {"authorization": key}, exchange.outgoing(), "")
-        reply = self.upstream.respond(request)
-        data, shown = b"".join(reply.parts), b""
-        exchange.see_status(reply.status)
-        if exchange.refused:
-            return b""
-        if "json" in reply.headers["content-type"]:
-            return exchange.show_reply(data, exchange.see_reply(reply.status, data))
-        stream = Stream(exchange, "")
-        for start in range(0, len(data), chunk):
-            shown += stream.feed(data[start : start + chunk])
-            while exchange.unsaved:
-                at_once(self.engine.save(exchange))
-                shown += stream.resume()
-            if exchange.refused:
-                assert shown == b""
-                return shown
-        return shown + stream.end()
+    def _attempt(self, exchange, send, key, chunk):
+        """What the client gets, or None for a resend."""
+        reply = self.upstream.respond(
+            Request("POST", "/responses", {"authorization": key}, send.body, "")
+        )
+        data, streamed = b"".join(reply.parts), "json" not in reply.headers["content-type"]
+
+        def commands():
+            yield from exchange.receive(Head(reply.status, streamed))
+            if not streamed:
+                yield from read_whole(exchange, reply.status, Body.read(data, "", 10**9), False)
+                return
+            stream = Stream(exchange, "")
+            for start in range(0, len(data), chunk):
+                yield from stream.feed(data[start : start + chunk])
+            yield from stream.end()
+
+        taken = []
+        at_once(self.engine.run(commands(), taken.append))
+        kinds = [type(command) for command in taken]
+        if Resend in kinds:
+            assert Deliver not in kinds[: kinds.index(Resend)]
+            return None
+        return b"".join(command.data for command in taken if type(command) in (Deliver, Hold))

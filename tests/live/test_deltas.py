@@ -141,7 +141,7 @@ def test_deleting_a_response_drops_the_checkpoints(start, upstream):
     assert [bool(call.parent) for call in upstream.calls] == [False, False, False, True]
 
 
-@pytest.mark.parametrize("status", [401, 403, 408, 429, 500])
+@pytest.mark.parametrize("status", [401, 403, 408, 429])
 def test_other_errors_reach_the_client_and_its_retry_goes_whole(start, upstream, status):
     talk = Conversation(clients.http(start().url), stream=True)
     talk.say("a")

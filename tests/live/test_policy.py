@@ -123,10 +123,10 @@ def test_a_socket_that_the_relay_could_not_read_gets_426(start, upstream):
 @pytest.mark.parametrize(
     ("broken", "policy", "status"),
     [
-        ("wanted", "client", 200),
-        ("wanted", "never", 500),
-        ("see_event", "never", 200),
-        ("report", "client", 200),
+        ("Exchange.wanted", "client", 200),
+        ("Exchange.wanted", "never", 500),
+        ("Event.read", "never", 200),
+        ("Totals.add", "client", 200),
     ],
 )
 def test_a_fault_lets_traffic_through_unless_it_could_be_stored(
@@ -134,12 +134,15 @@ def test_a_fault_lets_traffic_through_unless_it_could_be_stored(
 ):
     (tmp_path / "fault.py").write_text(
         f"from responses_relay.core.exchange import Exchange\n"
-        f"Exchange.{broken} = lambda *_: 1 / 0\n"
+        "from responses_relay.core.reply.events import Event\n"
+        "from responses_relay.core.report.totals import Totals\n"
+        f"{broken} = lambda *_: 1 / 0\n"
     )
     relay = start(scripts=[processes.SCRIPT, tmp_path / "fault.py"], relay_store=policy, faults=1)
     talk = Conversation(clients.http(relay.url), stream=True)
     if status == 200:
         talk.say("a")
         talk.say("b")
+        assert "wanted" not in broken or relay.lines(2)[1].startswith("whole (relay fault)")
     else:
         assert (talk.post("a").status_code, upstream.calls) == (500, [])

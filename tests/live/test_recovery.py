@@ -102,8 +102,12 @@ def test_refusals_on_one_http2_connection_do_not_disturb_each_other(start, stack
 def test_without_the_internals_deltas_are_off_and_the_policy_holds(start, upstream, tmp_path):
     (tmp_path / "older.py").write_text(
         "from mitmproxy.proxy.layers import http\n"
-        "del http.GetHttpConnection.connection_spec_matches\n"
-        "def running():\n    http.GetHttpConnection.connection_spec_matches = lambda *_: False\n"
+        "stock = http.HttpLayer.make_stream\n"
+        "start = http.HttpLayer.__init__\n"
+        "def changed(self, *arguments):\n"
+        "    start(self, *arguments)\n"
+        "    self.make_stream = stock.__get__(self)\n"
+        "http.HttpLayer.__init__ = changed\n"
     )
     relay = start(
         scripts=[tmp_path / "older.py", processes.SCRIPT], relay_route="|~hq x-private|store=never"

@@ -37,7 +37,8 @@ def test_refused_delta_is_resent_whole(start, upstream, talk_to, refusal):
     talk.say("é" * 9000)
     upstream.refuse = None
     talk.say("c")
-    assert [bool(call.parent) for call in upstream.calls] == [False, True, False, True]
+    tried_again = refusal != "ignore"  # Each try at a server that ignores costs a model call.
+    assert [bool(call.parent) for call in upstream.calls] == [False, True, False, tried_again]
 
 
 def test_an_error_that_is_no_refusal_reaches_the_client(start, upstream, talk_to):

@@ -5,7 +5,7 @@ import logging
 from mitmproxy import ctx
 from mitmproxy.addonmanager import Loader
 
-from responses_relay.proxy.compat.stream import is_unset
+from responses_relay.proxy.compat.master import is_unset
 
 
 class Display:

@@ -33,7 +33,7 @@ class Caller:
     conversation: str | None = None
     _origin: str = field(default="", repr=False)
     _target: str = field(default="", repr=False)
-    _headers: Headers = field(default=(), repr=False)
+    headers: Headers = field(default=(), repr=False)
     _more: Names = field(default=frozenset(), repr=False)
 
     @classmethod
@@ -57,7 +57,7 @@ class Caller:
 
         Several callers may share it, so nothing new is ever written under it.
         """
-        naming = _by_name([h for h in self._headers if _EARLIER_HEADERS.fullmatch(h[0])])
+        naming = _by_name([h for h in self.headers if _EARLIER_HEADERS.fullmatch(h[0])])
         return digest([self._origin, _base(self._target), _query(self._target), naming])
 
     def redact(self, text: str, body: bytes | None = None) -> str:
@@ -74,7 +74,7 @@ class Caller:
         return self._secrets_with(b"")
 
     def _secrets_with(self, body: bytes) -> list[str]:
-        return credentials.secrets(self._target, self._headers, self._more, body)
+        return credentials.secrets(self._target, self.headers, self._more, body)
 
 
 def _base(target: str) -> str:

@@ -40,6 +40,7 @@ class Policy(StrEnum):
 class Api(StrEnum):
     RESPONSES = "responses"
     CHAT = "chat"
+    COMPACT = "compact"
 
 
 class Transport(StrEnum):

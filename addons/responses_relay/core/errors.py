@@ -32,3 +32,9 @@ FAULT = ApiError(
     "relay_fault",
     "server_error",
 )
+
+
+def unreadable_request(message: str, oversized: bool) -> ApiError:
+    if oversized:
+        return ApiError(413, message, "request_too_large")
+    return ApiError(400, message, "invalid_json")

@@ -1,55 +1,49 @@
 """One request, from plan to outcome. HTTP, sockets, the bridge, dry runs and replay all drive this.
 
-Data goes one way:
+    screen → wanted → (the state is read) → recall → start → receive … → report
 
-    screen → wanted → (state is read) → plan → outgoing → see_… → take_notes → (state is written)
-
-Invariants:
-- What goes upstream is the client's bytes, but for the members that a rule sets.
-- While `holding`, none of the reply may reach the client. If it turns out `refused`, none ever
-  does: the driver calls `restart` and sends `outgoing` again, now whole.
-- While `unsaved`, the event just seen must wait until the state has been written. Only then does
-  `show_…` give what the client is to get.
+`start` gives what to send. `receive` takes each event of the reply and gives the commands for it,
+by the table in `attempt.py`. What goes upstream is the client's bytes, but for the members that a
+rule sets, unless a dialect translates them.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from responses_relay.core import retries as failures
+from responses_relay.core import retries
+from responses_relay.core.attempt import Attempt, State
 from responses_relay.core.caller import Caller
+from responses_relay.core.commands import Commands, End, Save, Send
 from responses_relay.core.config import Api, Config, Policy, Transport
-from responses_relay.core.delta.checkpoints import Backoff
-from responses_relay.core.delta.misses import Cause, Miss, Trails, opening_of
-from responses_relay.core.delta.plan import Continuation, Rehearsal
+from responses_relay.core.context import Context
+from responses_relay.core.delta import checkpoints
+from responses_relay.core.delta.check import Check
+from responses_relay.core.delta.checkpoints import Checkpoints, Delta
+from responses_relay.core.delta.misses import Cause, Miss, opening_of
+from responses_relay.core.delta.plan import Plan, Recorded, Socket
+from responses_relay.core.dialects.base import Untranslatable
+from responses_relay.core.dialects.stack import Stack
 from responses_relay.core.errors import ApiError
 from responses_relay.core.notes import Note, Notes
-from responses_relay.core.reply.observer import ResponsesObserver, observer_for, type_of
-from responses_relay.core.reply.outcome import Cut, Failure, Result
-from responses_relay.core.report.facts import Decision, Report
-from responses_relay.core.retries import Doomed, Retries
-from responses_relay.core.storage import policy as store
-from responses_relay.core.storage.kept import Keeping
-from responses_relay.core.text import clip, inert
-from responses_relay.core.wire import jsontext
+from responses_relay.core.reply.events import Event, Filler, Received, Unread, Whole
+from responses_relay.core.reply.observer import Observer, ResponsesObserver, observer_for
+from responses_relay.core.reply.outcome import Failure, Result
+from responses_relay.core.report.facts import Decision
+from responses_relay.core.retries import Retries, StoppedRetry
+from responses_relay.core.storage import policy
+from responses_relay.core.storage.edits import Storage
+from responses_relay.core.storage.kept import Expansion
+from responses_relay.core.wire import jsontext, socket_headers
 from responses_relay.core.wire.coding import Body
 from responses_relay.core.wire.items import History
-from responses_relay.core.wire.jsontext import Object, Unparsable, dumps, string_at
-from responses_relay.core.wire.prefixes import Prefixes
+from responses_relay.core.wire.jsontext import Unparsable, dumps, string_at
 from responses_relay.core.wire.request import Request
 
 _MAX_CACHE_KEY = 64  # OpenAI's limit.
 
 
-class Context:
-    """What the exchanges of one process share. All of it is bounded, and safe to lose."""
-
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self.clock = clock
-        self.prefixes = Prefixes()
-        self.trails = Trails()
-        self.backoff = Backoff(clock)
-
-
 class Exchange:
+    """Its attributes are there to be read. Only its own methods change them."""
+
     def __init__(
         self,
         context: Context,
@@ -58,41 +52,44 @@ class Exchange:
         body: Body,
         api: Api = Api.RESPONSES,
         transport: Transport = Transport.HTTP,
+        dialects: Stack | None = None,
+        recorded: Recorded | None = None,
     ) -> None:
-        self.caller, self.config, self.api, self.transport = caller, config, api, transport
-        self.policy = config.store if api is Api.RESPONSES else Policy.CLIENT
-        self.observer = observer_for(api, config.max_request)
-        self.request: Request | None = None
-        self.problem, self.oversized = body.problem, body.oversized
-        """Why there is no `request`."""
-        self.continuation: Continuation | None = None
-        self.keeping: Keeping | None = None
-        self.unkept = False
-        """The response is ready for the conversation store, and not yet in it."""
-        self.decision = Decision.WHOLE
-        self.sent = 0
+        self.context, self.caller, self.config, self.body = context, caller, config, body
+        self.api, self.transport, self.dialects, self.recorded = api, transport, dialects, recorded
         self.started = context.clock()
         self.first_event: float | None = None
+        self.request: Request | None = None
+        self.problem = body.problem
+        """Why there is no `request`."""
+        try:
+            self.request = None if body.data is None else self.read(body.data)
+        except Unparsable as error:
+            self.problem = str(error)
+        self.conversation = self._conversation_id()
+        self.decision = Decision.WHOLE
+        self.delta: Delta | None = None
+        self.miss: Miss | None = None
+        self.sent: list[int] = []
+        """The size of each attempt's body."""
+        self.lost_history = False
+        """A streamed delta was accepted, and too late its token count showed that it failed."""
+        self.storage = Storage(config.store if api is Api.RESPONSES else Policy.CLIENT)
+        self.attempt = Attempt(self, observer_for(api, config.max_request), None)
 
-        self._context, self._body = context, body
+        self._plan: Plan | None = None
+        self._check: Check | None = None
         self._retries: Retries | None = None
         self._found: Notes | None = {}
-        self._notes: list[Note] = []
-        self._remembered = self._resent = self._concluded = False
-        if body.data is not None:
-            self.read(body.data)
-        self.conversation = self._conversation_id()
+        self._status: int | None = None
+        self._end: End | None = None
 
-    # The request.
-
-    def read(self, data: bytes) -> None:
-        """Take this as the request: first as the client sent it, then as `local` expands it."""
+    def read(self, data: bytes) -> Request:
+        """Raises `Unparsable`."""
         key = "messages" if self.api is Api.CHAT else "input"
-        try:
-            self.request = self._context.prefixes.read(self.caller.digest, data, key)
-            self.request.field_digests  # noqa: B018 - Nesting that is too deep shows here.
-        except Unparsable as error:
-            self.request, self.problem = None, str(error)
+        request = self.context.prefixes.read(self.caller.digest, data, key)
+        request.field_digests  # noqa: B018 - Nesting that is too deep shows here.
+        return request
 
     def _conversation_id(self) -> str:
         request = self.request
@@ -109,45 +106,75 @@ class Exchange:
     def streamed(self) -> bool:
         return bool(self.request and self.request.fields.get("stream") is True)
 
+    @property
+    def is_first_turn(self) -> bool:
+        return not (self.request and self.request.history.from_model(1))
+
+    @property
+    def observer(self) -> Observer:
+        return self.attempt.observer
+
+    # Before the request is sent.
+
     def screen(self) -> ApiError | None:
-        """The error for a request that the store policy does not let through."""
-        if not self.policy.fails_closed:
-            return None
-        if self.request is None:
-            return store.unreadable(self.policy, self.problem, self.oversized)
-        return store.forbidden(self.policy, self.request, self.transport)
+        """The error for a request that the store policy or a dialect does not let through."""
+        closed = self.storage.policy.fails_closed
+        if self.request:
+            return (
+                policy.forbidden(self.config.store, self.request, self.transport)
+                if closed
+                else None
+            )
+        if closed:
+            return policy.unreadable(self.config.store, self.problem, self.body.oversized)
+        dialects = self.dialects
+        return dialects.unreadable(self.problem, self.body.oversized) if dialects else None
+
+    def expand(self, expansion: Expansion) -> None:
+        """Under `local`, take the request with its conversation put in."""
+        self.request, self.storage = expansion.request, Storage(self.storage.policy, expansion)
 
     def wanted(self, inherited: History | None = None) -> list[bytes]:
-        """The keys to read from the state before planning.
+        """The keys to read from the state.
 
         `inherited` is the conversation behind the client's own parent id, where it is known.
         """
-        request, caller, context = self.request, self.caller.digest, self._context
-        if request is None or not request.comparable:
+        request, caller = self.request, self.caller.digest
+        if request is None or not request.comparable or self.api is Api.COMPACT:
             return []
         keys: list[bytes] = []
         if self.config.failure_ttl:
             self._retries = Retries(caller, request, inherited)
             keys.append(self._retries.flag)
-        if self.api is Api.RESPONSES:
+        if self.api is Api.RESPONSES and not self.dialects:
             # Changed instructions change the conversation id, and that is a miss to explain.
             thread = (self.caller.conversation or "").encode(errors="replace")[:_MAX_CACHE_KEY]
-            thread = thread or opening_of((inherited or History()) + request.history)
-            self.continuation = Continuation(
-                caller, thread, request, inherited, self.config, context.backoff, context.trails
+            thread = thread or opening_of(inherited or request.history)
+            self._plan = Plan(
+                self.context, caller, thread, request, inherited, self.config, self.recorded
             )
-            keys += self.continuation.wanted()
+            keys += self._plan.wanted()
         return keys
 
     def wanted_further(self, found: Notes) -> list[bytes]:
         """The keys for a second read, which most turns do without."""
-        parts = (self._retries, self.continuation)
+        parts = (self._retries, self._plan)
         return [key for part in parts if part for key in part.wanted_further(found)]
 
-    def recall(self, found: Notes | None) -> Iterator[Doomed]:
+    def recall(self, found: Notes | None) -> Iterator[StoppedRetry]:
         """Take what the state had, or None if it is down. Gives the failures that this retries."""
         self._found = found
         return self._retries.match(found) if self._retries and found else iter(())
+
+    def translate(self, target: str) -> ApiError | None:
+        """Have the dialects translate the request, or give the error for one that they cannot."""
+        if self.dialects and self.request:
+            self.decision = Decision.PETALS if self.api is Api.CHAT else self.decision
+            try:
+                self.dialects.request(target, self._edited(self.request))
+            except Untranslatable as refusal:
+                return refusal.error
+        return None
 
     def answer(self, error: ApiError, decision: Decision = Decision.REJECTED) -> ApiError:
         """End the exchange with an error of the relay's own."""
@@ -155,255 +182,161 @@ class Exchange:
         self.observer.see_error(error.body(), f"HTTP {error.status}")
         return error
 
-    def observe_only(self, decision: Decision = Decision.WHOLE) -> None:
+    def observe_only(self, decision: Decision, miss: Miss | None = None) -> None:
         """Leave the exchange as it is, and learn nothing from it."""
-        self.decision, self.policy = decision, Policy.CLIENT
-        self.continuation = self._retries = self.keeping = None
+        self.decision, self.miss, self.storage = decision, miss, Storage(Policy.CLIENT)
+        self.delta = self.dialects = self._plan = self._check = self._retries = None
+        self.attempt = Attempt(self, self.observer, None)
+        self.sent = [] if decision.is_synthetic else [self.body.length]
 
-    def distrust(self) -> None:
+    def lose_track(self) -> None:
         """The events that follow may be another request's: remember no failure, keep no turn."""
         self._retries = None
-        if self.keeping:
-            self.keeping.kept = False
+        self.storage.kept_as(None)
 
-    def bridge_candidates(self) -> list[bytes] | None:
-        """The checkpoints to look for a bridge's socket by. None if the request is to use HTTP."""
-        continuation = self.continuation
+    @property
+    def checkpoints_for_bridge(self) -> Checkpoints | None:
+        """What to find a socket of the bridge's by. None if the request is to use HTTP."""
+        plan, config = self._plan, self.config
         # A request that rests on the upstream's storage gains nothing from a socket.
-        if self.config.bridge and continuation and not continuation.own_state:
-            return continuation.candidates()
-        return None
+        if not (config.bridge and plan) or plan.own_state:
+            return None
+        return plan.checkpoints if config.bridge_stored or plan.told_not_to_store() else None
 
-    def plan(
-        self,
-        socket: Notes | None = None,
-        obstacle: Miss | None = None,
-        rehearsal: Rehearsal | None = None,
-    ) -> None:
-        """Choose delta or whole. `socket` has the checkpoints of the socket that will carry it."""
-        if self.continuation:
-            self.continuation.rehearsal = rehearsal
-            self.continuation.plan(self._found, socket, obstacle)
+    def awaits_evidence(self, socket: Socket) -> bool:
+        return bool(self._plan and self._plan.awaits_evidence(socket))
 
-    def outgoing(self) -> bytes:
-        """The body for the upstream: the client's own object if no rule changes it."""
-        body = self._body.raw
-        if self.request and self.api is Api.RESPONSES:
-            body = self.request.document.edit(self._request_changes(self.request))
-            body = self._body.encode(body) if self.transport is Transport.HTTP else body
-        self.sent += len(body) or self._body.length
-        return body
+    def start(self, transport: Transport, socket: Socket | None = None) -> Send:
+        """Choose delta or whole. Until its body has left, this may be called again."""
+        if self._check:
+            self._check.conclude(None, refused=False)
+        chosen = self._plan.choose(self._found, socket) if self._plan else None
+        self._check = chosen if isinstance(chosen, Check) else None
+        self.delta = self._check.delta if self._check else None
+        self.miss = chosen if isinstance(chosen, Miss) else None
+        self.sent = []
+        return self._send(transport, None if self.recorded else self._check)
 
-    def _request_changes(self, request: Request) -> dict[str, bytes | None]:
+    def resend(self, transport: Transport) -> Send:
+        """Make the whole attempt that a `Resend` has asked for."""
+        refusal = self.attempt.refusal
+        cause, why = (
+            (Cause.REFUSED, f"{refusal}; resent") if refusal else (Cause.SOCKET_LOST, "resent")
+        )
+        self.miss = self.miss if len(self.sent) > 1 else Miss.of(cause, why)
+        self.delta = self.first_event = self._status = None
+        return self._send(transport, None)
+
+    def _send(self, transport: Transport, check: Check | None) -> Send:
+        self.transport = transport
+        observer = observer_for(self.api, self.config.max_request)
+        self.attempt = Attempt(self, observer, check, transport is not Transport.SOCKET)
+        translated = self.dialects.outgoing if self.dialects else None
+        body = translated.body if translated else self.body.raw
+        if self.request and not translated:
+            body = self._edited(self.request)
+            body = self.body.encode(body) if transport is Transport.HTTP else body
+        self.sent.append(len(body) or self.body.length)
+        return Send(body, translated)
+
+    def _edited(self, request: Request) -> bytes:
         changes: dict[str, bytes | None] = {}
-        if self.policy.upstream_store is not None:
-            changes["store"] = dumps(self.policy.upstream_store)
-        if self.config.cache_key and "prompt_cache_key" not in request.fields:
+        if (store := self.storage.policy.upstream_store) is not None:
+            changes["store"] = dumps(store)
+        keyless = self.api is Api.RESPONSES and "prompt_cache_key" not in request.fields
+        if self.config.cache_key and keyless:
             changes["prompt_cache_key"] = dumps(self.conversation)
         if self.transport is Transport.BRIDGE:
             changes |= dict.fromkeys(("stream", "background", "stream_id"))
             changes["type"] = b'"response.create"'
-        if self.continuation and (delta := self.continuation.delta):
-            changes["input"] = request.items_from(delta.held)
-            changes["previous_response_id"] = dumps(delta.parent)
-        return changes
+            changes |= socket_headers.metadata_with(self.caller.headers, request)
+        if self.delta:
+            changes["input"] = request.items_from(self.delta.held)
+            changes["previous_response_id"] = dumps(self.delta.parent)
+        return request.document.edit(changes)
 
     # The reply.
 
-    @property
-    def holding(self) -> bool:
-        return self.continuation is not None and self.continuation.on_trial
+    def receive(self, received: Received) -> Commands:
+        if isinstance(received, Event):
+            self._status = self._status or received.status
+            if self.first_event is None:
+                self.first_event = self.context.clock() - self.started
+        elif isinstance(received, Whole) and not 200 <= received.status < 300:
+            self._status = received.status
+        return self.attempt.receive(received)
 
-    @property
-    def refused(self) -> bool:
-        return self.continuation is not None and self.continuation.refused
+    def shown(self, received: Received) -> bytes:
+        """What the client gets of an event: the same object if no rule changes it."""
+        match received:
+            case Event(data) if received.response:
+                return self.storage.shown(data, in_event=True)
+            case Whole(status, data) if data and 200 <= status < 300:
+                return self.storage.shown(data, in_event=False)
+            case Event(data) | Filler(data) | Unread(_, data) | Whole(_, data):
+                return data or b""
+        return b""
 
-    @property
-    def unsaved(self) -> bool:
-        return bool(self._notes or self.unkept)
-
-    @property
-    def edits_reply(self) -> bool:
-        return self.policy is not Policy.CLIENT
-
-    def refuse(self, why: str) -> None:
-        """Give up a delta whose reply cannot be checked. Does nothing unless `holding`."""
-        if self.continuation:
-            self.continuation.refuse(why)
-
-    def restart(self, transport: Transport, miss: Miss | None = None) -> None:
-        """Begin the second attempt. `miss` says why, unless it was a refusal."""
-        self.transport, self._resent, self.first_event = transport, True, None
-        self.observer = observer_for(self.api, self.config.max_request)
-        if self.continuation:
-            self.continuation.refused = False
-            self.continuation.on_socket = transport is not Transport.HTTP
-            if miss:
-                self.continuation.go_whole(miss)
-
-    def see_status(self, status: int) -> None:
-        if self.continuation and self.holding:
-            self.continuation.judge_status(status)
-
-    def see_event(
-        self, data: bytes, name: bytes = b"", event: Object | None = None
-    ) -> Object | None:
-        """Observe one event, parsed already or not. Returns it if it is a JSON object."""
-        if self.first_event is None:
-            self.first_event = self._context.clock() - self.started
-        if event is None:
-            event = self.observer.read_event(data, name)
+    def lessons(self, attempt: Attempt) -> Save | None:
+        """What to write to the state, now that an attempt is over."""
+        observer, answered = attempt.observer, None
+        if attempt.state is State.REPLACED:
+            notes = self._drop("its delta was refused")
+            if self._check and self.delta:
+                self._check.replaced(observer.usage)
         else:
-            self.observer.see_event(event, data, name)
-        if self.continuation and self.continuation.on_trial:
-            self.continuation.judge_event(type_of(event or {}, name), event or {})
-        if self.observer.outcome:
-            self._conclude()
-        return event
+            notes = self._failure_notes(observer)
+            if self._end is None and isinstance(observer, ResponsesObserver):
+                notes += self._conclude(observer)
+                answered = self.storage.answered(observer)
+        if notes or answered:
+            return Save(self.caller.digest, notes, answered, self.storage.kept_as)
+        return None
 
-    def see_error_field(self, value: bytes) -> None:
-        self.refuse("its first event is an error")
-        self.observer.see_error(value)
-        self._conclude()
+    def ending(self) -> End:
+        return self._end or End()
 
-    def see_oversized(self) -> None:
-        self.refuse("its first event is over relay_max_event")
-        self.observer.oversized += 1
+    def _drop(self, why: str) -> list[Note]:
+        over_http = self.transport is Transport.HTTP
+        return [checkpoints.drop(self.delta, why)] if self.delta and over_http else []
 
-    def see_reply(self, status: int, data: bytes | None) -> Object | None:
-        """Observe a reply that is not a stream; `data` is None if it could not be read."""
-        reply = None
-        if not 200 <= status < 300:
-            self._retries = None  # Clients know what to do with a status.
-            self.observer.see_error(data or b"", f"HTTP {status}")
-        elif data and (reply := jsontext.load_object(data)) is not None:
-            self.observer.see_reply(reply, data)
-        if self.continuation and self.holding:
-            self.continuation.judge_reply(reply or {})
-        self.end(Cut.UNREADABLE)
-        return reply
+    def _conclude(self, observer: ResponsesObserver) -> list[Note]:
+        """Leave a checkpoint, or drop the one that has not served."""
+        self._end, check, outcome = End(), self._check, observer.outcome
+        good = bool(outcome and outcome.result in (Result.COMPLETED, Result.INCOMPLETE))
+        if check and not self.recorded:
+            refused = bool(self.miss and self.miss.cause is Cause.REFUSED)
+            check.conclude(observer.usage if good and (refused or self.delta) else None, refused)
+            self.lost_history = bool(good and self.delta and check.lost_history(observer.usage))
+        if self.lost_history:
+            self.context.backoff.stop(self.caller.digest)
+            self.storage.kept_as(None)
+            return self._drop("the upstream lost history")
+        if not (good and self._plan):
+            return self._drop("its last delta did not complete")
+        if self.transport is Transport.HTTP:
+            return self._plan.checkpoint(observer, on_socket=False)
+        notes = {note.key: note.value for note in self._plan.checkpoint(observer, on_socket=True)}
+        own = self.transport is Transport.SOCKET
+        self._end = End(notes, self._plan.conversation_after(observer) if own else None)
+        return []
 
-    def end(self, cut: Cut) -> None:
-        """No more is coming. `cut` says why, in case there is no outcome yet."""
-        if self.continuation:
-            self.continuation.on_trial = False
-        self.observer.end(cut)
-        self._conclude()
+    def _failure_notes(self, observer: Observer) -> list[Note]:
+        """Clients know what to do with an HTTP status, so only a failure inside a 200 counts."""
+        outcome, streamed = observer.outcome, self.first_event is not None
+        if not (self._retries and outcome and outcome.failure) or (self._status and not streamed):
+            return []
+        status = self._status if self.transport is Transport.BRIDGE else None
+        for failure in observer.failures:
+            codes = self.config.terminal_codes
+            if retries.is_terminal(failure, codes) or retries.stops_a_client(failure, status):
+                code, message = failure.code or "", failure.message or outcome.failure.message
+                failure = Failure(self.redact(code), failure.type, self.redact(message))
+                done = observer.finished_items() if isinstance(observer, ResponsesObserver) else []
+                remembering, self._retries = self._retries, None
+                return remembering.notes(failure, done, self.config.failure_ttl)
+        return []
 
-    def _conclude(self) -> None:
-        observer = self.observer
-        if self.refused or observer.outcome is None:
-            return
-        if self._retries and not self._remembered:
-            self._remember_failure(self._retries)
-        if self._concluded or not isinstance(observer, ResponsesObserver):
-            return
-        self._concluded = True
-        if self.continuation:
-            self.continuation.conclude(observer)
-            self._notes += self.continuation.notes
-            self.continuation.notes = []
-        if self.keeping and self.keeping.kept:
-            answered = observer.outcome.result in (Result.COMPLETED, Result.INCOMPLETE)
-            whole = observer.output() is not None and string_at(observer.response, "id")
-            self.unkept = self.keeping.kept = bool(answered and whole and not self.lost_history)
-
-    def _remember_failure(self, retries: Retries) -> None:
-        observer, codes = self.observer, self.config.terminal_codes
-        failure = next((f for f in observer.failures if failures.is_terminal(f, codes)), None)
-        if failure and observer.outcome and observer.outcome.failure:
-            self._remembered = True
-            message = self.caller.redact(failure.message or observer.outcome.failure.message)
-            failure = Failure(self.caller.redact(failure.code or ""), failure.type, message)
-            finished = observer.finished_items() if isinstance(observer, ResponsesObserver) else []
-            self._notes += retries.notes(failure, finished, self.config.failure_ttl)
-
-    def take_notes(self) -> list[Note]:
-        notes, self._notes = self._notes, []
-        if self.continuation:
-            notes, self.continuation.notes = self.continuation.notes + notes, []
-        return notes
-
-    def _reply_changes(self) -> dict[str, bytes | None]:
-        return (
-            self.keeping.shown() if self.keeping else {"store": dumps(self.policy.upstream_store)}
-        )
-
-    def show_event(self, data: bytes, event: Object | None) -> bytes:
-        """An event's data as the client is to get it: the same object if no rule changes it."""
-        if not (self.edits_reply and event and isinstance(event.get("response"), dict)):
-            return data
-        try:
-            return store.edit_event(data, self._reply_changes())
-        except Unparsable:
-            return data
-
-    def show_reply(self, data: bytes, reply: Object | None) -> bytes:
-        if not self.edits_reply or reply is None:
-            return data
-        try:
-            return jsontext.scan(data).edit(self._reply_changes())
-        except Unparsable:
-            return data
-
-    # The account.
-
-    @property
-    def lost_history(self) -> bool:
-        """A streamed delta was accepted, and too late its token count showed that it failed."""
-        return self.continuation is not None and self.continuation.lost_history
-
-    @property
-    def stored_regardless(self) -> bool:
-        """The upstream says that it stored what it was told not to. The edit hides that."""
-        response = self.observer.response if isinstance(self.observer, ResponsesObserver) else {}
-        rehearsed = self.continuation and self.continuation.rehearsal
-        return self.policy.fails_closed and response.get("store") is True and not rehearsed
-
-    def report(self) -> Report:
-        def shown(text: str | None, limit: int = failures.MAX_CODE) -> str | None:
-            return clip(inert(clip(self.caller.redact(text), limit)), limit) if text else None
-
-        observer, continuation = self.observer, self.continuation
-        outcome = observer.outcome
-        failure = (outcome and outcome.failure) or Failure()
-        delta = continuation and continuation.delta
-        miss = continuation.miss if continuation else self._miss_without_plan()
-        count = len(self.request.history) if self.request else 0
-        return Report(
-            api=self.api,
-            transport=self.transport,
-            store=self.config.store,
-            conversation=shown(self.conversation) or "",
-            decision=Decision.DELTA if delta else self.decision,
-            cause=miss.cause if miss else None,
-            reason=shown(miss.text, 200) if miss else None,
-            resent=self._resent,
-            parent=shown(delta.parent) if delta else None,
-            items=count,
-            items_sent=0 if self.decision.is_synthetic else count - (delta.held if delta else 0),
-            bytes_received=self._body.length,
-            bytes_sent=self.sent,
-            outcome=outcome.result if outcome else None,
-            why=shown(outcome.why) if outcome else None,
-            error_code=shown(failure.code),
-            error_type=shown(failure.type),
-            error_message=shown(failure.message, failures.MAX_MESSAGE),
-            input_tokens=observer.usage.input,
-            cached_tokens=observer.usage.cached,
-            output_tokens=observer.usage.output,
-            first_event_seconds=self.first_event,
-            oversized_events=observer.oversized,
-            non_utf8_events=observer.not_utf8,
-            non_json_events=observer.not_json,
-            kept=self.keeping.kept if self.keeping else None,
-        )
-
-    def _miss_without_plan(self) -> Miss | None:
-        if self.decision is not Decision.WHOLE or self.api is Api.CHAT:
-            return None
-        if self.request is None:
-            return Miss.of(Cause.NOT_READ, f"it is {self.problem}")
-        if not self.request.comparable:
-            return Miss.of(Cause.NOT_READ, "it repeats a key, or its input is odd or too long")
-        return Miss.of(Cause.FAULT)
+    def redact(self, text: str) -> str:
+        """An upstream's text, without the credentials that it may quote from this request."""
+        return self.caller.redact(text, self.body.data)

@@ -4,6 +4,7 @@ A note is keyed on the client's request before any rewrite. Answering exactly on
 state's part: the note is taken, not just read.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -24,18 +25,34 @@ _MOST_FINISHED = 1024
 
 # Codex stamps `client_metadata` anew on each attempt. The rest only address a message on a socket.
 _INCIDENTAL = frozenset({"client_metadata", "type", "stream_id"})
-# A gateway may wrap any of these in a general terminal type, yet waiting or trimming cures them.
-_CURABLE = ("rate_limit", "overload", "context_length", "context_size", "slow_down", "429", "503")
+# A gateway may wrap any of these in a general terminal type, yet another try or a trim cures them.
+_CURABLE = re.compile(
+    r"rate.?limit|overload|slow.?down|unavailable|context.?(length|size)|408|429|50[234]"
+    r"|time.?(d.?)?out|deadline|connect|conn(reset|refused|abort)|network|socket|transport|epipe"
+    r"|(?<!up)stream|read.?(error|fail)|broken.?pipe|reset|closed|interrupt|(?<![a-z])eof",
+    re.IGNORECASE,
+)
 
 
 def is_terminal(failure: Failure, codes: frozenset[str]) -> bool:
     names = {name for name in (failure.code, failure.type) if name}
-    curable = any(word in name.lower() for name in names - codes for word in _CURABLE)
+    curable = any(map(_CURABLE.search, names - codes))
     return bool(names & codes) and not curable
 
 
+def stops_a_client(failure: Failure, status: int | None) -> bool:
+    """Whether a client would give up on this error frame, had it come as an HTTP status.
+
+    In the middle of a stream it cannot, so the relay answers the retry instead.
+    """
+    names = f"{failure.code} {failure.type}"
+    if status == 429:
+        return "usage_limit" in names or "quota" in names
+    return status == 400 and not re.search("previous_response|connection", names)
+
+
 @dataclass(frozen=True)
-class Doomed:
+class StoppedRetry:
     key: bytes
     error: ApiError
 
@@ -67,6 +84,7 @@ class Retries:
         return list(self._candidates)
 
     def notes(self, failure: Failure, finished: list[Any], ttl: int) -> list[Note]:
+        """`finished` has the items that the failed stream gave the client."""
         note = {
             "code": clip(failure.code or failure.type or "", MAX_CODE),
             "message": clip(_PREFACE + failure.message, MAX_MESSAGE),
@@ -77,12 +95,12 @@ class Retries:
         key = self._stem + self._history.digest()
         return [Note(key, jsontext.dumps(note), ttl), Note(self.flag, b"{}", ttl)]
 
-    def match(self, notes: Notes) -> Iterator[Doomed]:
+    def match(self, notes: Notes) -> Iterator[StoppedRetry]:
         for key in filter(notes.__contains__, reversed(self._candidates)):
             note = jsontext.load_object(notes[key]) or {}
             if self._repeats(note, self._candidates[key] - self._inherited):
                 message, code = string_at(note, "message") or _PREFACE, string_at(note, "code")
-                yield Doomed(key, ApiError(400, message, code, "upstream_terminal_error"))
+                yield StoppedRetry(key, ApiError(400, message, code, "upstream_terminal_error"))
 
     def _repeats(self, note: jsontext.Object, count: int) -> bool:
         sent = self._items()
@@ -93,7 +111,7 @@ class Retries:
         return all(map(_left_by(note), sent[count:]))
 
     def _items(self) -> list[Any]:
-        return items.items_in(jsontext.loads(self._request.items_from(0)))
+        return self._request.items()
 
 
 def _left_by(note: jsontext.Object) -> Callable[[Any], bool]:

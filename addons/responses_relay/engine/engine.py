@@ -1,58 +1,98 @@
-"""The two points at which an exchange meets the state: before its plan, and after its outcome."""
+"""Where an exchange meets the state: before its plan, and at each `Save`."""
 
+import asyncio
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
-from responses_relay.core.config import Policy
-from responses_relay.core.delta import checkpoints as delta
+from responses_relay.core.commands import Save
+from responses_relay.core.config import Api, Config, Policy
+from responses_relay.core.context import Context
+from responses_relay.core.delta.checkpoints import forget_checkpoints
+from responses_relay.core.delta.plan import Socket
 from responses_relay.core.errors import ApiError
-from responses_relay.core.exchange import Context, Exchange
+from responses_relay.core.exchange import Exchange
 from responses_relay.core.report.facts import Decision
+from responses_relay.core.session import Session, Step
 from responses_relay.core.storage.kept import UNAVAILABLE
+from responses_relay.core.wire.coding import Body
 from responses_relay.core.wire.items import History
 from responses_relay.core.wire.jsontext import string_at
-from responses_relay.engine.local import Keeper
+from responses_relay.engine.local import Conversations
 from responses_relay.state.guard import Guard
+
+_EVIDENCE_WAIT, _EVIDENCE_STEP = 1.0, 0.01
 
 
 class Engine:
-    def __init__(self, clock: Callable[[], float], notes: Guard, keeper: Keeper | None) -> None:
+    def __init__(
+        self, clock: Callable[[], float], notes: Guard, local: Conversations | None
+    ) -> None:
         self.context = Context(clock)
         self.notes = notes
-        self.keeper = keeper
+        self.local = local
 
     async def admit(
-        self, exchange: Exchange, on_socket: Mapping[str, History] | None = None
+        self, exchange: Exchange, target: str = "", on_socket: Mapping[str, History] | None = None
     ) -> ApiError | None:
-        """Get an exchange ready to plan, or give the error that answers it.
+        """Get an exchange ready to start, or give the error that answers it.
 
         `on_socket` has the conversations behind the responses that the client's socket has carried.
         """
-        if error := exchange.screen():
-            return exchange.answer(error)
         on_socket = on_socket or {}
-        if exchange.policy is Policy.LOCAL:
-            error = await self.keeper.expand(exchange, on_socket) if self.keeper else UNAVAILABLE
-            if error:
-                return exchange.answer(error)
+        if error := exchange.screen() or await self._expand(exchange, on_socket):
+            return exchange.answer(error)
         parent = string_at(exchange.request and exchange.request.fields, "previous_response_id")
         found = await self.notes.get(exchange.wanted(on_socket.get(parent or "")))
         if found is not None and (keys := exchange.wanted_further(found)):
             found = {**found, **(await self.notes.get(keys) or {})}
-        for doomed in exchange.recall(found):
-            if await self.notes.take(doomed.key):
-                return exchange.answer(doomed.error, Decision.RETRY_STOPPED)
-        return None
+        for retry in exchange.recall(found):
+            if await self.notes.take(retry.key):
+                return exchange.answer(retry.error, Decision.RETRY_STOPPED)
+        error = exchange.translate(target)
+        return error and exchange.answer(error)
 
-    async def save(self, exchange: Exchange) -> None:
-        """Write what an exchange has learnt. It is no longer `unsaved`, even if this fails."""
-        notes, unkept, exchange.unkept = exchange.take_notes(), exchange.unkept, False
-        if unkept and self.keeper:
-            await self.keeper.keep(exchange)
-        elif unkept:
-            exchange.distrust()
-        await self.notes.put(notes)
+    async def _expand(
+        self, exchange: Exchange, on_socket: Mapping[str, History]
+    ) -> ApiError | None:
+        if exchange.config.store is not Policy.LOCAL or exchange.api is Api.CHAT:
+            return None
+        if not (self.local and exchange.request):
+            return UNAVAILABLE if exchange.request else None
+        expansion = await self.local.expand(exchange, exchange.request, on_socket)
+        if isinstance(expansion, ApiError):
+            return expansion
+        exchange.expand(expansion)
+        return exchange.screen()
+
+    async def await_evidence(self, exchange: Exchange, socket: Socket) -> None:
+        """Another socket's first event will soon show whether this upstream takes deltas."""
+        for _ in range(int(_EVIDENCE_WAIT / _EVIDENCE_STEP)):
+            if not exchange.awaits_evidence(socket):
+                return
+            await asyncio.sleep(_EVIDENCE_STEP)
+
+    async def run[C](self, commands: Iterable[C | Save], take: Callable[[C], None]) -> None:
+        """Carry out each `Save`, and give the other commands to `take`, all in their order."""
+        for command in commands:
+            if not isinstance(command, Save):
+                take(command)
+                continue
+            if command.answered and self.local:
+                command.kept_as(await self.local.keep(command.caller, command.answered))
+            await self.notes.put(command.notes)
+
+    async def from_client(
+        self, session: Session, data: bytes, config: Config, take: Callable[[Step], None]
+    ) -> Exchange | None:
+        """Follow a message on a client's socket. None if it starts no turn, and so passes."""
+        exchange = session.exchange_for(Body.read(data, "", config.max_request), config)
+        if not session.takes(exchange):
+            return None
+        if not (error := await self.admit(exchange, on_socket=session.known)):
+            await self.await_evidence(exchange, session.socket_for(exchange))
+        await self.run(session.from_client(exchange, error), take)
+        return exchange
 
     async def forget(self, caller: bytes) -> None:
         """Drop a caller's checkpoints."""
-        await self.notes.put([delta.forget_checkpoints(caller, secrets.token_hex(8))])
+        await self.notes.put([forget_checkpoints(caller, secrets.token_hex(8))])

@@ -2,31 +2,31 @@
 
 import logging
 import secrets
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
+from contextlib import suppress
 
 from responses_relay.core.caller import Caller
+from responses_relay.core.config import Api
 from responses_relay.core.errors import ApiError
 from responses_relay.core.exchange import Exchange
-from responses_relay.core.reply.observer import ResponsesObserver
-from responses_relay.core.storage import kept as local
-from responses_relay.core.storage import listing
-from responses_relay.core.storage.kept import Keeping, Line
+from responses_relay.core.storage import kept, listing
+from responses_relay.core.storage.kept import Answered, Expansion, Line, Turn
 from responses_relay.core.text import clip
-from responses_relay.core.wire import jsontext
 from responses_relay.core.wire.endpoints import StoredResponse
-from responses_relay.core.wire.jsontext import Object, dumps, string_at
-from responses_relay.state.guard import NOTE_PATIENCE, Guard
+from responses_relay.core.wire.jsontext import dumps, string_at
+from responses_relay.core.wire.request import Request
+from responses_relay.state.guard import Guard
 from responses_relay.state.interface import Retention, Saved, StateError
 
 logger = logging.getLogger(__name__)
 
 _NOT_SAVED = {
-    Saved.PARENT_GONE: "its parent was deleted or evicted meanwhile",
+    Saved.PARENT_GONE: "its earlier turns were deleted or evicted, or exceed relay_local_size",
     Saved.TOO_LARGE: "its conversation alone is larger than relay_local_size",
 }
 
 
-class Keeper:
+class Conversations:
     def __init__(self, guard: Guard, retention: Retention) -> None:
         self.guard = guard
         self._state = guard.state
@@ -35,102 +35,94 @@ class Keeper:
     async def _load(self, key: bytes, ancestors: bool = True) -> Line:
         return await self.guard.run(self._state.load(key, self._retention, ancestors))
 
+    async def _find(self, names: Iterable[bytes]) -> dict[bytes, bytes]:
+        return await self.guard.run(self._state.find(some)) if (some := [*names]) else {}
+
     async def _line(self, caller: Caller, response_id: str, ancestors: bool = True) -> Line:
-        line = await self._load(local.turn_key(caller.digest, response_id), ancestors)
-        return line or await self._load(
-            local.turn_key(caller.earlier_digest, response_id), ancestors
-        )
+        line = await self._load(kept.turn_key(caller.digest, response_id), ancestors)
+        earlier = None if line else kept.turn_key(caller.earlier_digest, response_id)
+        return await self._load(earlier, ancestors) if earlier else line
 
-    async def expand(self, exchange: Exchange, on_socket: Container[str]) -> ApiError | None:
-        """Put the whole conversation into the exchange's request."""
-        try:
-            return await self._expand(exchange, on_socket)
-        except StateError:
-            return local.UNAVAILABLE
-
-    async def _expand(self, exchange: Exchange, on_socket: Container[str]) -> ApiError | None:
-        request, caller = exchange.request, exchange.caller
-        assert request
+    async def expand(
+        self, exchange: Exchange, request: Request, on_socket: Container[str]
+    ) -> Expansion | ApiError:
+        """Put the whole conversation into a request."""
         if not request.comparable:
-            message = (
-                "relay_store=local cannot keep this request: it repeats a key, "
-                "or its `input` is neither a string nor a list of a usable length."
-            )
-            return ApiError(400, message, "invalid_value", param="input")
-        parent = request.fields.get("previous_response_id")
-        keeping = exchange.keeping = Keeping(
-            dumps(parent), request.fields.get("store") is not False
-        )
-        keeping.in_doubt = self.guard.down
-        line: Line = []
-        if parent is not None:
-            line = await self._line(caller, str(parent))
-            if not local.is_whole(line):
-                keeping.kept = False
+            return kept.NOT_COMPARABLE
+        parent, caller = request.fields.get("previous_response_id"), exchange.caller
+        limit = exchange.config.max_request
+        try:
+            line = [] if parent is None else await self._line(caller, str(parent))
+            if parent is not None and not kept.is_whole(line):
                 # The socket still has that response, though the client had it not kept.
-                known = isinstance(parent, str) and parent in on_socket
-                return None if known else local.not_found("Previous response", parent)
-
-        references = local.references(request)
-        added = local.resolve(request, references, await self._named(caller, references, line))
+                if isinstance(parent, str) and parent in on_socket:
+                    return Expansion(request, dumps(parent))
+                return kept.not_found("Previous response", parent)
+            references = kept.references(request)
+            ids = {string_at(item, "id") or "" for item in references.values()}
+            added = kept.resolve(request, references, await self._named(caller, ids, line), limit)
+        except StateError:
+            return kept.UNAVAILABLE
         if isinstance(added, ApiError):
             return added
         if line or references:
-            whole = jsontext.concatenate(*local.items_of(line), added)
-            exchange.read(request.document.edit({"input": whole, "previous_response_id": None}))
-        keeping.input, keeping.parent = added, line[0].key if line else None
-        if keeping.kept and not line:
-            await self._link(exchange, keeping)
-        return exchange.screen()
+            whole = kept.with_conversation(request, line, added, limit)
+            if isinstance(whole, ApiError):
+                return whole
+            request = exchange.read(whole)
+        keep = exchange.api is Api.RESPONSES and request.fields.get("store") is not False
+        above = line[0].key if line else None
+        return Expansion(request, dumps(parent), keep, self.guard.down, above, added)
 
-    async def _named(
-        self, caller: Caller, references: dict[int, Object], line: Line
-    ) -> dict[str, bytes]:
+    async def _named(self, caller: Caller, ids: set[str], line: Line) -> dict[str, bytes]:
         """The items behind references. The conversation's own come first, as ids may repeat."""
-        if not references:
-            return {}
-        known = local.items_by_id(local.items_of(line))
-        missing = {string_at(item, "id") or "" for item in references.values()} - known.keys()
-        digests = (caller.digest, caller.earlier_digest)
-        names = [local.item_name(digest, name) for digest in digests for name in missing]
-        keys = await self.guard.run(self._state.find(names)) if names else {}
-        for key in dict.fromkeys(keys[name] for name in names if name in keys):
-            known = local.items_by_id(local.items_of(await self._load(key, False))) | known
+        known: dict[str, bytes] = {}
+        for turn in reversed(line) if ids else ():
+            known |= turn.items_by_id()
+        for digest in (caller.digest, caller.earlier_digest) if ids else ():
+            missing = ids - known.keys()
+            found = await self._find(kept.item_name(digest, name) for name in missing)
+            placed = filter(None, (kept.key_in(digest, name) for name in missing))
+            for key in {*found.values(), *placed}:
+                for turn in await self._load(key, ancestors=False):
+                    known = turn.items_by_id() | known
         return known
 
-    async def _link(self, exchange: Exchange, keeping: Keeping) -> None:
-        """A client that resends its whole history should not have it kept again on every turn."""
-        request = exchange.request
-        if not (request and request.history.from_model(1)) or self.guard.down:
-            return
-        if not (earlier := local.earlier_turns(exchange.caller.digest, request.history)):
-            return
-        try:
-            if found := await self.guard.run(self._state.find([*earlier]), NOTE_PATIENCE):
-                name = max(found, key=earlier.__getitem__)
-                if local.is_whole(await self._load(found[name])):
-                    keeping.parent, keeping.input = found[name], request.items_from(earlier[name])
-        except StateError:
-            pass  # The request needs nothing from the store.
-
-    async def keep(self, exchange: Exchange) -> None:
-        keeping, observer, request = exchange.keeping, exchange.observer, exchange.request
-        assert keeping and request and isinstance(observer, ResponsesObserver)
-        caller, response_id = exchange.caller.digest, observer.response["id"]
-        saved, keeping.in_doubt = None, False
-        try:
-            while saved in (None, Saved.KEY_TAKEN):
-                if saved:  # Some servers repeat ids, and this one names another conversation.
-                    keeping.renamed = f"{response_id}_{secrets.token_hex(8)}"
-                turn = keeping.turn(caller, response_id, observer.raw_response())
-                names = local.names_of(caller, turn, request.history)
-                saved = await self.guard.run(self._state.save(turn, names, self._retention))
-        except StateError:
-            pass  # The guard has warned.
-        finally:
-            keeping.kept = saved is Saved.YES
-        if saved in _NOT_SAVED:
+    async def keep(self, caller: bytes, answered: Answered) -> str | None:
+        """Returns the id that the response is kept under."""
+        parent, added = answered.expansion.parent, answered.expansion.added
+        request, name = answered.expansion.request, answered.id
+        with suppress(StateError):  # The guard has warned.
+            if parent is None and request.history.from_model(1):
+                parent, added = await self._keep_history(caller, request), b"[]"
+            while (
+                saved := await self._save(caller, answered.turn(caller, name, parent, added))
+            ) is Saved.KEY_TAKEN:
+                # Some servers repeat ids, and this one names another conversation.
+                name = f"{answered.id}_{secrets.token_hex(8)}"
+            if saved is Saved.YES:
+                return name
             logger.warning(f"relay: a response was not kept: {_NOT_SAVED[saved]}.")
+        return None
+
+    async def _keep_history(self, caller: bytes, request: Request) -> bytes:
+        """A client that resends its whole history should not have it kept again on every turn."""
+        key, earlier = kept.history_key(caller, request.history), None
+        lengths = kept.earlier_histories(caller, request.history)
+        if found := await self._find(lengths):
+            earlier = max(found, key=lengths.__getitem__)
+        if earlier != key:
+            added = request.items_from(lengths[earlier] if earlier else 0)
+            await self._save(caller, Turn(key, earlier, added, b"[]", b"{}"))
+        return key
+
+    async def _save(self, caller: bytes, turn: Turn) -> Saved:
+        """An id that the client sent back goes on naming the turn that has it already."""
+        sent = {kept.item_name(caller, name) for name in kept.ids_in(turn.input)}
+        names = sent - (await self._find(sent)).keys()
+        names |= {kept.item_name(caller, name) for name in kept.output_ids(turn)}
+        names |= {turn.key} if kept.is_history(turn.key) else set()
+        return await self.guard.run(self._state.save(turn, [*names], self._retention))
 
     async def serve(
         self, caller: Caller, method: str, target: StoredResponse, query: Mapping[str, str]
@@ -142,14 +134,14 @@ class Keeper:
         try:
             if method == "DELETE":
                 digests = (caller.digest, caller.earlier_digest)
-                keys = [local.turn_key(digest, target.id) for digest in digests]
+                keys = [kept.turn_key(digest, target.id) for digest in digests]
                 if any([await self.guard.run(self._state.delete(key)) for key in keys]):
                     return dumps({"id": target.id, "object": "response", "deleted": True})
             elif line := await self._line(caller, target.id, ancestors=target.input_items):
                 if not target.input_items:
                     return line[0].whole_response()
-                if local.is_whole(line):
+                if kept.is_whole(line):
                     return listing.input_items(line, query)
         except StateError:
-            return local.UNAVAILABLE
+            return kept.UNAVAILABLE
         return ApiError(404, f"Response with id '{clip(target.id, 200)}' not found.", "not_found")

@@ -2,13 +2,13 @@
 
 from responses_relay.proxy.addon import Runtime
 from responses_relay.proxy.http.hooks import HttpHooks
-from responses_relay.proxy.recording.dryrun import DryRun
-from responses_relay.proxy.report.health import Operations
+from responses_relay.proxy.recording.dryrun import DryRunHooks
+from responses_relay.proxy.report.health import HealthHooks
 from responses_relay.proxy.report.view import ResponsesView
 from responses_relay.proxy.sockets import SocketHooks
 
 
 def make_addons() -> list[object]:
     runtime = Runtime()
-    hooks = (Operations(runtime), HttpHooks(runtime), SocketHooks(runtime), DryRun(runtime))
-    return [runtime, *hooks, ResponsesView()]
+    hooks = (HealthHooks(runtime), HttpHooks(runtime), SocketHooks(runtime), DryRunHooks(runtime))
+    return [*hooks, runtime, ResponsesView()]  # At exit, the hooks report before anything closes.

@@ -8,27 +8,28 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mitmproxy import ctx
+from mitmproxy import ctx, http
 from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 
-from responses_relay.core.config import Policy
+from responses_relay.core.config import Api, Config, Policy
 from responses_relay.core.text import inert
+from responses_relay.core.wire import endpoints
 from responses_relay.engine.engine import Engine
-from responses_relay.engine.local import Keeper
-from responses_relay.proxy import tasks
-from responses_relay.proxy.compat import stream as internals
+from responses_relay.engine.local import Conversations
+from responses_relay.proxy import flows, tasks
+from responses_relay.proxy.compat import master
 from responses_relay.proxy.options import settings as options
 from responses_relay.proxy.options.settings import Settings
 from responses_relay.proxy.recording.reader import FlowFileError
 from responses_relay.proxy.recording.recorder import Recorder
 from responses_relay.proxy.recording.replay import Player
-from responses_relay.proxy.report.sinks import Journal
+from responses_relay.proxy.report.sinks import Reports
 from responses_relay.state import location
 from responses_relay.state.interface import StateError
 
 if TYPE_CHECKING:
-    from responses_relay.proxy.bridge.pool import Pool
+    from responses_relay.proxy.bridge.sockets import Sockets
 
 logger = logging.getLogger(__name__)
 
@@ -63,9 +64,9 @@ class Runtime:
 
     def __init__(self) -> None:
         self.engine = Engine(time.monotonic, location.open_state(""), None)
-        self.journal = Journal()
+        self.reports = Reports()
         self.player: Player | None = None
-        self.pool: Pool | None = None
+        self.sockets: Sockets | None = None
         self._state_url = ""
         self._playing: object = None
         self._warned_always = False
@@ -77,13 +78,25 @@ class Runtime:
             return not self.player.record_misses
         return self.settings.replay is not None  # It could not be opened.
 
+    def config_for(self, flow: http.HTTPFlow, body: bytes | None) -> Config:
+        """A route sees a request about a stored response as one for a new response."""
+        stored = self.settings.routes and endpoints.stored_response_at(flow.request.path)
+        return self.settings.config_for(flow, body, stored.base if stored else None)
+
+    def must_read(self, flow: http.HTTPFlow) -> bool:
+        """Whether this request is turned down, rather than sent on, if it cannot be read."""
+        config = self.config_for(flow, None)
+        if flows.api_of(flow.request) is Api.CHAT:
+            return self.offline or bool(config.petals)
+        return self.offline or config.chat or config.store.fails_closed
+
     def load(self, loader: Loader) -> None:
         options.declare(loader)
         self.settings = options.read()
         with _at_startup():
             options.coerce_pending()
         # Eagerly, mitmproxy drops a client before any HTTP hook when the upstream is down.
-        if internals.is_unset("connection_strategy"):
+        if master.is_unset("connection_strategy"):
             ctx.options.connection_strategy = "lazy"
 
     def configure(self, updated: set[str]) -> None:
@@ -98,10 +111,10 @@ class Runtime:
             options.check_spelling()
 
     def done(self) -> None:
-        self.journal.close("relay: summary")
+        self.reports.close("relay: summary")
         self._close_state()
-        if self.pool:
-            self.pool.close()
+        if self.sockets:
+            self.sockets.close()
 
     def _apply(self) -> None:
         """If this raises, mitmproxy restores the old values and it runs again with those."""
@@ -110,7 +123,7 @@ class Runtime:
         if ctx.options.server or not getattr(ctx.options, "rfile", None):
             with _opening("relay_state"):
                 self._open_state(settings)
-            self._open_pool(settings)
+            self._open_sockets(settings)
             if settings.uses(Policy.ALWAYS) and not self._warned_always:
                 logger.warning(
                     "relay: with store=always the upstream keeps every conversation, "
@@ -127,32 +140,32 @@ class Runtime:
         if settings.state != self._state_url:
             guard = location.open_state(settings.state)
             self._close_state()
-            engine.notes, engine.keeper, self._state_url = guard, None, settings.state
-        if engine.keeper:
-            engine.keeper = Keeper(engine.keeper.guard, settings.retention)
+            engine.notes, engine.local, self._state_url = guard, None, settings.state
+        if engine.local:
+            engine.local = Conversations(engine.local.guard, settings.retention)
         elif settings.uses(Policy.LOCAL):
             default = Path(ctx.options.confdir).expanduser() / DEFAULT_STORE
             guard = engine.notes if settings.state else location.open_file(default)
-            engine.keeper = Keeper(guard, settings.retention)
+            engine.local = Conversations(guard, settings.retention)
 
     def _close_state(self) -> None:
-        keeper = self.engine.keeper
-        for guard in {self.engine.notes, keeper.guard if keeper else self.engine.notes}:
+        local = self.engine.local
+        for guard in {self.engine.notes, local.guard if local else self.engine.notes}:
             tasks.start(guard.close())
 
-    def _open_pool(self, settings: Settings) -> None:
+    def _open_sockets(self, settings: Settings) -> None:
         wanted = any(config.bridge for config in settings.configs)
-        if wanted and not self.pool:
+        if wanted and not self.sockets:
             if importlib.util.find_spec("websockets") is None:
-                raise OptionsError("relay_bridge needs the `bridge` extra of responses-relay")
-            from responses_relay.proxy.bridge.pool import Pool
+                raise OptionsError("relay_bridge needs the `websockets` package")
+            from responses_relay.proxy.bridge.sockets import Sockets
 
-            self.pool = Pool()
-        elif self.pool and not wanted:
-            self.pool.close()
-            self.pool = None
-        if self.pool:
-            self.pool.idle_seconds = settings.bridge_idle
+            self.sockets = Sockets()
+        elif self.sockets and not wanted:
+            self.sockets.close()
+            self.sockets = None
+        if self.sockets:
+            self.sockets.pool.idle_seconds = settings.bridge_idle
 
     def _open_player(self, settings: Settings) -> None:
         how = (settings.replay_match, settings.replay_ignore, _records_misses(settings))
@@ -164,7 +177,7 @@ class Runtime:
             current.close()
 
     def _open_recorder(self, settings: Settings) -> None:
-        current, misses_only = self.journal.recorder, _records_misses(settings)
+        current, misses_only = self.reports.recorder, _records_misses(settings)
         if settings.record == (current and current.path):
             if current:
                 current.misses_only = misses_only
@@ -172,6 +185,6 @@ class Runtime:
         reading = getattr(ctx.options, "rfile", None)
         if settings.record and reading and Path(reading).resolve() == settings.record.resolve():
             raise FlowFileError(f"{settings.record} is also the file that is being read")
-        self.journal.recorder = Recorder(settings.record, misses_only) if settings.record else None
+        self.reports.recorder = Recorder(settings.record, misses_only) if settings.record else None
         if current:
             current.close()

@@ -54,12 +54,12 @@ class PluginControl(Control):
         may_be_empty = bool(record or not replay)
         player = Player(path, settings.replay_match, settings.replay_ignore, may_be_empty)
         player.record_misses = bool(record)
-        for earlier in (runtime.player, runtime.journal.recorder):
+        for earlier in (runtime.player, runtime.reports.recorder):
             if earlier:
                 earlier.close()
         self._flows, self._before = {}, self.counts()
         runtime.player = self._player = player
-        runtime.journal.recorder = OwnRecorder(Path(record), self._flows) if record else None
+        runtime.reports.recorder = OwnRecorder(Path(record), self._flows) if record else None
         if not settings.state:  # One test's failure must not stop another's request as its retry.
             runtime.engine.notes = location.open_state("")
         self.follow(player.path if replay and not record else None)

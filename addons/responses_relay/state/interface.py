@@ -5,6 +5,7 @@ Rules for turns:
 - Only a turn with no children is ever evicted, the least recently used first. So an ancestor of a
   live turn stays, however old it is, and no operation has to write to a whole line.
 - Deleting a turn removes it at once. The lines of its descendants then stop short of their root.
+  Ancestors that are only history (`kept.is_history`) go with their last child.
 """
 
 from collections.abc import Sequence

@@ -1,13 +1,13 @@
 """State in this process."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
 from responses_relay.core.lru import Lru
 from responses_relay.core.notes import Note
-from responses_relay.core.storage.kept import Turn
+from responses_relay.core.storage.kept import Turn, is_history
 from responses_relay.state.interface import GONE, MOST_SWEPT, Retention, Saved
 
 _NOTE_BUDGET = 5 * 1024**2
@@ -36,9 +36,12 @@ class MemoryState:
         return {key: note[0] for key in keys if (note := self._notes.get(key)) and note[1] > now}
 
     async def put(self, notes: Sequence[Note]) -> None:
+        sharing = Counter(note.value for note in notes)  # A checkpoint has several keys.
         for note in notes:
             entry = (note.value, self._clock() + note.ttl)
-            self._notes.put(note.key, entry, _NOTE_OVERHEAD + len(note.value))
+            self._notes.put(
+                note.key, entry, _NOTE_OVERHEAD + len(note.value) // sharing[note.value]
+            )
 
     async def take(self, key: bytes) -> bool:
         note = self._notes.pop(key)
@@ -77,7 +80,13 @@ class MemoryState:
         return {name: self._names[name] for name in names if name in self._names}
 
     async def delete(self, key: bytes) -> bool:
-        return self._remove(key)
+        first = kept = self._turns.get(key)
+        while kept:
+            self._remove(kept.turn.key)
+            kept = self._turns.get(kept.turn.parent or b"")
+            if kept and (kept.children or not is_history(kept.turn.key)):
+                break
+        return first is not None
 
     async def close(self) -> None:
         """Nothing is open."""

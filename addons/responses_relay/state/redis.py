@@ -21,7 +21,8 @@ from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
 from responses_relay.core.notes import Note
-from responses_relay.core.storage.kept import Turn
+from responses_relay.core.storage.kept import HISTORY, Turn
+from responses_relay.core.wire.jsontext import DIGEST_SIZE
 from responses_relay.state.interface import GONE, MOST_SWEPT, Retention, Saved, StateError
 
 _PREFIX = "responses-relay:1:"
@@ -100,6 +101,16 @@ repeat
 until key == '' or ARGV[5] == '0'
 return line
 """
+_DELETE = f"""
+local removed = 0
+repeat
+  local parent = redis.call('HGET', turn(key), 'parent') or ''
+  removed = math.max(removed, remove(key))
+  key = parent
+until key:sub({2 * DIGEST_SIZE + 1}, {2 * DIGEST_SIZE + 2}) ~= '{HISTORY.hex()}'
+  or redis.call('EXISTS', children(key)) == 1
+return removed
+"""
 
 
 class RedisState:
@@ -117,7 +128,7 @@ class RedisState:
         self._redis: Any = Redis.from_pool(pool)
         self._save = self._redis.register_script(_SHARED + _SAVE)
         self._load = self._redis.register_script(_SHARED + _LOAD)
-        self._delete = self._redis.register_script(_SHARED + "return remove(key)")
+        self._delete = self._redis.register_script(_SHARED + _DELETE)
 
     async def _run(self, command: Awaitable[Any]) -> Any:
         try:
@@ -134,9 +145,10 @@ class RedisState:
         return {key: value for key, value in zip(keys, values, strict=True) if value is not None}
 
     async def put(self, notes: Sequence[Note]) -> None:
+        together = self._redis.pipeline(transaction=False)
         for note in notes:
-            milliseconds = max(1, int(note.ttl * 1000))
-            await self._run(self._redis.set(_NOTE + note.key.hex(), note.value, px=milliseconds))
+            together.set(_NOTE + note.key.hex(), note.value, px=max(1, int(note.ttl * 1000)))
+        await self._run(together.execute())
 
     async def take(self, key: bytes) -> bool:
         return bool(await self._run(self._redis.delete(_NOTE + key.hex())))

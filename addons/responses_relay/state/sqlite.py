@@ -10,7 +10,7 @@ from itertools import batched
 from pathlib import Path
 
 from responses_relay.core.notes import Note
-from responses_relay.core.storage.kept import Turn
+from responses_relay.core.storage.kept import Turn, is_history
 from responses_relay.state.interface import GONE, MOST_SWEPT, Retention, Saved, StateError
 
 VERSION = 1
@@ -195,7 +195,14 @@ class SqliteState:
     async def delete(self, key: bytes) -> bool:
         def work() -> bool:
             with self._writing():
+                parent = self._one("SELECT parent FROM turns WHERE key = ?", key)
                 removed = self._remove(key)
+                while isinstance(parent, bytes) and is_history(parent):
+                    if self._one("SELECT children FROM turns WHERE key = ?", parent) != 0:
+                        break
+                    above = self._one("SELECT parent FROM turns WHERE key = ?", parent)
+                    self._remove(parent)
+                    parent = above
             self._one("PRAGMA wal_checkpoint(TRUNCATE)")  # The log still has the text.
             return removed
 

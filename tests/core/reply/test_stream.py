@@ -5,9 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from responses_relay.core.caller import Caller
+from responses_relay.core.commands import Deliver
 from responses_relay.core.config import Config, Policy
-from responses_relay.core.exchange import Context, Exchange
+from responses_relay.core.context import Context
+from responses_relay.core.exchange import Exchange
 from responses_relay.core.reply import stream
+from responses_relay.core.report.build import report_of
 from responses_relay.core.wire import jsontext
 from responses_relay.core.wire.coding import Body
 
@@ -35,11 +38,16 @@ CHUNKS = st.sampled_from(
 )
 
 
+def delivered(commands):
+    return b"".join(command.data for command in commands if isinstance(command, Deliver))
+
+
 def observed(chunks, policy):
     config = Config(store=policy, max_event=150)
     exchange = Exchange(Context(lambda: 0), Caller(b""), config, Body.read(b"{}", "", 9))
     reader = stream.Stream(exchange, "")
-    return [*map(reader.feed, chunks), reader.end()], exchange.report()
+    given = [*map(delivered, map(reader.feed, chunks)), delivered(reader.end())]
+    return given, report_of(exchange)
 
 
 @settings(max_examples=500)

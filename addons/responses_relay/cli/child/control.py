@@ -133,7 +133,7 @@ class Control:
 
     def counts(self) -> Counter[tuple[str, str]]:
         """The exchanges so far, by decision and outcome."""
-        return self.runtime.journal.summary.exchanges.copy()
+        return self.runtime.reports.totals.exchanges.copy()
 
     def tally(self, since: Counter[tuple[str, str]] | None = None) -> Tally:
         counts = self.counts() - (since or Counter())

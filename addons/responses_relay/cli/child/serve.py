@@ -20,7 +20,7 @@ from responses_relay.cli import SCRIPT
 from responses_relay.cli.child.control import Channel, Control, Notices
 from responses_relay.cli.child.handle import Ending, Launch
 from responses_relay.cli.child.proxies import ParentProxy
-from responses_relay.proxy.compat.stream import is_unset
+from responses_relay.proxy.compat.master import is_unset
 from responses_relay.proxy.options import values
 
 

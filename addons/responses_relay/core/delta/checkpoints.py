@@ -1,39 +1,37 @@
-"""Sending only the new items, when the upstream holds the rest.
+"""Checkpoints: which response the upstream holds, for a request that continues an earlier one.
 
 Invariants:
-- A delta is sent only against a checkpoint with the same caller, the same settings and the same
-  first items, and only if at least one item remains.
+- A delta is sent only if the request has the caller, the settings and exactly the items of an
+  earlier one, then an echo of that one's reply, and then at least one item more.
 - A checkpoint names a response that completed, whose output was seen whole, and that the upstream
   holds: it said `store: true`, or the checkpoint is kept with the socket that remembers it.
 - A checkpoint that led to a refusal or a failure is replaced by a note saying so. The next request
   that meets that note goes whole; it does not try an older checkpoint.
 """
 
-import math
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
-from responses_relay.core.lru import Lru
+from responses_relay.core.delta import echo
+from responses_relay.core.delta.misses import Cause, Miss
 from responses_relay.core.notes import Note, Notes
 from responses_relay.core.wire import items, jsontext
 from responses_relay.core.wire.items import History
-from responses_relay.core.wire.jsontext import Object, integer_at, list_at, string_at
+from responses_relay.core.wire.jsontext import Object, integer_at, list_at, object_at, string_at
 from responses_relay.core.wire.request import Request
 
 CHECKPOINT_TTL = 24 * 3600
-REFUSALS_BEFORE_PAUSE = 3
-PAUSE = 600
-MAX_ID = 2048
 
 # These cannot reach the model's context, or only address a message on a socket.
 _NOT_SETTINGS = frozenset(
     {"stream", "stream_options", "metadata", "client_metadata", "include", "tool_choice"}
     | {"max_output_tokens", "previous_response_id", "type", "stream_id", "generate"}
 )
-# These say nothing about the delta, and the whole request would get them too.
-_NOT_REFUSALS = (401, 403, 408, 429)
-# How many of the model's items to look back over: first the few that nearly always suffice.
-NEAR, FAR = 6, 1024
+_MOST_MODEL_ITEMS = 1024
+# A reply with no output, as to a warm-up, is looked for only this near the end.
+_MOST_AFTER_EMPTY = 6
 
 
 @dataclass(frozen=True)
@@ -45,41 +43,14 @@ class Delta:
     parent_tokens: int | None
 
 
-@dataclass(frozen=True)
-class Dropped:
-    """A checkpoint matched, but it may no longer be used."""
-
-    why: str
-
-
 def settings_of(request: Request, store: bool | None) -> dict[str, bytes]:
     """A digest of each setting, with `store` as the policy overrides it."""
     settings = {k: v for k, v in request.field_digests.items() if k not in _NOT_SETTINGS}
+    if "comparison_response_id" in (cache := object_at(request.fields, "prompt_cache_options")):
+        del settings["prompt_cache_options"]  # That id only asks for diagnostics.
+        if rest := {k: v for k, v in cache.items() if k != "comparison_response_id"}:
+            settings["prompt_cache_options"] = jsontext.digest(rest)
     return settings if store is None else settings | {"store": jsontext.digest(store)}
-
-
-def is_refusal(status: int) -> bool:
-    return 400 <= status < 500 and status not in _NOT_REFUSALS
-
-
-def tokens_only_grow(request: Request, history: History) -> bool:
-    """Whether a fall in `input_tokens` proves that history was lost.
-
-    With reasoning, hosted tools or compaction, servers legitimately count fewer.
-    """
-    tools = list_at(request.fields, "tools")
-    return not history.kinds.translate(None, items.PLAIN) and all(
-        string_at(tool, "type") == "function" for tool in tools
-    )
-
-
-def candidate_lengths(history: History, depth: int) -> set[int]:
-    """After how many of these items an earlier response may have ended.
-
-    That is after an item of the model's or, if it had no output, near the end.
-    """
-    ends = {index + 1 for index in history.from_model(depth)}
-    return ends.union(range(max(1, len(history) - NEAR), len(history))) - {len(history)}
 
 
 def generation_key(caller: bytes) -> bytes:
@@ -91,90 +62,69 @@ def forget_checkpoints(caller: bytes, nonce: str) -> Note:
     return Note(generation_key(caller), nonce.encode(), 2 * CHECKPOINT_TTL)
 
 
-class Checkpoints:
-    """The checkpoints that one request could use, and those that its response leaves."""
-
-    def __init__(self, caller: bytes, settings: dict[str, bytes], history: History) -> None:
-        self._history = history
-        self._stem = caller + b"c" + jsontext.digest({k: v.hex() for k, v in settings.items()})
-        self._generation = ""
-        self.candidates: dict[bytes, int] = {}
-        """The keys to look for, shortest history first."""
-        self.look_back(NEAR)
-
-    def look_back(self, depth: int) -> list[bytes]:
-        """Returns the candidates that this adds."""
-        known = self.candidates
-        prefixes = self._history.prefixes(candidate_lengths(self._history, depth))
-        self.candidates = {self._stem + digest: length for length, digest in prefixes}
-        return [key for key in self.candidates if key not in known]
-
-    def choose(self, checkpoints: Notes, generation: bytes) -> Delta | Dropped | None:
-        self._generation = generation.decode()
-        key = next((key for key in reversed(self.candidates) if key in checkpoints), None)
-        if key is None:
-            return None
-        note = jsontext.load_object(checkpoints[key]) or {}
-        if not (parent := string_at(note, "id")):
-            return Dropped(string_at(note, "dropped") or "it is unreadable")
-        if note.get("generation", "") != self._generation:
-            return Dropped("a response was deleted")
-        return Delta(key, parent, self.candidates[key], integer_at(note, "tokens"))
-
-    def make(self, response_id: str, output: History, tokens: int | None) -> Note:
-        note: Object = {"id": response_id, "tokens": tokens}
-        if self._generation:
-            note["generation"] = self._generation
-        key = self._stem + (self._history + output).digest()
-        return Note(key, jsontext.dumps(note), CHECKPOINT_TTL)
-
-
 def drop(delta: Delta, why: str) -> Note:
     return Note(delta.key, jsontext.dumps({"dropped": why}), CHECKPOINT_TTL)
 
 
-def echoes(output: list[object], finished: list[object]) -> list[History]:
-    """The ways that a client may echo a response.
+class Checkpoints:
+    """The checkpoints that one request could use, and those that its response leaves.
 
-    It may take `completed.output` or the finished items. The second counts only if the two differ
-    in nothing but their reasoning items, which servers encrypt or name afresh each time.
+    A key is the earlier request's digest and a mark of its reply, so forks have keys of their own.
     """
-    history = History.of(output)
-    if finished == output:
-        return [history]
-    reasoning = [items.type_of(item) == "reasoning" for item in output]
-    if not any(reasoning) or reasoning != [items.type_of(item) == "reasoning" for item in finished]:
-        return [history]
-    other = History.of(finished)
-    alike = all(free or history.at(i) == other.at(i) for i, free in enumerate(reasoning))
-    return [history, other] if alike and other != history else [history]
 
+    def __init__(self, caller: bytes, settings: dict[str, bytes], request: Request) -> None:
+        self._request = request
+        self._stem = caller + b"c" + jsontext.digest({k: v.hex() for k, v in settings.items()})
 
-class Backoff:
-    """Keeps deltas from callers whose upstream does not take them."""
+    @cached_property
+    def likely(self) -> dict[bytes, int]:
+        """Keys for the latest run of a model's items, each with the index at which that starts."""
+        kinds = self._request.history.kinds
+        ended = kinds.rstrip(items.FROM_CLIENT)
+        return self._keys([len(ended.rstrip(items.FROM_MODEL))] if ended else [])
 
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock = clock
-        self._refusals: Lru[bytes, int] = Lru(4096)
-        self._paused: Lru[bytes, float] = Lru(4096)
+    @cached_property
+    def possible(self) -> dict[bytes, int]:
+        """Keys for wherever else a reply may start, latest first."""
+        history = self._request.history
+        keys = self._keys(history.from_model(_MOST_MODEL_ITEMS))
+        near = range(max(0, len(history) - _MOST_AFTER_EMPTY), len(history))
+        keys |= {self._stem + digest: start for start, digest in history.exact_prefixes(near)}
+        return dict(sorted(keys.items(), key=lambda pair: -pair[1]))
 
-    def why_paused(self, caller: bytes) -> str | None:
-        until = self._paused.get(caller)
-        if until is None or until <= self._clock():
+    def _keys(self, starts: Iterable[int]) -> dict[bytes, int]:
+        return {
+            self._stem + digest + mark: start
+            for start, digest in self._request.history.exact_prefixes(starts)
+            for mark in echo.marks_of(self._request.items(start, start + 1)[0])
+        }
+
+    def find(self, held: Notes | dict[bytes, Any]) -> bytes | None:
+        """The best of this request's keys that is among these."""
+        if not held:
             return None
-        if until == math.inf:
-            return "the upstream lost history"
-        return f"{REFUSALS_BEFORE_PAUSE} were refused in a row"
+        key = next(filter(held.__contains__, self.likely), None)
+        return key or next(filter(held.__contains__, self.possible), None)
 
-    def accepted(self, caller: bytes) -> None:
-        self._refusals.pop(caller)
+    def choose(self, checkpoints: Notes, generation: str) -> Delta | Miss | None:
+        if (key := self.find(checkpoints)) is None:
+            return None
+        note = jsontext.load_object(checkpoints[key]) or {}
+        if not (parent := string_at(note, "id")):
+            return Miss.of(Cause.DROPPED, string_at(note, "dropped") or "it is unreadable")
+        if note.get("generation") != generation:
+            return Miss.of(Cause.DROPPED, "a response was deleted")
+        start = self.likely[key] if key in self.likely else self.possible[key]
+        shape = list_at(note, "output")
+        held = start + len(shape)
+        if changed := echo.difference(self._request.items(start, held), shape, start):
+            return Miss(Cause.ITEM_DIFFERS, changed)
+        if held >= len(self._request.history):
+            return Miss.of(Cause.NOTHING_NEW)
+        return Delta(key, parent, held, integer_at(note, "tokens"))
 
-    def refused(self, caller: bytes) -> None:
-        count = (self._refusals.pop(caller) or 0) + 1
-        if count < REFUSALS_BEFORE_PAUSE:
-            self._refusals.put(caller, count)
-        elif self._paused.get(caller) != math.inf:
-            self._paused.put(caller, self._clock() + PAUSE)
-
-    def stop(self, caller: bytes) -> None:
-        self._paused.put(caller, math.inf)
+    def make(self, history: History, note: Object, first_items: list[Any]) -> list[Note]:
+        """`first_items` has each form of the reply's first item."""
+        marks = {mark for item in first_items for mark in echo.marks_of(item)} or {b""}
+        stem, value = self._stem + history.exact_digest(), jsontext.dumps(note)
+        return [Note(stem + mark, value, CHECKPOINT_TTL) for mark in marks]

@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from responses_relay.core.delta import echo
 from responses_relay.core.lru import Lru
-from responses_relay.core.wire import items
+from responses_relay.core.wire import items, jsontext
 from responses_relay.core.wire.items import History
+from responses_relay.core.wire.request import Request
 
 _BUDGET = 1024**2
-_TRAIL_OVERHEAD = 1200
-_TRAILS_PER_CONVERSATION = 4
+_OVERHEAD = 1200
+_FORKS_PER_CONVERSATION = 4
 
 
 class Cause(StrEnum):
@@ -44,51 +46,67 @@ class Miss:
 
 
 @dataclass(frozen=True, slots=True)
-class Trail:
-    """What a finished turn looked like, with the reason if it left no checkpoint."""
-
+class LastTurn:
     history: History
+    """Of its request."""
     settings: dict[str, bytes]
-    unkept: Miss | None
+    output: bytes
+    """The shape of its reply, as JSON."""
+    unusable: Miss | None
+    """Why it left no checkpoint."""
+
+    def change_in(self, request: Request) -> str | None:
+        """The first item of the turn that this request has changed, in words."""
+        shared = request.history.shared_with(self.history, exactly=True)
+        if shared == len(self.history):
+            shape = jsontext.loads(self.output)
+            return echo.difference(request.items(shared, shared + len(shape)), shape, shared)
+        if shared == len(request.history):
+            return None
+        if request.history.at(shared) != self.history.at(shared):
+            return f"item {shared + 1} differs"
+        kind = items.type_of(request.items(shared, shared + 1)[0])
+        fields = "content" if kind in items.KNOWN_BY_ID else "status, id, phase or annotations"
+        return f"item {shared + 1}: {kind[:40]} has other {fields}"
 
 
-class Trails:
+class LastTurns:
+    """The last turn of each recent conversation, and of its latest forks."""
+
     def __init__(self) -> None:
-        self._recent: Lru[bytes, tuple[Trail, ...]] = Lru(_BUDGET)
+        self._recent: Lru[bytes, tuple[LastTurn, ...]] = Lru(_BUDGET)
 
-    def leave(self, conversation: bytes, trail: Trail) -> None:
+    def add(self, conversation: bytes, turn: LastTurn) -> None:
         others = self._recent.get(conversation) or ()
-        forks = (t for t in others if not trail.history.digests.startswith(t.history.digests))
-        trails = (trail, *forks)[:_TRAILS_PER_CONVERSATION]
-        weight = sum(_TRAIL_OVERHEAD + len(t.history.digests) + len(t.history) for t in trails)
-        self._recent.put(conversation, trails, weight)
+        forks = (t for t in others if not turn.history.digests.startswith(t.history.digests))
+        turns = (turn, *forks)[:_FORKS_PER_CONVERSATION]
+        weight = sum(_OVERHEAD + t.history.size + len(t.output) for t in turns)
+        self._recent.put(conversation, turns, weight)
 
     def explain(
         self,
         conversation: bytes,
-        history: History,
+        request: Request,
         settings: dict[str, bytes],
         unstored: Miss | None,
     ) -> Miss:
         """`unstored` is why no turn of this conversation can have left a checkpoint, if known."""
+        history = request.history
         if not history.from_model(1):
             return Miss.of(Cause.FIRST_TURN)
-        if unstored:
-            return unstored
-        trails = self._recent.get(conversation) or ()
-        trail = max(trails, key=lambda t: history.shared_with(t.history), default=None)
-        shared = history.shared_with(trail.history) if trail else 0
-        if trail is None or shared == len(history) < len(trail.history):
-            return Miss.of(Cause.NO_CHECKPOINT, "the earlier turns were not seen, or have expired")
-        if shared == len(history):
-            return Miss.of(Cause.NOTHING_NEW)
-        if shared < len(trail.history):
-            return Miss(Cause.ITEM_DIFFERS, f"item {shared + 1} differs")
-        if trail.unkept:
-            return trail.unkept
-        if changed := sorted({key for key, _ in settings.items() ^ trail.settings.items()}):
-            return Miss(Cause.SETTINGS_CHANGED, f"{', '.join(changed[:4])} changed")
-        return Miss.of(Cause.NO_CHECKPOINT, "it has expired, or went with its socket")
+        turns = self._recent.get(conversation) or ()
+        last = max(turns, key=lambda turn: history.shared_with(turn.history), default=None)
+        if last is None or history.shared_with(last.history) == len(history):
+            unseen = "the earlier turns were not seen, or have expired"
+            return unstored or Miss.of(Cause.NO_CHECKPOINT, unseen)
+        found = [unstored or last.unusable]
+        if item := last.change_in(request):
+            found.append(Miss(Cause.ITEM_DIFFERS, item))
+        if changed := sorted({key for key, _ in settings.items() ^ last.settings.items()}):
+            found.append(Miss(Cause.SETTINGS_CHANGED, f"{', '.join(changed[:4])} changed"))
+        if not (misses := [miss for miss in found if miss]):
+            return Miss.of(Cause.NO_CHECKPOINT, "it has expired, or went with its socket")
+        return Miss(misses[0].cause, "; also ".join(miss.text for miss in misses))
 
 
 def opening_of(history: History) -> bytes:

@@ -1,63 +1,141 @@
 """Turning the messages of one turn on a socket into the HTTP reply that its client expects."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from responses_relay.core.errors import ApiError
-from responses_relay.core.exchange import Exchange
-from responses_relay.core.reply.observer import FINAL_EVENTS, ResponsesObserver, type_of
-from responses_relay.core.wire import jsontext, sse
-from responses_relay.core.wire.jsontext import integer_at
+from responses_relay.core.reply.events import Event, failed_event
+from responses_relay.core.reply.observer import ResponsesObserver
+from responses_relay.core.reply.outcome import Failure
+from responses_relay.core.reply.stream import DELTA_EVENT
+from responses_relay.core.wire import sse
+from responses_relay.core.wire.jsontext import Object, dumps, object_at, string_at
 
-_MOST_PRELUDE = 1024**2
 LOST = ApiError(
     502, "The upstream's WebSocket was lost during this turn.", "socket_lost", "api_error"
 )
+_DELTA = re.compile(DELTA_EVENT)
+_HEADER_NAME, _HEADER_VALUE = re.compile(r"[!#-'*+.^-`|~\w-]+", re.ASCII), re.compile(r"[ -~]*")
+_OF_THE_SOCKET = re.compile(
+    r"connection|upgrade|keep-alive|trailer|transfer-encoding|(content|sec-websocket|proxy)-.*"
+)
+_MOST_HEADERS = 200
 
 
 @dataclass(frozen=True)
-class Head:
+class ReplyHead:
     status: int
-    streamed: bool
+    headers: Mapping[str, str]
+    begun: bool
+    """The upstream had started the turn."""
 
 
-class Translation:
-    """Nothing is given out before the turn's first event, so that until then it can start over."""
+class SocketLost(Exception):
+    """The socket can take no more turns, and this one has not begun."""
 
-    def __init__(self, exchange: Exchange) -> None:
-        self.accepted = False
-        """The upstream has begun the turn, which must then never be sent again."""
-        self.begun = self.ended = False
-        self.errored = False
-        """An `error` event has come. A `response.failed` with the details may follow."""
-        self._exchange, self._streamed = exchange, exchange.streamed
-        self._prelude = b""
-        self._observer = ResponsesObserver(exchange.config.max_request)
 
-    def feed(self, data: bytes) -> list[Head | bytes]:
-        event = jsontext.load_object(data) or {}
-        kind = type_of(event)
-        status = integer_at(event, "status") or 0
-        if not (self._streamed or self.accepted) and self._exchange.continuation:
-            self._exchange.continuation.preview(kind, event)
-        self.accepted |= kind.startswith("response.")
-        self.errored |= kind == "error"
-        self.ended = kind in FINAL_EVENTS or (kind == "error" and (status > 0 or not self.accepted))
-        if kind == "error" and not self.begun and (status >= 400 or not self._streamed):
-            body = jsontext.scan(data).raw("error") or data
-            return self.whole(status if 400 <= status < 600 else 502, b'{"error":%b}' % body)
-        if not self._streamed:
-            self._observer.see_event(event, data)
-            readable = self.ended and self._observer.response
-            return self.whole(200, self._observer.raw_response()) if readable else []
-        chunk = sse.encode(data, kind)
-        if self.begun:
-            return [chunk]
-        if not (self.accepted or self.errored):
-            self._prelude += chunk if len(self._prelude) < _MOST_PRELUDE else b""
+type Part = ReplyHead | bytes | None
+"""None is the end of the reply."""
+
+
+class SocketReply:
+    """Nothing is given out before the turn's first event, so that until then it can start over.
+
+    What comes before that, such as rate limits, becomes headers, as it would be over HTTP.
+    """
+
+    def __init__(self, streamed: bool, limit: int, headers: Mapping[str, str]) -> None:
+        """`headers` are those of the socket's upgrade."""
+        self._streamed, self._headers = streamed, dict(headers)
+        self._observer = ResponsesObserver(limit)
+        self._response: Object | None = None  # As the turn's first event gave it.
+        self._head_sent = False
+        self._error: Event | None = None
+
+    @property
+    def awaits_details(self) -> bool:
+        """An error has come, and a `response.failed` may follow at once or never."""
+        return self._error is not None
+
+    def feed(self, data: bytes) -> list[Part]:
+        """Raises `SocketLost`."""
+        if self._head_sent and (delta := _DELTA.fullmatch(data)):
+            return [b"event: %b\ndata: %b\n\n" % (delta[1], data)]
+        event, begun = Event.read(data), self._response is not None
+        if event.expires_socket and not begun:
+            raise SocketLost
+        if not self._head_sent and len(self._headers) < _MOST_HEADERS:
+            self._headers |= {k.lower(): v for k, v in (event.headers | _limits(event)).items()}
+        if event.kind == "error":
+            return self._fail(event, begun)
+        if not (event.of_response or self._head_sent):
             return []
-        self.begun = True
-        return [Head(200, streamed=True), self._prelude + chunk]
+        self._response = self._response or event.response
+        if self._streamed:
+            return [*self._stream(event), *([None] if event.is_last else [])]
+        self._observer.see(event.fields, data, b"")
+        if not event.is_last:
+            return []
+        return self._whole(200, self._observer.raw_response()) if event.response else self.cut()
 
-    def whole(self, status: int, body: bytes) -> list[Head | bytes]:
-        self.begun = self.ended = True
-        return [Head(status, streamed=False), body]
+    def cut(self) -> list[Part]:
+        """The rest, when no more messages come. Nothing, if that breaks a stream off."""
+        if error := self._error:
+            if not self._head_sent:
+                return self._whole(error.status or 502, error.error_body())
+            if self._response is None or error.status is None:
+                return [None]
+            return [failed_event(Failure.read(error.fields or {}), self._response), None]
+        return [] if self._head_sent else self._whole(LOST.status, LOST.body())
+
+    def lost(self) -> list[Part]:
+        """As `cut`, when the socket has closed. Raises `SocketLost`."""
+        if self._response is None and not self._error:
+            raise SocketLost
+        return self.cut()
+
+    def _fail(self, event: Event, begun: bool) -> list[Part]:
+        self._error = event
+        in_stream = self._head_sent or (self._streamed and event.status is None)
+        parts = self._stream(event) if in_stream else []
+        return parts + (self.cut() if event.is_last or not begun else [])
+
+    def _stream(self, event: Event) -> list[Part]:
+        head = [] if self._head_sent else [self._head(200, "text/event-stream; charset=utf-8")]
+        return [*head, sse.encode(event.data, event.kind)]
+
+    def _whole(self, status: int, body: bytes) -> list[Part]:
+        return [self._head(status, "application/json"), body, None]
+
+    def _head(self, status: int, content_type: str) -> ReplyHead:
+        self._head_sent = True
+        headers = {
+            name: value
+            for name, value in self._headers.items()
+            if _HEADER_NAME.fullmatch(name)
+            and _HEADER_VALUE.fullmatch(value)
+            and not _OF_THE_SOCKET.fullmatch(name)
+        }
+        begun = self._response is not None or not self._error
+        return ReplyHead(status, headers | {"content-type": content_type}, begun)
+
+
+def _limits(event: Event) -> dict[str, str]:
+    """A `codex.rate_limits` event as the headers that Codex reads the same figures from."""
+    if event.kind != "codex.rate_limits":
+        return {}
+    fields = event.fields
+    limit = string_at(fields, "metered_limit_name") or string_at(fields, "limit_name") or "codex"
+    windows = object_at(fields, "rate_limits")
+    groups = {f"x-{limit}-{name}": object_at(windows, name) for name in ("primary", "secondary")}
+    groups["x-codex-credits"] = object_at(fields, "credits")
+    groups["x-codex"] = {"plan_type": string_at(fields, "plan_type")}
+    return {
+        f"{stem}-{key}".replace("_", "-"): value
+        if isinstance(value, str)
+        else dumps(value).decode()
+        for stem, group in groups.items()
+        for key, value in group.items()
+        if isinstance(value, str | int | float)
+    }

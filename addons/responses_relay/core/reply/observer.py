@@ -32,6 +32,11 @@ class Observer(ABC):
     def read_event(self, data: bytes, name: bytes = b"") -> Object | None:
         """Observe one event, and return it if it is a JSON object."""
         event = jsontext.load_object(data)
+        self.see(event, data, name)
+        return event
+
+    def see(self, event: Object | None, data: bytes, name: bytes) -> None:
+        """Observe one event. `event` is its data parsed, or None if that is no JSON object."""
         if event is not None:
             self.see_event(event, data, name)
         elif name == b"error":
@@ -39,16 +44,15 @@ class Observer(ABC):
         elif data.strip() == DONE:
             self._see_done()
         elif data:
-            self.see_malformed(data)
-        return event
+            self.see_unread(data, oversized=False)
 
-    def see_malformed(self, data: bytes) -> None:
-        try:
-            data.decode()
-        except UnicodeDecodeError:
-            self.not_utf8 += 1
-        else:
+    def see_unread(self, data: bytes, oversized: bool) -> None:
+        if oversized:
+            self.oversized += 1
+        elif data.decode(errors="ignore").encode() == data:
             self.not_json += 1
+        else:
+            self.not_utf8 += 1
 
     def see_error(self, data: bytes, why: str | None = None) -> None:
         """Observe an error's body, which need not be JSON."""
@@ -57,8 +61,10 @@ class Observer(ABC):
         else:
             self._fail(Failure(message=data[:_MAX_ERROR_TEXT].decode(errors="replace")), why)
 
-    def end(self, cut: Cut) -> Outcome:
-        self.outcome = self.outcome or Outcome(Result.INTERRUPTED, cut)
+    def end(self, cut: Cut, overruling: bool = False) -> Outcome:
+        """`overruling` if the client never got the outcome that was seen."""
+        if overruling or self.outcome is None:
+            self.outcome = Outcome(Result.INTERRUPTED, cut)
         return self.outcome
 
     def _fail(self, failure: Failure, why: str | None = None) -> None:
@@ -183,10 +189,10 @@ class ChatObserver(Observer):
     def _see_done(self) -> None:
         self.outcome = self.outcome or Outcome(Result.COMPLETED)
 
-    def end(self, cut: Cut) -> Outcome:
+    def end(self, cut: Cut, overruling: bool = False) -> Outcome:
         if self._finished:
             self._see_done()
-        return super().end(cut)
+        return super().end(cut, overruling)
 
 
 def observer_for(api: Api, limit: int) -> Observer:

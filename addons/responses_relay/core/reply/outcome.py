@@ -21,6 +21,7 @@ class Cut(StrEnum):
     INSIDE_EVENT = "cut inside an event"
     IDLE = "idle timeout"
     CLIENT_LEFT = "client left"
+    RELAY_STOPPED = "the relay was stopped"
     NO_REPLY = "no reply from the upstream"
     UNREADABLE = "unreadable reply"
     NOT_RECORDED = "reply body not recorded"

@@ -1,134 +1,182 @@
-"""An SSE reply on its way to the client: decoded, framed, observed, and edited if a policy says so.
+"""An HTTP reply's body on its way to the client: decoded, translated, framed and received.
 
-Without an edit, the client gets each chunk as it came, compressed or not. With one, it gets each
-event once that is whole, in the reply's own coding.
+Once its attempt is accepted, a stream that no rule edits goes on chunk by chunk as it came.
+Otherwise each event goes on when it is whole, in the coding that the client was told.
 """
 
 import re
 from collections.abc import Iterator
 
-from responses_relay.core.config import Api
+from responses_relay.core.attempt import State
+from responses_relay.core.commands import Commands, Deliver, Hold, Resend
+from responses_relay.core.config import Api, Policy
+from responses_relay.core.dialects.base import StreamTranslator
 from responses_relay.core.exchange import Exchange
+from responses_relay.core.reply.events import (
+    Ended,
+    Event,
+    Filler,
+    Received,
+    Unread,
+    Whole,
+    error_in_stream,
+)
 from responses_relay.core.reply.outcome import Cut
 from responses_relay.core.wire import coding, sse
+from responses_relay.core.wire.coding import Body
 
 # Nearly every chunk is some whole `….delta` events, which tell the observer nothing. This matches
 # only those that are flat, valid JSON of that one type, so skipping them cannot change a count.
 _NAME = rb"response\.[a-z_]++\.delta"
 _STRING = rb'"(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"'
 _MEMBER = rb'"(?!type")[a-z_]++": ?(?:%b|0|[1-9][0-9]{0,15}|\[\]|null)' % _STRING
-_DELTA = rb'\{(?:%b, ?)*+"type": ?"%b"(?:, ?%b)*+\}' % (_MEMBER, _NAME, _MEMBER)
-_ONLY_DELTAS = re.compile(rb"(?:(?:event: %b\n)?data: %b\n\n)++" % (_NAME, _DELTA))
+DELTA_EVENT = rb'\{(?:%b, ?)*+"type": ?"(%b)"(?:, ?%b)*+\}' % (_MEMBER, _NAME, _MEMBER)
+_ONLY_DELTAS = re.compile(rb"(?:(?:event: %b\n)?data: %b\n\n)++" % (_NAME, DELTA_EVENT))
+_KEEPALIVE = b":\n\n"
 
 
 class Stream:
-    """After any call: stop if the exchange is `refused`. If it is `unsaved`, save and `resume`."""
+    """Reads one attempt's stream. `Deliver` and `Hold` carry bytes in no coding, unless `as_is`."""
 
-    def __init__(self, exchange: Exchange, content_coding: str) -> None:
-        self._exchange = exchange
-        self._coding = content_coding
+    def __init__(
+        self,
+        exchange: Exchange,
+        content_coding: str,
+        translator: StreamTranslator | None = None,
+        continues: bool = False,
+    ) -> None:
+        """`continues` if the client already has the head of an earlier attempt."""
+        self._exchange, self._translator = exchange, translator
         self._decoder = coding.Decoder(content_coding) if content_coding else None
-        self._encoder: coding.Encoder | None = None
         self._framer = sse.Framer(exchange.config.max_event)
-        self._edits = exchange.edits_reply
-        self._blind = False
-        self._may_skip = False
-        self._unwritten = bytearray()  # When editing: decoded, and not yet in `_out`.
-        self._out = bytearray()
-        self._pieces: Iterator[bytes] = iter(())
-        self._work: Iterator[None] = iter(())
+        self._edits = exchange.storage.policy is not Policy.CLIENT
+        checking = exchange.attempt.state is State.CHECKING
+        self.as_is = not (self._edits or checking or translator or continues)
+        """The client gets the upstream's very bytes, in their coding and of their length."""
+        self._by_event = self._edits or checking
+        self._unwritten = bytearray()  # By event: what has come and has not gone on.
+        self._blind = self._accepted = False
 
-    def feed(self, chunk: bytes) -> bytes:
-        """What to send on now."""
-        if self._may_skip and self._tells_nothing(chunk):
-            return chunk
-        self._may_skip = False
-        if not self._edits:
-            self._out += chunk
-        self._pieces = self._decode(self._decoder, chunk) if self._decoder else iter((chunk,))
-        self._work = self._read()
-        return self.resume()
+    def feed(self, chunk: bytes) -> Commands:
+        yield from self._read(self._translated(self._decoded(chunk)))
+        if self.as_is:
+            yield Deliver(chunk)
 
-    def _tells_nothing(self, chunk: bytes) -> bool:
-        if len(chunk) > self._exchange.config.max_event or not _ONLY_DELTAS.fullmatch(chunk):
-            return False
-        return chunk.isascii() or chunk.decode(errors="ignore").encode() == chunk
-
-    def resume(self) -> bytes:
-        for _ in self._work:
-            return b""
-        if self._exchange.holding:
-            if len(self._out) > self._exchange.config.max_event:
-                self._exchange.refuse("too much came before its first event")
-            return b""
-        begun = self._exchange.api is Api.RESPONSES and self._exchange.first_event is not None
-        self._may_skip = begun and self._framer.at_rest and not self._coding
-        out = bytes(self._out)
-        self._out.clear()
-        return out
-
-    def end(self, cut: Cut | None = None, clean: bool = True) -> bytes:
-        """The rest. `clean` if the body came to its end; `cut` if something else is the cause."""
-        exchange = self._exchange
-        if clean and exchange.first_event is not None:
-            exchange.refuse("the reply does not name its parent")
+    def end(self, cut: Cut | None = None, clean: bool = True) -> Commands:
+        """`clean` if the body came to its end; `cut` if something else is the cause."""
+        if self._translator and not self._blind:
+            yield from self._read(iter([self._translator.end(clean)]))
         where = Cut.INSIDE_EVENT if self._framer.inside_event else Cut.BETWEEN_EVENTS
-        exchange.end(Cut.UNREADABLE if self._blind else cut or where)
-        self._stop_reading()
-        if self._encoder and self._decoder:
-            self._out += self._encoder.finish() if self._decoder.finished else self._encoder.flush()
-        self._encoder, self._work = None, iter(())
-        return self.resume()
+        yield from self._stop_reading(Ended(cut or where, clean))
 
-    def give_up(self) -> bytes:
-        """After a fault: hand over what is held, and let the rest through unread."""
-        self._stop_reading()
-        self._work = self._read()
-        return self.resume()
+    def give_up(self, chunk: bytes) -> Commands:
+        """After a fault with this chunk: hand over what is held, and let the rest through."""
+        if self.as_is:
+            yield Deliver(chunk)
+        yield from self._stop_reading(Ended(Cut.UNREADABLE, clean=True))
 
-    def _stop_reading(self) -> None:
-        self._exchange.refuse("its reply could not be read")
-        self._blind = True
-        self._write(bytes(self._unwritten), len(self._unwritten))
+    def _stop_reading(self, ended: Ended) -> Commands:
+        rest, self._blind = bytes(self._unwritten), True
+        self._unwritten.clear()
+        commands = list(self._exchange.receive(ended))
+        if rest and not any(isinstance(command, Resend) for command in commands):
+            yield Deliver(rest)
+        yield from commands
 
-    def _decode(self, decoder: coding.Decoder, chunk: bytes) -> Iterator[bytes]:
+    def _decoded(self, chunk: bytes) -> Iterator[bytes | None]:
+        """None where the coding turns out to be broken."""
         try:
-            yield from decoder.feed(chunk)
+            yield from self._decoder.feed(chunk) if self._decoder else (chunk,)
         except coding.Undecodable:
-            self._stop_reading()
-            self._decoder, self._encoder, self._coding = None, None, ""
-            yield chunk
+            self._decoder = None
+            yield None
 
-    def _read(self) -> Iterator[None]:
-        """Stops at each point where the exchange needs its driver."""
-        exchange, edits = self._exchange, self._edits
-        for piece in self._pieces:
-            if self._blind:
-                self._write(piece if edits else b"", 0)
+    def _translated(self, pieces: Iterator[bytes | None]) -> Iterator[bytes | None]:
+        for piece in pieces:
+            yield self._translator.feed(piece) if self._translator and piece else piece
+
+    def _read(self, pieces: Iterator[bytes | None]) -> Commands:
+        for piece in pieces:
+            if piece is None:
+                yield from self._stop_reading(Ended(Cut.UNREADABLE, clean=True))
+                self.as_is = True
                 continue
-            if edits:
-                self._unwritten += piece
-            for frame in self._framer.feed(piece):
-                if isinstance(frame, sse.Event):
-                    event = exchange.see_event(frame.data, frame.name)
-                elif isinstance(frame, sse.ErrorField):
-                    exchange.see_error_field(frame.value)
-                elif isinstance(frame, sse.Oversized):
-                    exchange.see_oversized()
-                if exchange.unsaved or exchange.refused:
-                    yield
-                if edits and isinstance(frame, sse.Event):
-                    data = exchange.show_event(frame.data, event)
-                    shown = frame.raw if data is frame.data else frame.with_data(data)
-                    self._write(shown, len(frame.raw))
-                elif edits and isinstance(frame, bytes):
-                    self._write(frame, len(frame))
-        if self._encoder:
-            self._out += self._encoder.flush()
+            skipped = self._blind or self._tells_nothing(piece)
+            if not skipped:
+                self._unwritten += piece if self._by_event else b""
+                for frame in self._framer.feed(piece):
+                    yield from self._receive(frame)
+            if (skipped or not self._by_event) and not self.as_is:
+                yield Deliver(piece)
+            elif self._by_event and self._accepted and not self._edits:
+                self._by_event, rest = False, bytes(self._unwritten)
+                self._unwritten.clear()
+                yield Deliver(rest)
 
-    def _write(self, data: bytes, in_place_of: int) -> None:
-        del self._unwritten[:in_place_of]
-        if self._coding and data:
-            self._encoder = self._encoder or coding.encoder(self._coding)
-            data = self._encoder.write(data)
-        self._out += data
+    def _tells_nothing(self, piece: bytes) -> bool:
+        exchange = self._exchange
+        if not (self._accepted and exchange.api is Api.RESPONSES and self._framer.at_rest):
+            return False
+        if len(piece) > exchange.config.max_event or not _ONLY_DELTAS.fullmatch(piece):
+            return False
+        return piece.isascii() or piece.decode(errors="ignore").encode() == piece
+
+    def _receive(self, frame: sse.Frame) -> Commands:
+        received: Received
+        match frame:
+            case sse.Event():
+                received, raw = Event.read(frame.data, frame.name), frame.raw
+            case sse.ErrorField():
+                received, raw = Event.read(frame.value, b"error"), b""
+            case sse.Oversized():
+                received, raw = Unread(oversized=True), b""
+            case _:
+                received, raw = Filler(frame), frame
+        passed = False
+        for command in self._exchange.receive(received):
+            if not isinstance(command, Deliver | Hold):
+                yield command
+                continue
+            passed = True
+            self._accepted |= isinstance(command, Deliver) and isinstance(received, Event)
+            if self._by_event and isinstance(frame, sse.Event) and command.data is not frame.data:
+                yield Deliver(frame.with_data(command.data))
+            elif self._by_event:
+                yield type(command)(raw)
+        del self._unwritten[: len(raw)]
+        if not passed:  # The client is to wait through a reply that it does not get.
+            yield Hold(_KEEPALIVE)
+
+
+def read_whole(exchange: Exchange, status: int, body: Body, streamed: bool) -> Commands:
+    """Receive a reply that has all arrived. What is delivered is its body, in no coding."""
+    if streamed and body.data is not None:
+        stream = Stream(exchange, "")
+        yield from stream.feed(body.data)
+        yield from stream.end()
+    else:
+        yield from exchange.receive(Whole(status, body.data))
+
+
+class LateError:
+    """Reads a second attempt's reply that is no stream, once the client has a stream's head."""
+
+    as_is = False
+
+    def __init__(self, exchange: Exchange, status: int, content_coding: str) -> None:
+        self._exchange, self._status, self._coding = exchange, status, content_coding
+        self._raw = bytearray()
+
+    def feed(self, chunk: bytes) -> Commands:
+        self._raw += chunk[: self._exchange.config.max_event - len(self._raw)]
+        return iter(())
+
+    def end(self, cut: Cut | None = None, clean: bool = True) -> Commands:
+        body = Body.read(bytes(self._raw), self._coding, self._exchange.config.max_event).data
+        status = self._status if self._status >= 400 else 502
+        for command in self._exchange.receive(Whole(status, body)):
+            yield (
+                Deliver(error_in_stream(status, body)) if isinstance(command, Deliver) else command
+            )
+
+    give_up = feed

@@ -18,10 +18,11 @@ class Decision(StrEnum):
     RETRY_STOPPED = "retry stopped"
     REPLAYED = "replayed"
     PETALS = "petals"
+    OTHER_ADDON = "answered by another addon"
 
     @property
     def is_synthetic(self) -> bool:
-        return self in (Decision.REJECTED, Decision.RETRY_STOPPED, Decision.REPLAYED)
+        return self not in (Decision.DELTA, Decision.WHOLE, Decision.PETALS)
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,9 @@ class Report:
     non_utf8_events: int
     non_json_events: int
     kept: bool | None
+    dialect: str | None
+    remarks: str | None
+    """What a dialect left out or mended."""
 
     def plain(self) -> dict[str, Plain]:
         """Data that a flow file can hold."""
@@ -62,8 +66,10 @@ class Report:
 
     def line(self) -> str:
         parts = [f"{self.decision} ({self.reason})" if self.reason else self.decision]
-        if self.api == "chat":
-            parts.append("chat")
+        if self.api != "responses":
+            parts.append(self.api)
+        elif self.dialect:
+            parts.append(f"as {self.dialect}" + (f" ({self.remarks})" if self.remarks else ""))
         if self.transport != "http":
             parts.append(self.transport)
         if self.decision is Decision.DELTA:

@@ -9,7 +9,7 @@ from responses_relay.core.text import size
 FIRST_EVENT_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0)
 
 
-class Summary:
+class Totals:
     def __init__(self) -> None:
         self.exchanges: Counter[tuple[str, str]] = Counter()
         """By decision and outcome."""

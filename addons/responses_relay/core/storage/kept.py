@@ -1,20 +1,29 @@
-"""Conversations that the relay keeps (`relay_store=local`).
+"""Conversations that the relay keeps (`relay_store=local`), as lines of turns.
 
-Invariant: a request is expanded from a line of turns that reaches its root, or not at all.
+Invariants:
+- A request is expanded from a line of turns that reaches its root, or not at all.
+- A request that carries its own history never rests on an earlier response. That history is kept
+  exactly as sent, in turns that no id names, which later requests share if they start the same.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from responses_relay.core.delta import checkpoints as delta
 from responses_relay.core.errors import ApiError
-from responses_relay.core.text import clip
+from responses_relay.core.text import clip, size
 from responses_relay.core.wire import items, jsontext
 from responses_relay.core.wire.items import History
-from responses_relay.core.wire.jsontext import Object, dumps, string_at
+from responses_relay.core.wire.jsontext import DIGEST_SIZE, Object, dumps, object_at, string_at
 from responses_relay.core.wire.request import Request
 
+HISTORY = b"s"
+"""The letter that follows the caller's digest in the key of a turn that is only history."""
+# In a kept response: the output's index for each id that only an `output_item.done` event gave.
+_OTHER_IDS = "relay_item_ids"
+_PLACE = re.compile(r"item_((?:[0-9a-f]{2}){17,25})_([0-9]{1,6})")
+_MOST_TRIED = 64
 _ROW_OVERHEAD = 100
 
 
@@ -34,7 +43,21 @@ class Turn:
         return text + _ROW_OVERHEAD * (2 + len(names))
 
     def whole_response(self) -> bytes:
-        return jsontext.scan(self.response).edit({"output": self.output})
+        return jsontext.scan(self.response).edit({"output": self.output, _OTHER_IDS: None})
+
+    def items(self) -> list[bytes]:
+        return [*jsontext.split(self.input), *jsontext.split(self.output)]
+
+    def id_at(self, index: int) -> str:
+        """An id for an item that has none of its own. It says where the item is kept."""
+        return f"item_{self.key[DIGEST_SIZE:].hex()}_{index}"
+
+    def items_by_id(self) -> dict[str, bytes]:
+        held, output = self.items(), jsontext.split(self.output)
+        others = object_at(jsontext.load_object(self.response), _OTHER_IDS)
+        found = {self.id_at(index): raw for index, raw in enumerate(held)}
+        found |= {name: output[index] for name, index in others.items()}
+        return found | {name: raw for raw in held if (name := string_at(jsontext.loads(raw), "id"))}
 
 
 type Line = Sequence[Turn]
@@ -49,17 +72,18 @@ def item_name(caller: bytes, item_id: str) -> bytes:
     return caller + b"i" + jsontext.digest(item_id)
 
 
-def history_name(caller: bytes, digest: bytes) -> bytes:
-    return caller + b"h" + digest
+def key_in(caller: bytes, item_id: str) -> bytes | None:
+    """The turn that an id from `Turn.id_at` names."""
+    place = _PLACE.fullmatch(item_id)
+    return caller + bytes.fromhex(place[1]) if place else None
+
+
+def is_history(key: bytes) -> bool:
+    return key[DIGEST_SIZE : DIGEST_SIZE + 1] == HISTORY
 
 
 def is_whole(line: Line) -> bool:
     return bool(line) and line[-1].parent is None
-
-
-def items_of(line: Line) -> list[bytes]:
-    """Arrays that hold the conversation so far, in order."""
-    return [array for turn in reversed(line) for array in (turn.input, turn.output)]
 
 
 def not_found(what: str, name: object, param: str = "previous_response_id") -> ApiError:
@@ -75,23 +99,40 @@ UNAVAILABLE = ApiError(
 )
 
 
+NOT_COMPARABLE = ApiError(
+    400,
+    "relay_store=local cannot keep this request: it repeats a key, "
+    "or its `input` is neither a string nor a list of a usable length.",
+    "invalid_value",
+    param="input",
+)
+
+
+def with_conversation(request: Request, line: Line, added: bytes, limit: int) -> bytes | ApiError:
+    """The request's body, with the items of a line and then its own in place of its parent id."""
+    arrays = [*(array for turn in reversed(line) for array in (turn.input, turn.output)), added]
+    whole = jsontext.concatenate(*arrays)
+    body = request.document.edit({"input": whole, "previous_response_id": None})
+    return body if len(body) <= limit else too_large(limit)
+
+
+def too_large(limit: int) -> ApiError:
+    message = f"With its kept conversation, this request is over relay_max_request ({size(limit)})."
+    return ApiError(413, message, "request_too_large")
+
+
 def references(request: Request) -> dict[int, Object]:
     """The items that only name an earlier one, by index."""
     kinds = request.history.kinds
     if items.REFERENCE not in kinds:
         return {}
     first = kinds.index(items.REFERENCE)
-    sent = enumerate(jsontext.loads(request.items_from(first)), first)
+    sent = enumerate(request.items(first), first)
     return {index: item for index, item in sent if kinds[index] == items.REFERENCE}
 
 
-def items_by_id(arrays: Sequence[bytes]) -> dict[str, bytes]:
-    every = (raw for array in arrays for raw in jsontext.split(array))
-    return {name: raw for raw in every if (name := string_at(jsontext.loads(raw), "id"))}
-
-
 def resolve(
-    request: Request, wanted: dict[int, Object], known: Mapping[str, bytes]
+    request: Request, wanted: dict[int, Object], known: Mapping[str, bytes], limit: int
 ) -> bytes | ApiError:
     """The request's items, with each reference replaced by the item that it names."""
     if not wanted:
@@ -102,48 +143,66 @@ def resolve(
             sent[index] = found
         elif not reference.get("summary"):  # Reasoning with a summary is an item in its own right.
             return not_found("Item", reference.get("id"), "input")
-    return jsontext.join(sent)
+    return jsontext.join(sent) if sum(map(len, sent)) <= limit else too_large(limit)
 
 
-def earlier_turns(caller: bytes, history: History) -> dict[bytes, int]:
-    """Names under which the start of this history may be kept already, with their lengths."""
-    prefixes = history.prefixes(delta.candidate_lengths(history, delta.NEAR))
-    return {history_name(caller, digest): length for length, digest in prefixes}
+def history_key(caller: bytes, history: History) -> bytes:
+    return caller + HISTORY + history.exact_digest()
 
 
-@dataclass
-class Keeping:
-    """What the relay will keep of one exchange, and what it tells the client."""
+def earlier_histories(caller: bytes, history: History) -> dict[bytes, int]:
+    """Keys under which the start of this history may be kept already, with their lengths."""
+    prefixes = history.exact_prefixes({*history.from_model(_MOST_TRIED), len(history)} - {0})
+    return {caller + HISTORY + digest: length for length, digest in prefixes}
 
-    shown_parent: bytes | None
+
+@dataclass(frozen=True)
+class Expansion:
+    """A request with its conversation put in, and what to keep of it."""
+
+    request: Request
+    previous_id: bytes | None = None
     """The client's own `previous_response_id`, as JSON. None leaves the upstream's."""
-    kept: bool
-    in_doubt: bool = False
-    """The store is down, so no event may say that the response is kept until it is."""
+    keep: bool = False
+    state_down: bool = False
     parent: bytes | None = None
-    input: bytes = b"[]"
-    renamed: str | None = None
-    """The id that the response is kept under, if the upstream's was taken."""
-
-    def shown(self) -> dict[str, bytes | None]:
-        name = dumps(self.renamed) if self.renamed else None
-        shown = {
-            "store": dumps(self.kept and not self.in_doubt),
-            "previous_response_id": self.shown_parent,
-            "id": name,
-        }
-        return {key: value for key, value in shown.items() if value}
-
-    def turn(self, caller: bytes, response_id: str, response: bytes) -> Turn:
-        document = jsontext.scan(response)
-        rest = document.edit({**self.shown(), "output": b"[]"})
-        key = turn_key(caller, self.renamed or response_id)
-        return Turn(key, self.parent, self.input, document.raw("output") or b"[]", rest)
+    added: bytes = b"[]"
+    """The items that the request adds to its parent's."""
 
 
-def names_of(caller: bytes, turn: Turn, history: History) -> list[bytes]:
-    """The other names that a turn is found by: its items' ids, and the history that it ends."""
-    added: list[Any] = jsontext.loads(turn.output)
-    ids = {string_at(item, "id") for item in [*jsontext.loads(turn.input), *added]}
-    ended = history_name(caller, (history + History.of(added)).digest())
-    return [ended, *(item_name(caller, name) for name in ids if name)]
+@dataclass(frozen=True)
+class Answered:
+    """A response that is to be kept."""
+
+    expansion: Expansion
+    id: str
+    response: bytes
+    finished: list[Any]
+    """Its items as the `output_item.done` events gave them."""
+
+    def turn(self, caller: bytes, name: str, parent: bytes | None, added: bytes) -> Turn:
+        """`name` is the id to keep it under."""
+        document = jsontext.scan(self.response)
+        output = document.raw("output") or b"[]"
+        changes = {"id": dumps(name), "store": b"true", "output": b"[]"}
+        changes["previous_response_id"] = self.expansion.previous_id or b"null"
+        if others := _other_ids(self.finished, jsontext.loads(output)):
+            changes[_OTHER_IDS] = dumps(others)
+        return Turn(turn_key(caller, name), parent, added, output, document.edit(changes))
+
+
+def _other_ids(finished: list[Any], output: list[Any]) -> dict[str, int]:
+    if [*map(items.type_of, finished)] != [*map(items.type_of, output)]:
+        return {}
+    ids = enumerate(string_at(item, "id") for item in finished)
+    return {name: i for i, name in ids if name and name != string_at(output[i], "id")}
+
+
+def output_ids(turn: Turn) -> set[str]:
+    others = object_at(jsontext.load_object(turn.response), _OTHER_IDS)
+    return {*others, *ids_in(turn.output)}
+
+
+def ids_in(array: bytes) -> set[str]:
+    found = (string_at(jsontext.loads(raw), "id") for raw in jsontext.split(array))
+    return set(filter(None, found))

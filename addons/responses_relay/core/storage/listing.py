@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from responses_relay.core.errors import ApiError
-from responses_relay.core.storage import kept as local
+from responses_relay.core.storage import kept
 from responses_relay.core.wire import items, jsontext
 from responses_relay.core.wire.jsontext import dumps, string_at
 
 
-def input_items(line: local.Line, query: Mapping[str, str]) -> bytes | ApiError:
+def input_items(line: kept.Line, query: Mapping[str, str]) -> bytes | ApiError:
     limit, order = query.get("limit", "20"), query.get("order", "desc")
     if not (limit.isdecimal() and len(limit) < 4 and 1 <= int(limit) <= 100):
         return ApiError(
@@ -18,12 +18,12 @@ def input_items(line: local.Line, query: Mapping[str, str]) -> bytes | ApiError:
         return ApiError(400, "`order` takes asc or desc.", "invalid_value", param="order")
 
     listed: dict[str, bytes] = {}
-    for index, raw in enumerate(jsontext.split(jsontext.concatenate(*local.items_of(line)[:-1]))):
-        item = jsontext.loads(raw)
-        name = string_at(item, "id")
-        if not name or name in listed:  # Paging needs each item to have an id of its own.
-            name = f"item_{jsontext.digest([line[-1].key.hex(), index]).hex()}"
-        listed[name] = raw
+    for turn in reversed(line):
+        held = jsontext.split(turn.input) if turn is line[0] else turn.items()
+        for index, raw in enumerate(held):
+            name = string_at(jsontext.loads(raw), "id")
+            # Paging needs each item to have an id of its own.
+            listed[name if name and name not in listed else turn.id_at(index)] = raw
     names = list(listed) if order == "asc" else list(reversed(listed))
     if after := query.get("after"):
         if after not in listed:

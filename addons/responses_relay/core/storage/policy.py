@@ -1,10 +1,12 @@
 """The store policy: what a request may ask of the upstream, and what a reply is made to say."""
 
-from collections.abc import Mapping
+from contextlib import suppress
+from urllib.parse import SplitResult, urljoin, urlsplit, urlunsplit
 
-from responses_relay.core.config import Policy, Transport
-from responses_relay.core.errors import ApiError
-from responses_relay.core.wire import jsontext
+from responses_relay.core.config import Api, Policy, Transport
+from responses_relay.core.errors import ApiError, unreadable_request
+from responses_relay.core.storage import kept
+from responses_relay.core.wire import endpoints, items
 from responses_relay.core.wire.request import Request
 
 
@@ -13,9 +15,7 @@ def unreadable(policy: Policy, problem: str, oversized: bool) -> ApiError:
         f"relay_store={policy} sends only what it can mark store=false, "
         f"and this request is {problem}."
     )
-    if oversized:
-        return ApiError(413, message, "request_too_large")
-    return ApiError(400, message, "invalid_json")
+    return unreadable_request(message, oversized)
 
 
 def forbidden(policy: Policy, request: Request, transport: Transport) -> ApiError | None:
@@ -25,19 +25,40 @@ def forbidden(policy: Policy, request: Request, transport: Transport) -> ApiErro
     if policy is Policy.NEVER and transport is not Transport.SOCKET:
         fields.insert(0, "previous_response_id")
     field = next(filter(request.names, fields), None)
+    what, local_serves = f"`{field}`", field == "previous_response_id"
+    if field is None and "previous_response_id" in fields:
+        if "item_reference" in map(items.type_of, kept.references(request).values()):
+            field, what, local_serves = "input", "an `item_reference`", True
+    elif transport is Transport.SOCKET and request.names("response"):
+        message = f"relay_store={policy} needs the request's fields beside `type`, not nested."
+        return ApiError(400, message, "unsupported_parameter", param="response")
     if field is None:
         return None
     message = (
-        f"relay_store={policy} forbids `{field}`, which needs the upstream to store the "
-        "conversation. Send the whole history in `input` instead."
+        f"relay_store={policy} forbids {what}, which needs the upstream to store the "
+        "conversation. Send the whole history in `input` instead"
     )
+    message += ", or have the relay keep it with relay_store=local." if local_serves else "."
     return ApiError(400, message, "unsupported_parameter", param=field)
 
 
-def edit_event(data: bytes, changes: Mapping[str, bytes | None]) -> bytes:
-    """Change members of an event's `response` object."""
-    event = jsontext.scan(data)
-    response = event.raw("response")
-    if response is None or not response.startswith(b"{"):
-        return data
-    return event.edit({"response": jsontext.scan(response).edit(changes)})
+def redirect(policy: Policy, url: str, location: str, reverse: bool) -> str | ApiError:
+    """The Location for a client, which will post its own `store` there: it must be the relay's.
+
+    In `reverse` mode only a path leads back to the relay.
+    """
+    with suppress(ValueError):
+        asked, there = urlsplit(url), urlsplit(urljoin(url, location))
+        target = urlunsplit(("", "", "/" + there.path.lstrip("/\\"), there.query, ""))
+        same_server = _origin(asked) == _origin(there)
+        if endpoints.api_at(target) is Api.RESPONSES and (same_server or not reverse):
+            return target if reverse else location
+    message = (
+        f"The upstream redirects this request to where relay_store={policy} would not hold. "
+        "Point the relay at the upstream's new address."
+    )
+    return ApiError(400, message, "redirect_refused")
+
+
+def _origin(url: SplitResult) -> tuple[str, str | None, int]:
+    return url.scheme, url.hostname, url.port or (443 if url.scheme in ("https", "wss") else 80)

@@ -1,12 +1,19 @@
 """Which requests are the relay's business."""
 
+import posixpath
 import re
 from dataclasses import dataclass
 from urllib.parse import unquote
 
 from responses_relay.core.config import Api
 
-_STORED = re.compile(r"(.*/responses)/([^/]+)(/input_items)?", re.DOTALL)
+_STORED = re.compile(r"(.*/responses)/([^/]+)(/input_items)?", re.DOTALL | re.IGNORECASE)
+_PARAMETERS = re.compile(r"[;\0][^/]*|\s+(?=/|$)")
+_APIS = {
+    "/responses": Api.RESPONSES,
+    "/chat/completions": Api.CHAT,
+    "/responses/compact": Api.COMPACT,
+}
 
 
 @dataclass(frozen=True)
@@ -23,11 +30,19 @@ def bare_path(target: str) -> str:
     return unquote(target.partition("?")[0]).rstrip("/")
 
 
+def _routed(target: str) -> str:
+    """The path that the most forgiving server would read. The store policy must miss none."""
+    path = bare_path(target.partition("#")[0]).replace("\\", "/").lower()
+    return posixpath.normpath(_PARAMETERS.sub("", path))
+
+
 def api_at(target: str) -> Api | None:
-    path = bare_path(target)
-    if path.endswith("/responses"):
-        return Api.RESPONSES
-    return Api.CHAT if path.endswith("/chat/completions") else None
+    path = _routed(target)
+    return next((api for ending, api in _APIS.items() if path.endswith(ending)), None)
+
+
+def counts_tokens(target: str) -> bool:
+    return _routed(target).endswith("/responses/input_tokens")
 
 
 def stored_response_at(target: str) -> StoredResponse | None:

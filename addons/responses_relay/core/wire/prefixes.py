@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from responses_relay.core.lru import Lru
 from responses_relay.core.wire.fingerprint import Fingerprints
 from responses_relay.core.wire.items import History
-from responses_relay.core.wire.jsontext import DIGEST_SIZE, Document, Member, Unparsable
+from responses_relay.core.wire.jsontext import Document, Member, Unparsable
 from responses_relay.core.wire.request import MAX_ITEMS, Request, parse
 
 _BUDGET = 3 * 1024**2
@@ -57,7 +57,7 @@ class Prefixes:
             if run:
                 self._runs.demote(known)  # Only a fork needs it again.
             name = caller + fingerprints.of_first(length)
-            weight = _ENTRY_OVERHEAD + len(request.history) * (DIGEST_SIZE + 9)
+            weight = _ENTRY_OVERHEAD + request.history.size + 8 * len(request.ends)
             self._runs.put(name, _Run(request.history, request.ends), weight)
             lengths = (length, *(n for n in lengths if n != length))[:_LENGTHS_PER_OPENING]
             self._lengths.put(opening, lengths, _ENTRY_OVERHEAD + 40 * len(lengths))
@@ -84,6 +84,6 @@ def _resume(data: bytes, key: str, start: int, run: _Run) -> Request | None:
         Member(m.key, m.value, moved(m.start), moved(m.value_start), moved(m.end))
         for m in rest.document.members
     )
-    history = run.history + History(rest.history.digests[DIGEST_SIZE:], rest.history.kinds[1:])
+    history = run.history + rest.history.after(1)
     ends = run.ends + array("q", [end + shift for end in rest.ends[1:]])
     return Request(Document(data, members), key, history, ends, comparable=True)

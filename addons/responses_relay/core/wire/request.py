@@ -39,15 +39,22 @@ class Request:
         values = (m.value for m in self.document.members if m.key == key)
         return any(value is not None and value is not False for value in values)
 
-    def items_from(self, index: int) -> bytes:
-        """The items from `index` on, as a JSON array in the client's own bytes."""
+    def items_from(self, index: int, stop: int | None = None) -> bytes:
+        """The items from `index` up to `stop`, as a JSON array in the client's own bytes."""
         member, data = self.document.find(self.key), self.document.data
-        if member is None or index >= len(self.history):
+        stop = len(self.history) if stop is None else min(stop, len(self.history))
+        if member is None or index >= stop:
             return b"[]"
         if isinstance(member.value, str):
             return b'[{"role":"user","content":%b}]' % data[member.value_start : member.end]
-        start = data.index(b",", member.value_start + self.ends[index - 1]) if index else None
-        return b"[" + data[(start or member.value_start) + 1 : member.end]
+        opening = member.value_start
+        start = data.index(b",", opening + self.ends[index - 1]) if index else opening
+        return b"".join((b"[", memoryview(data)[start + 1 : opening + self.ends[stop - 1]], b"]"))
+
+    def items(self, index: int = 0, stop: int | None = None) -> list[Any]:
+        """Those items, parsed again."""
+        parsed: list[Any] = jsontext.loads(self.items_from(index, stop))
+        return parsed
 
 
 class _TooManyItems(Exception):
@@ -56,7 +63,7 @@ class _TooManyItems(Exception):
 
 def parse(data: bytes, key: str) -> Request:
     """Read every byte of a body. Raises `Unparsable`."""
-    digests, kinds = bytearray(), bytearray()
+    digests, kinds, details = bytearray(), bytearray(), bytearray()
     ends: list[int] = []
 
     def visit(item: Any, end: int) -> None:
@@ -64,6 +71,7 @@ def parse(data: bytes, key: str) -> Request:
             raise _TooManyItems
         digests.extend(items.digest_of(item))
         kinds.append(items.kind_of(item))
+        details.extend(items.details_of(item))
         ends.append(end)
 
     try:
@@ -78,4 +86,5 @@ def parse(data: bytes, key: str) -> Request:
     if member is None or not isinstance(value, list):
         return Request(document, key, History.of(items.items_in(value)), array("q"), True)
     offsets = array("q", [end - member.value_start for end in ends])
-    return Request(document, key, History(bytes(digests), bytes(kinds)), offsets, True)
+    history = History(bytes(digests), bytes(kinds), bytes(details))
+    return Request(document, key, history, offsets, True)

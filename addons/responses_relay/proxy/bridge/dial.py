@@ -8,10 +8,12 @@ from typing import Any
 from urllib.parse import quote
 
 import certifi
-from mitmproxy import ctx, http
+from mitmproxy import connection, ctx, http
 from websockets.asyncio.client import ClientConnection, connect
+from websockets.extensions.permessage_deflate import ClientPerMessageDeflateFactory
 
 from responses_relay.proxy import flows
+from responses_relay.proxy.compat import master
 
 _BETA = "responses_websockets=2026-02-06"  # The ChatGPT backend asks for it.
 _ABOUT_THIS_HOP = frozenset(
@@ -59,7 +61,15 @@ def _tls_for(host: str) -> ssl.SSLContext:
     )
 
 
-async def dial(flow: http.HTTPFlow, largest: int) -> ClientConnection:
+async def server_for(flow: http.HTTPFlow) -> connection.Server | None:
+    """Where this flow's connection goes, as other addons see to it. None if one forbids it."""
+    request, via = flow.request, flow.server_conn.via
+    server = connection.Server(address=via[1] if via else (request.host, request.port))
+    await master.before_connecting(flow, server)
+    return None if server.error else server
+
+
+async def dial(flow: http.HTTPFlow, server: connection.Server, largest: int) -> ClientConnection:
     request = flow.request
     headers = [
         (name, value)
@@ -73,21 +83,23 @@ async def dial(flow: http.HTTPFlow, largest: int) -> ClientConnection:
     route: dict[str, Any] = {"proxy": None}  # Or the library would read the environment's.
     if secure:
         route["ssl"] = _tls_for(request.pretty_host)
+    assert server.address
+    host, port = server.address[:2]
     if flow.server_conn.via:
-        scheme, (host, port) = flow.server_conn.via
+        scheme = flow.server_conn.via[0]
         user, _, password = (ctx.options.upstream_auth or "").partition(":")
         login = f"{quote(user, '')}:{quote(password, '')}@" if user else ""
         route["proxy"] = f"{scheme}://{login}{flows.authority('', host, port)}"
         if scheme == "https":
             route["proxy_ssl"] = _tls_for(host)
     else:
-        route |= {"host": request.host, "port": request.port}
+        route |= {"host": host, "port": port, "local_addr": server.sockname}
     named = request.host_header or flows.authority(request.scheme, request.host, request.port)
     return await _Connect(
         f"{'wss' if secure else 'ws'}://{named}{request.path}",
         additional_headers=headers,
         user_agent_header=None,
-        compression=None,
+        extensions=[ClientPerMessageDeflateFactory(compress_settings={"level": 1, "memLevel": 5})],
         max_size=largest,
         ping_timeout=None,  # A slow client stops us reading, and then no pong is seen.
         close_timeout=1,

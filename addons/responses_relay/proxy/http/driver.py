@@ -1,218 +1,276 @@
-"""One HTTP request's way through the relay: translates between its flow and its exchange."""
+"""One HTTP flow and its exchange: turns the flow into events, and carries out the commands."""
 
+import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from typing import TYPE_CHECKING
 
-from mitmproxy import ctx, hooks, http
+from mitmproxy import http
 
+from responses_relay.core.commands import Command, Commands, Deliver, End, Hold, Resend, Save
 from responses_relay.core.config import Transport
+from responses_relay.core.errors import FAULT
 from responses_relay.core.exchange import Exchange
+from responses_relay.core.reply.events import Ended, Head, Lost, Whole
 from responses_relay.core.reply.outcome import Cut
-from responses_relay.core.reply.stream import Stream
-from responses_relay.engine.engine import Engine
+from responses_relay.core.reply.stream import LateError, Stream, read_whole
 from responses_relay.proxy import bugs, flows, tasks
 from responses_relay.proxy.addon import Runtime
-from responses_relay.proxy.compat.stream import Part
-from responses_relay.proxy.report import sinks as journal
+from responses_relay.proxy.compat.control import CONTROL, Control
+from responses_relay.proxy.http import messages
+from responses_relay.proxy.http.output import Output
+from responses_relay.proxy.report import sinks
 
-_UI_REFRESH = 0.5
+if TYPE_CHECKING:
+    from responses_relay.proxy.bridge.turn import BridgedTurn
 
-
-async def observe_whole(engine: Engine, exchange: Exchange, response: http.Response) -> bytes:
-    """Observe a reply that has all arrived. Returns its body as the client is to get it."""
-    raw = response.raw_content or b""
-    if flows.is_stream(response, exchange.streamed):
-        stream = Stream(exchange, flows.content_coding(response))
-        shown = stream.feed(raw)
-        while exchange.unsaved and not exchange.refused:
-            await engine.save(exchange)
-            shown += stream.resume()
-        shown += stream.end()
-        await engine.save(exchange)
-        return shown
-    body = flows.body_of(response, exchange.config.max_request)
-    reply = exchange.see_reply(response.status_code, body.data)
-    await engine.save(exchange)
-    return raw if body.data is None else body.encode(exchange.show_reply(body.data, reply))
+# Clients time out on silence, so a delta's head and keepalives wait no longer for its first event.
+MOST_HOLD = 1.0
 
 
-class Passage:
+class Driver:
     def __init__(self, runtime: Runtime, flow: http.HTTPFlow, exchange: Exchange) -> None:
-        self.outgoing: http.Request | None = None
-        """What to send upstream. None if the reply comes from `next_part` instead."""
         self.exchange = exchange
-        self._runtime, self._flow = runtime, flow
-        self._stream: Stream | None = None
-        self._streaming = self._read = self._left = self._truncated = False
-        self._copy: bytearray | None = None
+        self._runtime, self._flow, self._request = runtime, flow, flow.request
+        self._can_wait = CONTROL.get(flow) is not None
+        self._control = CONTROL.get(flow) or Control()
+        self._bridge: BridgedTurn | None = None
+        self._stream: Stream | LateError | None = None
+        self._output: Output | None = None
+        self._body: list[bytes] = []  # What is delivered of a reply that is not streamed.
+        self._holding = self._answered = self._read = False
         self._heard = time.monotonic()
-        self._next_refresh = float("inf")
+        self._released = asyncio.Event()
 
-    async def prepare(self) -> None:
-        """Set either `outgoing` or the flow's response."""
-        if error := await self._runtime.engine.admit(self.exchange):
+    @property
+    def starting_over(self) -> bool:
+        """The flow's response or error is of an attempt that has been given up."""
+        return self._control.start_over is not None
+
+    # The request.
+
+    async def send(self) -> None:
+        """Set the flow's request to what goes upstream, or its response to the relay's answer."""
+        exchange, runtime = self.exchange, self._runtime
+        if error := await runtime.engine.admit(exchange, self._request.path):
             self._flow.response = flows.error_response(error)
             return
-        await self._plan()
+        if runtime.sockets and exchange.checkpoints_for_bridge:
+            from responses_relay.proxy.bridge.turn import BridgedTurn
+
+            self._bridge = BridgedTurn(runtime, self._flow, exchange, self._socket_lost)
+        await self._attempt(again=False)
         if flows.has_ui():
-            journal.annotate(self._flow, self.exchange.report())
-            self._next_refresh = 0
+            sinks.annotate(self._flow, runtime.reports.so_far(exchange))
 
-    async def _plan(self) -> None:
-        self.exchange.plan()
-        self._address()
-
-    def _address(self) -> None:
-        request = self.outgoing = flows.twin(self._flow.request)
-        body = self.exchange.outgoing()
-        if body is not self._flow.request.raw_content and body:
-            flows.set_body(request, body)
-        if self.exchange.streamed:  # Compression makes some servers hold events back.
-            request.headers["accept-encoding"] = "identity"
-
-    @property
-    def refused(self) -> bool:
-        """This attempt is void: `restart`, then send `outgoing` again."""
-        return self.exchange.refused
-
-    @property
-    def holding(self) -> bool:
-        """Not even the reply's headers may go to the client yet."""
-        return self.exchange.holding
-
-    @property
-    def unsaved(self) -> bool:
-        """`save`, then `resume`."""
-        return self.exchange.unsaved
-
-    @property
-    def settled(self) -> bool:
-        """The client has had the event that decides the outcome."""
-        return self.exchange.observer.outcome is not None
-
-    async def save(self) -> None:
-        with bugs.contained():
-            await self._runtime.engine.save(self.exchange)
-
-    async def restart(self) -> None:
-        self._stream, self._copy, self._streaming, self._read = None, None, False, False
-        await self.save()
-        await self._replan()
-
-    async def _replan(self) -> None:
-        self.exchange.restart(Transport.HTTP)
-        self._address()
-
-    async def next_part(self) -> Part:
-        """The next part of a reply that has no HTTP upstream: its headers, some bytes, its end."""
-        return None
-
-    def substitute(self, problem: str) -> http.Response | None:
-        """A reply in place of mitmproxy's error page, for an upstream that gave none."""
-        return None
-
-    def client_left(self) -> None:
-        self._left = True
-
-    def see_headers(self, response: http.Response) -> None:
-        self._heard = time.monotonic()
-        self.exchange.see_status(response.status_code)
-
-    def wants_stream(self) -> bool:
-        response = self._flow.response
-        return bool(response and flows.is_stream(response, self.exchange.streamed))
-
-    def open_stream(self, oversized: bool = False) -> bool:
-        """Begin to stream the reply, unless it is one to buffer and not `oversized`."""
-        response, exchange = self._flow.response, self.exchange
-        assert response
-        if self.wants_stream():
-            self._stream = Stream(exchange, flows.content_coding(response))
-            if exchange.edits_reply:
-                response.headers.pop("content-length", None)
-        elif oversized:
-            exchange.refuse("its reply is over relay_max_request")
-            exchange.see_reply(response.status_code, None)
+    async def _attempt(self, again: bool) -> None:
+        exchange, flow, bridge = self.exchange, self._flow, self._bridge
+        flow.request, self._stream, self._holding, self._read = self._request, None, False, False
+        if bridge and (send := await (bridge.resend() if again else bridge.start())):
+            self._control.source = bridge.next_parts
         else:
-            return False
-        # Without framing, an HTTP/1 client could not tell a cut from the end.
-        if self._flow.request.is_http11 and "content-length" not in response.headers:
-            response.headers.setdefault("transfer-encoding", "chunked")
-            if response.is_http10:
-                response.http_version = "HTTP/1.1"
-        self._streaming = True
-        self._copy = bytearray() if self._runtime.journal.wants_bodies else None
-        return True
+            send = exchange.resend(Transport.HTTP) if again else exchange.start(Transport.HTTP)
+        flow.request = messages.upstream_request(self._request, send, exchange)
 
-    def feed(self, chunk: bytes) -> bytes:
-        """What to send the client now."""
-        self._heard = time.monotonic()
-        return self._through(Stream.feed, chunk) if self._stream else self._sent(chunk)
-
-    def resume(self) -> bytes:
-        return self._through(Stream.resume) if self._stream else b""
-
-    def end_stream(self, clean: bool) -> bytes:
-        cut = None if clean else self._why_cut()
-        return self._through(Stream.end, cut, clean) if self._stream else b""
-
-    def _through(self, step: Callable[..., bytes], *arguments: object) -> bytes:
-        assert self._stream
+    async def _resend(self) -> None:
         try:
-            data = step(self._stream, *arguments)
+            await self._attempt(again=True)
         except Exception as error:
             bugs.report(error)
-            data = self._stream.give_up()
-        return self._sent(data)
+            await self._answer(flows.error_response(FAULT))
 
-    def _sent(self, data: bytes) -> bytes:
-        if self._copy is not None and not self._truncated:
-            room = self.exchange.config.max_request - len(self._copy)
-            self._copy += data[:room]
-            self._truncated = len(data) > room
-            if data and self._heard >= self._next_refresh and self._flow.response:
-                # Less often as it grows, since the UI renders all of it each time.
-                self._next_refresh = self._heard + _UI_REFRESH * (1 + len(self._copy) / 500_000)
-                self._flow.response.raw_content = bytes(self._copy)
-                ctx.master.addons.trigger(hooks.UpdateHook([self._flow]))
-        return data
+    async def _answer(self, response: http.Response) -> None:
+        self._flow.response, self._answered, self._read = response, True, False
 
-    def stream_callback(self, chunk: bytes) -> list[bytes]:
-        """For `response.stream`, when mitmproxy's internals are not at hand to wait for a save."""
-        data = self.feed(chunk) if chunk else self.end_stream(clean=True)
-        while self.unsaved:
-            tasks.start(self.save())
-            data += self.resume()
-        return [data] if data else []  # An empty chunk would end an HTTP/1 body.
+    def _socket_lost(self) -> None:
+        self._run_now(self.exchange.receive(Lost()))
 
-    async def read_whole(self) -> None:
-        """Observe and edit a buffered reply, once."""
+    # Commands.
+
+    def _take(self, command: Command) -> None:
+        output = self._output
+        match command:
+            case Deliver(data) if output:
+                output.deliver(data, encoded=not self._stream or self._stream.as_is)
+            case Deliver(data):
+                self._body.append(data)
+            case Hold(data):
+                self._holding = True
+                if output:
+                    output.hold(data)
+            case Resend():
+                self._control.start_over = self._resend
+                self._output = output if output and output.begun else None
+            case End(checkpoints):
+                self._control.succeeded = self._stream is not None
+                if self._bridge and checkpoints:
+                    self._bridge.release(checkpoints)
+
+    def _guarded(self, commands: Commands, chunk: bytes = b"") -> Iterator[Command]:
+        """Up to any `Resend`. After a fault, the reply passes unread."""
+        try:
+            for command in commands:
+                yield command
+                if isinstance(command, Resend):
+                    return
+        except Exception as error:
+            bugs.report(error)
+            with bugs.contained():
+                if self._stream:
+                    yield from self._stream.give_up(chunk)
+                else:
+                    yield from self.exchange.receive(Ended(Cut.UNREADABLE, clean=True))
+
+    async def _run(self, commands: Commands) -> None:
+        await self._runtime.engine.run(self._guarded(commands), self._take)
+
+    def _run_now(self, commands: Commands, chunk: bytes = b"") -> bool:
+        """Where nothing can be awaited. False if the stream must wait for the state first."""
+        run, commands = self._runtime.engine.run, self._guarded(commands, chunk)
+        for command in commands:
+            if not isinstance(command, Save):
+                self._take(command)
+                continue
+            work = tasks.start(
+                run(chain([command], commands if self._can_wait else ()), self._take)
+            )
+            if self._can_wait and not work.done():
+                self._control.wait = partial(self._flush_after, work, last=not chunk)
+                return False
+        return True
+
+    async def _flush_after(self, work: asyncio.Task[None], last: bool) -> None:
+        await work
+        self._flush(last)
+
+    def _flush(self, last: bool = False) -> None:
+        if self._output and self._output.begun and not self._control.client_left:
+            self._control.outbox += self._output.take(last and not self.starting_over) or [b""]
+
+    # The reply.
+
+    async def see_head(self) -> None:
+        flow, self._heard = self._flow, time.monotonic()
+        flow.request = self._request
+        if flow.response and flow.response.raw_content is None:
+            # The upstream's connection goes on reading the original's framing headers.
+            response = flow.response = flows.twin(flow.response)
+            streamed = flows.is_stream(response, self.exchange.streamed)
+            begun = bool(self._bridge and self._bridge.begun)
+            await self._run(self.exchange.receive(Head(response.status_code, streamed, begun)))
+
+    def open_stream(self) -> None:
+        """Install the stream callback, or have the reply buffered."""
+        response, exchange = self._flow.response, self.exchange
+        if not response or response.raw_content is not None:
+            return
+        self._stream = messages.stream_for(response, exchange, continues=bool(self._output))
+        if not self._stream:
+            response.stream, self._control.on_large_reply = False, self._pass_large_reply
+            return
+        self._install(response)
+        if self._holding:
+            self._control.hold_head, self._control.later = True, self._release_late
+        elif self._output:
+            self._output.deliver(b"")
+
+    def _install(self, response: http.Response) -> None:
+        if not self._output:
+            messages.frame(response, self._request)
+            limit = self.exchange.config.max_request if self._runtime.reports.wants_bodies else 0
+            self._output = Output(self._flow, response, limit)
+        self._flow.response = self._output.head
+        self._output.head.stream = self._on_chunk
+
+    def _on_chunk(self, chunk: bytes) -> list[bytes]:
+        self._heard, self._read, stream = time.monotonic(), self._read or not chunk, self._stream
+        if not stream:
+            self._take(Deliver(chunk))
+        elif not self._run_now(stream.feed(chunk) if chunk else stream.end(), chunk):
+            return []
+        if self.starting_over or not (self._output and self._output.begun):
+            return []
+        if self._holding:
+            self._holding, self._control.later = False, None
+            self._released.set()
+        return self._output.take(last=not chunk)
+
+    async def _release_late(self) -> None:
+        output = self._output
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._released.wait(), MOST_HOLD)
+        if output and output is self._output and not (output.begun or self._released.is_set()):
+            output.deliver(b"")
+            self._flush()
+
+    def _pass_large_reply(self) -> None:
         response = self._flow.response
-        if self._read or self._streaming or self.settled or response is None:
+        assert response
+        if self.exchange.dialects:
+            self._control.start_over = partial(self._answer, messages.too_large())
             return
         self._read = True
-        with bugs.contained():
-            body = await observe_whole(self._runtime.engine, self.exchange, response)
-            if self.exchange.edits_reply and body != response.raw_content:
-                flows.set_body(response, body)
-        self.exchange.refuse("its reply could not be read")
+        self._run_now(self.exchange.receive(Whole(response.status_code, None)))
+        if not self.starting_over:
+            self._install(response)
+
+    async def see_reply(self) -> None:
+        """Read a reply that was buffered, and edit it. A streamed one has been read already."""
+        flow, exchange, read, self._read = self._flow, self.exchange, self._read, True
+        if read or not flow.response:
+            return
+        if self._stream:  # The client has hung up, or there was no body for the callback.
+            await self._run(self._stream.end(self._why_cut(), not self._control.client_left))
+            self._flush(last=True)
+            return
+        if not self._answered:
+            flow.response = messages.translated_reply(flow.response, exchange)
+        response, self._body = flow.response, []
+        body = flows.body_of(response, exchange.config.max_request)
+        streamed = flows.is_stream(response, exchange.streamed)
+        await self._run(read_whole(exchange, response.status_code, body, streamed))
+        if body.data and self._body and (shown := b"".join(self._body)) != body.data:
+            flows.set_body(response, body.encode(shown))
+
+    async def see_error(self) -> None:
+        flow, exchange = self._flow, self.exchange
+        flow.request = self._request
+        if self._can_wait and flow.killable and not (self._output or self._control.client_left):
+            problem = flow.error.msg if flow.error else ""
+            if answer := messages.no_reply(exchange, self._request, problem):
+                self._control.start_over = partial(self._answer, answer)
+                return
+        await self._run(self._interrupted())
+        self._flush()
+
+    def _interrupted(self) -> Commands:
+        cut = self._why_cut()
+        if self._stream:
+            return self._stream.end(cut, clean=False)
+        return self.exchange.receive(Ended(cut or Cut.NO_REPLY))
 
     def _why_cut(self) -> Cut | None:
         if flows.timed_out(self._heard):
             return Cut.IDLE
-        return Cut.CLIENT_LEFT if self._left or not self._flow.client_conn.connected else None
+        left = self._control.client_left or not self._flow.client_conn.connected
+        return Cut.CLIENT_LEFT if left else None
 
-    async def finish(self) -> None:
-        """Account for the exchange, whichever way its flow has ended."""
-        flow, exchange = self._flow, self.exchange
-        if not flow.error:
-            await self.read_whole()
-        self.end_stream(clean=False)
-        exchange.end(self._why_cut() or Cut.NO_REPLY)
-        await self.save()
-        journal.annotate(flow, self._runtime.journal.enter(exchange))
-        if self._copy is not None and flow.response:
-            flow.response.raw_content = bytes(self._copy)
-            flow.metadata["relay"]["truncated"] = self._truncated
-        if recorder := self._runtime.journal.recorder:
-            recorder.add(flow, exchange.config.max_request)
+    def stop(self) -> None:
+        """mitmproxy is about to exit."""
+        self._flow.request = self._request
+        self._run_now(self.exchange.receive(Ended(Cut.RELAY_STOPPED)))
+
+    def finish(self, report: bool = True) -> None:
+        """Let go of everything, and report the exchange."""
+        self._control.source = self._control.later = self._control.on_large_reply = None
+        self._released.set()
+        if self._bridge:
+            self._bridge.release({})
+        output, self._bridge = self._output, None
+        copied = output and self._flow.response is output.head and output.close()
+        if report:
+            truncated = output.truncated if output and copied else None
+            self._runtime.reports.add(self.exchange, self._flow, truncated)

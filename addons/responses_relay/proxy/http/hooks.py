@@ -1,32 +1,183 @@
-"""The HTTP hooks: which passage a flow takes, and the requests that need none."""
+"""The HTTP hooks. They stand at three places among mitmproxy's addons:
 
-import asyncio
+- `First` sees a reply before any other addon, so that none meets an attempt that is given up.
+- `HttpHooks` stands where the script does, and reports each exchange before `-w` saves it.
+- `Last` plans a request once every other addon and the user have had their say.
+"""
+
 import logging
+import secrets
+import time
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
+from weakref import WeakSet
 
 from mitmproxy import ctx, http
 from mitmproxy.addonmanager import Loader
+from mitmproxy.exceptions import AddonHalt
 from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 
 from responses_relay.core.config import Api, Policy
-from responses_relay.core.errors import FAULT, ApiError
+from responses_relay.core.delta.misses import Cause, Miss
+from responses_relay.core.dialects.choice import dialects_for
+from responses_relay.core.dialects.stack import Stack
+from responses_relay.core.errors import FAULT, ApiError, unreadable_request
 from responses_relay.core.exchange import Exchange
 from responses_relay.core.report.facts import Decision
 from responses_relay.core.wire import endpoints
 from responses_relay.core.wire.coding import Body
 from responses_relay.proxy import bugs, flows
 from responses_relay.proxy.addon import Runtime
-from responses_relay.proxy.compat import stream as internals
-from responses_relay.proxy.http.driver import Passage
-from responses_relay.proxy.http.petals import PetalsPassage
-from responses_relay.proxy.report import sinks as journal
+from responses_relay.proxy.compat import master
+from responses_relay.proxy.compat.control import CONTROL
+from responses_relay.proxy.http import messages, other
+from responses_relay.proxy.http.driver import Driver
 
 logger = logging.getLogger(__name__)
 
-_PASSAGE = flows.Slot[Passage]("passage")
-_ORIGINAL = flows.Slot[http.Request]("original")
-_USE_HTTP = ApiError(426, "The relay cannot serve this WebSocket. Use HTTP.", "use_http")
+_DRIVER = flows.Slot[Driver]("driver")
+
+
+class Last:
+    name = "relay-last"
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.open: WeakSet[http.HTTPFlow] = WeakSet()
+        self._runtime = runtime
+
+    def requestheaders(self, flow: http.HTTPFlow) -> None:
+        request, control = flow.request, CONTROL.get(flow)
+        if not (flow.live and self._api_of(flow)):
+            return
+        must_read = self._runtime.must_read(flow)
+        if control:
+            control.limit = self._runtime.settings.base.max_request
+            control.drop_excess = must_read
+        large = request.stream or "content-length" not in request.headers
+        streams = large and getattr(ctx.options, "stream_large_bodies", None)
+        if must_read and streams and not (control and control.buffers):
+            # mitmproxy could send the body before the `request` hook sees it.
+            self._runtime.reports.warn_once("unset stream_large_bodies; requests are refused.")
+            flow.kill()
+        request.stream = False
+
+    async def request(self, flow: http.HTTPFlow) -> None:
+        if flow.intercepted:  # mitmproxy itself would wait only after this hook.
+            master.refresh(flow)
+            await flow.wait_for_resume()
+        if flow.error or not flow.live:
+            return
+        if not (api := self._api_of(flow)):
+            await other.answer(self._runtime, flow)
+            return
+        exchange = None
+        try:
+            exchange = await self._exchange(flow, api)
+            _DRIVER.set(flow, driver := Driver(self._runtime, flow, exchange))
+            self.open.add(flow)
+            if not self._answered(flow, exchange):
+                await driver.send()
+        except Exception as error:
+            bugs.report(error)
+            if not flow.response and self._runtime.must_read(flow):
+                flow.response = flows.error_response(exchange.answer(FAULT) if exchange else FAULT)
+            elif exchange:
+                exchange.observe_only(Decision.WHOLE, Miss.of(Cause.FAULT))
+
+    def responseheaders(self, flow: http.HTTPFlow) -> None:
+        if driver := _DRIVER.get(flow):
+            with bugs.contained():
+                driver.open_stream()
+        elif flow.live and flow.response and flow.response.raw_content is None:
+            flow.response.stream = flow.response.stream or flows.says_sse(flow.response)
+
+    def _api_of(self, flow: http.HTTPFlow) -> Api | None:
+        """Under `local`, a count of tokens needs its ids expanded just as a compaction does."""
+        if (api := flows.api_of(flow.request)) or not _counts_tokens(flow):
+            return api
+        return Api.COMPACT if self._runtime.config_for(flow, None).store is Policy.LOCAL else None
+
+    async def _exchange(self, flow: http.HTTPFlow, api: Api) -> Exchange:
+        runtime, control = self._runtime, CONTROL.get(flow)
+        limit = runtime.settings.base.max_request
+        if control and not control.limit:  # Another addon has made this request ours.
+            control.limit = limit
+        if control and control.excess:
+            declared = flow.request.headers.get("content-length", "")
+            body = Body.too_large(int(declared) if declared.isdecimal() else control.excess, limit)
+        else:
+            body = flows.body_of(flow.request, limit)
+        config = runtime.config_for(flow, body.data)
+        if not control:  # Nothing could resend a refused delta.
+            config = replace(config, delta=False, bridge=False)
+        if flow.is_replay == "request":  # A person asks again on purpose.
+            config = replace(config, failure_ttl=0)
+        stack = None
+        if config.chat or config.petals:
+            dialects = dialects_for(api, config, secrets.token_hex(12), int(time.time()))
+            stack = Stack(dialects) if dialects else None
+        caller = flows.caller_of(flow.request)
+        return Exchange(runtime.engine.context, caller, config, body, api, dialects=stack)
+
+    def _answered(self, flow: http.HTTPFlow, exchange: Exchange) -> bool:
+        """By another addon, or from a recording."""
+        player, control = self._runtime.player, CONTROL.get(flow)
+        if flow.response:
+            replayed = flow.is_replay == "response"
+            exchange.observe_only(Decision.REPLAYED if replayed else Decision.OTHER_ADDON)
+            return True
+        reply = player.answer(flow.request, exchange.body.data) if player else None
+        if not reply and control and control.excess and control.drop_excess:
+            reply = exchange.screen() or unreadable_request(f"This is {exchange.problem}.", True)
+        if isinstance(reply, ApiError):
+            flow.response = flows.error_response(exchange.answer(reply))
+        elif reply:
+            flow.response = reply
+            exchange.observe_only(Decision.REPLAYED)
+        return bool(reply)
+
+
+def _counts_tokens(flow: http.HTTPFlow) -> bool:
+    return flow.request.method == "POST" and endpoints.counts_tokens(flow.request.path)
+
+
+class First:
+    name = "relay-first"
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    async def responseheaders(self, flow: http.HTTPFlow) -> None:
+        if driver := _DRIVER.get(flow):
+            await _halt_if_given_up(driver, driver.see_head)
+
+    async def response(self, flow: http.HTTPFlow) -> None:
+        driver, store = _DRIVER.get(flow), Policy.CLIENT
+        if driver:
+            store = driver.exchange.storage.policy
+        elif flow.live and flows.is_upgrade(flow.request):
+            store = self._runtime.config_for(flow, None).store
+        if store.fails_closed:
+            messages.keep_redirect_here(flow, store)
+        if driver:
+            await _halt_if_given_up(driver, driver.see_reply)
+
+    async def error(self, flow: http.HTTPFlow) -> None:
+        if driver := _DRIVER.get(flow):
+            await _halt_if_given_up(driver, driver.see_error)
+
+    async def relay_job(self, job: Any) -> None:
+        """What a `Control` has its stream wait for."""
+        with bugs.contained():
+            await job.run()
+
+
+async def _halt_if_given_up(driver: Driver, step: Callable[[], Awaitable[None]]) -> None:
+    with bugs.contained():
+        await step()
+    if driver.starting_over:
+        raise AddonHalt
 
 
 class HttpHooks:
@@ -34,170 +185,38 @@ class HttpHooks:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
+        self._first, self._last = First(runtime), Last(runtime)
 
     def load(self, loader: Loader) -> None:
-        if missing := internals.install(self):
+        master.add_first(self._first)
+        ctx.master.addons.add(self._last)
+        if ctx.master.addons.get("proxyserver") and not master.install_stream():
             logger.warning(
-                f"relay: this mitmproxy lacks {missing}, so deltas and the bridge are off, "
-                "and relay_store=local keeps no streamed reply."
+                "relay: this mitmproxy cannot hold a reply or resend a request as the relay needs, "
+                "so deltas and the bridge are off, and relay_store=local keeps no streamed reply."
             )
 
     def done(self) -> None:
-        internals.uninstall()
-
-    async def relay_wait(self, task: asyncio.Task[Any]) -> None:
-        await asyncio.wait([task])
-
-    @property
-    def limit(self) -> int:
-        return self._runtime.settings.base.max_request
-
-    def must_read(self, flow: http.HTTPFlow) -> bool:
-        config = self._runtime.settings.config_for(flow, None)
-        chat = flows.api_of(flow.request) is Api.CHAT
-        return bool(
-            self._runtime.settings.replay or (config.petals if chat else config.store.fails_closed)
-        )
-
-    async def begin(self, flow: http.HTTPFlow, unread: int | None) -> Passage | None:
-        try:
-            passage = await self._begin(flow, unread)
-        except Exception as error:
-            bugs.report(error)
-            if self.must_read(flow):
-                flow.response = flows.error_response(FAULT)
-            return None
-        _PASSAGE.set(flow, passage)
-        return passage
-
-    async def _begin(self, flow: http.HTTPFlow, unread: int | None) -> Passage:
-        runtime = self._runtime
-        if unread:
-            declared = flow.request.headers.get("content-length", "")
-            body = Body.too_large(int(declared) if declared.isdecimal() else unread, self.limit)
-        else:
-            body = flows.body_of(flow.request, self.limit)
-        exchange = self._exchange(flow, body)
-        if runtime.player and (reply := runtime.player.answer(flow.request, body.data)):
-            exchange.observe_only(Decision.REPLAYED)
-            flow.response = (
-                flows.error_response(exchange.answer(reply))
-                if isinstance(reply, ApiError)
-                else reply
-            )
-            return Passage(runtime, flow, exchange)
-        passage: Passage
-        if exchange.api is Api.CHAT and exchange.config.petals:
-            passage = PetalsPassage(runtime, flow, exchange)
-        elif exchange.api is Api.RESPONSES and exchange.config.bridge and runtime.pool:
-            from responses_relay.proxy.bridge.driver import BridgedPassage
-
-            passage = BridgedPassage(runtime, flow, exchange, runtime.pool)
-        else:
-            passage = Passage(runtime, flow, exchange)
-        await passage.prepare()
-        return passage
-
-    def _exchange(self, flow: http.HTTPFlow, body: Body) -> Exchange:
-        config = self._runtime.settings.config_for(flow, body.data)
-        if not internals.carries(flow):  # Nothing could resend a refused delta.
-            config = replace(config, delta=False, bridge=False)
-        api = flows.api_of(flow.request) or Api.RESPONSES
-        return Exchange(
-            self._runtime.engine.context, flows.caller_of(flow.request), config, body, api
-        )
-
-    def requestheaders(self, flow: http.HTTPFlow) -> None:
-        if not flow.live or internals.carries(flow) or not flows.api_of(flow.request):
-            return
-        if ctx.options.stream_large_bodies and self.must_read(flow):
-            # mitmproxy could send the body before the `request` hook sees it.
-            self._runtime.journal.warn_once(
-                "relay: unset stream_large_bodies; requests are refused."
-            )
-            flow.kill()
-
-    async def request(self, flow: http.HTTPFlow) -> None:
-        if flow.response or flow.error or not flow.live:
-            return
-        if not flows.api_of(flow.request):
-            await self._other_request(flow)
-        elif not internals.carries(flow) and (passage := await self.begin(flow, None)):
-            if passage.exchange.streamed and passage.exchange.keeping:
-                passage.exchange.keeping.kept = False  # The last event cannot wait for the store.
-            if passage.outgoing:
-                _ORIGINAL.set(flow, flow.request)
-                flow.request = passage.outgoing
-
-    async def _other_request(self, flow: http.HTTPFlow) -> None:
-        runtime, request = self._runtime, flow.request
-        answer: http.Response | ApiError | None = None
-        stored = endpoints.stored_response_at(request.path)
-        if flows.is_upgrade(request):
-            readable = (
-                ctx.options.websocket and request.headers.get("sec-websocket-version") == "13"
-            )
-            if runtime.player or (not readable and self.must_read(flow)):
-                answer = _USE_HTTP
-        elif runtime.player:
-            answer = runtime.player.answer(request, flows.body_of(request, self.limit).data)
-        if not answer and stored and request.method in ("GET", "DELETE"):
-            answer = await self._stored_response(flow, stored)
-        if answer:
-            flow.response = flows.error_response(answer) if isinstance(answer, ApiError) else answer
-            flow.marked = flow.marked or journal.SYNTHETIC
-            flow.comment = (
-                flow.comment or f"relay: answered by the relay, HTTP {flow.response.status_code}"
-            )
-
-    async def _stored_response(
-        self, flow: http.HTTPFlow, target: endpoints.StoredResponse
-    ) -> http.Response | ApiError | None:
-        runtime, request = self._runtime, flow.request
-        caller = flows.caller_of(request)
-        if request.method == "DELETE":
-            await runtime.engine.forget(caller.digest)
-        policy = runtime.settings.config_for(flow, b"", target.base).store
-        if policy is not Policy.LOCAL or not runtime.engine.keeper:
-            return None
-        body = await runtime.engine.keeper.serve(
-            caller, request.method, target, dict(request.query)
-        )
-        return body if isinstance(body, ApiError) else flows.json_response(200, body)
+        master.uninstall_stream()
+        for addon in (self._first, self._last):
+            ctx.master.addons.remove(addon)
+        for flow in list(self._last.open) if ctx.master.should_exit.is_set() else ():
+            if driver := _DRIVER.get(flow):
+                driver.stop()
+                self.response(flow)
 
     def server_connect(self, data: ServerConnectionHookData) -> None:
         if self._runtime.offline:
             data.server.error = "relay_replay is set, so no upstream is contacted."
 
-    def responseheaders(self, flow: http.HTTPFlow) -> None:
-        response, passage = flow.response, _PASSAGE.get(flow)
-        if not (flow.live and response) or response.raw_content is not None:
-            return
-        if passage is None:
-            response.stream = response.stream or flows.says_sse(response)
-        elif internals.carries(flow):
-            response.stream = response.stream or passage.wants_stream()
-        elif passage.outgoing and passage.open_stream():
-            response.stream = passage.stream_callback
-
-    async def response(self, flow: http.HTTPFlow) -> None:
-        if not flow.live:
-            return
+    def response(self, flow: http.HTTPFlow) -> None:
+        driver = _DRIVER.get(flow)
+        reported = bool(driver) and not _counts_tokens(flow)
+        _DRIVER.set(flow, None)
         with bugs.contained():
-            if not _PASSAGE.get(flow) and flows.api_of(flow.request):
-                # Another addon has answered, such as server replay.
-                exchange = self._exchange(flow, flows.body_of(flow.request, self.limit))
-                exchange.observe_only(Decision.REPLAYED)
-                _PASSAGE.set(flow, Passage(self._runtime, flow, exchange))
-            recorder = self._runtime.journal.recorder
-            if recorder and not _PASSAGE.get(flow) and endpoints.worth_recording(flow.request.path):
-                recorder.add(flow, self.limit)
-        await self.error(flow)
+            if driver:
+                driver.finish(reported)
+            if flow.live and not (reported or flow.error):
+                self._runtime.reports.record_other(flow, self._runtime.settings.base.max_request)
 
-    async def error(self, flow: http.HTTPFlow) -> None:
-        if passage := _PASSAGE.get(flow):
-            _PASSAGE.set(flow, None)
-            flow.request = _ORIGINAL.get(flow) or flow.request
-            _ORIGINAL.set(flow, None)
-            with bugs.contained():
-                await passage.finish()
+    error = response

@@ -13,7 +13,7 @@ from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 
 from responses_relay.core.config import TERMINAL_CODES, Config, Policy
-from responses_relay.proxy.compat import stream as internals
+from responses_relay.proxy.compat import master
 from responses_relay.proxy.options import routes, values
 from responses_relay.state.interface import Retention
 
@@ -134,7 +134,7 @@ def coerce_pending() -> None:
     pending, problems = ctx.options.deferred, []
     for name in OPTIONS.keys() & pending.keys():
         try:
-            pending[name] = _coerce(OPTIONS[name], internals.typed_value(pending[name]))
+            pending[name] = _coerce(OPTIONS[name], master.typed_value(pending[name]))
         except ValueError as error:
             problems.append(f"{name} {error}")
             del pending[name]

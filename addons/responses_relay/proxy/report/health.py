@@ -29,8 +29,8 @@ def _addressed_to_relay(flow: http.HTTPFlow) -> bool:
     return flow.request.port == port and flow.request.host in names
 
 
-class Operations:
-    name = "relay-operations"
+class HealthHooks:
+    name = "relay-health"
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -48,7 +48,7 @@ class Operations:
 
     def _state_up(self) -> bool:
         engine = self._runtime.engine
-        return not (engine.notes.down or (engine.keeper and engine.keeper.guard.down))
+        return not (engine.notes.down or (engine.local and engine.local.guard.down))
 
     def _health(self) -> http.Response:
         """200 even while the state is down: requests still pass, and it is down for every relay."""
@@ -60,5 +60,5 @@ class Operations:
             from responses_relay.proxy.report import metrics
         except ImportError:
             return flows.error_response(_NO_EXTRA)
-        body = metrics.render(self._runtime.journal.summary, self._state_up())
+        body = metrics.render(self._runtime.reports.totals, self._state_up())
         return http.Response.make(200, body, {"content-type": metrics.CONTENT_TYPE})

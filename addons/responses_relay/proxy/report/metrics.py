@@ -13,7 +13,7 @@ from prometheus_client.core import (
 )
 
 from responses_relay.core.report.facts import Decision
-from responses_relay.core.report.totals import FIRST_EVENT_BUCKETS, Summary
+from responses_relay.core.report.totals import FIRST_EVENT_BUCKETS, Totals
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -26,29 +26,29 @@ def _counter(name: str, about: str, labels: str, counts: Mapping[Any, int]) -> M
 
 
 class _Snapshot:
-    def __init__(self, summary: Summary, state_up: bool) -> None:
-        self._summary, self._state_up = summary, state_up
+    def __init__(self, totals: Totals, state_up: bool) -> None:
+        self._totals, self._state_up = totals, state_up
 
     def collect(self) -> Iterator[Metric]:
-        summary = self._summary
+        totals = self._totals
         yield _counter(
-            "exchanges", "Exchanges that have ended.", "decision outcome", summary.exchanges
+            "exchanges", "Exchanges that have ended.", "decision outcome", totals.exchanges
         )
-        misses = summary.misses.items()
+        misses = totals.misses.items()
         yield _counter("misses", "Requests that went whole.", "cause", {(k,): n for k, n in misses})
-        tokens = summary.tokens.items()
+        tokens = totals.tokens.items()
         yield _counter(
             "tokens", "Tokens that replies reported.", "kind", {(k,): n for k, n in tokens}
         )
         for name, about, count in (
-            ("received_bytes", "Request bytes from clients.", summary.received),
-            ("sent_bytes", "Request bytes to upstreams, resends included.", summary.sent),
-            ("saved_bytes", "Request bytes that accepted deltas left out.", summary.saved),
-            ("resends", "Requests that were sent again whole.", summary.resends),
+            ("received_bytes", "Request bytes from clients.", totals.received),
+            ("sent_bytes", "Request bytes to upstreams, resends included.", totals.sent),
+            ("saved_bytes", "Request bytes that accepted deltas left out.", totals.saved),
+            ("resends", "Requests that were sent again whole.", totals.resends),
             (
                 "replayed_failures",
                 "Retries that were stopped.",
-                summary.decided(Decision.RETRY_STOPPED),
+                totals.decided(Decision.RETRY_STOPPED),
             ),
         ):
             yield _counter(name, about, "", {(): count})
@@ -56,11 +56,11 @@ class _Snapshot:
         yield HistogramMetricFamily(
             "relay_first_event_seconds",
             "Time from a request to the first event of its stream.",
-            buckets=list(zip(bounds, accumulate(summary.first_events), strict=True)),
-            sum_value=summary.first_event_seconds,
+            buckets=list(zip(bounds, accumulate(totals.first_events), strict=True)),
+            sum_value=totals.first_event_seconds,
         )
         yield GaugeMetricFamily("relay_state_up", "Whether the state answers.", int(self._state_up))
 
 
-def render(summary: Summary, state_up: bool) -> bytes:
-    return generate_latest(_Snapshot(summary, state_up))
+def render(totals: Totals, state_up: bool) -> bytes:
+    return generate_latest(_Snapshot(totals, state_up))

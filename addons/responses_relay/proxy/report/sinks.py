@@ -1,20 +1,38 @@
-"""The account of each exchange: its log line, comment, mark, metadata, totals and recording."""
+"""A finished exchange gives one report to each sink: the log, totals, the flow, a recording."""
 
 import logging
 import sys
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from mitmproxy import ctx, http
 
 from responses_relay.core.exchange import Exchange
 from responses_relay.core.reply.outcome import Result
+from responses_relay.core.report import build
 from responses_relay.core.report.facts import Report
-from responses_relay.core.report.totals import Summary
-from responses_relay.proxy import flows
+from responses_relay.core.report.totals import Totals
+from responses_relay.core.wire import endpoints
+from responses_relay.proxy import bugs, flows
 from responses_relay.proxy.recording.recorder import Recorder
 
 logger = logging.getLogger(__name__)
 
 SYNTHETIC, FAILED, RESENT = ":no_entry_sign:", ":x:", ":repeat:"
+_SAVERS = ("save_stream_file", "hardump", "store_streamed_bodies")
+
+
+@dataclass(frozen=True)
+class Finished:
+    exchange: Exchange
+    report: Report
+    flow: http.HTTPFlow | None
+    """The exchange as the client saw it, if a flow shows just that."""
+    truncated: bool | None
+    """Whether the flow's copy of a stream stops short. None if it has no copy."""
+
+
+type Sink = Callable[[Finished], None]
 
 
 def mark_for(report: Report) -> str:
@@ -42,40 +60,65 @@ def say(line: str) -> None:
     logger.info(line)
 
 
-class Journal:
+class Reports:
     def __init__(self) -> None:
-        self.summary = Summary()
+        self.totals = Totals()
         self.recorder: Recorder | None = None
+        self.sinks: list[Sink] = [self._log, self._count, self._annotate, self._record]
         self._warned: set[str] = set()
 
     @property
     def wants_bodies(self) -> bool:
         """Whether anything will look at a stream once it has passed."""
-        savers = ("save_stream_file", "hardump")
         return bool(
-            self.recorder or flows.has_ui() or any(getattr(ctx.options, o, 0) for o in savers)
+            self.recorder or flows.has_ui() or any(getattr(ctx.options, o, 0) for o in _SAVERS)
         )
 
-    def enter(self, exchange: Exchange) -> Report:
-        report = exchange.report()
-        self.summary.add(report)
-        say(f"{report.line()} [{report.conversation[-8:]}]")
-        if exchange.lost_history:
-            logger.warning(
-                "relay: the upstream accepted a delta but counted fewer input tokens than for its "
-                "parent, so that turn probably lost its history. Deltas are off for this caller."
-            )
-        if exchange.stored_regardless:
-            self.warn_once("relay: the upstream was sent store=false, but answered store=true.")
-        return report
+    def so_far(self, exchange: Exchange) -> Report:
+        """For a UI, while the exchange runs."""
+        return build.report_of(exchange)
+
+    def add(
+        self, exchange: Exchange, flow: http.HTTPFlow | None, truncated: bool | None = None
+    ) -> Report:
+        finished = Finished(exchange, build.report_of(exchange), flow, truncated)
+        for sink in self.sinks:
+            with bugs.contained():
+                sink(finished)
+        return finished.report
+
+    def _log(self, finished: Finished) -> None:
+        say(f"{finished.report.line()} [{finished.report.conversation[-8:]}]")
+        if finished.exchange.lost_history:
+            logger.warning(f"relay: {build.LOST_HISTORY}")
+        if build.stored_regardless(finished.exchange):
+            self.warn_once(build.STORED_REGARDLESS)
+
+    def _count(self, finished: Finished) -> None:
+        self.totals.add(finished.report)
+
+    def _annotate(self, finished: Finished) -> None:
+        if finished.flow:
+            annotate(finished.flow, finished.report)
+            if finished.truncated is not None:
+                finished.flow.metadata["relay"]["truncated"] = finished.truncated
+
+    def _record(self, finished: Finished) -> None:
+        if self.recorder and finished.flow:
+            self.recorder.add(finished.flow, finished.exchange.config.max_request)
+
+    def record_other(self, flow: http.HTTPFlow, limit: int) -> None:
+        """A request that is no exchange, but that a replayed client may make too."""
+        if self.recorder and endpoints.worth_recording(flow.request.path):
+            self.recorder.add(flow, limit)
 
     def warn_once(self, warning: str) -> None:
         if warning not in self._warned:
             self._warned.add(warning)
-            logger.warning(warning)
+            logger.warning(f"relay: {warning}")
 
     def close(self, title: str) -> None:
-        if self.summary.exchanges:
-            say(f"{title}\n{self.summary.table()}")
+        if self.totals.exchanges:
+            say(f"{title}\n{self.totals.table()}")
         if self.recorder:
             self.recorder.close()

@@ -1,0 +1,16 @@
+"""What the exchanges of one process share. All of it is bounded, and safe to lose."""
+
+from collections.abc import Callable
+
+from responses_relay.core.delta.backoff import Backoff, SocketEvidence
+from responses_relay.core.delta.misses import LastTurns
+from responses_relay.core.wire.prefixes import Prefixes
+
+
+class Context:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self.clock = clock
+        self.prefixes = Prefixes()
+        self.last_turns = LastTurns()
+        self.backoff = Backoff(clock)
+        self.evidence = SocketEvidence()

@@ -1,0 +1,59 @@
+"""What the relay needs of mitmproxy's master: its addon chain, its options and its connections."""
+
+from contextlib import suppress
+from typing import Any
+
+from mitmproxy import connection, ctx, hooks, http, optmanager
+from mitmproxy.proxy import server_hooks
+from mitmproxy.proxy.layers import http as layer
+
+_stock_make_stream = getattr(layer.HttpLayer, "make_stream", None)
+
+
+def install_stream() -> bool:
+    """Have new flows carried by our stream, if that behaves on this mitmproxy as it should."""
+    with suppress(Exception):
+        from responses_relay.proxy.compat import check, stream
+
+        setattr(layer.HttpLayer, "make_stream", stream.make_stream)  # noqa: B010
+        if check.works():
+            return True
+    uninstall_stream()
+    return False
+
+
+def uninstall_stream() -> None:
+    setattr(layer.HttpLayer, "make_stream", _stock_make_stream)  # noqa: B010
+
+
+def add_first(addon: object) -> None:
+    ctx.master.addons.chain.insert(0, ctx.master.addons.register(addon))
+
+
+def refresh(flow: http.HTTPFlow) -> None:
+    """Have a UI show the flow as it is now."""
+    ctx.master.addons.trigger(hooks.UpdateHook([flow]))
+
+
+async def drain(flow: http.HTTPFlow) -> None:
+    """Wait until the client has taken what it was sent, as mitmproxy does after each read."""
+    connections = getattr(ctx.master.addons.get("proxyserver"), "connections", {})
+    if handler := connections.get(flow.client_conn.id):
+        await handler.drain_writers()
+
+
+async def before_connecting(flow: http.HTTPFlow, server: connection.Server) -> None:
+    """Run `server_connect`, in which an addon may set the server's `error` or its address."""
+    data = server_hooks.ServerConnectionHookData(server, flow.client_conn)
+    await ctx.master.addons.trigger_event(server_hooks.ServerConnectHook(data))
+
+
+def typed_value(pending: Any) -> Any:
+    """A deferred option's value: a list of strings if it came from `--set`."""
+    return getattr(pending, "val", pending)
+
+
+def is_unset(option: str) -> bool:
+    """Unlike `has_changed`, this tells a default from the same value given on purpose."""
+    known = dict(ctx.options.items()).get(option)
+    return known is not None and known.value is optmanager.unset

@@ -1,0 +1,77 @@
+"""A streamed reply as the client gets it: held or not, encoded, and copied for whoever looks."""
+
+import time
+from collections.abc import Callable, Iterable
+
+from mitmproxy import http
+
+from responses_relay.core.wire import coding
+from responses_relay.proxy import flows
+from responses_relay.proxy.compat import master
+
+_UI_REFRESH = 0.5
+_MOST_HELD = 64 * 1024
+
+type Callback = Callable[[bytes], bytes | Iterable[bytes]]
+
+
+class Output:
+    def __init__(self, flow: http.HTTPFlow, head: http.Response, copy_limit: int) -> None:
+        """With a `copy_limit` of 0, no copy is kept."""
+        self.head = head
+        self.begun = False
+        """The client has the head, or is about to."""
+        self.truncated = False
+        self._flow, self._room, self._copy = flow, copy_limit, bytearray() if copy_limit else None
+        self._next: Callback | None = head.stream if callable(head.stream) else None
+        self._coding = flows.content_coding(head)
+        self._encoder: coding.Encoder | None = None
+        self._held = b""
+        self._ready: list[bytes] = []
+        self._next_refresh = 0 if flows.has_ui() else float("inf")
+
+    def hold(self, data: bytes) -> None:
+        self._held += data
+        if self.begun or len(self._held) > _MOST_HELD:
+            self.deliver(b"")
+
+    def deliver(self, data: bytes, encoded: bool = False) -> None:
+        """Data that is not `encoded` gets the coding that the head names."""
+        data, self._held, self.begun = self._held + data, b"", True
+        if data and self._coding and not encoded:
+            self._encoder = self._encoder or coding.encoder(self._coding)
+            data = self._encoder.write(data)
+        self._ready.append(data)
+
+    def take(self, last: bool = False) -> list[bytes]:
+        """What to send now. It has been through the stream callback of any other addon."""
+        if self._encoder and (self._ready or last):
+            self._ready.append(self._encoder.finish() if last else self._encoder.flush())
+            self._encoder = None if last else self._encoder
+        data, self._ready = b"".join(self._ready), []
+        if data and self._copy is not None:
+            self._add_to_copy(self._copy, data)
+        chunks = [data] if data else []  # An empty chunk would end an HTTP/1 body.
+        if self._next:
+            given = map(self._next, [*chunks, *([b""] if last else [])])
+            chunks = [
+                c for some in given for c in ([some] if isinstance(some, bytes) else some) if c
+            ]
+        return chunks
+
+    def _add_to_copy(self, copy: bytearray, data: bytes) -> None:
+        self.truncated |= len(data) > self._room
+        copy += data[: self._room]
+        self._room = max(0, self._room - len(data))
+        if (now := time.monotonic()) >= self._next_refresh:
+            # Less often as it grows, since the UI renders all of it each time.
+            self._next_refresh = now + _UI_REFRESH * (1 + len(copy) / 500_000)
+            self.head.raw_content = bytes(copy)
+            master.refresh(self._flow)
+
+    def close(self) -> bool:
+        """Leave the copy in the flow. False if there is none."""
+        self.head.stream = True
+        if self._copy is not None:
+            self.head.raw_content = bytes(self._copy)
+        return self._copy is not None
