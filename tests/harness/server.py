@@ -71,15 +71,22 @@ class Socket:
     def close(self):
         self.writer.close()
 
+    def go_silent(self):
+        """As when a NAT forgets the connection."""
+        self.writer.transport.pause_reading()
+
 
 class Server:
     """Subclasses give `respond(request)`, and `on_message(socket, data)` if they take sockets."""
 
     upgrade_status = 101
+    upgrade_headers = ()
+    largest_message = float("inf")
 
     def __init__(self, certificate=None, alpn=("http/1.1",)):
         self.sockets = set()
         self.upgrades = []
+        self.too_large = 0
         self.connections = set()
         self._tls = None
         if certificate:
@@ -115,10 +122,10 @@ class Server:
             self.loop.call_soon_threadsafe(self._stop.set)
             self._thread.join(10)
 
-    def close_sockets(self, choose=lambda socket: True):
+    def close_sockets(self, choose=lambda socket: True, how=Socket.close):
         async def close():
             for socket in filter(choose, list(self.sockets)):
-                socket.close()
+                how(socket)
 
         asyncio.run_coroutine_threadsafe(close(), self.loop).result(10)
 
@@ -214,7 +221,7 @@ class Server:
     async def _websocket(self, request, head, reader, writer):
         protocol = wsproto.WSConnection(wsproto.ConnectionType.SERVER)
         protocol.initiate_upgrade_connection(list(head.headers), head.target)
-        writer.write(protocol.send(wsproto.events.AcceptConnection()))
+        writer.write(protocol.send(wsproto.events.AcceptConnection(extra_headers=list(self.upgrade_headers))))
         socket, pieces, tasks = Socket(request, protocol, writer), [], set()
         self.sockets.add(socket)
         try:
@@ -225,6 +232,10 @@ class Server:
                         pieces.append(
                             event.data.encode() if type(event.data) is str else event.data
                         )
+                        if event.message_finished and sum(map(len, pieces)) > self.largest_message:
+                            self.too_large += 1
+                            writer.write(protocol.send(wsproto.events.CloseConnection(1009)))
+                            return
                         if event.message_finished:
                             task = asyncio.create_task(self.on_message(socket, b"".join(pieces)))
                             tasks.add(task)

@@ -69,6 +69,10 @@ def listed(body):
     return [user(items)] if isinstance(items, str) else items
 
 
+def is_reference(item):
+    return isinstance(item, dict) and item.get("type") == "item_reference"
+
+
 def event_bytes(event):
     data = json.dumps(event, ensure_ascii=False, separators=(",", ":"))
     return data.encode(errors="backslashreplace")
@@ -123,6 +127,7 @@ class Upstream(Server):
     """
     `refuse` says how a request with a parent is mishandled: "400", "404" (an error event if
     streamed), "ignore" (answered without the history), or "forget" (echoed, yet without it).
+    Unless it `echoes`, it honours a parent without naming it, as OGX does on a socket.
     `tamper(call, events)` may give other events, a `Reply`, or RESET.
     """
 
@@ -130,7 +135,8 @@ class Upstream(Server):
         super().__init__(*arguments, **options)
         self.calls = []
         self.stored = {}
-        self.stores = True
+        self.stores = self.echoes = True
+        self.items = {}
         self.refuse = None
         self.model = lambda context: [said(fingerprint(context))]
         self.tamper = lambda call, events: events
@@ -152,7 +158,9 @@ class Upstream(Server):
                 return [{"type": "error", "code": "404", "message": "No such response."}]
             if refuse or earlier is None:
                 return [error(int(refuse or 400), "previous_response_not_found")]
-        call.context = earlier + listed(body)
+        call.context = earlier + [
+            self.items.get(item["id"], item) if is_reference(item) else item for item in listed(body)
+        ]
         output = [] if body.get("generate") is False else self.model(call.context)
         response = {
             "id": f"resp_{next(_numbers)}",
@@ -160,11 +168,12 @@ class Upstream(Server):
             "created_at": 1,
             "model": body.get("model"),
             "status": "in_progress",
-            "previous_response_id": None if refuse == "ignore" else parent,
+            "previous_response_id": parent if self.echoes and refuse != "ignore" else None,
             "store": self.stores and body.get("store") is not False,
             "output": [],
         }
         if response["store"]:
+            self.items |= {item.get("id"): item for item in output}
             self.stored[key, response["id"]] = call.context + output
         remembered.clear()
         remembered[response["id"]] = call.context + output

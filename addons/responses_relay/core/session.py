@@ -214,7 +214,8 @@ class Session:
 
     def interrupt(self, cut: Cut) -> Steps:
         """End every open exchange."""
-        exchanges, self._lanes = self._open(), {}
+        exchanges = self._open()
+        self._lanes = {name: _Lane(name, latest=lane.latest) for name, lane in self._lanes.items()}
         for exchange in exchanges:
             yield from (c for c in exchange.receive(Ended(cut)) if isinstance(c, Save))
             yield exchange, End()
