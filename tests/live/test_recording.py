@@ -11,7 +11,7 @@ from tests.harness import clients
 from tests.harness.clients import Conversation, SocketConversation
 from tests.harness.processes import run_mitmdump
 from tests.harness.server import Reply
-from tests.harness.upstream import JSON, failing, tool_loop
+from tests.harness.upstream import JSON, SSE, failing, tool_loop
 
 
 @pytest.fixture
@@ -96,7 +96,68 @@ def test_a_recording_holds_no_credential(start, upstream, file, confdir):
     assert flows[0].response.json()["error"]["message"].count("redacted-") == 5
 
 
-def test_a_file_cut_short_gives_up_its_whole_flows_and_takes_more(record, start, file, confdir):
+def test_credentials_in_a_body_reach_no_recording_or_log(start, upstream, file):
+    tool = {
+        "type": "mcp",
+        "authorization": "mcp-secret-1",
+        "headers": {"X-Pass": "mcp-secret-2"},
+        "server_url": "https://mcp.example/sse?token=mcp-secret-3",
+    }
+    body = {"input": "a", "tools": [tool], "api_key": "mcp-secret-4"}
+    quoted = "mcp-secret-1 mcp-secret-2 mcp-secret-3 mcp-secret-4 team-secret-5"
+
+    def echo_and_fail(call, events):
+        events[0]["response"]["tools"] = [tool | {"authorization": "refreshed-secret-6"}]
+        return failing(message=quoted)(call, events)
+
+    upstream.tamper = echo_and_fail
+    relay = start(relay_record=file, relay_credential_headers="X-Team")
+    client = clients.http(relay.url)
+    client.headers.update({"x-team": "team-secret-5", "x-bf-vk": "virtual-secret-7"})
+    for fields in ({}, {"stream": True}, {"stream": True}):  # The last is a retry, and is stopped.
+        client.post("/v1/responses", json=body | fields)
+    quoted = quoted.removesuffix("team-secret-5")
+    with clients.socket(relay.url) as connection:
+        connection.send(json.dumps({"type": "response.create", **body}))
+        clients.until_final(connection)
+    relay.stop()
+    assert [call.body["tools"] for call in upstream.calls] == [[tool]] * 3
+    assert len(read(file)) == 4
+    assert not re.findall(r"\w+-secret-\d", file.read_text("latin-1") + relay.log)
+
+
+def test_a_kept_response_holds_no_credential_that_it_echoed(start, upstream):
+    def echo(call, events):
+        events[-1]["response"]["tools"] = call.body["tools"]
+        return events
+
+    upstream.tamper = echo
+    client = clients.http(start(relay_store="local").url)
+    tools = [{"type": "mcp", "authorization": "mcp-secret-1"}]
+    reply = client.post("/v1/responses", json={"input": "a", "tools": tools}).json()
+    assert reply["tools"] == tools
+    kept = client.get(f"/v1/responses/{reply['id']}").json()
+    assert kept["tools"] == [{"type": "mcp", "authorization": "redacted"}]
+
+
+def test_a_response_fetched_as_a_stream_replays_as_one(start, upstream, file):
+    upstream.respond = lambda request: Reply(200, SSE, [b"data: 4\n\n", 0.01, b"data: 5\n\n"])
+    for options in ({"relay_record": file}, {"relay_replay": file}):
+        relay = start(**options)
+        reply = clients.http(relay.url).get("/v1/responses/r?stream=true&starting_after=3")
+        assert reply.text == "data: 4\n\ndata: 5\n\n"
+        relay.stop()
+
+
+def test_a_dry_run_reads_a_har_as_utf8(record, upstream, tmp_path, confdir):
+    har = tmp_path / "traffic.har"
+    upstream.tamper = lambda call, events: [event | {"note": "cafe!"} for event in events]
+    record(scripts=(), hardump=har)
+    har.write_text(har.read_text().replace("cafe!", "café"), "utf-8")
+    assert row(run_mitmdump(confdir, "-r", har)[1], "outcome: completed") == "3"
+
+
+def test_a_file_cut_short_keeps_its_whole_flows_and_takes_more(record, start, file, confdir):
     record(relay_record=file)
     file.write_bytes(file.read_bytes()[:-50])
     status, output = run_mitmdump(confdir, "-r", file)

@@ -3,6 +3,7 @@
 from responses_relay.proxy.addon import Runtime
 from responses_relay.proxy.http.hooks import HttpHooks
 from responses_relay.proxy.recording.dryrun import DryRunHooks
+from responses_relay.proxy.recording.hooks import RecordingHooks
 from responses_relay.proxy.report.health import HealthHooks
 from responses_relay.proxy.report.view import ResponsesView
 from responses_relay.proxy.sockets import SocketHooks
@@ -11,4 +12,5 @@ from responses_relay.proxy.sockets import SocketHooks
 def make_addons() -> list[object]:
     runtime = Runtime()
     hooks = (HealthHooks(runtime), HttpHooks(runtime), SocketHooks(runtime), DryRunHooks(runtime))
-    return [*hooks, runtime, ResponsesView()]  # At exit, the hooks report before anything closes.
+    # At exit, the hooks report before anything closes.
+    return [RecordingHooks(runtime), *hooks, runtime, ResponsesView()]

@@ -15,10 +15,7 @@ _LABELS = frozenset(
     {"client_metadata", "metadata", "safety_identifier", "user", "type", "stream_id"}
     | {"prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"}
 )
-_CLIENT_SIDE = frozenset(
-    {"logprobs", "parsed", "parsed_arguments", "internal_chat_message_metadata_passthrough"}
-)
-_TEXT_PARTS = ("input_text", "output_text")
+_UNREAD = items.CLIENT_ONLY | {"logprobs"}
 _INSTRUCTING = ("developer", "system")
 _NAME_SESSIONS = ("exec", "write_stdin")
 
@@ -141,14 +138,14 @@ def _meaning(item: Any) -> Any:
 
 
 def _significant(fields: Object) -> Object:
-    return {k: v for k, v in fields.items() if k not in _CLIENT_SIDE and v is not None and v != []}
+    return {k: v for k, v in fields.items() if k not in _UNREAD and v is not None and v != []}
 
 
 def _part(part: Any) -> Any:
     if not isinstance(part, dict):
         return part
     kept = _significant(part)
-    return kept | {"type": "input_text"} if kept.get("type") in _TEXT_PARTS else kept
+    return kept | {"type": "input_text"} if kept.get("type") in items.TEXT_PARTS else kept
 
 
 def _respelt(arguments: str) -> str:

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from responses_relay.core import credentials
 from responses_relay.core.errors import ApiError
 from responses_relay.core.text import clip, size
 from responses_relay.core.wire import items, jsontext
@@ -188,7 +189,9 @@ class Answered:
         changes["previous_response_id"] = self.expansion.previous_id or b"null"
         if others := _other_ids(self.finished, jsontext.loads(output)):
             changes[_OTHER_IDS] = dumps(others)
-        return Turn(turn_key(caller, name), parent, added, output, document.edit(changes))
+        # A response may echo its request's tools, with their keys.
+        rest = credentials.replace_in_body(document.edit(changes), lambda _: "redacted")
+        return Turn(turn_key(caller, name), parent, added, output, rest)
 
 
 def _other_ids(finished: list[Any], output: list[Any]) -> dict[str, int]:
