@@ -46,8 +46,7 @@ def test_a_command_gets_deltas_and_keeps_its_output_and_status(user, upstream):
     assert (done.returncode, done.stdout) == (3, "A\nB\nSTORED\n"), done.stderr
     assert {call.request.path for call in upstream.calls} == {"/team/v1/responses"}
     sent = [(bool(call.socket), bool(call.parent)) for call in upstream.calls]
-    assert sent[:2] == [(True, False), (True, True)]
-    assert not upstream.stored or len(upstream.stored) == 1
+    assert (sent, len(upstream.stored)) == ([(True, False), (True, True), (False, False)], 1)
     assert f"upstream {upstream.url}/team/v1 (OPENAI_BASE_URL)" in done.stderr
     assert re.search(r"relay: summary.*deltas +1", done.stderr, re.DOTALL)
     (log,) = user.temporary.glob("*/*")
@@ -70,8 +69,8 @@ def test_only_a_good_run_replaces_a_recording_and_it_replays_offline(user, upstr
     failed = user.run(*record, *client("c", status=1))
     (aside,) = user.temporary.glob("*/*.flows")
     assert f"This run is in {aside}" in failed.stderr
-    upstream.tamper = lambda call, events: [error(401)]
-    assert user.run(*record, *client("c")).stdout == "401\n"
+    upstream.tamper = lambda call, events: [error(401)] if "quota" in str(call.body) else events
+    assert user.run(*record, *client("c", "quota")).stdout == "C\n401\n"
     assert (list(file.parent.iterdir()), file.read_bytes()) == ([file], good)
 
     upstream.__exit__()

@@ -1,7 +1,6 @@
 """The plugin's relay: each test in turn gets a player, a recorder and state of its own."""
 
 import gc
-from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,12 +9,14 @@ from mitmproxy import ctx, http
 from mitmproxy.exceptions import OptionsError
 
 from responses_relay.cli.child.control import Control
+from responses_relay.cli.child.handle import Tally
 from responses_relay.cli.child.serve import serve
 from responses_relay.core.wire import endpoints, jsontext
 from responses_relay.proxy import flows
 from responses_relay.proxy.recording.reader import FlowFileError
 from responses_relay.proxy.recording.recorder import Recorder
 from responses_relay.proxy.recording.replay import Player
+from responses_relay.proxy.report.sinks import Finished
 from responses_relay.state import location
 
 _LAST_REPLY_SECONDS = 10
@@ -38,7 +39,6 @@ class PluginControl(Control):
 
     _player: Player
     _flows: dict[str, http.HTTPFlow]
-    _before: Counter[tuple[str, str]]
 
     def ready(self) -> None:
         gc.freeze()  # Or now and then a test would wait while every imported module is scanned.
@@ -47,6 +47,10 @@ class PluginControl(Control):
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         super().requestheaders(flow)
         self._flows[flow.id] = flow
+
+    def count(self, finished: Finished) -> None:
+        if finished.flow and finished.flow.id in self._flows:
+            super().count(finished)
 
     def _switch(self, replay: str | None, record: str | None) -> None:
         runtime, settings = self.runtime, self.runtime.settings
@@ -57,7 +61,7 @@ class PluginControl(Control):
         for earlier in (runtime.player, runtime.reports.recorder):
             if earlier:
                 earlier.close()
-        self._flows, self._before = {}, self.counts()
+        self._flows, self.tally = {}, Tally()
         runtime.player = self._player = player
         runtime.reports.recorder = OwnRecorder(Path(record), self._flows) if record else None
         if not settings.state:  # One test's failure must not stop another's request as its retry.
@@ -101,7 +105,7 @@ class PluginControl(Control):
             self.notices.warn("relay: a reply had not ended with the test, and is not recorded.")
         asked = [flow for flow in self._flows.values() if not flows.is_upgrade(flow.request)]
         ending = {
-            "tally": asdict(self.tally(self._before)),
+            "tally": asdict(self.tally),
             "statuses": [flow.response and flow.response.status_code for flow in asked],
             "warnings": [*self.notices.warnings],
         }

@@ -6,9 +6,8 @@ import logging
 import os
 import threading
 import time
-from collections import Counter
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult
@@ -19,8 +18,8 @@ from mitmproxy.exceptions import OptionsError
 from responses_relay.cli.child import paths
 from responses_relay.cli.child.handle import Started, Tally
 from responses_relay.core.reply.outcome import Result
-from responses_relay.core.report.facts import Decision
 from responses_relay.proxy.addon import Runtime
+from responses_relay.proxy.report.sinks import Finished
 
 _MOST_WARNINGS = 10
 
@@ -74,12 +73,14 @@ class Control:
     def __init__(self, channel: Channel, notices: Notices, upstream: SplitResult) -> None:
         self._channel, self.notices, self.upstream = channel, notices, upstream
         self.open: list[http.HTTPFlow] = []
+        self.tally = Tally()
         self._base = self._recorded_base = upstream.path.rstrip("/")
 
     def running(self) -> None:
         if self.notices.first_error:  # mitmproxy is about to exit.
             return
         self.runtime = ctx.master.addons.get("relay")
+        self.runtime.reports.sinks.append(self.count)
         self.ready()
         port = ctx.master.addons.get("proxyserver").listen_addrs()[0][1]
         started = Started(
@@ -131,15 +132,11 @@ class Control:
             await asyncio.sleep(0.002)
         return True
 
-    def counts(self) -> Counter[tuple[str, str]]:
-        """The exchanges so far, by decision and outcome."""
-        return self.runtime.reports.totals.exchanges.copy()
-
-    def tally(self, since: Counter[tuple[str, str]] | None = None) -> Tally:
-        counts = self.counts() - (since or Counter())
-        forwarded: Counter[str] = Counter()
-        for (decision, outcome), count in counts.items():
-            if not Decision(decision).is_synthetic:
-                forwarded[outcome] += count
-        succeeded = forwarded[Result.COMPLETED] + forwarded[Result.INCOMPLETE]
-        return Tally(counts.total(), forwarded.total(), succeeded)
+    def count(self, finished: Finished) -> None:
+        report, tally = finished.report, replace(self.tally, total=self.tally.total + 1)
+        if not report.decision.is_synthetic:
+            good = report.outcome in (Result.COMPLETED, Result.INCOMPLETE)
+            # A user may well quit in the middle of a reply.
+            begun = report.outcome is Result.INTERRUPTED and report.first_event_seconds is not None
+            tally = Tally(tally.total, tally.forwarded + 1, tally.succeeded + good, good or begun)
+        self.tally = tally

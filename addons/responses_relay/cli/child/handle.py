@@ -39,11 +39,13 @@ class Started:
 class Tally:
     """Counts of exchanges."""
 
-    total: int
-    forwarded: int
+    total: int = 0
+    forwarded: int = 0
     """Those that were not answered from a recording."""
-    succeeded: int
+    succeeded: int = 0
     """Of the forwarded, those that the model answered."""
+    ended_well: bool = True
+    """False if the last of the forwarded failed."""
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ def serve(kind: type[Control]) -> None:
         problem = notices.first_error or str(cause or "the relay could not start")
         channel.send(error=" ".join(problem.removeprefix("relay: ").split()))
         sys.exit(1)
-    channel.send(result=asdict(Ending(notices.summary, notices.warnings, control.tally())))
+    channel.send(result=asdict(Ending(notices.summary, notices.warnings, control.tally)))
 
 
 def _parse(url: str) -> SplitResult:

@@ -147,8 +147,7 @@ class _Run:
             draft.discard()
             _say(f"there was nothing to record, so {draft.target} was not written.")
             return draft.target
-        # A replayed exchange is not counted as a success, but one may be recorded again.
-        good = tally and status == 0 and (tally.succeeded or not tally.forwarded)
+        good = tally and tally.ended_well and status == 0
         if not good and (draft.target.exists() or not tally):
             _say(f"the run failed, so {draft.target} is as it was. This run is in {draft.path}.")
             return draft.path
