@@ -1,4 +1,4 @@
-"""Coverage-guided fuzzing of the SSE framer and the JSON editor against plain references.
+"""Coverage-guided fuzzing of the SSE framer, the JSON editor and the chat translator.
 
 An input that breaks a check is written to the current folder as `crash-…`. Add it to the tests.
 """
@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import atheris
 
 with atheris.instrument_imports(include=["responses_relay", "tests", "json"]):
-    from tests.harness import reference
+    from tests.harness import chat_fuzz, reference
 
 
 def framer(data: bytes) -> None:
@@ -30,7 +30,19 @@ def editor(data: bytes) -> None:
     reference.check_fast_path(bodies)
 
 
+def translator(data: bytes) -> None:
+    """A chat stream. The first two bytes say where its chunks are cut."""
+    chat_fuzz.check_reply(data[2:], data[:2])
+
+
+def requests(data: bytes) -> None:
+    """A Responses request, to be translated to chat."""
+    chat_fuzz.check_translation(data)
+
+
 SEEDS = {
+    translator: [b"\3\50" + stream for stream in chat_fuzz.STREAMS],
+    requests: chat_fuzz.REQUESTS,
     framer: [
         b"\0\3\7\11\40\xef\xbb\xbfevent: a\r\ndata: 1\r\ndata\r\n\r\n: ping\nid: 7\rdata:2\r\r",
         b"\12\1\2\3\4data: a long line\nerror: x\nretry: 5\n\ndata: b\n\n",
@@ -52,7 +64,8 @@ def main() -> None:
     with TemporaryDirectory() as corpus:
         for number, seed in enumerate(SEEDS[target]):
             Path(corpus, str(number)).write_bytes(seed)
-        options = [f"-max_total_time={arguments.seconds}", "-max_len=400", "-seed=1", corpus]
+        longest = max(400, 2 * max(map(len, SEEDS[target])))
+        options = [f"-max_total_time={arguments.seconds}", f"-max_len={longest}", "-seed=1", corpus]
         atheris.Setup([sys.argv[0], *options], target)
         atheris.Fuzz()
 

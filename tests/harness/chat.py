@@ -3,10 +3,12 @@
 import itertools
 import json
 import re
+import subprocess
 
 from responses_relay.core.config import Config
 from responses_relay.core.dialects.base import Outgoing
 from responses_relay.core.dialects.chat.dialect import Chat
+from tests.harness import processes
 from tests.harness.server import Reply, Server
 from tests.harness.upstream import SSE, json_reply
 
@@ -154,3 +156,19 @@ def check_events(data):
     call_ids = [item["call_id"] for item in added if "call_id" in item]
     assert all(call_ids) and len(set(call_ids)) == len(call_ids)
     return events
+
+
+def codex(url, home, model, *arguments):
+    """Runs Codex under this model's name, with its calls home off. It may write in `home/work`."""
+    (home / "work").mkdir(parents=True, exist_ok=True)
+    (home / "config.toml").write_text(f'{processes.CODEX_CONFIG}base_url = "{url}/v1"\n')
+    command = ["exec", "--skip-git-repo-check", "-s", "workspace-write", "-m", model, *arguments]
+    return subprocess.run(
+        [processes.tool("codex"), *command],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=170,
+        cwd=home / "work",
+        env=processes.environment(HOME=str(home), CODEX_HOME=str(home), RELAY_KEY="sk-fake"),
+    )

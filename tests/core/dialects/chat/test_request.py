@@ -72,6 +72,11 @@ def test_one_reply_is_one_message_with_its_results_right_after_it():
     assert (image["role"], image["content"][-1], aside) == ("user", CHAT_IMAGE, user("Hurry."))
 
 
+def test_one_agent_reads_what_another_wrote():
+    parts = [{"type": "encrypted_content", "encrypted_content": "Count the boats."}]
+    assert messages({"type": "agent_message", "content": parts}) == [user("Count the boats.")]
+
+
 def test_what_is_mended_or_left_out_is_named():
     unanswered, stray = called("f"), called("f")
     items = [thought(), {"type": "web_search_call"}, unanswered, result(stray, "Stray.")]
@@ -207,6 +212,7 @@ def test_numbers_and_text_arrive_exactly_at_the_same_upstream():
         ({"input": [user([{"type": "input_image", "file_id": "f"}])]}, "`file_id`"),
         ({"input": [user([{"type": "input_file", "file_url": "u"}])]}, "`file_url`"),
         ({"input": [{"type": "function_call", "name": "f"}]}, "`call_id`"),
+        ({"input": [{"type": "configuration_update", "tools": {"add": []}}]}, "configuration"),
         ({"tools": [{"type": "computer"}]}, "`computer`"),
         ({"tools": [{"type": "function"}]}, "`name`"),
         ({"tools": [{"type": "web_search"}], "tool_choice": {"type": "web_search"}}, "web_search"),

@@ -10,6 +10,8 @@ from responses_relay.core.dialects.chat.values import (
 )
 from responses_relay.core.wire.jsontext import Object
 
+_CIPHERTEXT = "gAAAAA"  # How all of OpenAI's begins.
+
 
 def parts_of(item: Object, key: str) -> list[Object]:
     if isinstance(item.get(key), str):
@@ -40,6 +42,9 @@ def _part(part: Object) -> Object:
             return text_part(required(part, "text", str))
         case "refusal":
             return text_part(required(part, "refusal", str))
+        case "encrypted_content" if not required(part, kind, str).startswith(_CIPHERTEXT):
+            # Codex labels what one agent writes to another so, expecting OpenAI to encrypt it.
+            return text_part(part[kind])
         case "input_image":
             if part.get("file_id") and not part.get("image_url"):
                 raise unsupported("file_id", "an `input_image` by `file_id`", "Send `image_url`.")

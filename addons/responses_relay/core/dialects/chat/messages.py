@@ -6,13 +6,13 @@ Invariants:
 - Once the conversation is `settled`, no later item changes the messages so far.
 """
 
-from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from responses_relay.core.dialects.base import Untranslatable
 from responses_relay.core.dialects.chat import content, reasoning
 from responses_relay.core.dialects.chat.tools import CUSTOM, FUNCTION, SEARCH, Tool, Tools
+from responses_relay.core.dialects.chat.turns import Turn
 from responses_relay.core.dialects.chat.values import (
     encode,
     not_stored,
@@ -36,35 +36,6 @@ _HOSTED = (
     "mcp_call",
     "mcp_list_tools",
 )
-_NO_RESULT = "This call has no result."
-
-
-@dataclass
-class _Turn:
-    """One reply of the model's, and the results of its calls."""
-
-    text: list[str] = field(default_factory=list)
-    carried: Object = field(default_factory=dict)
-    calls: list[Object] = field(default_factory=list)
-    waiting: Counter[str] = field(default_factory=Counter)
-    results: list[bytes] = field(default_factory=list)
-    media: list[Object] = field(default_factory=list)
-
-    def messages(self) -> list[bytes]:
-        text = "".join(self.text)
-        if not (text or self.calls):
-            return []  # Strict servers refuse an empty assistant message.
-        message: Object = {"role": "assistant", "content": text or None}
-        if self.calls:
-            message["tool_calls"] = self.calls
-        reasoning.restore(self.carried, message)
-        missing = [_result(call_id, _NO_RESULT) for call_id in self.waiting.elements()]
-        shown = [encode(content.from_user(self.media))] if self.media else []
-        return [encode(message), *self.results, *missing, *shown]
-
-
-def _result(call_id: str, text: str) -> bytes:
-    return encode({"role": "tool", "tool_call_id": call_id, "content": text})
 
 
 @dataclass
@@ -76,14 +47,14 @@ class Conversation:
     left_out: dict[str, None] = field(default_factory=dict)
     stray_results: list[str] = field(default_factory=list)
     _count: int = 0
-    _entries: list[bytes | _Turn] = field(default_factory=list)
-    _callers: dict[str, _Turn] = field(default_factory=dict)
-    _open: _Turn | None = None
+    _entries: list[bytes | Turn] = field(default_factory=list)
+    _callers: dict[str, Turn] = field(default_factory=dict)
+    _open: Turn | None = None
     _after_text: bool = False
 
     @property
     def unanswered(self) -> list[str]:
-        turns = (entry for entry in self._entries if isinstance(entry, _Turn))
+        turns = (entry for entry in self._entries if isinstance(entry, Turn))
         return [clip(call_id, 60) for turn in turns for call_id in turn.waiting.elements()]
 
     @property
@@ -92,7 +63,7 @@ class Conversation:
 
     def messages(self) -> bytes:
         """All but the system message, with commas between them."""
-        groups = (e.messages() if isinstance(e, _Turn) else [e] for e in self._entries)
+        groups = (e.messages() if isinstance(e, Turn) else [e] for e in self._entries)
         return b",".join([message for group in groups for message in group if message])
 
     def fork(self) -> "Conversation":
@@ -136,16 +107,18 @@ class Conversation:
             self._result(item)
         elif kind == "additional_tools":
             self.tools.offer(objects(item, "tools"))
-        elif kind == "configuration_update":
+        elif kind == "agent_message":  # From another of Codex's agents. Its text names the sender.
+            self._say(content.parts_of(item, "content"))
+        elif kind == "configuration_update" and not (item.get("text") or item.get("tools")):
             self.effort = string_at(object_at(item, "reasoning"), "effort") or self.effort
         elif kind == "item_reference":
             raise not_stored("type", "an `item_reference`")
         else:
             raise unsupported("type", f"an item of type {quoted(kind)}")
 
-    def _turn(self) -> _Turn:
+    def _turn(self) -> Turn:
         if self._open is None:
-            self._open = _Turn()
+            self._open = Turn()
             self._entries.append(self._open)
         return self._open
 
@@ -173,10 +146,8 @@ class Conversation:
         given = {"input": required(item, "input", str)} if kind == CUSTOM else item.get("arguments")
         arguments = given if isinstance(given, str) else encode(given or {}).decode()
         name = self.tools.name_of(Tool.named_in(item, kind))
-        function = {"name": name, "arguments": arguments or "{}"}
         call_id, turn = required(item, "call_id", str), self._turn()
-        turn.calls.append({"id": call_id, "type": "function", "function": function})
-        turn.waiting[call_id] += 1
+        turn.add_call(call_id, name, arguments or "{}")
         self._callers[call_id] = turn
 
     def _result(self, item: Object) -> None:
@@ -187,13 +158,8 @@ class Conversation:
         else:
             parts = content.parts_of(item, "output")
         turn = self._callers.get(call_id)
-        if not (turn and turn.waiting[call_id]):
+        if turn and turn.waiting[call_id]:
+            turn.add_result(call_id, parts)
+        else:
             self.stray_results.append(clip(call_id, 60))
             self._say([content.text_part(f"The result of tool call {call_id}:"), *parts])
-            return
-        text, media = content.text_of(parts), content.media_of(parts)
-        if media:  # A tool message takes only text.
-            turn.media += (content.text_part(f"From the result of tool call {call_id}:"), *media)
-            text = text or "The result is in the next user message."
-        turn.waiting[call_id] -= 1
-        turn.results.append(_result(call_id, text))
