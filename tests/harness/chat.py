@@ -10,7 +10,7 @@ from responses_relay.core.dialects.base import Outgoing
 from responses_relay.core.dialects.chat.dialect import Chat
 from tests.harness import processes
 from tests.harness.server import Reply, Server
-from tests.harness.upstream import SSE, json_reply
+from tests.harness.upstream import SSE, Call, Upstream, json_reply
 
 FIELDS = {"model", "messages", "stream", "stream_options", "max_tokens", "temperature", "top_p"}
 FIELDS |= {"tools", "tool_choice", "parallel_tool_calls", "response_format", "reasoning_effort"}
@@ -102,6 +102,20 @@ class ChatServer(Server):
             self.refusals.append(str(refusal))
             return json_reply(400, {"error": {"message": str(refusal)}})
         return message if isinstance(message, Reply) else completion(body, message)
+
+
+class BothApis(Upstream):
+    """For benchmarks: it checks nothing, and each event that `tamper` adds is a chunk of text."""
+
+    def respond(self, request):
+        if not request.path.endswith("/chat/completions"):
+            return super().respond(request)
+        self.calls.append(Call(request, None, len(request.raw)))
+        message = {"reasoning_content": "Hm.", "tool_calls": [call("tool_0", p0="cat notes")]}
+        reply = completion({"stream": True, "stream_options": {"include_usage": True}}, message)
+        parts = self.tamper(None, reply.parts)
+        reply.parts = [sse(chunk(content=p["delta"])) if isinstance(p, dict) else p for p in parts]
+        return reply
 
 
 def completion(body, message):

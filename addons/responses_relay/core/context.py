@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from responses_relay.core.delta.backoff import Backoff, SocketEvidence
 from responses_relay.core.delta.misses import LastTurns
+from responses_relay.core.dialects.chat.histories import Histories
 from responses_relay.core.wire.prefixes import Prefixes
 
 
@@ -11,6 +12,7 @@ class Context:
     def __init__(self, clock: Callable[[], float]) -> None:
         self.clock = clock
         self.prefixes = Prefixes()
+        self.histories = Histories()
         self.last_turns = LastTurns()
         self.backoff = Backoff(clock)
         self.evidence = SocketEvidence()

@@ -4,7 +4,7 @@ from urllib.parse import parse_qsl
 import pytest
 
 from responses_relay.core.dialects import petals
-from responses_relay.core.dialects.base import Outgoing, Reply
+from responses_relay.core.dialects.base import Outgoing, Reply, Untranslatable
 
 HI = [{"role": "user", "content": "Hi"}]
 
@@ -92,7 +92,7 @@ def test_generation_settings(fields, expected):
     ],
 )
 def test_what_petals_cannot_do_is_named(fields, named):
-    with pytest.raises(petals.Untranslatable) as raised:
+    with pytest.raises(Untranslatable) as raised:
         form(**fields)
     assert (raised.value.error.status, named in raised.value.error.message) == (400, True)
 

@@ -32,6 +32,8 @@ class Outgoing:
     content_type: str = "application/json"
     remarks: tuple[str, ...] = ()
     """What the translation left out or mended, a few words each, for the log line."""
+    hosted: tuple[str, ...] = ()
+    """The hosted tools that it left out, which the user is warned of."""
 
 
 @dataclass(frozen=True)

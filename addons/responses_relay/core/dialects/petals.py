@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
 
-from responses_relay.core.dialects.base import Dialect, Outgoing, Reply
-from responses_relay.core.dialects.base import Untranslatable as Untranslatable
+from responses_relay.core.dialects.base import Dialect, Outgoing, Reply, Untranslatable
 from responses_relay.core.errors import ApiError
 from responses_relay.core.reply.observer import DONE
 from responses_relay.core.reply.outcome import Failure
@@ -53,13 +52,6 @@ _DESCRIPTIONS = {
     "functions": "tools (`functions`)",
     "tool_choice": "tools (`tool_choice`)",
 }
-
-
-def unreadable(problem: str, oversized: bool) -> Untranslatable:
-    message = f"This request cannot be translated for Petals: it is {problem}."
-    if oversized:
-        return Untranslatable(None, message, "request_too_large", 413)
-    return Untranslatable(None, message, "invalid_json")
 
 
 def _unsupported(param: str, what: str) -> Untranslatable:
@@ -167,7 +159,7 @@ def bad_gateway(message: str) -> ApiError:
     return ApiError(502, clip(message, 2000), "petals_error", "api_error")
 
 
-def generated(status: int, body: bytes | None, model: str = DEFAULT_MODEL) -> str | ApiError:
+def generated(status: int, body: bytes | None, model: str) -> str | ApiError:
     """The text in a reply of Petals', or the error to give the client."""
     reply = jsontext.load_object(body or b"")
     # The rest of a traceback shows the server's paths and code.
@@ -220,7 +212,7 @@ class Petals(Dialect):
     def request(self, outgoing: Outgoing) -> Outgoing:
         self._job = translate(jsontext.loads(outgoing.body))
         form = "application/x-www-form-urlencoded"
-        return Outgoing(self._url, self._job.form, form, outgoing.remarks)
+        return Outgoing(self._url, self._job.form, form)
 
     def reply(self, reply: Reply) -> Reply:
         output = generated(reply.status, reply.body, self._job.model)

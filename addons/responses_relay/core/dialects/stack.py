@@ -12,6 +12,7 @@ class Stack:
         self.name = dialects[-1].name
         self.outgoing: Outgoing | None = None
         self.remarks: list[str] = []
+        self.hosted: list[str] = []
 
     def unreadable(self, problem: str, oversized: bool) -> ApiError:
         message = f"This request cannot be translated for {self.name}: it is {problem}."
@@ -22,7 +23,8 @@ class Stack:
         outgoing = Outgoing(target, body)
         for dialect in self._dialects:
             outgoing = dialect.request(outgoing)
-            self.remarks += (remark for remark in outgoing.remarks if remark not in self.remarks)
+            self.remarks += outgoing.remarks
+            self.hosted += outgoing.hosted
         self.outgoing = outgoing
 
     def reply(self, reply: Reply) -> Reply:

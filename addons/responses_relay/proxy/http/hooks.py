@@ -10,6 +10,7 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from weakref import WeakSet
 
@@ -113,12 +114,12 @@ class Last:
             config = replace(config, delta=False, bridge=False)
         if flow.is_replay == "request":  # A person asks again on purpose.
             config = replace(config, failure_ttl=0)
-        stack = None
+        context, caller, stack = runtime.engine.context, flows.caller_of(flow.request), None
         if config.chat or config.petals:
-            dialects = dialects_for(api, config, secrets.token_hex(12), int(time.time()))
+            read = partial(context.histories.read, caller.digest)
+            dialects = dialects_for(api, config, secrets.token_hex(12), int(time.time()), read)
             stack = Stack(dialects) if dialects else None
-        caller = flows.caller_of(flow.request)
-        return Exchange(runtime.engine.context, caller, config, body, api, dialects=stack)
+        return Exchange(context, caller, config, body, api, dialects=stack)
 
     def _answered(self, flow: http.HTTPFlow, exchange: Exchange) -> bool:
         """By another addon, or from a recording."""

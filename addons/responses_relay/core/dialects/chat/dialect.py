@@ -1,18 +1,12 @@
 """The dialect that puts the request and the reply together."""
 
-from collections.abc import Callable
-
 from responses_relay.core.config import Config
 from responses_relay.core.dialects.base import Dialect, Outgoing, Reply, Untranslatable
 from responses_relay.core.dialects.chat import failures, histories, request, response
 from responses_relay.core.dialects.chat.chunks import Translator
-from responses_relay.core.dialects.chat.messages import Conversation
 from responses_relay.core.dialects.chat.values import encode
 from responses_relay.core.errors import ApiError
 from responses_relay.core.wire import jsontext
-from responses_relay.core.wire.jsontext import Object
-
-type Reader = Callable[[bytes], tuple[Object, Conversation]]
 
 
 class Chat(Dialect):
@@ -20,7 +14,9 @@ class Chat(Dialect):
     _streams: bool
     _translator: Translator
 
-    def __init__(self, config: Config, name: str, now: int, read: Reader = histories.read) -> None:
+    def __init__(
+        self, config: Config, name: str, now: int, read: histories.Reader = histories.read
+    ) -> None:
         self._config, self._name, self._now, self._read = config, name, now, read
 
     def request(self, outgoing: Outgoing) -> Outgoing:
@@ -40,7 +36,8 @@ class Chat(Dialect):
         self._streams = fields.get("stream", False)
         path, mark, query = outgoing.target.partition("?")
         target = path.rstrip("/").rpartition("/")[0] + "/chat/completions" + mark + query
-        return Outgoing(target, body, remarks=request.remarks(fields, conversation))
+        remarks, hosted = request.remarks(fields, conversation), tuple(conversation.tools.hosted)
+        return Outgoing(target, body, remarks=remarks, hosted=hosted)
 
     def stream(self) -> Translator | None:
         return self._translator if self._streams else None

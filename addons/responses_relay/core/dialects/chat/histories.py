@@ -6,6 +6,7 @@ opens the top-level `input`. In any doubt the whole body is translated.
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,8 @@ from responses_relay.core.wire import jsontext
 from responses_relay.core.wire.fingerprint import Fingerprints
 from responses_relay.core.wire.items import items_in
 from responses_relay.core.wire.jsontext import Object, Unparsable
+
+type Reader = Callable[[bytes], tuple[Object, Conversation]]
 
 _BUDGET = 32 * 1024**2
 _CALLERS = 256

@@ -1,0 +1,67 @@
+"""What translating Responses to chat completions costs: the relay beside its peers.
+
+Bare mitmdump translates nothing. It carries the same turns to the stand-in's `/responses`.
+"""
+
+import argparse
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from benchmarks import cost, rig
+from tests.harness import chat, processes
+
+CODEX_RELAY = processes.ROOT / ".tools/codex-relay/bin/codex-relay"
+
+
+@contextmanager
+def translator(name: str, url: str) -> Iterator[Any]:
+    """A running translator, with a `port` and a `process`."""
+    with TemporaryDirectory() as folder:
+        if name == "relay":
+            with processes.Relay(url, Path(folder), "-q", relay_chat=True) as relay:
+                yield relay
+            return
+        port = processes.free_port()
+        command: list[Any] = [CODEX_RELAY, "--upstream", f"{url}/v1", "--api-key", "sk-fake"]
+        if name == "litellm":
+            model = {"model": "openai/m", "api_base": f"{url}/v1", "api_key": "sk-fake"}
+            entry = {
+                "model_name": "m",
+                "litellm_params": model | {"use_chat_completions_api": True},
+            }
+            Path(folder, "config.yaml").write_text(json.dumps({"model_list": [entry]}))
+            command = [rig.litellm_command(), "--config", "config.yaml", "--host", "127.0.0.1"]
+        env = processes.environment(HOME=folder, RUST_LOG="error", **rig._LITELLM_SETTINGS)
+        peer: Any = processes.Process([*command, "--port", port], env, cwd=folder)
+        with peer:
+            peer.port = port
+            peer.until(lambda: processes.listens(port), 180)
+            yield peer
+
+
+def main() -> None:
+    peers = {"codex-relay": CODEX_RELAY.exists(), "litellm": rig.litellm_command()}
+    names = ["relay", *(name for name, installed in peers.items() if installed)]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    arguments = parser.parse_args()
+    with ExitStack() as stack:
+        upstream = stack.enter_context(chat.BothApis())
+        upstream.model = rig.answer
+        proxies = {"bare": stack.enter_context(rig.proxy("bare", upstream))}
+        proxies |= {n: stack.enter_context(translator(n, upstream.url)) for n in arguments.only}
+        bench = cost.Bench(upstream, proxies, arguments.rounds)
+        rows = [cost._row("CPU for each event, µs", bench.events(), 0)]
+        for label in ("100 kB", "1 MB"):
+            cpu, _ = bench.turns(cost.SIZES[label])
+            rows.append(cost._row(f"CPU for a continuing {label} turn, ms", cpu, 2))
+    rig.table(["", *proxies], rows)
+
+
+if __name__ == "__main__":
+    main()
