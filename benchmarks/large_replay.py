@@ -59,7 +59,7 @@ def tick(request: Any) -> Any:
     return Reply(200, SSE, [done] if request.raw else [b"data: {}\n\n", 0.005] * 100_000)
 
 
-def longest_gap(port: int, body: bytes, settled: Any) -> float:
+def longest_gap(port: int, path: str, body: bytes, settled: Any) -> float:
     """In another client's stream, from sending `body` until `settled()`."""
     listener, sender = (http.client.HTTPConnection("127.0.0.1", port, timeout=60) for _ in "12")
     listener.request("GET", "/ticks")
@@ -71,7 +71,7 @@ def longest_gap(port: int, body: bytes, settled: Any) -> float:
 
     thread = threading.Thread(target=listen)
     thread.start()
-    sender.request("POST", "/v1/responses", body, {"authorization": "Bearer sk-0123456789"})
+    sender.request("POST", path, body, {"authorization": "Bearer sk-0123456789"})
     sender.getresponse().read()
     processes.wait_for(settled, 60)
     time.sleep(0.2)
@@ -86,11 +86,17 @@ def stalls(folder: Path) -> None:
     request = {"input": rig.history(LARGE, "large"), "tools": [tool], "stream": True}
     body, file, rows = json.dumps(request, ensure_ascii=False).encode(), folder / "large.flows", []
     del request
-    setups = {"bare": rig.RELAYS["bare"], "default": {}, "recording": {"relay_record": file}}
-    for name, options in setups.items():
+    setups = [
+        ("bare", "/v1/responses", rig.RELAYS["bare"]),
+        ("default", "/v1/responses", {}),
+        ("recording", "/v1/responses", {"relay_record": file}),
+        # The relay records this path without parsing the request.
+        ("the recorder alone", "/v1/models", {"relay_record": file}),
+    ]
+    for name, path, options in setups:
         gaps = []
 
-        def settled(recording: bool = name == "recording") -> bool:
+        def settled(recording: bool = "relay_record" in options) -> bool:
             return not recording or file.stat().st_size > len(body)
 
         for _ in range(RUNS):
@@ -100,7 +106,7 @@ def stalls(folder: Path) -> None:
                 processes.Relay(upstream.url, folder, "-q", **options) as relay,
             ):
                 upstream.respond = tick
-                gaps.append(longest_gap(relay.port, body, settled))
+                gaps.append(longest_gap(relay.port, path, body, settled))
         rows.append([name, ", ".join(f"{gap * 1000:.0f} ms" for gap in sorted(gaps))])
     assert len(io.read_flows_from_paths([str(file)])) == 1
     rig.table([f"A request of {len(body) / 1e6:.0f} MB", "Longest gap in another stream"], rows)

@@ -7,11 +7,14 @@ import re
 import pytest
 from mitmproxy import io
 
+from responses_relay.proxy.recording.reader import FlowFileError
+from responses_relay.proxy.recording.recorder import Recorder
+from responses_relay.proxy.recording.replay import Player
 from tests.harness import clients
 from tests.harness.clients import Conversation, SocketConversation
 from tests.harness.processes import run_mitmdump
 from tests.harness.server import Reply
-from tests.harness.upstream import JSON, SSE, failing, tool_loop
+from tests.harness.upstream import JSON, failing, tool_loop
 
 
 @pytest.fixture
@@ -126,37 +129,6 @@ def test_credentials_in_a_body_reach_no_recording_or_log(start, upstream, file):
     assert not re.findall(r"\w+-secret-\d", file.read_text("latin-1") + relay.log)
 
 
-def test_a_kept_response_holds_no_credential_that_it_echoed(start, upstream):
-    def echo(call, events):
-        events[-1]["response"]["tools"] = call.body["tools"]
-        return events
-
-    upstream.tamper = echo
-    client = clients.http(start(relay_store="local").url)
-    tools = [{"type": "mcp", "authorization": "mcp-secret-1"}]
-    reply = client.post("/v1/responses", json={"input": "a", "tools": tools}).json()
-    assert reply["tools"] == tools
-    kept = client.get(f"/v1/responses/{reply['id']}").json()
-    assert kept["tools"] == [{"type": "mcp", "authorization": "redacted"}]
-
-
-def test_a_response_fetched_as_a_stream_replays_as_one(start, upstream, file):
-    upstream.respond = lambda request: Reply(200, SSE, [b"data: 4\n\n", 0.01, b"data: 5\n\n"])
-    for options in ({"relay_record": file}, {"relay_replay": file}):
-        relay = start(**options)
-        reply = clients.http(relay.url).get("/v1/responses/r?stream=true&starting_after=3")
-        assert reply.text == "data: 4\n\ndata: 5\n\n"
-        relay.stop()
-
-
-def test_a_dry_run_reads_a_har_as_utf8(record, upstream, tmp_path, confdir):
-    har = tmp_path / "traffic.har"
-    upstream.tamper = lambda call, events: [event | {"note": "cafe!"} for event in events]
-    record(scripts=(), hardump=har)
-    har.write_text(har.read_text().replace("cafe!", "café"), "utf-8")
-    assert row(run_mitmdump(confdir, "-r", har)[1], "outcome: completed") == "3"
-
-
 def test_a_file_cut_short_keeps_its_whole_flows_and_takes_more(record, start, file, confdir):
     record(relay_record=file)
     file.write_bytes(file.read_bytes()[:-50])
@@ -171,9 +143,14 @@ def test_a_file_cut_short_keeps_its_whole_flows_and_takes_more(record, start, fi
 def test_a_bad_flow_file_gets_a_clear_error(confdir, file, content):
     if content is not None:
         file.write_bytes(content)
-    runs = [run_mitmdump(confdir, "-r", file), run_mitmdump(confdir, relay_replay=file)]
-    for status, output in runs + ([run_mitmdump(confdir, relay_record=file)] if content else []):
+    runs = [run_mitmdump(confdir, "-r", file)]
+    if content == b"{broken":
+        runs += [run_mitmdump(confdir, relay_replay=file), run_mitmdump(confdir, relay_record=file)]
+    for status, output in runs:
         assert (status, str(file) in output, "Traceback" in output) == (1, True, False), output
+    for opening in (Player, Recorder) if content else (Player,):
+        with pytest.raises(FlowFileError, match=file.name):
+            opening(file)
     assert content is None or file.read_bytes() == content
 
 
@@ -196,8 +173,12 @@ def test_a_dry_run_answers_for_any_options(record, upstream, file, confdir):
 
 
 @pytest.mark.parametrize("option", ["save_stream_file", "hardump"])
-def test_a_dry_run_reads_plain_recordings(record, file, confdir, option):
+def test_a_dry_run_reads_plain_recordings(record, upstream, file, confdir, option):
+    upstream.tamper = lambda call, events: [event | {"note": "cafe!"} for event in events]
+    file = file.with_suffix(".har") if option == "hardump" else file
     record(scripts=(), **{option: file})
+    if option == "hardump":  # As a browser would write it.
+        file.write_text(file.read_text().replace("cafe!", "café"), "utf-8")
     assert row(run_mitmdump(confdir, "-r", file)[1], "deltas") == "2"
 
 

@@ -1,12 +1,13 @@
 import json
 import sys
 
-from mitmproxy import io
+from mitmproxy import http, io
 from mitmproxy.test import tflow
 
 from responses_relay.proxy.recording import reader
 from responses_relay.proxy.recording.recorder import Recorder
-from tests.harness.hooks import request
+from tests.harness.hooks import hooks, request
+from tests.harness.upstream import JSON
 
 
 def test_large_flows_are_recorded_in_order_and_as_they_were(tmp_path, capsys, monkeypatch):
@@ -26,3 +27,14 @@ def test_large_flows_are_recorded_in_order_and_as_they_were(tmp_path, capsys, mo
         monkeypatch.setattr(sys.stderr, "isatty", terminal.__bool__)
         assert len(list(reader.read(recorder.path))) == len(sizes)
         assert ("reading a.flows (21 MB): 100%" in capsys.readouterr().err) == terminal
+
+
+async def test_a_kept_response_holds_no_credential_that_it_echoed():
+    url, tools = "https://a.example/responses", [{"type": "mcp", "authorization": "mcp-secret-1"}]
+    echo = json.dumps({"id": "r", "status": "completed", "output": [], "tools": tools})
+    with hooks(relay_store="local", relay_state="memory") as relay:
+        asked = request("POST", url, json.dumps({"input": "a", "tools": tools}))
+        _, _, shown = await relay.send(asked, http.Response.make(200, echo, JSON))
+        _, _, kept = await relay.send(request("GET", f"{url}/r"))
+    assert json.loads(shown)["tools"] == tools
+    assert json.loads(kept)["tools"] == [{"type": "mcp", "authorization": "redacted"}]

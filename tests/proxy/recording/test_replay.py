@@ -271,3 +271,11 @@ async def test_one_file_serves_hits_and_records_misses(tmp_path, caplog):
     assert "already holds" not in caplog.text
     with hooks(relay_record=file):
         assert "already holds a recording" in caplog.text
+
+
+async def test_a_response_fetched_as_a_stream_replays_as_one(tmp_path):
+    asked = request("GET", f"{URL}/r?stream=true&starting_after=3")
+    stream = http.Response.make(200, "data: 4\n\ndata: 5\n\n", SSE)
+    for option, reply in (("relay_record", stream), ("relay_replay", None)):
+        with hooks(**{option: str(tmp_path / "a.flows")}) as relay:
+            assert (await relay.send(asked, reply, chunk=5))[2] == stream.content

@@ -15,13 +15,13 @@ class _Copy:
         self.chunks: list[bytes] = []
         self.room = limit
 
-    def __call__(self, chunk: bytes) -> bytes:
+    def __call__(self, chunk: bytes) -> list[bytes]:
         self.room -= len(chunk)
         if self.room < 0:
             self.chunks.clear()
         else:
             self.chunks.append(chunk)
-        return chunk
+        return [chunk] if chunk else []
 
 
 class RecordingHooks:
