@@ -5,16 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from responses_relay.core.config import Policy
-from tests.harness.clients import events_in
-from tests.harness.rig import Rig
+from tests.harness.rig import Rig, output_of
 from tests.harness.upstream import called, listed, result, said, seen, thought, user
-
-
-def output_of(shown):
-    final = (
-        json.loads(shown) if shown.startswith(b"{") else events_in(shown.decode())[-1]["response"]
-    )
-    return final["output"]
 
 
 def after_one_turn(rig, **fields):

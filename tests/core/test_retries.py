@@ -48,6 +48,17 @@ def test_what_counts_as_a_retry(change, is_retry):
         ({"type": "error", "error": {"type": "upstream_error"}}, True),
         ({"error": {"code": "jev_no_fallback"}}, True),
         ({"error": {"code": "rate_limit_exceeded", "type": "upstream_error"}}, False),
+        *(
+            ({"error": {"code": code, "type": "upstream_error"}}, False)
+            for code in (
+                "stream_read_error",
+                "ECONNRESET",
+                "request_timeout",
+                "unexpected_eof",
+                504,
+            )
+        ),
+        ({"error": {"code": "upstream_refusal", "type": "upstream_error"}}, True),
         ({"error": {"code": "server_is_overloaded"}}, False),
         ({"error": {"code": "context_length_exceeded"}}, False),
         ({"error": {"code": "never_heard_of_it"}}, False),

@@ -16,6 +16,7 @@ from responses_relay.engine.local import Conversations
 from responses_relay.state.guard import Guard
 from responses_relay.state.interface import Retention
 from responses_relay.state.memory import MemoryState
+from tests.harness.clients import events_in
 from tests.harness.server import Request
 from tests.harness.upstream import Upstream
 
@@ -29,6 +30,16 @@ def at_once(coroutine):
     raise AssertionError("it waited")
 
 
+def response_of(shown):
+    return (
+        json.loads(shown) if shown.startswith(b"{") else events_in(shown.decode())[-1]["response"]
+    )
+
+
+def output_of(shown):
+    return response_of(shown)["output"]
+
+
 class Rig:
     def __init__(self, **config):
         self.now = 0.0
@@ -40,11 +51,20 @@ class Rig:
     def clock(self):
         return self.now
 
-    def send(self, body, key="key", chunk=10**9):
-        """Returns the exchange's report, and the reply's bytes as the client gets them."""
+    def _exchange(self, body, key):
         raw = body if isinstance(body, bytes) else json.dumps(body).encode()
         caller = Caller.of("http://upstream", "/responses", [("authorization", key)])
-        exchange = Exchange(self.engine.context, caller, self.config, Body.read(raw, "", 10**9))
+        return Exchange(self.engine.context, caller, self.config, Body.read(raw, "", 10**9))
+
+    def exchange(self, body):
+        """One that is ready to start."""
+        exchange = self._exchange(body, "key")
+        assert at_once(self.engine.admit(exchange)) is None
+        return exchange
+
+    def send(self, body, key="key", chunk=10**9):
+        """Returns the exchange's report, and the reply's bytes as the client gets them."""
+        exchange = self._exchange(body, key)
         if error := at_once(self.engine.admit(exchange)):
             return report_of(exchange), error.body()
         shown = self._attempt(exchange, exchange.start(Transport.HTTP), key, chunk)

@@ -221,7 +221,9 @@ class Server:
     async def _websocket(self, request, head, reader, writer):
         protocol = wsproto.WSConnection(wsproto.ConnectionType.SERVER)
         protocol.initiate_upgrade_connection(list(head.headers), head.target)
-        writer.write(protocol.send(wsproto.events.AcceptConnection(extra_headers=list(self.upgrade_headers))))
+        writer.write(
+            protocol.send(wsproto.events.AcceptConnection(extra_headers=list(self.upgrade_headers)))
+        )
         socket, pieces, tasks = Socket(request, protocol, writer), [], set()
         self.sockets.add(socket)
         try:

@@ -159,7 +159,8 @@ class Upstream(Server):
             if refuse or earlier is None:
                 return [error(int(refuse or 400), "previous_response_not_found")]
         call.context = earlier + [
-            self.items.get(item["id"], item) if is_reference(item) else item for item in listed(body)
+            self.items.get(item["id"], item) if is_reference(item) else item
+            for item in listed(body)
         ]
         output = [] if body.get("generate") is False else self.model(call.context)
         response = {
@@ -188,7 +189,7 @@ class Upstream(Server):
         for index, item in enumerate(output):
             where = {"output_index": index}
             events.append({"type": "response.output_item.added", **where, "item": item})
-            if item["type"] == "message":
+            if item["type"] == "message" and "text" in item["content"][0]:
                 piece = {"item_id": item["id"], "delta": item["content"][0]["text"]}
                 events.append({"type": "response.output_text.delta", **where, **piece})
             events.append({"type": "response.output_item.done", **where, "item": item})
