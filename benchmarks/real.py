@@ -4,6 +4,8 @@ Exits with 1 unless each turn has the same text and `input_tokens` both ways.
 """
 
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,49 +29,72 @@ class Case:
     deltas: int
     by_id: bool = False
     options: dict[str, Any] = field(default_factory=dict)
+    fields: dict[str, Any] = field(default_factory=dict)
+    ways: tuple[str, ...] = ("JSON", "streamed")
 
 
-def converse(url: str, model: str, stream: bool, by_id: bool = False) -> list[tuple[str, int]]:
+@contextmanager
+def _asking(url: str, way: str) -> Iterator[Callable[..., Any]]:
+    """Gives a function from a request's fields to its response."""
+    client = clients.sdk(url)
+    if way == "JSON":
+        yield client.responses.create
+    elif way == "streamed":
+        yield lambda **fields: list(client.responses.create(stream=True, **fields))[-1].response
+    else:
+        with client.responses.connect() as socket:
+
+            def ask(**fields: Any) -> Any:
+                socket.response.create(**fields)
+                return next(e for e in socket if e.type in ("response.completed", "error")).response
+
+            yield ask
+
+
+def converse(url: str, case: Case, way: str, by_id: bool = False) -> list[tuple[str, int]]:
     """Each turn's text and `input_tokens`."""
-    client, answers = clients.sdk(url), []
     history: list[Any] = []
-    request: dict[str, Any] = {"model": model, "temperature": 0, "stream": stream}
-    for question in QUESTIONS:
-        history.append({"role": "user", "content": question})
-        reply = client.responses.create(input=history[-1:] if by_id else history, **request)
-        response = list(reply)[-1].response if stream else reply
-        history += [item.model_dump(exclude_none=True) for item in response.output]
-        answers.append((response.output_text, response.usage.input_tokens))
-        if by_id:
-            request["previous_response_id"] = response.id
+    answers, request = [], {"model": case.server.model, "temperature": 0, **case.fields}
+    with _asking(url, way) as ask:
+        for question in QUESTIONS:
+            history.append({"role": "user", "content": question})
+            response = ask(input=history[-1:] if by_id else history, **request)
+            history += [item.model_dump(exclude_none=True) for item in response.output]
+            answers.append((response.output_text, response.usage.input_tokens))
+            if by_id:
+                request["previous_response_id"] = response.id
     return answers
 
 
-def compare(case: Case, stream: bool) -> tuple[bool, list[str]]:
+def compare(case: Case, way: str) -> tuple[bool, list[str]]:
     server = case.server
-    direct = converse(server.url, server.model, stream)
+    direct = converse(server.url, case, way)
     with (
         TemporaryDirectory() as folder,
         processes.Relay(server.url, Path(folder), **case.options) as relay,
     ):
-        relayed = converse(relay.url, server.model, stream, case.by_id)
+        relayed = converse(relay.url, case, way, case.by_id)
         lines = relay.lines(len(QUESTIONS))
     same = sum(one == other for one, other in zip(direct, relayed, strict=True))
     deltas = sum(line.startswith("delta") for line in lines)
     completed = sum(line.endswith("completed") for line in lines)
-    row = [case.label, "streamed" if stream else "JSON", f"{same} of {len(QUESTIONS)}"]
+    row = [case.label, way, f"{same} of {len(QUESTIONS)}"]
     row += [str(deltas), str(completed), f"{relayed[0][1]} → {relayed[-1][1]}"]
     return (same, completed, deltas) == (len(QUESTIONS), len(QUESTIONS), case.deltas), row
 
 
 def main() -> int:
+    bridge, unstored = {"relay_bridge": True}, {"store": False}
     with servers.llama() as llama, servers.ogx(llama) as ogx:
         cases = [
             Case("OGX", ogx, deltas=len(QUESTIONS) - 1),
+            # OGX does not echo the parent there, so the second turn is spent on finding that out.
+            Case("OGX, bridged", ogx, len(QUESTIONS) - 2, options=bridge, fields=unstored),
+            Case("OGX", ogx, len(QUESTIONS) - 2, fields=unstored, ways=("socket",)),
             Case("llama-server", llama, deltas=0),
             Case("llama-server, `local`, by id", llama, 0, True, {"relay_store": "local"}),
         ]
-        results = [compare(case, stream) for case in cases for stream in (False, True)]
+        results = [compare(case, way) for case in cases for way in case.ways]
     header = ["Server", "Reply", "Same as directly", "Deltas", "Completed", "`input_tokens`"]
     rig.table(header, [row for _, row in results])
     return int(not all(passed for passed, _ in results))

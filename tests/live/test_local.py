@@ -240,3 +240,50 @@ def test_a_turn_that_cannot_be_written_is_not_reported_as_stored(start, upstream
     relay.process.kill()
     chain.client = clients.http(start(relay_store="local").url)
     assert chain.say("b")["store"] is True
+
+
+def test_ids_are_expanded_wherever_the_api_takes_one(start, upstream):
+    relay = start(relay_store="local", relay_max_request="20k")
+    chain = Chain(clients.http(relay.url))
+    message = chain.say("a" * 8000)["output"][0]
+    for path in ("compact", "input_tokens"):
+        reference = {"type": "item_reference", "id": message["id"]}
+        body = {"previous_response_id": chain.parent, "input": [reference]}
+        assert chain.client.post(f"/v1/responses/{path}", json=body).status_code == 200
+        assert upstream.calls[-1].body == {"input": [*chain.items, message]}
+    chain.say("b" * 8000)
+    too_large = chain.post("c" * 8000)
+    assert (too_large.status_code, "relay_max_request" in too_large.text) == (413, True)
+
+
+def test_every_id_that_a_client_was_given_can_be_referenced(start, upstream):
+    def rename(call, events):
+        final = events[-1]["response"]
+        final["output"] = [item | {"id": f"{item['id']}_final"} for item in final["output"]]
+        return events
+
+    upstream.tamper = rename
+    chain = Chain(clients.http(start(relay_store="local").url), stream=True)
+    events = clients.events_in(chain.post("a").text)
+    chain.accept("a", events[-1]["response"])
+    chain.say("b")
+    listed = chain.client.get(f"/v1/responses/{chain.parent}/input_items?order=asc").json()["data"]
+    ids = [item["id"] for item in (*listed, events[-2]["item"])]
+    chain.client.post("/v1/responses", json={"input": [{"id": name} for name in ids]})
+    assert seen(upstream.calls[-1].context) == seen([*chain.items[:3], chain.items[1]])
+
+
+@pytest.mark.parametrize("state", ["", "memory", pytest.param("redis", marks=pytest.mark.redis)])
+def test_a_turn_with_its_own_history_outlives_earlier_ones(start, confdir, request, state):
+    state = request.getfixturevalue("redis").url if state == "redis" else state
+    talk = Conversation(clients.http(start(relay_store="local", relay_state=state).url))
+    *earlier, last = (talk.say(text)["id"] for text in ("A private remark.", "b", "c"))
+    for name in earlier:
+        assert talk.client.delete(f"/v1/responses/{name}").status_code == 200
+    chain = Chain(talk.client)
+    chain.parent, chain.items = last, talk.items
+    for name in (chain.say("d")["id"], last):
+        talk.client.delete(f"/v1/responses/{name}")
+    reference = {"input": [{"id": talk.items[3]["id"]}]}
+    assert talk.client.post("/v1/responses", json=reference).status_code == 400
+    assert not any(b"private remark" in file.read_bytes() for file in confdir.glob("*.sqlite*"))

@@ -1,4 +1,5 @@
 import gzip
+import http.client
 import json
 
 import pytest
@@ -6,7 +7,7 @@ import pytest
 from tests.harness import clients, processes
 from tests.harness.clients import Conversation
 from tests.harness.server import Reply
-from tests.harness.upstream import JSON, SSE, sse
+from tests.harness.upstream import JSON, SSE, Upstream, sse
 
 
 @pytest.mark.parametrize(("policy", "store"), [("never", False), ("always", True)])
@@ -53,6 +54,10 @@ def test_never_refuses_what_needs_storage(start, upstream):
     }.items():
         reply = client.post("/v1/responses", json={"input": "a", field: value})
         assert (reply.status_code, reply.json()["error"]["param"]) == (400, field)
+    reference = client.post(
+        "/v1/responses", json={"input": [{"type": "item_reference", "id": "a"}]}
+    )
+    assert (reference.status_code, "relay_store=local" in reference.text) == (400, True)
     hidden = b'{"input": "a", "background": true, "background": false}'
     assert client.post("/v1/responses", content=hidden).status_code == 400
     assert upstream.calls == []
@@ -146,3 +151,33 @@ def test_a_fault_lets_traffic_through_unless_it_could_be_stored(
         assert "wanted" not in broken or relay.lines(2)[1].startswith("whole (relay fault)")
     else:
         assert (talk.post("a").status_code, upstream.calls) == (500, [])
+
+
+@pytest.mark.parametrize("policy", ["never", "local"])
+def test_no_spelling_of_the_path_and_no_redirect_gets_past(start, upstream, stack, policy):
+    relay, elsewhere = start(relay_store=policy), stack.enter_context(Upstream())
+    odd = ["Responses", "responses;v=1", "responses/.", "responses/x/..//", "%52esponses%20"]
+    for path in odd:  # A client that tidies no path.
+        connection = http.client.HTTPConnection("127.0.0.1", relay.port, timeout=20)
+        connection.request("POST", f"/v1/{path}", b'{"store": true}')
+        assert connection.getresponse().status == 200
+
+    def respond(request, stock=upstream.respond):
+        moved = request.path.startswith("/old")
+        return Reply(307, {"location": request.headers["x-to"]}) if moved else stock(request)
+
+    upstream.respond, client = respond, clients.http(relay.url, follow_redirects=True)
+    for there, status in {
+        f"{upstream.url}/v2/responses": 200,
+        "../v2/responses?a=1": 200,
+        f"{upstream.url}/v2/answers": 400,
+        f"{elsewhere.url}/v1/responses": 400,
+        f"{elsewhere.url.removeprefix('http:')}/v1/responses": 400,
+    }.items():
+        reply = client.post("/old/responses", json={"store": True}, headers={"x-to": there})
+        assert reply.status_code == status
+    assert [call.body["store"] for call in upstream.calls] == [False] * (len(odd) + 2)
+    upstream.upgrade_status = 307
+    with pytest.raises(Exception, match="400"):
+        clients.socket(relay.url).recv(1)
+    assert (elsewhere.calls, len(upstream.upgrades)) == ([], 1)

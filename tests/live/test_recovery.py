@@ -1,14 +1,17 @@
 """Each kind of refusal, over each pairing of protocols, in each proxy mode."""
 
 import asyncio
+import gzip
 import ssl
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.harness import clients, processes
 from tests.harness.clients import Conversation
-from tests.harness.upstream import Upstream
+from tests.harness.server import Reply
+from tests.harness.upstream import SSE, Upstream, error, json_reply
 
 REFUSALS = [
     *((kind, stream) for kind in ("400", "404", "ignore") for stream in (False, True)),
@@ -124,3 +127,49 @@ def test_without_the_internals_deltas_are_off_and_the_policy_holds(start, upstre
     ]
     assert "deltas and the bridge are off" in relay.log
     assert relay.lines(3)[1].startswith("whole (deltas off)")
+
+
+def test_a_5xx_is_resent_and_is_a_refusal_only_if_the_resend_fares_better(start, upstream):
+    relay = start()
+    talk = Conversation(clients.http(relay.url), stream=True)
+    for text in "abcd":
+        upstream.tamper = lambda call, events: events
+        talk.say(text)
+        upstream.tamper = lambda call, events: [error(503)]
+        assert talk.post("down").status_code == 503
+    assert len(upstream.calls) == 4 * 3
+    upstream.tamper = lambda call, events: [error(502)] if call.parent else events
+    for text in "efghi":
+        talk.say(text)
+    assert [bool(call.parent) for call in upstream.calls[12:]] == [False, *[True, False] * 3, False]
+
+
+@pytest.mark.parametrize("resent", ["stream", "gzip", "error"])
+def test_keepalives_get_through_and_a_refusal_is_still_mended(start, upstream, resent):
+    talk = Conversation(clients.http(start().url), stream=True)
+    talk.say("a")
+    heard, upstream.refuse = threading.Event(), "404"
+
+    def respond(request, stock=upstream.respond):
+        reply = stock(request)
+        if upstream.calls[-1].parent:
+            reply.parts[:0] = [b": waiting\n\n", heard]
+        elif resent == "gzip":
+            packed = gzip.compress(b"".join(reply.parts))
+            return Reply(200, SSE | {"content-encoding": "gzip"}, [packed])
+        elif resent == "error":
+            return json_reply(429, {"error": {"code": "rate_limit_exceeded", "message": "Wait."}})
+        return reply
+
+    upstream.respond = respond
+    with talk.client.stream("POST", "/v1/responses", json=talk.body("b")) as reply:
+        chunks = reply.iter_text()
+        assert next(chunks) == ": waiting\n\n"
+        heard.set()
+        events = clients.events_in("".join(chunks))
+    if resent == "error":
+        assert [event["type"] for event in events] == ["error", "response.failed"]
+        assert events[1]["response"]["error"]["message"] == "Wait."
+    else:
+        assert events[0]["type"] == "response.created"
+        talk.accept("b", events[-1]["response"])

@@ -187,9 +187,7 @@ def test_retained_messages_are_bounded(start, upstream, talk_to, tmp_path):
     )
     piece = {"type": "response.output_text.delta", "delta": "x"}
     upstream.tamper = lambda call, events: [events[0], *[piece] * 2500, *events[1:]]
-    relay = start(
-        "-w", tmp_path / "out", scripts=[processes.SCRIPT, tmp_path / "count.py"], flow_detail=0
-    )
+    relay = start(scripts=[processes.SCRIPT, tmp_path / "count.py"], flow_detail=0)
     talk = talk_to(relay)
     talk.say("a")
     talk.client.close()

@@ -15,4 +15,4 @@ class Context:
         self.histories = Histories()
         self.last_turns = LastTurns()
         self.backoff = Backoff(clock)
-        self.evidence = SocketEvidence()
+        self.evidence = SocketEvidence(clock)

@@ -8,6 +8,7 @@ from responses_relay.core.lru import Lru
 
 REFUSALS_BEFORE_PAUSE = 3
 PAUSE = 600
+EVIDENCE_WAIT = 1.0
 _MOST = 4096
 
 
@@ -55,19 +56,22 @@ class SocketEvidence:
     Finding out may cost a model call, so only one socket at a time sends deltas until it is known.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
         self._known: Lru[bytes, Parents] = Lru(_MOST)
-        self._trying: Lru[bytes, object] = Lru(_MOST)
+        self._trying: Lru[bytes, tuple[object, float]] = Lru(_MOST)
 
     def known(self, key: bytes) -> Parents | None:
         return self._known.get(key)
 
-    def tried_elsewhere(self, key: bytes, socket: object) -> bool:
-        return self._trying.get(key) not in (None, socket)
+    def tried_elsewhere(self, key: bytes, socket: object, within: float = PAUSE) -> bool:
+        """Whether another socket began to find out in the last so many seconds."""
+        other, since = self._trying.get(key) or (socket, 0)
+        return other is not socket and self._clock() < since + within
 
     def begin(self, key: bytes, socket: object) -> None:
         if key not in self._known:
-            self._trying.put(key, socket)
+            self._trying.put(key, (socket, self._clock()))
 
     def end(self, key: bytes, found: Parents | None) -> None:
         self._trying.pop(key)
