@@ -29,7 +29,9 @@ _NO_REPLY = ApiError(
 )
 _NO_BODY = "has this request, but not the whole body of its reply. Record with relay_record."
 _MOST_MISSES = 100
-_OPEN_CONVERSATIONS = 16
+# A socket's latest turns are held for the next to build on. Each turn of a client that sends its
+# whole history is a copy of that, and is seldom built on, so it counts for several.
+_OPEN_CONVERSATIONS, _SENT_WHOLE = 16, 4
 
 
 class Replayed(http.Response):
@@ -78,7 +80,7 @@ class Player:
                     turn = turns.continued(recent.pop(parent) or self._whole(parent), turn)
                 if turn.output is not None and turn.response_id:
                     on_sockets[turn.response_id] = source
-                    recent.put(source, turn)
+                    recent.put(source, turn, weight=1 if parent else _SENT_WHOLE)
                 answered = turn.reply and turn.reply.raw_content is not None
                 warm_up = turn.asked.body.get("generate") is False
                 if not warm_up and (answered or not self.record_misses):
