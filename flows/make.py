@@ -11,7 +11,7 @@ import openai
 
 from benchmarks import servers
 from benchmarks.servers import Server
-from flows import reword
+from flows import harbour, reword
 from tests.harness import clients, processes
 from tests.harness.upstream import Upstream, failing, tool_loop, user
 
@@ -69,6 +69,13 @@ def with_stand_in() -> None:
         codex("terminal-failure", 2)
 
 
+def with_cache() -> None:
+    """The stand-in counts the tokens, and plays the prompt cache."""
+    with Upstream() as upstream, recording("cache-break", upstream.url, harbour.TURNS) as url:
+        harbour.serve(upstream)
+        harbour.run(url)
+
+
 def with_ogx(ogx: Server) -> None:
     with recording("refused-delta", ogx.url, 4) as url:
         quiz = Quiz(url, ogx)
@@ -103,6 +110,7 @@ def with_llama(llama: Server) -> None:
 
 if __name__ == "__main__":
     with_stand_in()
+    with_cache()
     with servers.llama() as llama:
         with servers.ogx(llama) as ogx:
             with_ogx(ogx)

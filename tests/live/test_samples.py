@@ -14,6 +14,7 @@ FIRST, DELTA = "whole (first turn) completed", "delta completed"
 UNSTORED = "whole (parent not stored) completed"
 SAMPLES = {
     "agent-loop": [FIRST, DELTA, DELTA, DELTA],
+    "cache-break": [FIRST, *[UNSTORED] * 14],
     "codex-job": [FIRST, *[UNSTORED] * 7],
     "cut-stream": ["whole (first turn) interrupted"],
     "llama-server": [FIRST, UNSTORED, "whole completed"],

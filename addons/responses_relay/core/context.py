@@ -5,6 +5,7 @@ from collections.abc import Callable
 from responses_relay.core.delta.backoff import Backoff, SocketEvidence
 from responses_relay.core.delta.misses import LastTurns
 from responses_relay.core.dialects.chat.histories import Histories
+from responses_relay.core.report.conversations import Tracker
 from responses_relay.core.wire.prefixes import Prefixes
 
 
@@ -14,5 +15,6 @@ class Context:
         self.prefixes = Prefixes()
         self.histories = Histories()
         self.last_turns = LastTurns()
+        self.conversations = Tracker()
         self.backoff = Backoff(clock)
         self.evidence = SocketEvidence(clock)

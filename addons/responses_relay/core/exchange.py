@@ -28,17 +28,18 @@ from responses_relay.core.reply.events import Event, Filler, Received, Unread, W
 from responses_relay.core.reply.observer import Observer, ResponsesObserver, observer_for
 from responses_relay.core.reply.outcome import Failure, Result
 from responses_relay.core.report.facts import Decision
+from responses_relay.core.report.turns import Reply, Turn
 from responses_relay.core.retries import Retries, StoppedRetry
 from responses_relay.core.storage import policy
 from responses_relay.core.storage.edits import Storage
 from responses_relay.core.storage.kept import Expansion
-from responses_relay.core.wire import jsontext, socket_headers
+from responses_relay.core.wire import socket_headers
 from responses_relay.core.wire.coding import Body
 from responses_relay.core.wire.items import History
-from responses_relay.core.wire.jsontext import Unparsable, dumps, string_at
+from responses_relay.core.wire.jsontext import Unparsable, dumps
 from responses_relay.core.wire.request import Request
 
-_MAX_CACHE_KEY = 64  # OpenAI's limit.
+_MAX_THREAD = 64
 
 
 class Exchange:
@@ -66,7 +67,8 @@ class Exchange:
             self.request = None if body.data is None else self.read(body.data)
         except Unparsable as error:
             self.problem = str(error)
-        self.conversation = self._conversation_id()
+        self.place = context.conversations.place(caller, self.request, self.started)
+        self.turn: Turn | None = None
         self.decision = Decision.WHOLE
         self.delta: Delta | None = None
         self.miss: Miss | None = None
@@ -90,17 +92,6 @@ class Exchange:
         request = self.context.prefixes.read(self.caller.digest, data, key)
         request.field_digests  # noqa: B018 - Nesting that is too deep shows here.
         return request
-
-    def _conversation_id(self) -> str:
-        request = self.request
-        own = self.caller.conversation or (
-            request and string_at(request.fields, "prompt_cache_key")
-        )
-        if own and len(own) <= _MAX_CACHE_KEY and own.isprintable():
-            return own
-        instructions = request.field_digests.get("instructions", b"") if request else b""
-        opening = opening_of(request.history) if request else b""
-        return jsontext.digest(own or (self.caller.digest + instructions + opening).hex()).hex()
 
     @property
     def streamed(self) -> bool:
@@ -147,8 +138,7 @@ class Exchange:
             self._retries = Retries(caller, request, inherited)
             keys.append(self._retries.flag)
         if self.api is Api.RESPONSES and not self.dialects:
-            # Changed instructions change the conversation id, and that is a miss to explain.
-            thread = (self.caller.conversation or "").encode(errors="replace")[:_MAX_CACHE_KEY]
+            thread = (self.caller.conversation or "").encode(errors="replace")[:_MAX_THREAD]
             thread = thread or opening_of(inherited or request.history)
             self._plan = Plan(
                 self.context, caller, thread, request, inherited, self.config, self.recorded
@@ -245,7 +235,7 @@ class Exchange:
             changes["store"] = dumps(store)
         keyless = self.api is Api.RESPONSES and "prompt_cache_key" not in request.fields
         if self.config.cache_key and keyless:
-            changes["prompt_cache_key"] = dumps(self.conversation)
+            changes["prompt_cache_key"] = dumps(self.place.conversation.cache_key)
         if self.transport is Transport.BRIDGE:
             changes |= dict.fromkeys(("stream", "background", "stream_id"))
             changes["type"] = b'"response.create"'
@@ -285,6 +275,7 @@ class Exchange:
             if self._check and self.delta:
                 self._check.replaced(observer.usage)
         else:
+            self.count()
             notes = self._failure_notes(observer)
             if self._end is None and isinstance(observer, ResponsesObserver):
                 notes += self._conclude(observer)
@@ -292,6 +283,13 @@ class Exchange:
         if notes or answered:
             return Save(self.caller.digest, notes, answered, self.storage.kept_as)
         return None
+
+    def count(self) -> Turn:
+        """Add the turn to its conversation, once, and before the client can send the next."""
+        if self.turn is None:
+            reply = Reply.of(self.observer, compacts=self.api is Api.COMPACT)
+            self.turn = self.context.conversations.close(self.place, reply, self.context.clock())
+        return self.turn
 
     def ending(self) -> End:
         return self._end or End()

@@ -24,6 +24,7 @@ from responses_relay.proxy.options.settings import Settings
 from responses_relay.proxy.recording.reader import FlowFileError
 from responses_relay.proxy.recording.recorder import Recorder
 from responses_relay.proxy.recording.replay import Player
+from responses_relay.proxy.report.prices import PricesError, read_prices
 from responses_relay.proxy.report.sinks import Reports
 from responses_relay.state import location
 from responses_relay.state.interface import StateError
@@ -49,7 +50,7 @@ def _at_startup() -> Iterator[None]:
 def _opening(option: str) -> Iterator[None]:
     try:
         yield
-    except (StateError, FlowFileError) as error:
+    except (StateError, FlowFileError, PricesError) as error:
         raise OptionsError(f"{option}: {error}") from None
 
 
@@ -130,6 +131,8 @@ class Runtime:
                     "also where the client sent store=false."
                 )
             self._warned_always = settings.uses(Policy.ALWAYS)
+        with _opening("relay_prices"):
+            self.reports.prices = read_prices(settings.prices)
         with _opening("relay_replay"):
             self._open_player(settings)
         with _opening("relay_record"):

@@ -68,12 +68,17 @@ class Usage:
     input: int | None = None
     cached: int | None = None
     output: int | None = None
+    cache_write: int | None = None
+    reasoning: int | None = None
 
     @classmethod
     def read(cls, holder: Object, asked: str = "input", given: str = "output") -> "Usage":
         usage = object_at(holder, "usage")
+        of_input = object_at(usage, f"{asked}_tokens_details")
         return cls(
             integer_at(usage, f"{asked}_tokens"),
-            integer_at(object_at(usage, f"{asked}_tokens_details"), "cached_tokens"),
+            integer_at(of_input, "cached_tokens"),
             integer_at(usage, f"{given}_tokens"),
+            integer_at(of_input, "cache_write_tokens"),
+            integer_at(object_at(usage, f"{given}_tokens_details"), "reasoning_tokens"),
         )

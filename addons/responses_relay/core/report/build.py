@@ -30,11 +30,13 @@ def report_of(exchange: Exchange) -> Report:
     outcome, miss = observer.outcome, exchange.miss or _miss_without_plan(exchange)
     failure = (outcome and outcome.failure) or Failure()
     count = len(exchange.request.history) if exchange.request else 0
+    turn, tally = exchange.turn, exchange.place.conversation.tally
+    totals, broke = (turn.totals, turn.cache_break) if turn else (tally.tokens, None)
     return Report(
         api=exchange.api,
         transport=exchange.transport,
         store=exchange.config.store,
-        conversation=shown(exchange.conversation) or "",
+        conversation=tally.id,
         decision=Decision.DELTA if delta else exchange.decision,
         cause=miss.cause if miss else None,
         reason=shown(miss.text, 300) if miss else None,
@@ -59,6 +61,16 @@ def report_of(exchange: Exchange) -> Report:
         kept=exchange.storage.kept,
         dialect=dialects.name if dialects else None,
         remarks=shown("; ".join(dialects.remarks), 300) if dialects else None,
+        cache_write_tokens=observer.usage.cache_write,
+        reasoning_tokens=observer.usage.reasoning,
+        turn=turn.number if turn else None,
+        conversation_input_tokens=totals.input,
+        conversation_cached_tokens=totals.cached,
+        conversation_output_tokens=totals.output,
+        cache_break=broke.change.cause if broke else None,
+        cache_break_reason=broke.change.reason if broke else None,
+        cache_break_item=broke.change.item if broke else None,
+        lost_tokens=broke.lost_tokens if broke else None,
     )
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from responses_relay.core.reply.outcome import Result
+from responses_relay.core.report.breaks import describe
 from responses_relay.core.text import clip, counted, size
 
 FORMAT = 1
@@ -58,6 +59,18 @@ class Report:
     dialect: str | None
     remarks: str | None
     """What a dialect left out or mended."""
+    cache_write_tokens: int | None
+    reasoning_tokens: int | None
+    turn: int | None
+    """Its number in the conversation, once it has ended."""
+    conversation_input_tokens: int
+    conversation_cached_tokens: int
+    conversation_output_tokens: int
+    """The conversation's running totals, with this turn's tokens once it has ended."""
+    cache_break: str | None
+    cache_break_reason: str | None
+    cache_break_item: int | None
+    lost_tokens: int | None
 
     def plain(self) -> dict[str, Plain]:
         """Data that a flow file can hold."""
@@ -86,6 +99,9 @@ class Report:
         ):
             if count:
                 parts.append(f"{counted(count, 'event')} {what}")
+        if self.lost_tokens:
+            found = describe(self.cache_break, self.cache_break_reason, self.lost_tokens)
+            parts.append(f"cache break: {found}")
         return "relay: " + ", ".join(parts)
 
     def ending(self) -> str:

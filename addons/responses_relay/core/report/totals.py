@@ -3,10 +3,15 @@
 from bisect import bisect_left
 from collections import Counter
 
+from responses_relay.core.report import overview
 from responses_relay.core.report.facts import Decision, Report
+from responses_relay.core.report.prices import Prices
+from responses_relay.core.report.tally import Tally
+from responses_relay.core.report.turns import Turn
 from responses_relay.core.text import size
 
 FIRST_EVENT_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0)
+_MOST_LISTED = 100
 
 
 class Totals:
@@ -14,18 +19,20 @@ class Totals:
         self.exchanges: Counter[tuple[str, str]] = Counter()
         """By decision and outcome."""
         self.misses: Counter[str] = Counter()
-        self.tokens: Counter[str] = Counter(input=0, cached=0, output=0)
+        self.breaks: Counter[str] = Counter()
+        self.lost_tokens: Counter[str] = Counter()
+        """Both by the cause of the cache break."""
+        self.tally = Tally()
+        self._latest: dict[Tally, None] = {}
         self.received = self.sent = self.saved = self.resends = 0
         self.first_events = [0] * (len(FIRST_EVENT_BUCKETS) + 1)
         self.first_event_seconds = 0.0
 
-    def add(self, report: Report) -> None:
+    def add(self, report: Report, turn: Turn) -> None:
+        self._add_turn(turn)
         self.exchanges[report.decision, report.outcome or ""] += 1
         if report.cause:
             self.misses[report.cause] += 1
-        self.tokens["input"] += report.input_tokens or 0
-        self.tokens["cached"] += report.cached_tokens or 0
-        self.tokens["output"] += report.output_tokens or 0
         self.received += report.bytes_received
         self.sent += report.bytes_sent
         self.resends += report.resent
@@ -34,6 +41,21 @@ class Totals:
         if report.first_event_seconds is not None:
             self.first_events[bisect_left(FIRST_EVENT_BUCKETS, report.first_event_seconds)] += 1
             self.first_event_seconds += report.first_event_seconds
+
+    def _add_turn(self, turn: Turn) -> None:
+        turn.add_to(self.tally)
+        for found in turn.breaks:
+            self.breaks[found.change.cause] += 1
+            self.lost_tokens[found.change.cause] += found.lost_tokens
+        tally = turn.place.conversation.tally
+        self._latest[tally] = self._latest.pop(tally, None)
+        if len(self._latest) > _MOST_LISTED:
+            del self._latest[next(iter(self._latest))]
+
+    def conversations(self, prices: Prices) -> str:
+        return overview.render(
+            sorted(self._latest, key=lambda one: one.started), self.tally, prices
+        )
 
     def decided(self, decision: Decision) -> int:
         return sum(count for (made, _), count in self.exchanges.items() if made == decision)

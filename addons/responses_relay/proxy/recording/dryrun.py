@@ -44,6 +44,7 @@ class DryRun:
         self._finished = finished
         self._now = 0.0
         self._engine = Engine(self._clock, Guard(MemoryState(self._clock)), None)
+        self.context = self._engine.context
         self._sessions: Lru[str, Session] = Lru(1024)
         self._pool = Pool(self._clock, lambda place: None)
 
@@ -52,7 +53,7 @@ class DryRun:
 
     async def feed(self, flow: http.HTTPFlow, settings: Settings) -> None:
         request = flow.request
-        self._now = max(self._now, request.timestamp_start)
+        self._now = request.timestamp_start  # It may go back: flows are written as they end.
         self._engine.local = Conversations(self._engine.notes, settings.retention)
         self._pool.idle_seconds = settings.bridge_idle
         if api := flows.api_of(request):
@@ -69,7 +70,7 @@ class DryRun:
             config = replace(config, delta=False, bridge=False)
         recorded = Recorded(flow.metadata.get("relay", {}).get("store") in _UNSTORED)
         caller = flows.caller_of(flow.request)
-        exchange = Exchange(self._engine.context, caller, config, body, api, recorded=recorded)
+        exchange = Exchange(self.context, caller, config, body, api, recorded=recorded)
         if not await self._engine.admit(exchange):
             await self._carry(exchange, flow.response)
         self._finished(exchange, flow)
@@ -101,7 +102,7 @@ class DryRun:
         assert flow.websocket
         engine, answered = self._engine, set()
         session = self._sessions.get(flow.client_conn.id) or Session(
-            engine.context, flows.caller_of(flow.request), Recorded()
+            self.context, flows.caller_of(flow.request), Recorded()
         )
         self._sessions.put(flow.client_conn.id, session)
 
@@ -158,6 +159,7 @@ class DryRunHooks:
     def done(self) -> None:
         if self._flows and not self._reports.totals.exchanges:
             sinks.say(f"relay: dry run: no API request in {counted(self._flows, 'flow')}.")
+        self._reports.prices = self._runtime.reports.prices
         self._reports.close("relay: dry run")
         if bodiless := self._dry_run.bodiless:
             logger.warning(

@@ -16,6 +16,7 @@ from responses_relay.core.report.facts import Decision
 from responses_relay.core.report.totals import FIRST_EVENT_BUCKETS, Totals
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_TOKENS = ("input", "cached", "cache_write", "output", "reasoning")
 
 
 def _counter(name: str, about: str, labels: str, counts: Mapping[Any, int]) -> Metric:
@@ -34,12 +35,14 @@ class _Snapshot:
         yield _counter(
             "exchanges", "Exchanges that have ended.", "decision outcome", totals.exchanges
         )
-        misses = totals.misses.items()
-        yield _counter("misses", "Requests that went whole.", "cause", {(k,): n for k, n in misses})
-        tokens = totals.tokens.items()
-        yield _counter(
-            "tokens", "Tokens that replies reported.", "kind", {(k,): n for k, n in tokens}
-        )
+        tokens = {kind: getattr(totals.tally.tokens, kind) for kind in _TOKENS}
+        for name, about, label, counts in (
+            ("misses", "Requests that went whole.", "cause", totals.misses),
+            ("tokens", "Tokens that replies reported.", "kind", tokens),
+            ("cache_breaks", "Turns that lost the prompt cache.", "cause", totals.breaks),
+            ("cache_lost_tokens", "Tokens that those turns lost.", "cause", totals.lost_tokens),
+        ):
+            yield _counter(name, about, label, {(key,): n for key, n in counts.items()})
         for name, about, count in (
             ("received_bytes", "Request bytes from clients.", totals.received),
             ("sent_bytes", "Request bytes to upstreams, resends included.", totals.sent),

@@ -11,6 +11,7 @@ from responses_relay.core.exchange import Exchange
 from responses_relay.core.reply.outcome import Result
 from responses_relay.core.report import build
 from responses_relay.core.report.facts import Report
+from responses_relay.core.report.prices import Prices
 from responses_relay.core.report.totals import Totals
 from responses_relay.core.wire import endpoints
 from responses_relay.proxy import bugs, flows
@@ -18,7 +19,7 @@ from responses_relay.proxy.recording.recorder import Recorder
 
 logger = logging.getLogger(__name__)
 
-SYNTHETIC, FAILED, RESENT = ":no_entry_sign:", ":x:", ":repeat:"
+SYNTHETIC, FAILED, RESENT, BREAK = ":no_entry_sign:", ":x:", ":repeat:", ":money_with_wings:"
 _SAVERS = ("save_stream_file", "hardump", "store_streamed_bodies")
 
 
@@ -40,6 +41,8 @@ def mark_for(report: Report) -> str:
         return SYNTHETIC
     if report.outcome in (Result.FAILED, Result.INTERRUPTED):
         return FAILED
+    if report.cache_break:
+        return BREAK
     return RESENT if report.resent else ""
 
 
@@ -47,8 +50,8 @@ def annotate(flow: http.HTTPFlow, report: Report) -> None:
     """A comment or mark of the user's own stays."""
     flow.metadata["relay"] = report.plain()
     if not flow.comment or flow.comment.startswith("relay: "):
-        flow.comment = report.line()
-    if flow.marked in ("", SYNTHETIC, FAILED, RESENT):
+        flow.comment = f"{report.line()} [{report.conversation}]"
+    if flow.marked in ("", SYNTHETIC, FAILED, RESENT, BREAK):
         flow.marked = mark_for(report)
 
 
@@ -63,6 +66,7 @@ def say(line: str) -> None:
 class Reports:
     def __init__(self) -> None:
         self.totals = Totals()
+        self.prices = Prices({})
         self.recorder: Recorder | None = None
         self.sinks: list[Sink] = [self._log, self._count, self._annotate, self._record]
         self._warned: set[str] = set()
@@ -81,6 +85,7 @@ class Reports:
     def add(
         self, exchange: Exchange, flow: http.HTTPFlow | None, truncated: bool | None = None
     ) -> Report:
+        exchange.count()  # One that the relay answered itself has had no attempt.
         finished = Finished(exchange, build.report_of(exchange), flow, truncated)
         for sink in self.sinks:
             with bugs.contained():
@@ -95,7 +100,7 @@ class Reports:
             self.warn_once(build.STORED_REGARDLESS)
 
     def _count(self, finished: Finished) -> None:
-        self.totals.add(finished.report)
+        self.totals.add(finished.report, finished.exchange.count())
 
     def _annotate(self, finished: Finished) -> None:
         if finished.flow:
@@ -118,7 +123,7 @@ class Reports:
             logger.warning(f"relay: {warning}")
 
     def close(self, title: str) -> None:
-        if self.totals.exchanges:
-            say(f"{title}\n{self.totals.table()}")
         if self.recorder:
             self.recorder.close()
+        if self.totals.exchanges:
+            say(f"{title}\n{self.totals.table()}\n\n{self.totals.conversations(self.prices)}")

@@ -1,0 +1,88 @@
+"""`responses-relay report`: what a recorded run cost, and what broke its prompt cache."""
+
+import argparse
+import asyncio
+import json
+import os
+import sys
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+
+from responses_relay.cli.reports import page, plain
+from responses_relay.cli.reports.reading import read_into
+from responses_relay.cli.reports.run import Run
+from responses_relay.cli.reports.texts import Texts
+from responses_relay.core.text import counted, inert
+from responses_relay.proxy.recording.reader import FlowFileError
+from responses_relay.proxy.report.prices import PricesError, read_prices
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="responses-relay report",
+        description="Show what a recorded run cost, and what broke its prompt cache.",
+    )
+    add = parser.add_argument
+    add("file", metavar="FILE", type=_path, help="a recording, any mitmproxy flow file, or a HAR")
+    add("--json", action="store_true", help="print JSON in place of text")
+    add("--html", metavar="OUT", type=_path, help="also write the report as one HTML page")
+    add("--prices", metavar="FILE", type=_path, help="a JSON file of your own prices")
+    return parser
+
+
+def main(argv: list[str]) -> int:
+    options = _parser().parse_args(argv)
+    file, out = options.file, options.html
+    if out and out.resolve() in (one.resolve() for one in (file, options.prices) if one):
+        return _fail(f"--html would overwrite {out}")
+    with closing(Texts()) as texts:
+        try:
+            run = Run(texts, read_prices(options.prices))
+            bodiless = asyncio.run(read_into(run, file))
+        except (FlowFileError, PricesError) as error:
+            return _fail(str(error))
+        if bodiless:
+            _say(
+                f"{file} lacks the streamed replies of {counted(bodiless, 'flow')}, so their "
+                "tokens are not counted. Record with relay_record."
+            )
+        if options.json:
+            _print(json.dumps(plain.as_json(run), indent=2))
+        else:
+            _print(plain.as_text(run) or f"{file} has no Responses or chat completions request.")
+        try:
+            if out:
+                _write_privately(out, page.render(run, file.name))
+        except OSError as error:
+            return _fail(f"cannot write {out}: {error.strerror}")
+    return 0
+
+
+def _say(message: str) -> None:
+    print(f"responses-relay report: {inert(message)}", file=sys.stderr)
+
+
+def _fail(message: str) -> int:
+    _say(message)
+    return 1
+
+
+def _print(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except BrokenPipeError:  # As after `| head`. Python would try again at its exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _write_privately(path: Path, parts: Iterable[str]) -> None:
+    """The page holds the conversations, so only its owner may read it."""
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        if path.is_file():  # One that was there has kept its mode.
+            path.chmod(0o600)
+        file.writelines(part.encode(errors="backslashreplace") for part in parts)

@@ -1,0 +1,171 @@
+"""Each exchange as a turn of a conversation: placed when it starts, and counted when it ends."""
+
+from dataclasses import replace
+from heapq import nlargest
+from itertools import chain, count
+from operator import sub
+from typing import Any
+
+from responses_relay.core.caller import Caller
+from responses_relay.core.lru import Lru
+from responses_relay.core.report import breaks
+from responses_relay.core.report.breaks import CacheBreak, Predecessor
+from responses_relay.core.report.lineage import Conversation, Lineage, Names
+from responses_relay.core.report.prompt import COMPACTIONS, MAX_NAME, Prompt
+from responses_relay.core.report.tally import LARGEST, LargeItem, Rate, Tally, Tokens
+from responses_relay.core.report.turns import Place, Reply, Turn
+from responses_relay.core.text import clip, inert
+from responses_relay.core.wire import items, jsontext
+from responses_relay.core.wire.items import History
+from responses_relay.core.wire.jsontext import object_at, string_at
+from responses_relay.core.wire.request import Request
+
+_BUDGET = 6 * 1024**2
+_MAX_CACHE_KEY = 64  # OpenAI's limit.
+_MOST_UNCONFIRMED = 8
+# What these find is billed as input, but is no part of the prompt that the next turn repeats.
+_HOSTED_CALLS = ("web_search_call", "file_search_call", "code_interpreter_call", "mcp_call")
+
+
+class Tracker:
+    def __init__(self, budget: int = _BUDGET) -> None:
+        self._lineage = Lineage(budget)
+        self._uses: Lru[bytes, int] = Lru(budget // 2048)
+        self._caching: Lru[bytes, bool] = Lru(budget // 2048)
+        """The callers and models for which an upstream has shown that it has a cache."""
+
+    def place(self, caller: Caller, request: Request | None, now: float) -> Place:
+        fields = request.fields if request else {}
+        # OpenAI's Conversations API keeps the history under this name.
+        held = string_at(fields, "conversation") or object_at(fields, "conversation").get("id")
+        key, parent = fields.get("prompt_cache_key"), fields.get("previous_response_id")
+        said = (held, caller.conversation, key, parent)
+        names = Names(caller.digest, *map(_digest, said))
+        history = request.history if request else History()
+        instructions = request.field_digests.get("instructions") if request else None
+        conversation = self._lineage.find(names, history, instructions)
+        conversation = conversation or self._begin(caller, request, names)
+        if parent or held:
+            turns = (turn for turn in conversation.recent if turn.answered)
+            before = next(
+                (turn for turn in turns if held or turn.response_id == names.parent), None
+            )
+            history = before.ended + history if before else history
+        else:
+            before = conversation.predecessor_of(history)
+        prompt = before.prompt if before else Prompt()
+        prompt = prompt.followed_by(request, history) if request else Prompt()
+        return Place(caller, request, names, conversation, prompt, before, now)
+
+    def _begin(self, caller: Caller, request: Request | None, names: Names) -> Conversation:
+        """The cache key rests on the first request alone, so that relays agree on it."""
+        key = caller.conversation or string_at(request and request.fields, "prompt_cache_key")
+        if not key:
+            instructions = request.field_digests.get("instructions", b"") if request else b""
+            history = request.history if request else History()
+            opening = history.at(history.kinds.find(items.USER))
+            key = _digest((caller.digest + instructions + opening + names.parent).hex()).hex()
+        elif len(key) > _MAX_CACHE_KEY or not key.isprintable():
+            key = _digest(key).hex()
+        use = caller.digest + _digest(key)
+        uses = self._uses.get(use) or 0
+        self._uses.put(use, uses + 1)
+        name = _digest([key, uses]).hex() if uses else key
+        return self._lineage.begin(names, key, Tally(_shown(caller, name) or ""))
+
+    def close(self, place: Place, reply: Reply, now: float) -> Turn:
+        conversation, tally = place.conversation, place.conversation.tally
+        rate = Rate(
+            _shown(place.caller, string_at(place.request and place.request.fields, "model")),
+            _shown(place.caller, string_at(reply.response, "model")),
+            _shown(place.caller, string_at(reply.response, "service_tier")),
+        )
+        tokens = Tokens.of(reply.usage)
+        tally.add_turn(rate, tokens, place.started, now)
+        tally.add_items(_largest_new(place, tally.turns))
+        found = self._confirm(place, tokens, _break_in(place, reply, tally.turns))
+        for one in found:
+            tally.add_break(one)
+        self._lineage.remember(conversation, place.names, _predecessor(place, reply, now))
+        return Turn(place, tally.turns, rate, tokens, tally.tokens, now, found)
+
+    def _confirm(
+        self, place: Place, tokens: Tokens, found: CacheBreak | None
+    ) -> tuple[CacheBreak, ...]:
+        """Many servers with no cache report 0 cached tokens, so a break waits for one cache hit."""
+
+        def key(prompt: Prompt) -> bytes:
+            return place.names.caller + prompt.parts.get("model", b"")
+
+        if tokens.cached or tokens.cache_write:
+            self._caching.put(key(place.prompt), True)
+        conversation = place.conversation
+        waiting = [*conversation.unconfirmed, found] if found else conversation.unconfirmed
+        if place.before and self._caching.get(key(place.before.prompt)):
+            conversation.unconfirmed = []
+            return tuple(waiting)
+        conversation.unconfirmed = waiting[-_MOST_UNCONFIRMED:]
+        return ()
+
+
+def _break_in(place: Place, reply: Reply, number: int) -> CacheBreak | None:
+    """A request to compact has other tools and settings, so it is not held to the turn before."""
+    before, request = place.before, place.request
+    if reply.compacts or not (before and request and request.comparable):
+        return None
+    if not (lost := breaks.lost_tokens(before, reply.usage)):
+        return None
+    change = breaks.explain(before, place.prompt, request, place.started)
+    if not breaks.is_break(change, lost, reply.usage.cached or 0):
+        return None
+    reason = _shown(place.caller, change.reason, 4 * MAX_NAME) or ""
+    return CacheBreak(number, lost, replace(change, reason=reason))
+
+
+def _predecessor(place: Place, reply: Reply, now: float) -> Predecessor:
+    prompt, before = place.prompt, place.before
+    tokens = (reply.usage.input or 0) if place.request and place.request.comparable else 0
+    if not reply.types.isdisjoint(_HOSTED_CALLS):
+        tokens = min(tokens, before.tokens if before else 0)
+    ended = prompt.history + reply.history
+    if reply.compacts and reply.answered:
+        ended = reply.history
+        if before:
+            prompt, tokens = replace(before.prompt, history=prompt.history), before.tokens
+    return Predecessor(
+        prompt,
+        ended,
+        reply.sizes,
+        _digest(reply.response.get("id")),
+        tokens,
+        now,
+        reply.answered,
+        compacted=reply.compacts or not reply.types.isdisjoint(COMPACTIONS),
+    )
+
+
+def _largest_new(place: Place, turn: int) -> list[LargeItem]:
+    request, history, inherited = place.request, place.prompt.history, place.inherited
+    if request is None:
+        return []
+    measured = min(place.known, len(place.before.prompt.history)) if place.before else 0
+    first = max(0, measured - inherited)
+    ends = request.ends[first:]
+    spans = map(sub, ends, chain(request.ends[first - 1 : first] or [0], ends))
+    indexes = [index for _, index in nlargest(LARGEST, zip(spans, count(first)))]
+    indexes = indexes or list(range(first, len(request.history)))  # An input that is a string.
+    sizes = [
+        (len(request.items_from(index, index + 1)[1:-1].lstrip()), inherited + index)
+        for index in indexes
+    ]
+    if inherited and place.before:  # The parent's reply is context too, though it is never sent.
+        sizes += zip(reversed(place.before.output_sizes), count(inherited - 1, -1))
+    return [LargeItem(size, i + 1, turn, history.kinds[i], history.at(i)) for size, i in sizes]
+
+
+def _digest(value: Any) -> bytes:
+    return jsontext.digest(value) if value else b""
+
+
+def _shown(caller: Caller, text: str | None, limit: int = MAX_NAME) -> str | None:
+    return clip(inert(clip(caller.redact(text), limit)), limit) if text else None

@@ -1,0 +1,89 @@
+"""One turn of a conversation: where its request stands, its reply, and how it was counted."""
+
+from dataclasses import dataclass, field
+
+from responses_relay.core.caller import Caller
+from responses_relay.core.reply.observer import Observer, ResponsesObserver
+from responses_relay.core.reply.outcome import Result, Usage
+from responses_relay.core.report.breaks import CacheBreak, Predecessor
+from responses_relay.core.report.lineage import Conversation, Names
+from responses_relay.core.report.prompt import Prompt
+from responses_relay.core.report.tally import Rate, Tally, Tokens
+from responses_relay.core.wire import items, jsontext
+from responses_relay.core.wire.items import History
+from responses_relay.core.wire.jsontext import Object
+from responses_relay.core.wire.request import Request
+
+_MEASURED = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where a request stands in its conversation."""
+
+    caller: Caller
+    request: Request | None
+    names: Names
+    conversation: Conversation
+    prompt: Prompt
+    before: Predecessor | None
+    started: float
+
+    @property
+    def inherited(self) -> int:
+        """How many items the request leaves to its parent."""
+        return len(self.prompt.history) - len(self.request.history) if self.request else 0
+
+    @property
+    def known(self) -> int:
+        """How many first items the conversation had already."""
+        return self.prompt.history.shared_with(self.before.ended) if self.before else 0
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    answered: bool
+    usage: Usage
+    response: Object
+    compacts: bool
+    """Its output takes the place of the history."""
+    history: History = field(default_factory=History)
+    sizes: tuple[int, ...] = ()
+    types: frozenset[str] = frozenset()
+    """All three are of its output. `sizes` has only the last few items."""
+
+    @classmethod
+    def of(cls, observer: Observer, compacts: bool) -> "Reply":
+        result = observer.outcome and observer.outcome.result
+        answered = result in (Result.COMPLETED, Result.INCOMPLETE)
+        if not isinstance(observer, ResponsesObserver):
+            return cls(answered, observer.usage, {}, compacts)
+        known = (answered, observer.usage, observer.response, compacts)
+        try:
+            output = observer.output() or []
+            sizes = tuple(len(jsontext.dumps(item)) for item in output[-_MEASURED:])
+            return cls(*known, History.of(output), sizes, frozenset(map(items.type_of, output)))
+        except (jsontext.Unparsable, RecursionError):
+            return cls(*known)
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    place: Place
+    number: int
+    rate: Rate
+    tokens: Tokens
+    totals: Tokens
+    """The conversation's, up to and including this turn."""
+    ended: float
+    breaks: tuple[CacheBreak, ...]
+    """Its own, after any earlier ones that its cache hit confirms."""
+
+    @property
+    def cache_break(self) -> CacheBreak | None:
+        return next((one for one in self.breaks if one.turn == self.number), None)
+
+    def add_to(self, total: Tally) -> None:
+        total.add_turn(self.rate, self.tokens, self.place.started, self.ended)
+        for found in self.breaks:
+            total.add_break(found)

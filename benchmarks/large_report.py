@@ -1,0 +1,66 @@
+"""`responses-relay report --html` on a long conversation that is resent whole on every turn.
+
+Exits with 1 if it takes 150 MB of memory, or if its page outgrows the distinct text.
+"""
+
+import os
+import random
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks import rig
+from responses_relay.core.text import size
+from tests.harness import processes
+from tests.harness.recorded import Recording, usage
+from tests.harness.upstream import called, result, user
+
+MOST_MEMORY = 150 * 10**6
+MOST_MARKUP = 2000
+"""Bytes for each turn, beside its text."""
+WORDS = ("tide", "harbour", "wind", "anchor", "chart", "berth", "swell", "buoy")
+# The child reports its own peak, since `ru_maxrss` starts from that of its parent.
+COMMAND = """
+import sys
+from responses_relay.cli.report import main
+assert main(sys.argv[1:]) == 0
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
+
+
+def record(path: Path, turns: int) -> int:
+    """Returns the bytes of distinct text."""
+    recording, words, history, distinct = Recording(path), random.Random(0), [user("Go.")], 0
+    for turn in range(turns):
+        call, output = called("read", page=turn), " ".join(words.choices(WORDS, k=329))
+        recording.turn(history, usage(500 * turn + 500, 500 * turn), [call])
+        history += [call, result(call, output)]
+        distinct += len(output)
+    return distinct
+
+
+def measure(turns: int) -> tuple[bool, list[str]]:
+    with TemporaryDirectory() as folder:
+        file, page = Path(folder, "run.flows"), Path(folder, "run.html")
+        distinct, started = record(file, turns), time.monotonic()
+        out = subprocess.check_output(
+            [sys.executable, "-c", COMMAND, file, "--html", page],
+            env=os.environ | {"PYTHONPATH": str(processes.SCRIPT.parent)},
+        )
+        seconds, memory = time.monotonic() - started, int(out.split()[-1]) * 1024
+        sizes = [file.stat().st_size, distinct, page.stat().st_size, memory]
+    passed = memory < MOST_MEMORY and sizes[2] < distinct + MOST_MARKUP * turns
+    return passed, [str(turns), *map(size, sizes), f"{seconds:.1f} s"]
+
+
+def main() -> int:
+    results = [measure(turns) for turns in (125, 250, 500)]
+    header = ["Turns", "Recording", "Distinct text", "Page", "Peak memory", "Time"]
+    rig.table(header, [row for _, row in results])
+    return int(not all(passed for passed, _ in results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,147 @@
+"""Which turns `report` takes for cache breaks, and what it blames."""
+
+import pytest
+
+from tests.harness.recorded import Recording, usage
+from tests.harness.upstream import said, user
+
+A, B, C = ({"type": "function", "name": name} for name in "abc")
+FIELDS = {"tools": [A, B], "instructions": "Be brief.", "reasoning": {"effort": "low"}}
+COMPACTION = {"type": "compaction", "encrypted_content": "sealed"}
+MISS = usage(9000)
+
+
+@pytest.fixture
+def recording(tmp_path):
+    return Recording(tmp_path / "run.flows")
+
+
+@pytest.fixture
+def history(recording):
+    """Three turns, the last of which leaves 8,000 tokens in a cache that works."""
+    history = []
+    for tokens, cached in ((6000, 0), (7000, 5888), (8000, 6912)):
+        history.append(user(f"Question {tokens}"))
+        history += recording.turn(history, usage(tokens, cached), **FIELDS)["output"]
+    return [*history, user("Next")]
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause", "reason"),
+    [
+        ({"model": "gpt-5", "tools": [], "instructions": "x"}, "model", "the model changed"),
+        ({"tools": [B, A], "instructions": "x"}, "tools", "only their order changed"),
+        ({"tools": [A, B | {"strict": True}]}, "tools", "b changed"),
+        ({"tools": [A, C]}, "tools", "c was added, b was removed"),
+        ({"instructions": None, "service_tier": "x"}, "instructions", "the instructions changed"),
+        ({"reasoning": {"effort": "high"}}, "setting", "reasoning.effort changed"),
+        ({"text": {"verbosity": "low"}}, "setting", "text.verbosity changed"),
+        ({"text": {"format": {"type": "json_object"}}}, "setting", "text.format changed"),
+        ({"parallel_tool_calls": False}, "setting", "parallel_tool_calls changed"),
+        ({"service_tier": "flex"}, "setting", "service_tier changed"),
+        ({"prompt_cache_key": "new"}, "setting", "prompt_cache_key changed"),
+        ({"tool_choice": "none", "temperature": 1}, "upstream", "the prefix was intact"),
+        ({"reasoning": {"effort": "low", "summary": "auto"}}, "upstream", "the prefix was intact"),
+    ],
+)
+@pytest.mark.parametrize("by_id", [False, True])
+def test_a_break_gets_its_first_cause(recording, history, fields, cause, reason, by_id):
+    reply = recording.turn(history, usage(8500, 7936), **FIELDS)
+    items = [user("Last")] if by_id else [*history, *reply["output"], user("Last")]
+    recording.turn(items, MISS, previous_response_id=by_id and reply["id"], **FIELDS | fields)
+    ((turn, found),) = recording.breaks().items()
+    assert (turn, found["cause"], found["reason"]) == (5, cause, reason)
+    assert (found["item"], found["lost_tokens"]) == (None, 8500)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause", "item", "reason"),
+    [
+        (lambda h: [*h[:2], user("Edited"), *h[3:]], "item", 3, "item 3 changed"),
+        (lambda h: [h[0], said("Edited"), *h[2:]], "item", 2, "item 2 changed"),
+        (lambda h: [*h[:2], user("Aside"), *h[2:]], "item", 3, "item 3 was inserted"),
+        (lambda h: h[2:], "item", 1, "item 1 was removed"),
+        (lambda h: [user("A summary"), *h[4:]], "compaction", 1, "the history was compacted"),
+        (lambda h: [*h[:6:2], COMPACTION, h[6]], "compaction", 2, "the history was compacted"),
+    ],
+)
+def test_a_changed_history_names_the_item(recording, history, change, cause, item, reason):
+    recording.turn(change(history), usage(5000, 1024), **FIELDS)
+    found = recording.breaks()[4]
+    assert [found[key] for key in ("cause", "item", "reason")] == [cause, item, reason]
+    assert found["lost_tokens"] == 5000 - 1024
+
+
+def test_the_turn_after_compact_is_the_break(recording, history):
+    recording.turn(history, MISS, [COMPACTION], path="/v1/responses/compact")
+    recording.turn([COMPACTION, user("Go on")], usage(3000), **FIELDS)
+    assert {turn: one["cause"] for turn, one in recording.breaks().items()} == {5: "compaction"}
+
+
+@pytest.mark.parametrize(
+    ("pause", "retention", "cause"),
+    [(60, None, "upstream"), (900, None, "idle"), (900, "24h", "upstream")],
+)
+def test_a_long_pause_is_idle(recording, history, pause, retention, cause):
+    recording.now += pause
+    recording.turn(history, MISS, prompt_cache_retention=retention, **FIELDS)
+    assert recording.breaks()[4]["cause"] == cause
+
+
+def test_a_failed_turn_does_not_hide_the_change_before_it(recording, history):
+    changed = {"model": "gpt-5.5", **FIELDS, "instructions": "x"}
+    for _ in range(6):
+        recording.exchange(changed | {"input": history}, {"error": "busy"}, status=500)
+    recording.turn(history, MISS, **changed)
+    assert recording.breaks()[10]["cause"] == "instructions"
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [
+        [(2000, None), (3000, None), (4000, None)],
+        [(2000, 0), (3000, 0), (4000, 0)],
+        [(500, 0), (900, 400), (1000, 0), (5000, 0)],
+        [(8000, 0), (9000, 7936), (50_000, 8576)],
+    ],
+    ids=["not reported", "no cache", "too short", "nearly all cached"],
+)
+def test_what_is_no_break(recording, counts):
+    history = []
+    for tokens, cached in counts:
+        history.append(user(f"Question {tokens}"))
+        history += recording.turn(history, usage(tokens, cached), instructions=str(tokens))[
+            "output"
+        ]
+    assert (recording.lengths(), recording.breaks()) == ([len(counts)], {})
+
+
+def test_a_break_before_the_first_cache_hit_counts_once_that_comes(recording):
+    history = []
+    for tokens, cached, instructions in ((2000, 0, "a"), (3000, 0, "b"), (4000, 2944, "b")):
+        history.append(user(f"Question {tokens}"))
+        history += recording.turn(history, usage(tokens, cached), instructions=instructions)[
+            "output"
+        ]
+    assert list(recording.breaks()) == [2]
+
+
+def test_what_a_hosted_search_read_was_never_cached(recording, history):
+    output = [{"type": "web_search_call", "id": "ws_1"}, said("Found.")]
+    recording.turn(history, usage(30_000, 7936), output, **FIELDS)
+    recording.turn([*history, *output, user("More")], usage(31_000, 8064), **FIELDS)
+    assert recording.breaks() == {}
+
+
+def test_a_break_shows_the_changed_words_of_a_long_text(recording, history):
+    rules = "Keep to the rules. " * 5000
+    for number, (day, used) in enumerate((("Monday", usage(9000, 7936)), ("Friday", MISS))):
+        fields = FIELDS | {"instructions": f"{rules}It is {day}\x1b[2J. {rules}"}
+        history += [*recording.turn(history, used, **fields)["output"], user(str(number))]
+    text = recording.report()
+    assert "turn 5: instructions (the instructions changed), 9,000 tokens lost" in text
+    old, new = (line.strip() for line in text.splitlines() if "It is" in line)
+    assert old.startswith("- …") and r"Monday\x1b" in old
+    assert new.startswith("+ …") and "Friday" in new
+    assert len(text) < 1500
+    assert recording.breaks()[5]["cost"] == pytest.approx(9000 * (5 - 0.5) / 1e6)
