@@ -13,6 +13,7 @@ from typing import Any
 
 from benchmarks import rig, servers
 from benchmarks.servers import Server
+from responses_relay.core.reply.observer import FINAL_EVENTS
 from tests.harness import clients, processes
 
 COUNTRIES = ("France", "Italy", "Spain", "Japan", "Egypt", "Peru", "Kenya", "Norway", "Greece")
@@ -46,15 +47,17 @@ def _asking(url: str, way: str) -> Iterator[Callable[..., Any]]:
 
             def ask(**fields: Any) -> Any:
                 socket.response.create(**fields)
-                return next(e for e in socket if e.type in ("response.completed", "error")).response
+                return next(e for e in socket if e.type in (*FINAL_EVENTS, "error")).response
 
             yield ask
 
 
-def converse(url: str, case: Case, way: str, by_id: bool = False) -> list[tuple[str, int]]:
+def converse(
+    url: str, model: str, way: str, by_id: bool = False, **fields: Any
+) -> list[tuple[str, int]]:
     """Each turn's text and `input_tokens`."""
     history: list[Any] = []
-    answers, request = [], {"model": case.server.model, "temperature": 0, **case.fields}
+    answers, request = [], {"model": model, "temperature": 0, **fields}
     with _asking(url, way) as ask:
         for question in QUESTIONS:
             history.append({"role": "user", "content": question})
@@ -68,12 +71,12 @@ def converse(url: str, case: Case, way: str, by_id: bool = False) -> list[tuple[
 
 def compare(case: Case, way: str) -> tuple[bool, list[str]]:
     server = case.server
-    direct = converse(server.url, case, way)
+    direct = converse(server.url, server.model, way, **case.fields)
     with (
         TemporaryDirectory() as folder,
         processes.Relay(server.url, Path(folder), **case.options) as relay,
     ):
-        relayed = converse(relay.url, case, way, case.by_id)
+        relayed = converse(relay.url, server.model, way, case.by_id, **case.fields)
         lines = relay.lines(len(QUESTIONS))
     same = sum(one == other for one, other in zip(direct, relayed, strict=True))
     deltas = sum(line.startswith("delta") for line in lines)

@@ -117,9 +117,11 @@ def main() -> int:
         with servers.llama() as llama, processes.Relay(llama.url, home, **options) as relay:
             direct = by_chat(llama.url)
             results = [
-                same("openai SDK, JSON", direct, converse(relay.url, "smol", False)),
+                same("openai SDK, JSON", direct, converse(relay.url, "smol", "JSON")),
                 same(
-                    "openai SDK, streamed, by id", direct, converse(relay.url, "smol", True, True)
+                    "openai SDK, streamed, by id",
+                    direct,
+                    converse(relay.url, "smol", "streamed", True),
                 ),
                 same("Vercel AI SDK", vercel(llama.url, "chat"), vercel(relay.url, "responses")),
                 codex(relay.url, home),
