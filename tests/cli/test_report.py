@@ -91,6 +91,13 @@ def test_bad_files_are_named_and_the_recording_is_never_overwritten(recording, t
     assert recording.path.read_bytes() == kept
 
 
+def test_replies_that_were_not_recorded_get_a_warning(recording):
+    recording.exchange({"stream": True, "input": "a"}, "")
+    status, out, errors = run_report(recording.path)
+    assert status == 0 and "not reported" in out
+    assert "lacks the streamed replies of 1 flow" in errors
+
+
 @pytest.mark.parametrize("by_id", [False, True])
 def test_the_largest_items_are_numbered_through_the_conversation(recording, by_id):
     question, call, essay = user("Read it."), called("read"), said("word " * 200)

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.harness.recorded import Recording, usage
-from tests.harness.upstream import said, user
+from tests.harness.upstream import said, thought, user
 
 A, B, C = ({"type": "function", "name": name} for name in "abc")
 FIELDS = {"tools": [A, B], "instructions": "Be brief.", "reasoning": {"effort": "low"}}
@@ -86,6 +86,18 @@ def test_a_long_pause_is_idle(recording, history, pause, retention, cause):
     recording.now += pause
     recording.turn(history, MISS, prompt_cache_retention=retention, **FIELDS)
     assert recording.breaks()[4]["cause"] == cause
+
+
+def test_a_history_resent_after_a_chain_is_intact_whatever_its_spelling(recording):
+    history, parent = [], None
+    for used in (usage(6000), usage(7000, 5888)):
+        output = [thought(), said(f"Answer {len(history)}")]
+        question = user(f"Question {len(history)}")
+        parent = recording.turn([question], used, output, previous_response_id=parent)["id"]
+        history += [question, output[0] | {"id": None}, output[1]]
+    recording.now += 4000
+    recording.turn([*history, user("Back again")], MISS)
+    assert recording.breaks()[3]["cause"] == "idle"
 
 
 def test_a_failed_turn_does_not_hide_the_change_before_it(recording, history):

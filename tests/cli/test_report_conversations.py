@@ -85,7 +85,7 @@ def test_a_subagent_is_its_own_conversation(recording):
     parent = {"session_id": "s", "thread_id": "parent"}
     history = talk(recording, 2, headers=parent)
     talk(recording, 1, [*history], headers=parent | {"thread_id": "forked"})
-    talk(recording, 1, [user("Only a summary.")], headers=parent)
+    talk(recording, 1, [user("Only a summary.")], headers=parent, instructions="New.")
     talk(recording, 2, [], headers={"session_id": "t"})
     talk(recording, 3, [user("Search.")], headers={"session_id": "t"}, instructions="You search.")
     assert recording.lengths() == [3, 1, 2, 3]
@@ -98,6 +98,12 @@ def test_a_shared_cache_key_or_example_does_not_join_conversations(recording):
     for question in "de":
         recording.turn([user("2 + 2"), said("4"), user(question)])
     assert recording.lengths() == [1] * 5
+
+
+def test_a_very_long_conversation_stays_one(recording):
+    history = [SYSTEM, *map(user, map(str, range(12_000)))]
+    talk(recording, 3, history)
+    assert recording.lengths() == [3]
 
 
 def test_callers_share_no_conversation(recording):

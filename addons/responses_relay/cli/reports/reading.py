@@ -48,9 +48,12 @@ async def read_into(run: Run, path: Path) -> int:
 
     dry_run = DryRun(finished)
     dry_run.context.conversations = Tracker(_BUDGET)
+    empty_sockets = 0  # As from a HAR, whose messages mitmproxy does not read.
     for flow in reader.read(path):
         await dry_run.feed(flow, _LOOKING_ON)
-    return dry_run.bodiless
+        upgraded = flow.response is not None and flow.response.status_code == 101
+        empty_sockets += upgraded and not flow.websocket and flows.is_upgrade(flow.request)
+    return dry_run.bodiless + empty_sockets
 
 
 def _output(exchange: Exchange, flow: http.HTTPFlow, ended: float) -> list[Any]:

@@ -20,6 +20,7 @@ _LEAST_LOST = 256
 _SHARE_AFTER_CHANGE, _ALWAYS_AFTER_CHANGE, _SHARE_UNCHANGED = 0.1, 4096, 0.2
 _IDLE, _IDLE_WITH_RETENTION = 300, 86400
 _SEARCHED = 512
+_RESPELT = (items.OTHER, items.REFERENCE)
 
 
 class BreakCause(StrEnum):
@@ -68,6 +69,8 @@ class Predecessor:
     time: float
     answered: bool
     compacted: bool
+    chained: bool
+    """It left earlier items to its parent."""
 
 
 _COMPACTED = Change(BreakCause.COMPACTION, "the history was compacted")
@@ -127,8 +130,14 @@ def _changed_tools(old: Prompt, new: Prompt) -> str:
 
 def _changed_item(before: Predecessor, prompt: Prompt, request: Request) -> Change | None:
     old, new = before.prompt.history, prompt.history
-    index = new.shared_with(old)
-    if index in (len(old), len(new)):
+    index, both = new.shared_with(old), min(len(old), len(new))
+    # After turns that named their parents, this may be the client's first spelling of the replies.
+    while before.chained and index < both:
+        respelt = old.kinds[index] in _RESPELT and new.kinds[index] in _RESPELT
+        if old.at(index) != new.at(index) and not respelt:
+            break
+        index += 1
+    if index == both:
         return _COMPACTED if before.compacted else None
     number, was, now = index + 1, old.at(index), new.at(index)
     if before.compacted or _summarized(before.ended, new, request, index):

@@ -1,9 +1,6 @@
 """Each exchange as a turn of a conversation: placed when it starts, and counted when it ends."""
 
 from dataclasses import replace
-from heapq import nlargest
-from itertools import chain, count
-from operator import sub
 from typing import Any
 
 from responses_relay.core.caller import Caller
@@ -12,7 +9,7 @@ from responses_relay.core.report import breaks
 from responses_relay.core.report.breaks import CacheBreak, Predecessor
 from responses_relay.core.report.lineage import Conversation, Lineage, Names
 from responses_relay.core.report.prompt import COMPACTIONS, MAX_NAME, Prompt
-from responses_relay.core.report.tally import LARGEST, LargeItem, Rate, Tally, Tokens
+from responses_relay.core.report.tally import Rate, Tally, Tokens
 from responses_relay.core.report.turns import Place, Reply, Turn
 from responses_relay.core.text import clip, inert
 from responses_relay.core.wire import items, jsontext
@@ -20,7 +17,7 @@ from responses_relay.core.wire.items import History
 from responses_relay.core.wire.jsontext import object_at, string_at
 from responses_relay.core.wire.request import Request
 
-_BUDGET = 6 * 1024**2
+_BUDGET = 8 * 1024**2
 _MAX_CACHE_KEY = 64  # OpenAI's limit.
 _MOST_UNCONFIRMED = 8
 # What these find is billed as input, but is no part of the prompt that the next turn repeats.
@@ -39,9 +36,11 @@ class Tracker:
         # OpenAI's Conversations API keeps the history under this name.
         held = string_at(fields, "conversation") or object_at(fields, "conversation").get("id")
         key, parent = fields.get("prompt_cache_key"), fields.get("previous_response_id")
-        said = (held, caller.conversation, key, parent)
+        thread = dict(caller.headers).get("thread-id") or held
+        said = (thread, caller.conversation, key, parent)
         names = Names(caller.digest, *map(_digest, said))
-        history = request.history if request else History()
+        # Without its `details`, which do not matter here, a history takes a third less memory.
+        history = History(request.history.digests, request.history.kinds) if request else History()
         instructions = request.field_digests.get("instructions") if request else None
         conversation = self._lineage.find(names, history, instructions)
         conversation = conversation or self._begin(caller, request, names)
@@ -82,7 +81,7 @@ class Tracker:
         )
         tokens = Tokens.of(reply.usage)
         tally.add_turn(rate, tokens, place.started, now)
-        tally.add_items(_largest_new(place, tally.turns))
+        tally.add_items(place.largest_new(tally.turns, tally.least_large))
         found = self._confirm(place, tokens, _break_in(place, reply, tally.turns))
         for one in found:
             tally.add_break(one)
@@ -141,26 +140,8 @@ def _predecessor(place: Place, reply: Reply, now: float) -> Predecessor:
         now,
         reply.answered,
         compacted=reply.compacts or not reply.types.isdisjoint(COMPACTIONS),
+        chained=place.inherited > 0,
     )
-
-
-def _largest_new(place: Place, turn: int) -> list[LargeItem]:
-    request, history, inherited = place.request, place.prompt.history, place.inherited
-    if request is None:
-        return []
-    measured = min(place.known, len(place.before.prompt.history)) if place.before else 0
-    first = max(0, measured - inherited)
-    ends = request.ends[first:]
-    spans = map(sub, ends, chain(request.ends[first - 1 : first] or [0], ends))
-    indexes = [index for _, index in nlargest(LARGEST, zip(spans, count(first)))]
-    indexes = indexes or list(range(first, len(request.history)))  # An input that is a string.
-    sizes = [
-        (len(request.items_from(index, index + 1)[1:-1].lstrip()), inherited + index)
-        for index in indexes
-    ]
-    if inherited and place.before:  # The parent's reply is context too, though it is never sent.
-        sizes += zip(reversed(place.before.output_sizes), count(inherited - 1, -1))
-    return [LargeItem(size, i + 1, turn, history.kinds[i], history.at(i)) for size, i in sizes]
 
 
 def _digest(value: Any) -> bytes:

@@ -1,7 +1,7 @@
 """Which conversation a request continues. This only labels: what the model sees never rests on it.
 
 The first of these that applies decides:
-1. The `conversation` that it names, which the upstream holds.
+1. The thread that it names: its `thread-id` header, or a `conversation` that the upstream holds.
 2. The response that it names as its parent.
 3. The conversation whose latest request it repeats, with one reply and new input after it.
 4. The conversation that has most of its items: it was edited, trimmed, compacted or forked.
@@ -18,11 +18,14 @@ from itertools import count
 
 from responses_relay.core.lru import Lru
 from responses_relay.core.report.breaks import CacheBreak, Predecessor
+from responses_relay.core.report.prompt import shared
 from responses_relay.core.report.tally import Tally
 from responses_relay.core.wire import items
 from responses_relay.core.wire.items import History
 
 _RECENT = 4
+_LONG = 10_000
+"""Of a conversation with this many items, only the latest turn is kept."""
 _PER_CLUE = 8
 _COMPARED = 256
 _BYTES_PER_CLUE = 600
@@ -34,7 +37,7 @@ class Names:
     """What a request says of where it belongs, as digests. What it does not say is empty."""
 
     caller: bytes
-    held: bytes = b""
+    thread: bytes = b""
     session: bytes = b""
     """From the `thread-id` or `session-id` header."""
     cache_key: bytes = b""
@@ -42,7 +45,7 @@ class Names:
 
     @property
     def own(self) -> bytes:
-        return self.held or self.session or self.cache_key
+        return self.thread or self.session or self.cache_key
 
 
 @dataclass(eq=False)
@@ -59,11 +62,14 @@ class Conversation:
 
     def predecessor_of(self, history: History) -> Predecessor | None:
         answered = (turn for turn in self.recent if turn.answered)
-        return max(answered, key=lambda turn: history.shared_with(turn.ended), default=None)
+        return max(answered, key=lambda turn: shared(history, turn.ended), default=None)
 
     def weight(self) -> int:
         tally = self.tally
-        turns = (1500 + 2 * turn.ended.size + 200 * len(turn.prompt.tools) for turn in self.recent)
+        turns = (
+            1500 + 2 * len(turn.ended.digests) + 200 * len(turn.prompt.tools)
+            for turn in self.recent
+        )
         entries = len(tally.bill) + len(tally.breaks) + len(self.unconfirmed)
         return 2500 + sum(turns) + 500 * entries
 
@@ -84,7 +90,7 @@ class Lineage:
         self, names: Names, history: History, instructions: bytes | None
     ) -> Conversation | None:
         named = next(iter(self._led_to(names, b"n" + names.own)), None) if names.own else None
-        if names.held:
+        if names.thread:
             return named
         if names.parent:
             parents = self._led_to(names, b"p" + names.parent)
@@ -94,7 +100,7 @@ class Lineage:
 
     def remember(self, conversation: Conversation, names: Names, turn: Predecessor) -> None:
         answered = [earlier for earlier in conversation.recent if earlier.answered]
-        conversation.recent = [turn, *answered][:_RECENT]
+        conversation.recent = [turn, *answered][: _RECENT if len(turn.ended) < _LONG else 1]
         asked, ended = turn.prompt.history, turn.ended
         ends = (asked.at(len(asked) - 1), asked.at(asked.kinds.rfind(items.USER)))
         clues = [b"i" + digest for digest in {*ends, ended.at(len(ended) - 1)} if digest]
@@ -130,7 +136,7 @@ class Lineage:
         ]
         return max(
             found,
-            key=lambda one: (history.shared_with(one.recent[0].ended), one.names.own == names.own),
+            key=lambda one: (shared(history, one.recent[0].ended), one.names.own == names.own),
             default=None,
         )
 
@@ -167,7 +173,7 @@ def _may_join(names: Names, conversation: Conversation) -> bool:
 def _belongs(
     names: Names, history: History, instructions: bytes | None, named: Conversation
 ) -> bool:
-    """Whether a request that shares no item with the conversation that it names is part of it.
+    """Whether a request that no earlier item ties to the conversation that it names is part of it.
 
     One with other instructions is a subagent's. A cache key is often shared by many conversations,
     so there the request must also be shorter, as a summary is.
@@ -177,6 +183,8 @@ def _belongs(
     if not named.recent:
         return bool(names.session)
     latest = named.recent[0].prompt
+    if history.digests == latest.history.digests:
+        return True
     prompts = {one.at(0) for one in (history, latest.history) if _system_items(one)}
     if instructions != latest.parts.get("instructions") or len(prompts) > 1:
         return False

@@ -14,7 +14,7 @@ type Quote = Callable[[CacheBreak | LargeItem], list[str]]
 
 _KINDS = {
     items.USER: "user message",
-    items.SYSTEM: "system or tool message",
+    items.SYSTEM: "system message",
     items.ASSISTANT: "assistant message",
     items.FUNCTION_CALL: "tool call",
     items.FUNCTION_OUTPUT: "tool output",

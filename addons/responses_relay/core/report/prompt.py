@@ -1,6 +1,6 @@
 """A request as a prompt cache sees it: digests of its parts. Only names are kept as text."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from responses_relay.core.wire import jsontext
@@ -44,7 +44,7 @@ class Prompt:
         digests = request.field_digests
         fields = b"".join(digests.get(name, b"-") for name in _FIELDS)
         if fields == self.fields:
-            return replace(self, history=history)
+            return Prompt(history, self.parts, self.tools, fields)
         parts = {
             name: digests.get(name) or jsontext.digest(value)
             for name in PARTS
@@ -53,6 +53,12 @@ class Prompt:
         listed = list_at(request.fields, "tools")[:_MAX_TOOLS]
         tools = tuple((tool_name(tool), jsontext.digest(tool)) for tool in listed)
         return Prompt(history, parts, tools, fields)
+
+
+def shared(history: History, earlier: History) -> int:
+    """How many first items they have in common. Nearly always, that is all of the earlier."""
+    whole = history.digests.startswith(earlier.digests)
+    return len(earlier) if whole else history.shared_with(earlier)
 
 
 def part_of(fields: Object, name: str) -> Any:

@@ -1,6 +1,5 @@
 """What a conversation has used so far. A tally is bounded, and holds no conversation text."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from responses_relay.core.reply.outcome import Usage
@@ -109,6 +108,13 @@ class Tally:
         if len(self.breaks) > _MOST_BREAKS:
             self.breaks.remove(min(self.breaks, key=lambda one: one.lost_tokens))
 
-    def add_items(self, added: Iterable[LargeItem]) -> None:
+    @property
+    def least_large(self) -> int:
+        """The size that an item must exceed to be among the largest."""
+        return self.largest[-1].size if len(self.largest) == LARGEST else 0
+
+    def add_items(self, added: list[LargeItem]) -> None:
+        if not added:
+            return
         distinct = {one.digest: one for one in reversed([*self.largest, *added])}
         self.largest = sorted(distinct.values(), key=lambda one: (-one.size, one.item))[:LARGEST]

@@ -1,14 +1,17 @@
 """One turn of a conversation: where its request stands, its reply, and how it was counted."""
 
 from dataclasses import dataclass, field
+from heapq import nlargest
+from itertools import chain, count
+from operator import sub
 
 from responses_relay.core.caller import Caller
 from responses_relay.core.reply.observer import Observer, ResponsesObserver
 from responses_relay.core.reply.outcome import Result, Usage
 from responses_relay.core.report.breaks import CacheBreak, Predecessor
 from responses_relay.core.report.lineage import Conversation, Names
-from responses_relay.core.report.prompt import Prompt
-from responses_relay.core.report.tally import Rate, Tally, Tokens
+from responses_relay.core.report.prompt import Prompt, shared
+from responses_relay.core.report.tally import LARGEST, LargeItem, Rate, Tally, Tokens
 from responses_relay.core.wire import items, jsontext
 from responses_relay.core.wire.items import History
 from responses_relay.core.wire.jsontext import Object
@@ -37,7 +40,32 @@ class Place:
     @property
     def known(self) -> int:
         """How many first items the conversation had already."""
-        return self.prompt.history.shared_with(self.before.ended) if self.before else 0
+        return shared(self.prompt.history, self.before.ended) if self.before else 0
+
+    def largest_new(self, turn: int, least: int) -> list[LargeItem]:
+        """Candidates for the largest items, among those that no earlier turn has measured."""
+        request, before, inherited = self.request, self.before, self.inherited
+        if request is None:
+            return []
+        first = max(0, min(self.known, len(before.prompt.history)) - inherited) if before else 0
+        ends = request.ends[first:]
+        spans = map(sub, ends, chain(request.ends[first - 1 : first] or [0], ends))
+        indexes = [i for span, i in nlargest(LARGEST, zip(spans, count(first))) if span > least]
+        if not request.ends:  # An input that is a string.
+            indexes = list(range(first, len(request.history)))
+        sizes = [(len(request.items_from(i, i + 1)[1:-1].lstrip()), inherited + i) for i in indexes]
+        if inherited and before:  # The parent's reply is context too, though it is never sent.
+            sizes += zip(reversed(before.output_sizes), count(inherited - 1, -1))
+        history = self.prompt.history
+        return [LargeItem(size, i + 1, turn, self._kind(i), history.at(i)) for size, i in sizes]
+
+    def _kind(self, index: int) -> int:
+        """Chat's `tool` role counts as a system message, but comes after an assistant's."""
+        kinds = self.prompt.history.kinds
+        chat = self.request and self.request.key == "messages"
+        if chat and kinds[index] == items.SYSTEM and items.ASSISTANT in kinds[:index]:
+            return items.OTHER_OUTPUT
+        return kinds[index]
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +90,9 @@ class Reply:
         try:
             output = observer.output() or []
             sizes = tuple(len(jsontext.dumps(item)) for item in output[-_MEASURED:])
-            return cls(*known, History.of(output), sizes, frozenset(map(items.type_of, output)))
+            digests, kinds = map(items.digest_of, output), map(items.kind_of, output)
+            history = History(b"".join(digests), bytes(kinds))
+            return cls(*known, history, sizes, frozenset(map(items.type_of, output)))
         except (jsontext.Unparsable, RecursionError):
             return cls(*known)
 
