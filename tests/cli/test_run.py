@@ -1,5 +1,6 @@
 """`responses-relay run` with a plain client, against the stand-in upstream."""
 
+import contextlib
 import re
 import socket
 import sys
@@ -10,6 +11,7 @@ import pytest
 from mitmproxy import io
 
 from responses_relay import cli
+from tests.harness.chat import ChatServer
 from tests.harness.upstream import error, said
 
 # Its arguments are its exit status, then what it says in one unstored conversation.
@@ -79,21 +81,27 @@ def test_only_a_good_run_replaces_a_recording_and_it_replays_offline(user, upstr
     assert "First difference" in replayed.stderr
 
 
-def test_web_shows_the_relays_comments(user, upstream):
-    options = ["--web", "--set=web_open_browser=false", "--upstream", upstream.url]
-    run = user.start(*options, "--", "sh", "-c", "read line")
+def test_web_chat_and_html_work_together(user, stack):
+    server = stack.enter_context(ChatServer())
+    options = ["--web", "--set=web_open_browser=false", "--chat", "--html", "out/run.html"]
+    waiting = ["--", "sh", "-c", 'read line; exec "$@"', "sh", *client("Which tide?")[1:]]
+    run = user.start(*options, "--upstream", f"{server.url}/v1", *waiting)
     address = next(line for line in run.stderr if "traffic at" in line).split()[-1]
     columns = httpx2.get(address.replace("/?", "/options?"), trust_env=False).json()["web_columns"]
-    run.communicate("\n", timeout=30)
-    assert (run.returncode, "comment" in columns["value"]) == (0, True)
+    assert "comment" in columns["value"]
+    stdout, stderr = run.communicate("\n", timeout=60)
+    assert (run.returncode, stdout) == (0, "Hello there.\n"), stderr
+    assert "Which tide?" in (user.folder / "out" / "run.html").read_text()
+    assert [file.name for file in user.temporary.glob("*/*")] == ["relay.log"]
 
 
 def test_the_upstream_is_reached_through_the_users_proxy(user, upstream, stack):
     listener, heads = stack.enter_context(socket.create_server(("127.0.0.1", 0))), []
 
     def pump(source, sink):
-        while data := source.recv(65536):
-            sink.sendall(data)
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                sink.sendall(data)
 
     def tunnel():
         for _ in range(2):

@@ -1,7 +1,6 @@
 """`responses-relay run`: a relay that lasts as long as one command."""
 
 import argparse
-import importlib
 import io
 import os
 import shutil
@@ -159,12 +158,15 @@ class _Run:
         return draft.target
 
     def _write_page(self, started: Started, saved: Path | None) -> int:
-        words = [str(saved or started.options["record"]), f"--html={self._arguments.html}"]
+        from responses_relay.cli import report
+
+        words = [f"--html={self._arguments.html}"]
         if prices := started.options["prices"]:
             words.append(f"--prices={prices}")
-        report = importlib.import_module("responses_relay.cli.report")
+        with suppress(OSError):  # The report then says that it cannot write.
+            self._arguments.html.parent.mkdir(parents=True, exist_ok=True)
         with redirect_stdout(io.StringIO()):  # stdout is the command's alone.
-            failed = report.main(words)
+            failed = report.main([*words, "--", str(saved or started.options["record"])])
         if not failed:
             _say(f"report in {self._arguments.html}")
         return _RELAY_FAILED if failed else 0
