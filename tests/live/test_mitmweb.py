@@ -1,11 +1,15 @@
+import json
 import os
+import re
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.harness import clients, processes
 from tests.harness.clients import Conversation, SocketConversation
-from tests.harness.upstream import failing, result, tool_loop, user
+from tests.harness.server import RESET
+from tests.harness.upstream import failing, result, said, tool_loop, user
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 QUIET += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
@@ -63,56 +67,267 @@ def test_each_turn_on_a_socket_has_a_readable_view(web):
     assert "30 input tokens (20 cached)" in shown[3]
 
 
-@pytest.mark.browser
-def test_a_streamed_flow_shows_its_transcript_and_comment(web, upstream):
-    from playwright.sync_api import expect, sync_playwright
+class Page:
+    """mitmweb in Chromium, worked as a person would."""
 
+    def __init__(self, page):
+        self.page = page
+        self.rows = page.locator(".flow-table tbody tr", has_text="relay:")
+        self.view = page.locator(".flow-detail .contentview")
+
+    def open(self, row, tab):
+        self.rows.nth(row).click()
+        self.page.locator(".flow-detail").get_by_role("link", name=tab, exact=True).click()
+
+    def shows(self, *texts, but_not=None):
+        from playwright.sync_api import expect
+
+        for text in texts:
+            expect(self.view).to_contain_text(text)
+        if but_not:
+            expect(self.view).not_to_contain_text(but_not)
+
+    def edit(self, old, new):
+        self.view.get_by_role("button", name="Edit").click()
+        self.view.locator(".cm-line", has_text=old).first.click()
+        lines = self.view.locator(".cm-line").all_text_contents()
+        self.page.keyboard.press("Control+a")
+        self.page.keyboard.insert_text("\n".join(lines).replace(old, new))
+        self.view.get_by_role("button", name="Done").click()
+
+    def option(self, name):
+        if not self.page.locator(".modal-dialog").count():
+            self.page.get_by_text("Options", exact=True).first.click()
+            self.page.get_by_role("button", name="Edit Options").click()
+        return self.page.locator(f"[name={name}]")
+
+    def type(self, name, text, over=True):
+        field = self.option(name)
+        field.press("Control+a" if over else "End")
+        for key in text:
+            with self.page.expect_response("**/options"):
+                field.press(key)
+            self.page.wait_for_timeout(30)
+
+    def keep_picture(self, name):
+        if folder := os.environ.get("RELAY_PICTURES"):
+            self.page.screenshot(path=f"{folder}/{name}.png")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=processes.tool("chromium"), args=QUIET)
+
+
+@pytest.fixture
+def page(browser, web):
+    _, ui = web
+    set_options(ui, web_columns=["status", "comment"])
+    with browser.new_page(viewport={"width": 1280, "height": 900}) as page:
+        page.set_default_timeout(15_000)
+        with page.expect_response("**/flows"):
+            page.goto(f"{ui.base_url}/?token=look#/flows")
+        yield Page(page)
+
+
+@pytest.fixture
+def background():
+    with ThreadPoolExecutor(1) as pool:
+        yield pool.submit
+
+
+def words(count, *then):
+    """A `tamper` that sends the first `count` words of the reply, each as an event."""
+
+    def tamper(call, events):
+        created, added, delta, *_ = events
+        added = added | {"item": added["item"] | {"content": []}}
+        pieces = [delta | {"delta": f"{word} "} for word in delta["delta"].split()[:count]]
+        rest = (part(events) if callable(part) else [part] for part in then)
+        return [created, added, *pieces, *(part for parts in rest for part in parts)]
+
+    return tamper
+
+
+def ask(relay, *items, **fields):
+    return clients.http(relay.url).post("/v1/responses", json={"input": list(items), **fields})
+
+
+@pytest.mark.browser
+def test_an_open_view_follows_a_stream_that_pauses_ends_or_is_cut(web, page, upstream, background):
+    relay, _ = web
+    upstream.model = lambda context: [said("one two three four five six seven eight nine")]
+    # In no case does a byte come between the pause and the outcome.
+    cases = [(8, [], RESET, "interrupted"), (9, [lambda events: events[-2:]], b"", "completed")]
+    for row, (count, rest, end, outcome) in enumerate(cases):
+        go_on = threading.Event()
+        upstream.tamper = words(count, 0.1, *rest, go_on, end)
+        asked = background(ask, relay, user(f"Count to {count}."), stream=True)
+        page.open(row, "Response")
+        page.shows("one two three four five six seven eight", "in progress")
+        page.keep_picture("paused")
+        go_on.set()
+        page.shows(outcome, "seven eight", but_not="in progress")
+        asked.exception()
+
+
+@pytest.mark.browser
+def test_a_request_is_told_truly_in_flight_edited_and_replayed(web, page, upstream, background):
     relay, ui = web
+    talk, go_on = Conversation(clients.http(relay.url)), threading.Event()
+    talk.say("first words")
+    upstream.tamper = lambda call, events: [go_on, *events]
+    asked = background(talk.say, "second words")
+    page.open(1, "Request")
+    delta = ("delta: 1 item", re.compile("upstream has these.*first words.*sent upstream.*second"))
+    page.shows(*delta)
+    go_on.set()
+    asked.result()
+    page.shows(*delta, but_not="note")
+
+    page.edit("first words", "other words")
+    page.shows("edited since it was sent", "other words", but_not="upstream has these")
+    page.page.get_by_role("button", name="Replay").first.click()
+    page.shows("whole: 3 items", "other words", but_not="upstream has these")
+    assert upstream.calls[-1].body["input"][0] == user("other words")
+    page.page.get_by_role("button", name="Revert").click()
+    page.shows(*delta, but_not="edited")
+
+    go_on.clear()
+    refusal = {"type": "error", "code": "404", "message": "No such response."}
+    upstream.events_for, answer = (
+        (lambda call, known: [0.1, go_on, refusal] if call.parent else answer(call, known)),
+        upstream.events_for,
+    )
+    talk.fields["stream"] = True
+    asked = background(talk.say, "third words")
+    page.open(2, "Request")
+    page.shows("delta: 1 item")
+    go_on.set()
+    page.shows("whole: 5 items", but_not="upstream has these")
+    asked.result()
+
+    set_options(ui, relay_store="never")
+    ask(relay, user("Keep this."), store=True)
+    page.open(3, "Request")
+    page.shows("true → false upstream (relay_store=never)")
+
+
+@pytest.mark.browser
+def test_long_and_foreign_text_reads_as_it_was_written(web, page):
+    relay, _ = web
+    foreign = "👩\u200d🚀 10\xa0km می\u200cخواهم"  # noqa: RUF001
+    paragraph = "The tide turns at dusk, and the fleet waits for it. " * 160
+    ask(
+        relay, user(f"{foreign} \x1b[2J\u202e\n" + "潮が変わる。" * 30), user(paragraph + "\nWhen?")
+    )
+    page.open(0, "Request")
+    page.shows("When?", r"\x1b[2J\u202e")
+    assert foreign in page.view.text_content()
+    assert page.view.locator("pre").evaluate("pre => pre.scrollWidth <= pre.clientWidth")
+    page.keep_picture("text")
+
+
+@pytest.mark.browser
+def test_an_edit_of_a_streamed_reply_is_said_to_come_too_late(web, page, upstream):
+    relay, ui = web
+    upstream.model = lambda context: [said("Sail at six.")]
+    set_options(ui, intercept="~s")
+    with clients.http(relay.url).stream("POST", "/v1/responses", json={"stream": True}) as reply:
+        lines = reply.iter_lines()
+        assert any("Sail at six." in line for line in lines)
+        page.open(0, "Response")
+        page.shows("already sent")
+        page.edit("Sail at six.", "Stay in port.")
+        page.shows("already sent", re.compile("as edited, and not sent.*Stay in port"))
+        page.keep_picture("edited")
+        page.page.get_by_role("button", name="Resume").first.click()
+        assert "Stay in port." not in "".join(lines)
+
+
+@pytest.mark.browser
+def test_each_turn_on_a_socket_shows_its_text_and_outcome(web, page, upstream):
+    relay, _ = web
+    upstream.model = lambda context: [said(f"answer{len(upstream.calls)} " + "and so on " * 70)]
+    go_on = threading.Event()
+
+    def emptied(events):
+        return [events[-2], events[-1] | {"response": events[-1]["response"] | {"output": []}}]
+
+    with clients.socket(relay.url) as connection:
+        talk = SocketConversation(connection)
+        for ending in (
+            lambda events: events[-2:],
+            emptied,
+            lambda events: failing(message="It broke.")(None, events)[-1:],
+        ):
+            upstream.tamper = words(200, ending)
+            talk.post(f"question{len(upstream.calls) + 1}")
+        upstream.tamper = words(200, go_on, RESET)
+        talk.send("question4")
+        for _ in range(202):
+            connection.recv(20)
+        page.open(0, "WebSocket")
+        page.shows("answer4", "in progress")
+        go_on.set()
+        outcomes = enumerate(("completed", "completed", "failed", "interrupted"), 1)
+        turns = re.compile(".*".join(f"question{n}.*{how}.*answer{n}" for n, how in outcomes))
+        page.shows(turns, "It broke.", but_not="in progress")
+    assert page.view.locator("pre").count() < 30
+    page.keep_picture("socket")
+    page.open(0, "Response")
+    page.shows("4 turns", turns)
+    page.keep_picture("overview")
+
+
+@pytest.mark.browser
+def test_a_translated_request_shows_what_the_chat_server_got(web, page):
+    relay, ui = web
+    set_options(ui, relay_chat=True, relay_chat_body=json.dumps({"top_k": 20}))
+    ask(relay, user("Hello"), model="m", instructions="Be brief.", tools=[{"type": "web_search"}])
+    page.open(0, "Request")
+    sent = re.compile("sent upstream to /v1/chat/completions.*top_k +20.*system +Be brief")
+    page.shows(sent, re.compile("in translation.*web_search"))
+    page.keep_picture("chat")
+
+
+@pytest.mark.browser
+def test_a_conversation_is_found_by_its_id_and_has_running_totals(web, page, upstream):
+    from playwright.sync_api import expect
+
+    relay, _ = web
     harbours = ["Dover", "Calais", "Ostend"]
     upstream.model = tool_loop(3, "tide", lambda step: {"harbour": harbours[step - 1]})
-    talk = Conversation(
-        clients.http(relay.url), stream=True, tools=[{"type": "function", "name": "tide"}]
-    )
     history = [user("When can we sail from Dover, Calais and Ostend? <b>Be brief.</b>")]
 
     def turn():
-        body = {"model": "stand-in", **talk.fields, "input": history}
-        reply = talk.client.post("/v1/responses", json=body)
+        tools = [{"type": "function", "name": "tide"}]
+        reply = ask(relay, *history, model="stand-in", stream=True, tools=tools)
         output = clients.response_in(reply)["output"] if reply.status_code == 200 else []
         table = "High water 06:40 (6.1 m), 19:05 (5.9 m). " * 6
         history.extend([*output, *(result(item, table) for item in output if "call_id" in item)])
 
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=processes.tool("chromium"), args=QUIET)
-        page = browser.new_page(viewport={"width": 1500, "height": 1020})
-        page.goto(f"{ui.base_url}/?token=look#/flows")
-        set_options(ui, web_columns=["status", "comment"])
+    for upstream.refuse in (None, None, "400", None):
         turn()
-        turn()
-        upstream.refuse = "400"
-        turn()
-        upstream.refuse, finish = None, threading.Event()
-        upstream.tamper = lambda call, events: [*events[:-2], finish, *events[-2:]]
-        running = threading.Thread(target=turn)
-        running.start()
-        rows = page.locator(".flow-table tbody tr", has_text="relay:")
-        rows.nth(3).click()
-        page.get_by_role("link", name="Response", exact=True).click()
-        expect(page.locator(".flow-detail")).to_contain_text("in progress")
-        finish.set()
-        running.join()
-        expect(page.locator(".flow-detail")).to_contain_text("Finished after 3 steps.")
-        expect(page.locator(".flow-detail")).to_contain_text("100 input tokens (90 cached)")
-        upstream.tamper = failing("invalid_image", "Not an image.")
-        history.append(user("And this chart?"))
-        turn()
-        turn()
-        expect(rows.nth(5)).to_contain_text("relay: retry stopped")
-        expect(rows.nth(1)).to_contain_text("relay: delta, 1 of 4 items")
-        rows.nth(1).click()
-        page.get_by_role("link", name="Request", exact=True).click()
-        expect(page.locator(".flow-detail")).to_contain_text("sent upstream")
-        expect(page.locator(".flow-detail")).to_contain_text("<b>Be brief.</b>")
-        if picture := os.environ.get("RELAY_SCREENSHOT"):
-            page.screenshot(path=picture)
-        browser.close()
+    upstream.tamper = failing("invalid_image", "Not an image.")
+    history.append(user("And this chart?"))
+    turn()
+    turn()
+    ask(relay, user("Another matter."))
+    expect(page.rows.nth(5)).to_contain_text("relay: retry stopped")
+    expect(page.rows.nth(1)).to_contain_text("relay: delta, 1 of 4 items")
+    page.open(3, "Response")
+    page.shows("Finished after 3 steps.", "100 input tokens (90 cached)")
+    page.shows(re.compile("running total +220 input tokens"))
+    name = re.search(r"conversation +(\S+), turn 4", page.view.text_content())[1]
+    page.page.get_by_text("Flow List", exact=True).click()
+    page.page.get_by_placeholder("Search").fill(f"~comment {name}")
+    expect(page.rows).to_have_count(6)
+    page.page.set_viewport_size({"width": 1500, "height": 1100})
+    page.open(1, "Request")
+    page.shows("sent upstream", "<b>Be brief.</b>")
+    if picture := os.environ.get("RELAY_SCREENSHOT"):
+        page.page.screenshot(path=picture)

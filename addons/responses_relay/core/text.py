@@ -1,17 +1,29 @@
 """Text for people: what came from traffic must stay text wherever it is shown."""
 
+import re
+
+# Joiners, no-break spaces and direction marks are not here: emoji and many scripts need them.
+_ACTIVE = re.compile(
+    r"(?P<flag>\U0001f3f4[\U000e0061-\U000e007a]{5}\U000e007f)"  # Scotland's is spelt in tags.
+    r"|[\x00-\x1f\x7f-\x9f\u2028\u2029"  # Controls and line breaks.
+    r"\u202a-\u202e\u2066-\u206f"  # Overrides, embeddings and isolates, which reorder text.
+    r"\ufff9-\ufffb\U000e0000-\U000e007f"  # Annotations and tags, which hide text.
+    r"\ud800-\udfff]"  # Lone surrogates, which cannot be encoded.
+)
+
 
 def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def inert(text: str, keep: str = "") -> str:
-    """Escape what a terminal would act on: controls, direction marks and lone surrogates."""
-    if text.isprintable():
-        return text
-    return "".join(
-        c if c.isprintable() or c in keep else c.encode("unicode_escape").decode() for c in text
-    )
+    """Escape what could drive a terminal, or make text read as something else."""
+
+    def escaped(found: re.Match[str]) -> str:
+        harmless = found["flag"] or found[0] in keep
+        return found[0] if harmless else found[0].encode("unicode_escape").decode()
+
+    return text if text.isprintable() else _ACTIVE.sub(escaped, text)
 
 
 def size(count: int) -> str:

@@ -17,7 +17,7 @@ from responses_relay.core.wire import jsontext
 from responses_relay.proxy import bugs, flows, tasks
 from responses_relay.proxy.addon import Runtime
 from responses_relay.proxy.compat.control import CONTROL
-from responses_relay.proxy.report import sinks
+from responses_relay.proxy.report import sinks, ui
 
 # mitmproxy would keep every message for as long as the socket lives.
 MOST_MESSAGES = 2000
@@ -147,6 +147,7 @@ class SocketDriver:
             # Like an HTTP flow, it shows what the client sent, now that mitmproxy has sent it on.
             self._retained += len(trace.original) - len(trace.request.content)
             trace.request.content, trace.request.dropped = trace.original, False
+        ui.reported(flow, exchange)
 
     def _flow_of(self, trace: _Trace) -> http.HTTPFlow:
         """Each exchange is recorded as a flow of its own, before the socket closes."""

@@ -21,7 +21,10 @@ def response_items(events: Iterable[Object]) -> list[Any]:
     for number, event in enumerate(events):
         kind, item = string_at(event, "type"), object_at(event, "item")
         if output := list_at(object_at(event, "response"), "output"):
-            return output
+            # A failed response may list only the items that were finished.
+            ids = {string_at(listed, "id") for listed in output}
+            cut = growing.keys() - ids if kind == "response.failed" else set()
+            return [*output, *(_grown(found[n], growing[n]) for n in growing if n in cut)]
         name = str(item.get("id") or event.get("item_id") or event.get("output_index", ""))
         if kind in ("response.output_item.added", "response.output_item.done"):
             found[name or str(number)] = item
@@ -29,10 +32,12 @@ def response_items(events: Iterable[Object]) -> list[Any]:
         elif kind in _GROWING:
             found.setdefault(name, dict(_GROWING[kind]))
             growing.setdefault(name, []).append(string_at(event, "delta") or "")
-    for name, pieces in growing.items():
-        field = "arguments" if str(found[name].get("type")).endswith("_call") else "content"
-        found[name] = found[name] | {field: "".join(pieces)}
-    return list(found.values())
+    return [_grown(item, growing[n]) if n in growing else item for n, item in found.items()]
+
+
+def _grown(item: Object, pieces: list[str]) -> Object:
+    field = "arguments" if str(item.get("type")).endswith("_call") else "content"
+    return item | {field: "".join(pieces)}
 
 
 def chat_messages(chunks: Iterable[Object]) -> list[Any]:

@@ -1,146 +1,123 @@
 """Requests and replies as text for a person. `facts` is a report's plain data, if there is one."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
-from responses_relay.core.config import Api
+from responses_relay.core.config import Api, Policy
+from responses_relay.core.dialects.base import Outgoing
 from responses_relay.core.reply import assembly
-from responses_relay.core.reply.observer import observer_for
-from responses_relay.core.reply.outcome import Cut, Failure, Usage
-from responses_relay.core.text import clip, counted, inert, size
+from responses_relay.core.reply.observer import Observer, observer_for
+from responses_relay.core.reply.outcome import Cut, Failure
+from responses_relay.core.report import item_text
+from responses_relay.core.report.layout import block, divider, row
+from responses_relay.core.text import clip, counted, size
 from responses_relay.core.wire import items, jsontext, sse
 from responses_relay.core.wire.jsontext import Object, list_at, object_at, string_at
 
 type Facts = Mapping[str, Any]
 
-_BLOB = re.compile(r"[A-Za-z0-9+/=_-]{200,}")
-_MOST_SENT, _MOST_HELD, _MOST_ANSWERED = 4000, 400, 100_000
+# The most lines for one text.
+_WHOLE, _LONG, _SHORT, _TITLE_ONLY = 2000, 80, 6, 0
+_PAGE = 400  # mitmweb puts all after line 512 behind a button.
 _LONG_FIELDS = ("input", "messages", "instructions", "tools", "client_metadata")
+_TOLD = {policy.value: policy.upstream_store for policy in Policy}
 
 
 def request(body: Object, facts: Facts) -> str:
     listed = items.items_in(body.get("input", body.get("messages")))
-    held = facts.get("items", 0) - facts.get("items_sent", 0) if facts.get("parent") else 0
-    held -= facts.get("items", len(listed)) - len(listed)  # What `local` put in front.
-    lines = [*_journey(facts)]
-    lines += [
-        _row(k, _brief(v)) for k, v in body.items() if k not in _LONG_FIELDS and v is not None
-    ]
-    if tools := list_at(body, "tools"):
-        lines.append(_row("tools", clip(", ".join(map(_tool_name, tools)), 400)))
-    if body.get("instructions"):
-        lines += ["", *_block("instructions", _text(body["instructions"]), _MOST_SENT)]
-    for index, item in enumerate(listed):
-        if held > 0 and index in (0, held):
-            where = "sent upstream" if index else "left out: the upstream has these"
-            lines += ["", f"──── {where} ────"]
-        lines += ["", *_item(item, f"[{index + 1}] ", _MOST_HELD if index < held else _MOST_SENT)]
+    # Counted from the end, since `local` may have put items in front.
+    held = len(listed) - facts["items_sent"] if facts.get("parent") else 0
+    head = [*_journey(facts), *_settings(body, _changes(body, facts))]
+    answers = [n for n, item in enumerate(listed) if items.kind_of(item) in items.FROM_MODEL]
+    first_new = held if held > 0 else max(answers, default=-1) + 1
+    # The history gives way until what is new in this turn is on the first page.
+    for earlier in (_LONG, _SHORT, _TITLE_ONLY):
+        lines = list(head)
+        if instructions := item_text.parts(body.get("instructions") or None):
+            lines += block("instructions", instructions, max(earlier, _SHORT))
+        for index, item in enumerate(listed):
+            if held > 0 and index in (0, held):
+                lines += divider("sent upstream" if index else "left out: the upstream has these")
+            most = _LONG if index >= first_new else min(earlier, _SHORT if held > 0 else _LONG)
+            lines += item_text.lines(item, f"[{index + 1}] ", most)
+        if len(lines) <= _PAGE:
+            break
     return "\n".join(lines)
+
+
+def translated(sent: Outgoing) -> str:
+    """The path alone is shown, since a query may hold a key."""
+    body = jsontext.load_object(sent.body) or dict(parse_qsl(sent.body.decode(errors="replace")))
+    if "inputs" in body:  # Petals' prompt.
+        body["input"] = [{"type": "prompt", "input": body.pop("inputs")}]
+    return "\n".join(
+        [*divider(f"sent upstream to {urlsplit(sent.target).path}"), request(body, {})]
+    )
 
 
 def _journey(facts: Facts) -> Iterator[str]:
     if "decision" not in facts:
         return
+    received = f"{counted(facts['items'], 'item')}, {size(facts['bytes_received'])}"
     sent = f"{counted(facts['items_sent'], 'item')}, {size(facts['bytes_sent'])}"
-    yield _row("client sent", f"{counted(facts['items'], 'item')}, {size(facts['bytes_received'])}")
-    yield _row("went upstream", f"{facts['decision']}: {sent} ({facts['transport']})")
+    how = ", as ".join(filter(None, (facts["transport"], facts.get("dialect"))))
+    yield from row("client sent", received)
+    if facts["bytes_sent"]:
+        yield from row("went upstream", f"{facts['decision']}: {sent} ({how})")
+    else:
+        yield from row("went upstream", f"nothing: {facts['decision']}")
     if facts["parent"]:
-        yield _row("why", f"the upstream holds the rest as {facts['parent']}")
+        yield from row("why", f"the upstream holds the rest as {facts['parent']}")
     elif facts["reason"]:
-        yield _row("why", facts["reason"])
-    yield _row("conversation", f"{facts['conversation']} (relay_store={facts['store']})")
+        yield from row("why", facts["reason"])
+    if facts.get("remarks"):
+        yield from row("in translation", facts["remarks"])
+    yield from row("store policy", facts["store"])
+    yield from _conversation(facts)
     yield ""
 
 
-def reply(api: Api, data: bytes, status: int, facts: Facts) -> str:
-    """`data` is a JSON reply, a stream, or one event from a socket."""
-    observer, events = observer_for(api, len(data) * 100), []
-    whole = jsontext.load_object(data)
-    if status >= 300:
-        observer.see_error(data, f"HTTP {status}")
-    elif whole is None:
-        for frame in sse.Framer(len(data)).feed(data):
-            if isinstance(frame, sse.ErrorField):
-                observer.see_error(frame.value)
-            elif isinstance(frame, sse.Event):
-                events.append(observer.read_event(frame.data, frame.name) or {})
-    elif "type" in whole:
-        events.append(observer.read_event(data) or {})
-    else:
-        observer.see_reply(whole, data)
-        events.append(whole if api is Api.CHAT else {"response": whole})
-
-    outcome = observer.end(Cut.BETWEEN_EVENTS)
-    result = facts.get("outcome", outcome.result) or "in progress"
-    why = facts.get("why", outcome.why)
-    lines = [_row("outcome", f"{result} ({why})" if why else result)]
-    lines += _failure(outcome.failure) if outcome.failure else ()
-    lines += _usage(observer.usage)
-    if facts.get("first_event_seconds") is not None:
-        lines.append(_row("first event", f"after {facts['first_event_seconds'] * 1000:.0f} ms"))
-    if whole is None and events:
-        lines.append(_row("stream", f"{counted(len(events), 'event')}, {size(len(data))}"))
-    if facts.get("truncated"):
-        lines.append(_row("note", "only the start of this stream was kept (relay_max_request)"))
-    assemble = assembly.chat_messages if api is Api.CHAT else assembly.response_items
-    for item in assemble(events):
-        lines += ["", *_item(item, "", _MOST_ANSWERED)]
-    return "\n".join(lines)
+def _conversation(facts: Facts) -> Iterator[str]:
+    if "conversation" not in facts:
+        return
+    turn = f", turn {facts['turn']}" if facts.get("turn") else ""
+    yield from row("conversation", facts["conversation"] + turn)
+    if facts.get("conversation_input_tokens"):
+        totals = (facts[f"conversation_{kind}_tokens"] for kind in ("input", "cached", "output"))
+        yield from row("running total", _tokens(*totals))
+    if facts.get("cache_break"):
+        cause = f"{facts['cache_break']} ({facts['cache_break_reason']})"
+        yield from row("cache break", f"{cause}, {facts['lost_tokens']:,} tokens lost")
 
 
-def _failure(failure: Failure) -> list[str]:
-    name = " / ".join(filter(None, (failure.code, failure.type)))
-    return [_row("error", clip(": ".join(filter(None, (name, failure.message))), _MOST_SENT))]
+def _changes(body: Object, facts: Facts) -> dict[str, str]:
+    """What the upstream got in place of the client's settings. A translation is shown whole."""
+    if facts.get("api") != Api.RESPONSES or not facts["bytes_sent"] or facts.get("dialect"):
+        return {}
+    changes, policy = {}, facts["store"]
+    if (told := _TOLD.get(policy)) is not None and body.get("store") is not told:
+        changes["store"] = f"{item_text.plain(told)} upstream (relay_store={policy})"
+    if facts["parent"]:
+        changes["previous_response_id"] = f"{facts['parent']} upstream"
+    elif policy == Policy.LOCAL and body.get("previous_response_id"):
+        changes["previous_response_id"] = "its items upstream (relay_store=local)"
+    if facts.get("cache_key") and "prompt_cache_key" not in body:
+        changes["prompt_cache_key"] = "the conversation's upstream (relay_cache_key)"
+    return changes
 
 
-def _usage(usage: Usage) -> list[str]:
-    if usage.input is None:
-        return []
-    cached = "" if usage.cached is None else f" ({usage.cached} cached)"
-    return [_row("usage", f"{usage.input} input tokens{cached}, {usage.output or 0} output tokens")]
+def _settings(body: Object, changes: Mapping[str, str]) -> Iterator[str]:
+    given = {k: clip(item_text.plain(v), 160) for k, v in body.items() if _is_setting(k, v)}
+    given |= {name: f"{given.get(name, 'not set')} → {new}" for name, new in changes.items()}
+    for name, value in given.items():
+        yield from row(name, value)
+    if tools := list_at(body, "tools"):
+        yield from row("tools", clip(", ".join(map(_tool_name, tools)), 400))
 
 
-def _item(item: Any, number: str, most: int) -> Iterator[str]:
-    kind = items.type_of(item)
-    if kind == "message":
-        if thought := item.get("reasoning_content") or item.get("reasoning"):
-            yield from _block(f"{number}reasoning", _text(thought), most)
-        said = _text(item.get("content") or item.get("refusal"))
-        yield from _block(f"{number}{item.get('role')}", said, most)
-        for call in list_at(item, "tool_calls"):
-            function = object_at(call, "function")
-            title = f"tool call {function.get('name')} ({string_at(call, 'id')})"
-            yield from _block(title, _text(function.get("arguments")), most)
-    elif kind == "reasoning":
-        parts = [_text(item.get("summary")), _text(item.get("content"))]
-        if secret := string_at(item, "encrypted_content"):
-            parts.append(f"(encrypted, {size(len(secret))})")
-        yield from _block(f"{number}reasoning", "\n".join(filter(None, parts)), most)
-    elif isinstance(item, dict):
-        title = " ".join(filter(None, (kind, string_at(item, "name"))))
-        title += f" ({item['call_id']})" if "call_id" in item else ""
-        rest = {k: v for k, v in item.items() if k not in ("type", "name", "call_id", "status")}
-        payload = next((item[k] for k in ("arguments", "input", "output") if k in item), rest)
-        yield from _block(number + title, _text(payload), most)
-    else:
-        yield from _block(f"{number}not an item", _text(item), most)
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, list):
-        return "\n".join(
-            string_at(part, "text") or string_at(part, "refusal") or _json(part) for part in value
-        )
-    return "" if value is None else _json(value)
-
-
-def _json(value: Any) -> str:
-    return value if isinstance(value, str) else jsontext.dumps(value).decode()
-
-
-def _brief(value: Any) -> str:
-    return clip(_json(value), 160)
+def _is_setting(name: str, value: Any) -> bool:
+    return name not in _LONG_FIELDS and value is not None
 
 
 def _tool_name(tool: Any) -> str:
@@ -148,14 +125,59 @@ def _tool_name(tool: Any) -> str:
     return named or string_at(tool, "type") or "?"
 
 
-def _row(label: str, value: str) -> str:
-    return inert(f"{clip(label, 40):<19} {value}")
+def reply(api: Api, data: bytes, status: int, facts: Facts) -> str:
+    """`data` is a JSON reply or a stream."""
+    observer, events, rows = observer_for(api, len(data)), [], []
+    if status >= 300:
+        observer.see_error(data, f"HTTP {status}")
+    elif (whole := jsontext.load_object(data)) is not None:
+        observer.see_reply(whole, data)
+        events.append(whole if api is Api.CHAT else {"response": whole})
+    else:
+        for frame in sse.Framer(len(data)).feed(data):
+            if isinstance(frame, sse.ErrorField):
+                observer.see_error(frame.value)
+            elif isinstance(frame, sse.Event):
+                events.append(observer.read_event(frame.data, frame.name) or {})
+        rows += row("stream", f"{counted(len(events), 'event')}, {size(len(data))}")
+    if facts.get("truncated"):
+        rows += row("note", "only the start of this stream was kept (relay_max_request)")
+    assemble = assembly.chat_messages if api is Api.CHAT else assembly.response_items
+    return "\n".join([*_outcome(observer, facts), *rows, *_output(assemble(events), _WHOLE)])
 
 
-def _block(title: str, text: str, most: int) -> list[str]:
-    """Text is indented under its title, so that none of it can pass for a title or a fact."""
-    text = _BLOB.sub(lambda blob: f"{blob[0][:24]}… ({size(len(blob[0]))})", text)
-    if len(text) > most:
-        text = f"{text[:most]}… ({len(text) - most} more characters)"
-    lines = text.replace("\r\n", "\n").split("\n") if text else []
-    return [inert(clip(title, 200)), *("    " + inert(line, keep="\t") for line in lines)]
+def socket_reply(messages: Sequence[bytes], facts: Facts, brief: bool = False) -> str:
+    """`messages` are the events of one turn."""
+    observer = observer_for(Api.RESPONSES, 0)
+    output = assembly.response_items([observer.read_event(data) or {} for data in messages])
+    return "\n".join([*_outcome(observer, facts), *_output(output, _SHORT if brief else _WHOLE)])
+
+
+def question(body: Object) -> str:
+    """The last item of a request."""
+    return "\n".join(_output(items.items_in(body.get("input"))[-1:], _SHORT))
+
+
+def _output(listed: Iterable[Any], most: int) -> list[str]:
+    return [line for item in listed for line in item_text.lines(item, "", most)]
+
+
+def _outcome(observer: Observer, facts: Facts) -> Iterator[str]:
+    outcome, usage = observer.end(Cut.BETWEEN_EVENTS), observer.usage
+    result, why = facts.get("outcome", outcome.result), facts.get("why", outcome.why)
+    yield from row("outcome", f"{result} ({why})" if result and why else result or "in progress")
+    # A socket's flow gets an error of the relay's own only with the next message.
+    reported = Failure(*(facts.get(f"error_{part}") or "" for part in ("code", "type", "message")))
+    if (failure := outcome.failure or reported).code or failure.type or failure.message:
+        name = " / ".join(filter(None, (failure.code, failure.type)))
+        yield from row("error", clip(": ".join(filter(None, (name, failure.message))), 4000))
+    if usage.input is not None:
+        yield from row("usage", _tokens(usage.input, usage.cached, usage.output))
+    yield from _conversation(facts)
+    if facts.get("first_event_seconds") is not None:
+        yield from row("first event", f"after {facts['first_event_seconds'] * 1000:.0f} ms")
+
+
+def _tokens(given: int, cached: int | None, output: int | None) -> str:
+    of_them = "" if cached is None else f" ({cached} cached)"
+    return f"{given} input tokens{of_them}, {output or 0} output tokens"

@@ -22,7 +22,7 @@ from responses_relay.proxy.addon import Runtime
 from responses_relay.proxy.compat.control import CONTROL, Control
 from responses_relay.proxy.http import messages
 from responses_relay.proxy.http.output import Output
-from responses_relay.proxy.report import sinks
+from responses_relay.proxy.report import sinks, ui
 
 if TYPE_CHECKING:
     from responses_relay.proxy.bridge.turn import BridgedTurn
@@ -63,8 +63,6 @@ class Driver:
 
             self._bridge = BridgedTurn(runtime, self._flow, exchange, self._socket_lost)
         await self._attempt(again=False)
-        if flows.has_ui():
-            sinks.annotate(self._flow, runtime.reports.so_far(exchange))
 
     async def _attempt(self, again: bool) -> None:
         exchange, flow, bridge = self.exchange, self._flow, self._bridge
@@ -74,6 +72,9 @@ class Driver:
         else:
             send = exchange.resend(Transport.HTTP) if again else exchange.start(Transport.HTTP)
         flow.request = messages.upstream_request(self._request, send, exchange)
+        if flows.has_ui():
+            sinks.annotate(flow, self._runtime.reports.so_far(exchange))
+            ui.sending(flow, self._request, exchange)
 
     async def _resend(self) -> None:
         try:
@@ -274,3 +275,4 @@ class Driver:
         if report:
             truncated = output.truncated if output and copied else None
             self._runtime.reports.add(self.exchange, self._flow, truncated)
+            ui.reported(self._flow, self.exchange)

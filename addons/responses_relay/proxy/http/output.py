@@ -1,5 +1,6 @@
 """A streamed reply as the client gets it: held or not, encoded, and copied for whoever looks."""
 
+import asyncio
 import time
 from collections.abc import Callable, Iterable
 
@@ -28,7 +29,9 @@ class Output:
         self._encoder: coding.Encoder | None = None
         self._held = b""
         self._ready: list[bytes] = []
-        self._next_refresh = 0 if flows.has_ui() else float("inf")
+        self._watched = flows.has_ui()
+        self._next_refresh = 0.0
+        self._refresh: asyncio.TimerHandle | None = None
 
     def hold(self, data: bytes) -> None:
         self._held += data
@@ -63,15 +66,21 @@ class Output:
         self.truncated |= len(data) > self._room
         copy += data[: self._room]
         self._room = max(0, self._room - len(data))
-        if (now := time.monotonic()) >= self._next_refresh:
-            # Less often as it grows, since the UI renders all of it each time.
-            self._next_refresh = now + _UI_REFRESH * (1 + len(copy) / 500_000)
-            self.head.raw_content = bytes(copy)
-            master.refresh(self._flow)
+        if self._watched and not self._refresh:  # By a timer, since no more may come for long.
+            wait = self._next_refresh - time.monotonic()
+            self._refresh = asyncio.get_running_loop().call_later(wait, self._show, copy)
+
+    def _show(self, copy: bytearray) -> None:
+        # Less often as it grows, since the UI renders all of it each time.
+        self._next_refresh = time.monotonic() + _UI_REFRESH * (1 + len(copy) / 500_000)
+        self._refresh, self.head.raw_content = None, bytes(copy)
+        master.refresh(self._flow)
 
     def close(self) -> bool:
         """Leave the copy in the flow. False if there is none."""
         self.head.stream = True
+        if self._refresh:
+            self._refresh.cancel()
         if self._copy is not None:
             self.head.raw_content = bytes(self._copy)
         return self._copy is not None

@@ -1,0 +1,68 @@
+"""A socket in the Responses view: an overview of its turns, and each turn's request and reply."""
+
+from mitmproxy import http
+from mitmproxy.websocket import WebSocketMessage
+
+from responses_relay.core.report import transcript
+from responses_relay.core.report.layout import divider, row
+from responses_relay.core.report.transcript import Facts
+from responses_relay.core.text import counted
+from responses_relay.core.wire import jsontext
+from responses_relay.proxy import flows
+from responses_relay.proxy.report import socket_turns, ui
+from responses_relay.proxy.report.socket_turns import Turn
+
+# A UI asks about each message by itself, so the turns are kept until the messages change.
+_TURNS = flows.Slot[tuple[object, list[Turn]]]("turns")
+
+
+def _turns(flow: http.HTTPFlow) -> list[Turn]:
+    if not (flow.websocket and (messages := flow.websocket.messages)):
+        return []
+    state, known = (len(messages), id(messages[-1]), messages[-1].dropped), _TURNS.get(flow)
+    if not known or known[0] != state:
+        _TURNS.set(flow, known := (state, socket_turns.turns_in(flow.websocket)))
+    return known[1]
+
+
+def turn_shown_at(flow: http.HTTPFlow, message: WebSocketMessage) -> Turn | None:
+    """A reply is shown at its last message, which for a cut one is any event."""
+    return next((t for t in _turns(flow) if message is t.request or message is t.last), None)
+
+
+def _facts(flow: http.HTTPFlow, turn: Turn) -> Facts:
+    facts = ui.facts_of(flow)
+    stamp = first.timestamp if (first := turn.request or turn.last) else None
+    for report in facts.get("turns", ()):
+        if stamp in report["messages"]:
+            return {**facts, **report}
+    if flow.live and not turn.ended:
+        return {"outcome": None}
+    # A recording has each turn as a flow of its own.
+    return facts if "turns" not in facts and len(_turns(flow)) == 1 else {}
+
+
+def _reply(turn: Turn, facts: Facts, brief: bool = False) -> str:
+    return transcript.socket_reply([message.content for message in turn.replies], facts, brief)
+
+
+def message_text(flow: http.HTTPFlow, message: WebSocketMessage, turn: Turn) -> str:
+    facts = _facts(flow, turn)
+    if message is not turn.request:
+        return _reply(turn, facts)
+    lines = [transcript.request(jsontext.loads(message.content), facts)]
+    if facts == {"outcome": None}:
+        lines[:0] = row("note", "until this turn ends, this is what went upstream")
+    return "\n".join(lines if turn.replies else [*lines, "", _reply(turn, facts)])
+
+
+def overview(flow: http.HTTPFlow) -> str:
+    turns = _turns(flow)
+    lines = row("socket", f"{counted(len(turns), 'turn')}; the WebSocket tab has their messages")
+    for number, turn in enumerate(turns, 1):
+        facts = _facts(flow, turn)
+        lines += divider(", ".join(filter(None, (f"turn {number}", facts.get("decision")))))
+        if turn.request:
+            lines += [transcript.question(jsontext.loads(turn.request.content)).lstrip("\n"), ""]
+        lines.append(_reply(turn, facts, brief=True))
+    return "\n".join(lines)
