@@ -44,6 +44,8 @@ class Save:
     answered: Answered | None
     kept_as: Callable[[str | None], None]
     """Takes the id under which `answered` was kept, or None if it was not."""
+    slow: Callable[[], list[Note]] | None = None
+    """Gives more notes, by a pass over a large request."""
 
 
 @dataclass(frozen=True, slots=True)

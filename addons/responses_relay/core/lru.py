@@ -1,13 +1,18 @@
-"""A mapping that forgets its least recently used entries to stay within a budget."""
+"""A mapping that forgets its least recently used entries to stay within a budget.
+
+Threads may share one: each method is atomic.
+"""
 
 from collections import OrderedDict
 from collections.abc import Hashable
+from threading import RLock
 
 
 class Lru[K: Hashable, V]:
     def __init__(self, budget: int) -> None:
         self._budget = budget
         self._weight = 0
+        self._lock = RLock()
         self._entries: OrderedDict[K, tuple[V, int]] = OrderedDict()
 
     def __len__(self) -> int:
@@ -17,28 +22,33 @@ class Lru[K: Hashable, V]:
         return key in self._entries
 
     def get(self, key: K) -> V | None:
-        entry = self._entries.get(key)
-        if entry is None:
-            return None
-        self._entries.move_to_end(key)
-        return entry[0]
+        with self._lock:
+            entry = self._entries.get(key)
+            if entry is None:
+                return None
+            self._entries.move_to_end(key)
+            return entry[0]
 
     def put(self, key: K, value: V, weight: int = 1) -> None:
-        self.pop(key)
-        if weight > self._budget:
-            return
-        self._entries[key] = (value, weight)
-        self._weight += weight
-        while self._weight > self._budget:
-            self.pop(next(iter(self._entries)))
+        with self._lock:
+            self.pop(key)
+            if weight > self._budget:
+                return
+            self._entries[key] = (value, weight)
+            self._weight += weight
+            while self._weight > self._budget:
+                self.pop(next(iter(self._entries)))
 
     def pop(self, key: K) -> V | None:
-        entry = self._entries.pop(key, None)
-        if entry is None:
-            return None
-        self._weight -= entry[1]
-        return entry[0]
+        with self._lock:
+            entry = self._entries.pop(key, None)
+            if entry is None:
+                return None
+            self._weight -= entry[1]
+            return entry[0]
 
     def demote(self, key: K) -> None:
-        """Make an entry the next to go."""
-        self._entries.move_to_end(key, last=False)
+        """Make an entry the next to go, if it is still there."""
+        with self._lock:
+            if key in self._entries:
+                self._entries.move_to_end(key, last=False)

@@ -1,29 +1,38 @@
 """`relay_store=local` against the state: expanding requests, keeping turns, serving them back."""
 
+import asyncio
 import logging
 import secrets
-from collections.abc import Container, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Container, Iterable, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
+from itertools import batched
 
 from responses_relay.core.caller import Caller
 from responses_relay.core.config import Api
 from responses_relay.core.errors import ApiError
 from responses_relay.core.exchange import Exchange
 from responses_relay.core.storage import kept, listing
-from responses_relay.core.storage.kept import Answered, Expansion, Line, Turn
+from responses_relay.core.storage.kept import Answered, Expansion, Line, Part, Turn
 from responses_relay.core.text import clip
 from responses_relay.core.wire.endpoints import StoredResponse
-from responses_relay.core.wire.jsontext import dumps, string_at
+from responses_relay.core.wire.jsontext import DIGEST_SIZE, dumps, string_at
+from responses_relay.core.wire.pieces import PIECE
 from responses_relay.core.wire.request import Request
+from responses_relay.engine import worker
 from responses_relay.state.guard import Guard
 from responses_relay.state.interface import Retention, Saved, StateError
 
 logger = logging.getLogger(__name__)
 
 _NOT_SAVED = {
-    Saved.PARENT_GONE: "its earlier turns were deleted or evicted, or exceed relay_local_size",
+    Saved.PARENT_GONE: "its earlier turns were deleted or evicted",
     Saved.TOO_LARGE: "its conversation alone is larger than relay_local_size",
 }
+
+
+class _NotKept(Exception):
+    pass
 
 
 class Conversations:
@@ -58,71 +67,108 @@ class Conversations:
                 if isinstance(parent, str) and parent in on_socket:
                     return Expansion(request, dumps(parent))
                 return kept.not_found("Previous response", parent)
-            references = kept.references(request)
+            references = await worker.run(partial(kept.references, request), request.large)
             ids = {string_at(item, "id") or "" for item in references.values()}
-            added = kept.resolve(request, references, await self._named(caller, ids, line), limit)
+            known = await self._named(caller, ids, line) if ids else {}
+            resolve = partial(kept.resolve, request, references, known, limit)
+            added = await (worker.run(resolve, True) if request.large else worker.attempt(resolve))
         except StateError:
             return kept.UNAVAILABLE
         if isinstance(added, ApiError):
             return added
         if line or references:
-            whole = kept.with_conversation(request, line, added, limit)
+            whole = await worker.attempt(
+                partial(kept.with_conversation, request, line, added, limit)
+            )
             if isinstance(whole, ApiError):
                 return whole
-            request = exchange.read(whole)
+            request = await worker.attempt(partial(exchange.read, whole))
         keep = exchange.api is Api.RESPONSES and request.fields.get("store") is not False
         above = line[0].key if line else None
         return Expansion(request, dumps(parent), keep, self.guard.down, above, added)
 
     async def _named(self, caller: Caller, ids: set[str], line: Line) -> dict[str, bytes]:
         """The items behind references. The conversation's own come first, as ids may repeat."""
-        known: dict[str, bytes] = {}
-        for turn in reversed(line) if ids else ():
-            known |= turn.items_by_id()
-        for digest in (caller.digest, caller.earlier_digest) if ids else ():
-            missing = ids - known.keys()
-            found = await self._find(kept.item_name(digest, name) for name in missing)
-            placed = filter(None, (kept.key_in(digest, name) for name in missing))
-            for key in {*found.values(), *placed}:
-                for turn in await self._load(key, ancestors=False):
-                    known = turn.items_by_id() | known
+        known = await worker.attempt(partial(kept.items_by_id, line))
+        loaded: set[bytes] = set()
+        for digest in (caller.digest, caller.earlier_digest):
+            for missing in batched(ids - known.keys(), kept.PART_ITEMS):
+                found = await self._find(kept.item_name(digest, name) for name in missing)
+                placed = filter(None, (kept.key_in(digest, name) for name in missing))
+                for key in {*found.values(), *placed} - loaded:
+                    loaded.add(key)
+                    turns = await self._load(key, ancestors=False)
+                    more = await worker.attempt(partial(kept.items_by_id, turns))
+                    known |= {name: raw for name, raw in more.items() if name not in known}
         return known
 
     async def keep(self, caller: bytes, answered: Answered) -> str | None:
         """Returns the id that the response is kept under."""
         parent, added = answered.expansion.parent, answered.expansion.added
         request, name = answered.expansion.request, answered.id
-        with suppress(StateError):  # The guard has warned.
+        try:
             if parent is None and request.history.from_model(1):
                 parent, added = await self._keep_history(caller, request), b"[]"
-            while (
-                saved := await self._save(caller, answered.turn(caller, name, parent, added))
-            ) is Saved.KEY_TAKEN:
-                # Some servers repeat ids, and this one names another conversation.
-                name = f"{answered.id}_{secrets.token_hex(8)}"
-            if saved is Saved.YES:
-                return name
-            logger.warning(f"relay: a response was not kept: {_NOT_SAVED[saved]}.")
+            async with self._in_parts(caller, parent, added) as (above, last):
+                turn = partial(answered.turn, caller, parent=above, added=last.items)
+                while not await self._save(caller, turn(name), last):
+                    # Some servers repeat ids, and this one names another conversation.
+                    name = f"{answered.id}_{secrets.token_hex(8)}"
+            return name
+        except _NotKept as why:
+            logger.warning(f"relay: a response was not kept: {why}.")
+        except StateError:
+            pass  # The guard has warned.
         return None
 
     async def _keep_history(self, caller: bytes, request: Request) -> bytes:
         """A client that resends its whole history should not have it kept again on every turn."""
-        key, earlier = kept.history_key(caller, request.history), None
+        key, earlier, held = kept.history_key(caller, request.history), None, 0
         lengths = kept.earlier_histories(caller, request.history)
         if found := await self._find(lengths):
             earlier = max(found, key=lengths.__getitem__)
+            held = lengths[earlier]
         if earlier != key:
-            added = request.items_from(lengths[earlier] if earlier else 0)
-            await self._save(caller, Turn(key, earlier, added, b"[]", b"{}"))
+            added = await worker.attempt(partial(request.items_from, held))
+            async with self._in_parts(caller, earlier, added) as (above, last):
+                if not await self._save(caller, last.as_turn(key, above), last):
+                    await self._discard(above, down_to=earlier)  # Another request was first.
         return key
 
-    async def _save(self, caller: bytes, turn: Turn) -> Saved:
-        """An id that the client sent back goes on naming the turn that has it already."""
-        sent = {kept.item_name(caller, name) for name in kept.ids_in(turn.input)}
-        names = sent - (await self._find(sent)).keys()
+    @asynccontextmanager
+    async def _in_parts(
+        self, caller: bytes, parent: bytes | None, added: bytes
+    ) -> AsyncIterator[tuple[bytes | None, Part]]:
+        """Saves all but the last part of these items. Gives the parent for that part, and it."""
+        *leading, last = parts = await worker.attempt(partial(kept.parts_of, caller, added))
+        if leading and sum(part.size for part in parts) > self._retention.size:
+            raise _NotKept(_NOT_SAVED[Saved.TOO_LARGE])  # Before any part evicts another turn.
+        above = parent
+        try:
+            for part in leading:
+                key = caller + kept.HISTORY + secrets.token_bytes(DIGEST_SIZE)
+                await self._save(caller, part.as_turn(key, above), part)
+                above = key
+                await asyncio.sleep(0)  # A state in memory never waits.
+            yield above, last
+        except _NotKept:
+            await self._discard(above, down_to=parent)
+            raise
+
+    async def _discard(self, part: bytes | None, down_to: bytes | None) -> None:
+        if part and part != down_to:
+            await self.guard.run(self._state.delete(part))
+
+    async def _save(self, caller: bytes, turn: Turn, part: Part) -> bool:
+        """False if its key is taken. Raises `_NotKept`."""
+        # An id that the client sent back goes on naming the turn that has it already.
+        names = part.names - (await self._find(part.names)).keys()
         names |= {kept.item_name(caller, name) for name in kept.output_ids(turn)}
         names |= {turn.key} if kept.is_history(turn.key) else set()
-        return await self.guard.run(self._state.save(turn, [*names], self._retention))
+        save = self._state.save(turn, [*names], self._retention)
+        if (saved := await self.guard.run(save, size=turn.size(()))) in _NOT_SAVED:
+            raise _NotKept(_NOT_SAVED[saved])
+        return saved is Saved.YES
 
     async def serve(
         self, caller: Caller, method: str, target: StoredResponse, query: Mapping[str, str]
@@ -141,7 +187,8 @@ class Conversations:
                 if not target.input_items:
                     return line[0].whole_response()
                 if kept.is_whole(line):
-                    return listing.input_items(line, query)
+                    large = sum(turn.size(()) for turn in line) > PIECE
+                    return await worker.run(partial(listing.input_items, line, query), large)
         except StateError:
             return kept.UNAVAILABLE
         return ApiError(404, f"Response with id '{clip(target.id, 200)}' not found.", "not_found")

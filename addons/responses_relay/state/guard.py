@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
+from responses_relay.core.effort import LARGE
 from responses_relay.core.notes import Note, Notes
 from responses_relay.core.text import inert
 from responses_relay.state.interface import State, StateError
@@ -15,6 +16,9 @@ logger = logging.getLogger(__name__)
 NOTE_PATIENCE = 0.24
 TURN_PATIENCE = 2.0
 _PROBE_INTERVAL = 0.2
+# In bytes a second. A large save gets time for its size, and others wait behind it.
+_SLOWEST_WRITE = 8 * 1024**2
+_LATE = 0.05
 
 
 class Guard:
@@ -26,18 +30,22 @@ class Guard:
         self._name = name
         self._probe: asyncio.Task[None] | None = None
         self._closed = False
+        self._large_saves_due: list[float] = []
 
     @property
     def down(self) -> bool:
         return self._probe is not None
 
-    async def run[T](self, operation: Awaitable[T], patience: float = TURN_PATIENCE) -> T:
-        """Raises `StateError`, also for a timeout."""
+    async def run[T](
+        self, operation: Awaitable[T], patience: float = TURN_PATIENCE, size: int = 0
+    ) -> T:
+        """`size` is how many bytes it writes. Raises `StateError`, also for a timeout."""
         if self._name is None:
             return await operation
         try:
-            async with asyncio.timeout(patience):
-                return await operation
+            async with asyncio.timeout(None) as limit:
+                with self._writing(size), self._watched(limit, patience):
+                    return await operation
         except (StateError, TimeoutError) as error:
             cause = str(error) or f"no answer in {patience} s"
             if not (self.down or self._closed):
@@ -47,6 +55,45 @@ class Guard:
                 )
                 self._probe = asyncio.create_task(self._await_return())
             raise StateError(cause) from None
+
+    @contextmanager
+    def _writing(self, size: int) -> Iterator[None]:
+        if size <= LARGE:
+            yield
+            return
+        due = asyncio.get_running_loop().time() + TURN_PATIENCE + size / _SLOWEST_WRITE
+        self._large_saves_due.append(due)
+        try:
+            yield
+        finally:
+            self._large_saves_due.remove(due)
+
+    @contextmanager
+    def _watched(self, limit: asyncio.Timeout, patience: float) -> Iterator[None]:
+        """Ends `limit` after a whole `patience` in which the state had no cause to be silent."""
+        loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
+
+        def wait(excused_late: bool = False) -> asyncio.TimerHandle:
+            return loop.call_later(patience, look, self.state.progress, self._busy(), excused_late)
+
+        def look(progress: int, was_busy: bool, excused_late: bool) -> None:
+            nonlocal timer
+            # If the loop itself was held up, the answer may be waiting to be read.
+            late = not excused_late and loop.time() > timer.when() + _LATE
+            if was_busy or late or self._busy() or progress != self.state.progress:
+                timer = wait(excused_late or late)
+            else:
+                limit.reschedule(loop.time())
+
+        timer = wait()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    def _busy(self) -> bool:
+        return any(asyncio.get_running_loop().time() < due for due in self._large_saves_due)
 
     async def get(self, keys: Sequence[bytes]) -> Notes | None:
         """None if the state is down."""

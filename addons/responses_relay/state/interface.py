@@ -41,6 +41,10 @@ class Retention:
 
 
 class State(Protocol):
+    @property
+    def progress(self) -> int:
+        """Rises while the state works through a queue of operations, which is then no hang."""
+
     async def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         """The unexpired notes among these."""
 

@@ -24,6 +24,8 @@ class _Kept:
 
 
 class MemoryState:
+    progress = 0
+
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._notes: Lru[bytes, tuple[bytes, float]] = Lru(_NOTE_BUDGET)

@@ -114,6 +114,8 @@ return removed
 
 
 class RedisState:
+    progress = 0
+
     def __init__(self, url: str, clock: Callable[[], float]) -> None:
         self._clock = clock
         logging.getLogger("redis").setLevel(logging.WARNING)

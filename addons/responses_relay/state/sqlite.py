@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import batched
 from pathlib import Path
+from typing import Any
 
 from responses_relay.core.notes import Note
 from responses_relay.core.storage.kept import Turn, is_history
@@ -53,7 +54,7 @@ _LINE = """
 class SqliteState:
     def __init__(self, path: Path, clock: Callable[[], float]) -> None:
         self._clock = clock
-        self._puts = 0
+        self._puts = self.progress = 0
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             # SQLite gives its -wal and -shm files the same mode.
@@ -111,16 +112,24 @@ class SqliteState:
 
     async def _run[T](self, work: Callable[[], T]) -> T:
         try:
-            return await asyncio.wrap_future(self._thread.submit(work))
+            return await asyncio.wrap_future(self._thread.submit(self._counted, work))
         except (sqlite3.Error, RuntimeError) as error:  # The second comes after `close`.
             raise StateError(str(error)) from None
+
+    def _counted[T](self, work: Callable[[], T]) -> T:
+        done = work()
+        self.progress += 1
+        return done
+
+    def _rows(self, query: str, values: Any) -> Iterator[Any]:
+        for row in self._db.execute(query, values):
+            self.progress += 1
+            yield row
 
     def _pairs(self, query: str, keys: Sequence[bytes], *values: object) -> dict[bytes, bytes]:
         found: dict[bytes, bytes] = {}
         for some in batched(keys, 500):
-            found.update(
-                self._db.execute(query.format(",".join("?" * len(some))), (*some, *values))
-            )
+            found.update(self._rows(query.format(",".join("?" * len(some))), (*some, *values)))
         return found
 
     async def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
@@ -170,7 +179,9 @@ class SqliteState:
                 ).lastrowid
                 texts = (row, turn.input, turn.output, turn.response)
                 db.execute("INSERT INTO texts VALUES (?, ?, ?, ?)", texts)
-                db.executemany("REPLACE INTO names VALUES (?, ?)", [(name, row) for name in names])
+                for some in batched(names, 500):  # Each statement must wait for the interpreter.
+                    rows = ",".join([f"(?, {row})"] * len(some))
+                    db.execute(f"REPLACE INTO names VALUES {rows}", some)
             return Saved.YES
 
         return await self._run(work)
@@ -183,7 +194,7 @@ class SqliteState:
                 self._sweep(retention)
                 touch = "UPDATE turns SET used = ? WHERE key = ? AND (children > 0 OR used >= ?)"
                 self._db.execute(touch, (self._clock(), key, oldest))
-            rows = self._db.execute(_LINE, {"key": key, "oldest": oldest, "ancestors": ancestors})
+            rows = self._rows(_LINE, {"key": key, "oldest": oldest, "ancestors": ancestors})
             return [Turn(*row[1:]) for row in sorted(rows)]
 
         return await self._run(work)
@@ -231,4 +242,5 @@ class SqliteState:
             db.execute("UPDATE turns SET children = children - 1 WHERE key = ?", (parent,))
             db.execute("UPDATE turns SET parent = ? WHERE parent = ?", (GONE, key))
             db.execute("UPDATE total SET size = size - ?", (size,))
+            self.progress += 1
         return bool(rows)

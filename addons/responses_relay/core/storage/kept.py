@@ -4,6 +4,7 @@ Invariants:
 - A request is expanded from a line of turns that reaches its root, or not at all.
 - A request that carries its own history never rests on an earlier response. That history is kept
   exactly as sent, in turns that no id names, which later requests share if they start the same.
+- The leading parts of a long list of items are such turns too, each the parent of the next.
 """
 
 import re
@@ -11,10 +12,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from responses_relay.core import credentials
+from responses_relay.core import credentials, effort
 from responses_relay.core.errors import ApiError
 from responses_relay.core.text import clip, size
-from responses_relay.core.wire import items, jsontext
+from responses_relay.core.wire import items, jsontext, pieces
 from responses_relay.core.wire.items import History
 from responses_relay.core.wire.jsontext import DIGEST_SIZE, Object, dumps, object_at, string_at
 from responses_relay.core.wire.request import Request
@@ -26,6 +27,8 @@ _OTHER_IDS = "relay_item_ids"
 _PLACE = re.compile(r"item_((?:[0-9a-f]{2}){17,25})_([0-9]{1,6})")
 _MOST_TRIED = 64
 _ROW_OVERHEAD = 100
+# A store does one thing at a time, so a long list of items is saved in parts of about this size.
+PART_BYTES, PART_ITEMS = 1024**2, 1000
 
 
 @dataclass(frozen=True)
@@ -128,8 +131,8 @@ def references(request: Request) -> dict[int, Object]:
     if items.REFERENCE not in kinds:
         return {}
     first = kinds.index(items.REFERENCE)
-    sent = enumerate(request.items(first), first)
-    return {index: item for index, item in sent if kinds[index] == items.REFERENCE}
+    sent = enumerate(jsontext.elements(request.items_from(first)), first)
+    return {index: item for index, (item, _, _) in sent if kinds[index] == items.REFERENCE}
 
 
 def resolve(
@@ -145,6 +148,13 @@ def resolve(
         elif not reference.get("summary"):  # Reasoning with a summary is an item in its own right.
             return not_found("Item", reference.get("id"), "input")
     return jsontext.join(sent) if sum(map(len, sent)) <= limit else too_large(limit)
+
+
+def items_by_id(line: Line) -> dict[str, bytes]:
+    """Of an id that is repeated, the latest item."""
+    if sum(turn.size(()) for turn in line) > pieces.PIECE:
+        effort.take_time()
+    return {name: raw for turn in reversed(line) for name, raw in turn.items_by_id().items()}
 
 
 def history_key(caller: bytes, history: History) -> bytes:
@@ -207,5 +217,39 @@ def output_ids(turn: Turn) -> set[str]:
 
 
 def ids_in(array: bytes) -> set[str]:
-    found = (string_at(jsontext.loads(raw), "id") for raw in jsontext.split(array))
-    return set(filter(None, found))
+    return set(filter(None, (string_at(item, "id") for item, _, _ in jsontext.elements(array))))
+
+
+@dataclass(frozen=True)
+class Part:
+    """Items that are saved together."""
+
+    items: bytes
+    names: set[bytes]
+    """The `item_name` of each that has an id."""
+
+    @property
+    def size(self) -> int:
+        return len(self.items) + _ROW_OVERHEAD * (2 + len(self.names))
+
+    def as_turn(self, key: bytes, parent: bytes | None) -> Turn:
+        return Turn(key, parent, self.items, b"[]", b"{}")
+
+
+def parts_of(caller: bytes, array: bytes) -> list[Part]:
+    """At least one."""
+    if len(array) > pieces.PIECE:
+        effort.take_time()
+    parts: list[Part] = []
+    names: set[bytes] = set()
+    view, first, count = memoryview(array), 0, 0
+    for item, start, end in jsontext.elements(array):
+        first, count = first or start, count + 1
+        if name := string_at(item, "id"):
+            names.add(item_name(caller, name))
+        if count == PART_ITEMS or end - first >= PART_BYTES:
+            parts.append(Part(jsontext.join([view[first:end]]), names))
+            names, first, count = set(), 0, 0
+    if count or not parts:
+        parts.append(Part(pieces.join((b"[", view[first:])) if parts else array, names))
+    return parts

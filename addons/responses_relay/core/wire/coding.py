@@ -5,11 +5,14 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from io import BytesIO
 from typing import Any
 
 import brotli
 
+from responses_relay.core import effort
 from responses_relay.core.text import size
+from responses_relay.core.wire import pieces
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -20,6 +23,9 @@ else:
         zstd = None  # type: ignore[assignment]
 
 _PIECE = 256 * 1024
+# A decoder copies what it has not used at the end of each member, so it is given little at a time.
+_FED = 16 * 1024
+_QUICK_STEPS = 500
 _ERRORS = (zlib.error, brotli.error, *([zstd.ZstdError] if zstd else []))
 _ALIASES = {"identity": "", "x-gzip": "gzip"}
 
@@ -42,11 +48,15 @@ class Decoder:
 
     @property
     def finished(self) -> bool:
-        if self._state is None:
+        if self._state is None or self._head:
             return False
         return bool(self._state.is_finished() if self._coding == "br" else self._state.eof)
 
     def feed(self, data: bytes) -> Iterator[bytes]:
+        for start in range(0, len(data) or 1, _FED):
+            yield from self._decode(data[start : start + _FED])
+
+    def _decode(self, data: bytes) -> Iterator[bytes]:
         try:
             match self._coding:
                 case "gzip" | "deflate":
@@ -131,18 +141,19 @@ class Body:
             return cls.too_large(len(raw), limit, raw)
         if not coding:
             return cls(raw, len(raw), data=raw)
-        decoder, pieces, total = Decoder(coding), [], 0
+        decoder, decoded = Decoder(coding), BytesIO()
         try:
-            for piece in decoder.feed(raw):
-                total += len(piece)
-                if total > limit:
+            for step, piece in enumerate(decoder.feed(raw)):
+                decoded.write(piece)
+                if decoded.tell() > limit:
                     return cls.too_large(len(raw), limit, raw)
-                pieces.append(piece)
+                if decoded.tell() > effort.LARGE or step > _QUICK_STEPS:
+                    effort.take_time()
         except Undecodable as error:
             return cls(raw, len(raw), coding, problem=str(error))
         if not decoder.finished:
             return cls(raw, len(raw), coding, problem=f"{coding} that is cut short")
-        return cls(raw, len(raw), coding, b"".join(pieces))
+        return cls(raw, len(raw), coding, decoded.getvalue())
 
     @classmethod
     def too_large(cls, length: int, limit: int, raw: bytes = b"") -> "Body":
@@ -156,4 +167,4 @@ class Body:
         if not self.coding:
             return data
         encoding = encoder(self.coding)
-        return encoding.write(data) + encoding.finish()
+        return pieces.join([*map(encoding.write, pieces.cut(data)), encoding.finish()])

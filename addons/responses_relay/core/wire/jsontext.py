@@ -9,17 +9,21 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Any
+
+from responses_relay.core.effort import PACE, Pace
+from responses_relay.core.wire import pieces
+from responses_relay.core.wire.scanner import Scanner
 
 type Object = dict[str, Any]
 
 DIGEST_SIZE = 16
 MAX_MEMBERS = 10_000
 
-_SPACE = re.compile(r"[ \t\n\r]*")
+_EMPTY = re.compile(rb"\[\s*\]")
 _NON_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 
@@ -73,9 +77,23 @@ def _explained(error: Exception) -> Unparsable:
 
 def loads(data: bytes) -> Any:
     try:
+        if len(data) > pieces.PIECE and PACE.get() is Pace.ASIDE:
+            return _only_value(_scanner(data))
         return _DECODER.decode(data.removeprefix(codecs.BOM_UTF8).decode())
     except (ValueError, RecursionError) as error:
         raise _explained(error) from None
+
+
+def _scanner(data: bytes) -> Scanner:
+    scanner = Scanner(data, _DECODER)
+    scanner.skip_bom()
+    return scanner
+
+
+def _only_value(scanner: Scanner) -> Any:
+    value = scanner.value()
+    scanner.expect("")
+    return value
 
 
 def load_object(data: bytes) -> Object | None:
@@ -89,6 +107,9 @@ def load_object(data: bytes) -> Object | None:
 def loads_unambiguous(text: str) -> Any:
     """Like `loads`, but a repeated key is an error: parsers disagree on what it means."""
     try:
+        if len(text) > pieces.PIECE and PACE.get() is Pace.ASIDE:
+            data = pieces.collect(p.encode(errors="surrogatepass") for p in pieces.cut(text))
+            return _only_value(Scanner(data, _STRICT, "surrogatepass"))
         return _STRICT.decode(text)
     except (ValueError, RecursionError) as error:
         raise _explained(error) from None
@@ -101,9 +122,18 @@ def dumps(value: Any) -> bytes:
 def digest(value: Any) -> bytes:
     """The same for two values exactly when they are equal as JSON."""
     try:
-        return hashlib.sha256(_CANONICAL.encode(value).encode()).digest()[:DIGEST_SIZE]
+        if PACE.get() is not Pace.ASIDE:
+            return hashlib.sha256(_canonical(value)).digest()[:DIGEST_SIZE]
+        running = hashlib.sha256()
+        for piece in pieces.written(_canonical, value, sort=True):
+            running.update(piece)
+        return running.digest()[:DIGEST_SIZE]
     except RecursionError as error:
         raise _explained(error) from None
+
+
+def _canonical(value: Any) -> bytes:
+    return _CANONICAL.encode(value).encode()
 
 
 def object_at(value: Any, key: str) -> Object:
@@ -131,8 +161,12 @@ def ascii_only(data: bytes) -> bytes:
     """The same JSON with every other character escaped."""
     if data.isascii():
         return data
-    text = data.removeprefix(codecs.BOM_UTF8).decode()
-    return _NON_ASCII.sub(lambda run: json.dumps(run[0])[1:-1], text).encode()
+    texts = codecs.iterdecode(pieces.cut(data), "utf-8-sig")
+    return pieces.collect(_NON_ASCII.sub(_escaped, text).encode() for text in texts)
+
+
+def _escaped(run: re.Match[str]) -> str:
+    return json.dumps(run[0])[1:-1]
 
 
 @dataclass(frozen=True, slots=True)
@@ -178,7 +212,7 @@ class Document:
             if added is not None and key not in last:
                 parts += (b"," if len(parts) > 1 else b"", dumps(key), b":", added)
         parts.append(view[position:])
-        return b"".join(parts)
+        return pieces.join(parts)
 
     def _has(self, key: str, value: bytes | None) -> bool:
         found = [m for m in self.members if m.key == key]
@@ -189,66 +223,22 @@ class Document:
         )
 
 
-class _Scanner:
-    def __init__(self, data: bytes) -> None:
-        self._text = data.decode()
-        self._ascii = len(self._text) == len(data)
-        self._at = 1 if self._text.startswith("\ufeff") else 0
-        self._measured = self._bytes = 0
-
-    def offset(self) -> int:
-        """The current position in bytes."""
-        if self._ascii:
-            return self._at
-        self._bytes += len(self._text[self._measured : self._at].encode())
-        self._measured = self._at
-        return self._bytes
-
-    def peek(self) -> str:
-        space = _SPACE.match(self._text, self._at)
-        assert space
-        self._at = space.end()
-        return self._text[self._at : self._at + 1]
-
-    def take(self, mark: str) -> bool:
-        found = self.peek() == mark
-        self._at += found
-        return found
-
-    def expect(self, mark: str) -> None:
-        if not self.take(mark):
-            raise self.error(f"Expecting {mark!r}" if mark else "Extra data")
-
-    def error(self, message: str) -> ValueError:
-        return json.JSONDecodeError(message, self._text, self._at)
-
-    def value(self) -> Any:
-        self.peek()
-        value, self._at = _DECODER.raw_decode(self._text, self._at)
-        return value
-
-    def elements(self, visit: Callable[[Any, int], None]) -> None:
-        if self.take("]"):
-            return
-        visit(self.value(), self.offset())
-        while self.take(","):
-            visit(self.value(), self.offset())
-        self.expect("]")
-
-    def member(self, walk: Mapping[str, Callable[[Any, int], None]]) -> Member:
-        if self.peek() != '"':
-            raise self.error("Expecting a key in double quotes")
-        start, key = self.offset(), self.value()
-        self.expect(":")
-        self.peek()
-        value_start = self.offset()
-        if key in walk and self.take("["):
-            self.elements(walk[key])
-            return Member(key, [], start, value_start, self.offset())
-        return Member(key, self.value(), start, value_start, self.offset())
+type Walk = Mapping[str, Callable[[Any, int], None]]
 
 
-def scan(data: bytes, walk: Mapping[str, Callable[[Any, int], None]] | None = None) -> Document:
+def _member(scanner: Scanner, walk: Walk) -> Member:
+    scanner.peek()
+    start, key = scanner.offset(), scanner.key()
+    scanner.peek()
+    value_start = scanner.offset()
+    if key in walk and scanner.take("["):
+        for _ in scanner.parts("]"):
+            walk[key](scanner.value(), scanner.offset())
+        return Member(key, [], start, value_start, scanner.offset())
+    return Member(key, scanner.value(), start, value_start, scanner.offset())
+
+
+def scan(data: bytes, walk: Walk | None = None) -> Document:
     """Parse a JSON object.
 
     An array under a key in `walk` is not kept. Its function gets each element, and the offset at
@@ -256,35 +246,39 @@ def scan(data: bytes, walk: Mapping[str, Callable[[Any, int], None]] | None = No
     """
     members = []
     try:
-        scanner = _Scanner(data)
+        scanner = _scanner(data)
         if not scanner.take("{"):
             raise Unparsable("not a JSON object")
-        if not scanner.take("}"):
-            members.append(scanner.member(walk or {}))
-            while scanner.take(","):
-                members.append(scanner.member(walk or {}))
-                if len(members) > MAX_MEMBERS:
-                    raise Unparsable(f"an object of more than {MAX_MEMBERS} fields")
-            scanner.expect("}")
+        for _ in scanner.parts("}"):
+            members.append(_member(scanner, walk or {}))
+            if len(members) > MAX_MEMBERS:
+                raise Unparsable(f"an object of more than {MAX_MEMBERS} fields")
         scanner.expect("")
     except (ValueError, RecursionError) as error:
         raise _explained(error) from None
     return Document(data, tuple(members))
 
 
+def elements(array: bytes) -> Iterator[tuple[Any, int, int]]:
+    """Each element of a JSON array, with the offsets at which it starts and ends."""
+    scanner = _scanner(array)
+    scanner.expect("[")
+    for _ in scanner.parts("]"):
+        scanner.peek()
+        start = scanner.offset()
+        yield scanner.value(), start, scanner.offset()
+
+
 def split(array: bytes) -> list[bytes]:
     """The text of each element of a JSON array."""
-    ends = [array.index(b"[")]
-    scanner = _Scanner(array)
-    scanner.expect("[")
-    scanner.elements(lambda _, end: ends.append(end))
-    return [array[ends[i] : end].lstrip()[1:].lstrip() for i, end in enumerate(ends[1:])]
+    return [array[start:end] for _, start, end in elements(array)]
 
 
 def concatenate(*arrays: bytes) -> bytes:
     """One JSON array holding the elements of all these."""
-    return join([inside for array in arrays if (inside := array[1:-1].strip())])
+    return join([memoryview(array)[1:-1] for array in arrays if not _EMPTY.fullmatch(array)])
 
 
-def join(elements: list[bytes]) -> bytes:
-    return b"[%b]" % b",".join(elements)
+def join(elements: Sequence[bytes | memoryview]) -> bytes:
+    parts = [part for element in elements for part in (b",", element)]
+    return pieces.join([b"[", *parts[1:], b"]"])

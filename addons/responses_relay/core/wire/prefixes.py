@@ -9,7 +9,9 @@ import re
 from array import array
 from dataclasses import dataclass
 
+from responses_relay.core import effort
 from responses_relay.core.lru import Lru
+from responses_relay.core.wire import pieces
 from responses_relay.core.wire.fingerprint import Fingerprints
 from responses_relay.core.wire.items import History
 from responses_relay.core.wire.jsontext import Document, Member, Unparsable
@@ -36,7 +38,9 @@ class Prefixes:
         self._runs: Lru[bytes, _Run] = Lru(_BUDGET)
 
     def read(self, caller: bytes, data: bytes, key: str) -> Request:
-        found = re.search(rb'"%b"\s*:\s*\[' % key.encode(), data)
+        if len(data) > effort.LARGE:
+            effort.take_time()
+        found = re.compile(rb'"%b"\s*:\s*\[' % key.encode()).search(data, 0, effort.LARGE)
         if not found or len(data) - found.end() < self._opening:
             return parse(data, key)
         start = found.end() - 1
@@ -66,8 +70,9 @@ class Prefixes:
 
 def _resume(data: bytes, key: str, start: int, run: _Run) -> Request | None:
     """Parse `data` with one stand-in item in place of the known run, then put the run back."""
+    after = memoryview(data)[start + run.ends[-1] :]
     try:
-        rest = parse(data[:start] + _STAND_IN + data[start + run.ends[-1] :], key)
+        rest = parse(pieces.join((data[:start], _STAND_IN, after)), key)
     except Unparsable:
         return None
     member = rest.document.find(key)

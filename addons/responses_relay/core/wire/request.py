@@ -5,12 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from responses_relay.core.wire import items, jsontext
+from responses_relay.core import effort
+from responses_relay.core.wire import items, jsontext, pieces
 from responses_relay.core.wire.items import History
 from responses_relay.core.wire.jsontext import Document, Object
 
-# Each item costs microseconds of the one event loop. A longer list is sent as it is.
+# Each item costs time and memory. A longer list is sent as it is.
 MAX_ITEMS = 100_000
+# What can be parsed and digested, and what can be passed over again, in some ten milliseconds.
+_QUICK_BYTES, _QUICK_ITEMS = 128 * 1024, 500
+_MANY_ITEMS = 2500
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,11 @@ class Request:
     def field_digests(self) -> dict[str, bytes]:
         return {key: jsontext.digest(value) for key, value in self.fields.items()}
 
+    @property
+    def large(self) -> bool:
+        """Whether a pass over it would hold up other traffic."""
+        return len(self.document.data) > effort.LARGE or len(self.ends) > _MANY_ITEMS
+
     def names(self, key: str) -> bool:
         """Whether any parser would find this field set, whichever of a repeated key it takes."""
         values = (m.value for m in self.document.members if m.key == key)
@@ -42,14 +51,16 @@ class Request:
     def items_from(self, index: int, stop: int | None = None) -> bytes:
         """The items from `index` up to `stop`, as a JSON array in the client's own bytes."""
         member, data = self.document.find(self.key), self.document.data
+        view = memoryview(data)
         stop = len(self.history) if stop is None else min(stop, len(self.history))
         if member is None or index >= stop:
             return b"[]"
         if isinstance(member.value, str):
-            return b'[{"role":"user","content":%b}]' % data[member.value_start : member.end]
+            text = view[member.value_start : member.end]
+            return pieces.join((b'[{"role":"user","content":', text, b"}]"))
         opening = member.value_start
         start = data.index(b",", opening + self.ends[index - 1]) if index else opening
-        return b"".join((b"[", memoryview(data)[start + 1 : opening + self.ends[stop - 1]], b"]"))
+        return pieces.join((b"[", view[start + 1 : opening + self.ends[stop - 1]], b"]"))
 
     def items(self, index: int = 0, stop: int | None = None) -> list[Any]:
         """Those items, parsed again."""
@@ -57,31 +68,30 @@ class Request:
         return parsed
 
 
-class _TooManyItems(Exception):
-    pass
-
-
 def parse(data: bytes, key: str) -> Request:
     """Read every byte of a body. Raises `Unparsable`."""
+    if len(data) > _QUICK_BYTES:
+        effort.take_time()
     digests, kinds, details = bytearray(), bytearray(), bytearray()
     ends: list[int] = []
+    too_many = False
 
     def visit(item: Any, end: int) -> None:
-        if len(ends) == MAX_ITEMS:
-            raise _TooManyItems
+        nonlocal too_many
+        if len(ends) == _QUICK_ITEMS:
+            effort.take_time()
+        if too_many := len(ends) == MAX_ITEMS:
+            return
         digests.extend(items.digest_of(item))
         kinds.append(items.kind_of(item))
         details.extend(items.details_of(item))
         ends.append(end)
 
-    try:
-        document = jsontext.scan(data, {key: visit})
-    except _TooManyItems:
-        return Request(jsontext.scan(data), key, History(), array("q"), comparable=False)
+    document = jsontext.scan(data, {key: visit})
     member = document.find(key)
     value = member.value if member else None
     repeats = len({m.key for m in document.members}) < len(document.members)
-    if repeats or not isinstance(value, str | list | None):
+    if too_many or repeats or not isinstance(value, str | list | None):
         return Request(document, key, History(), array("q"), comparable=False)
     if member is None or not isinstance(value, list):
         return Request(document, key, History.of(items.items_in(value)), array("q"), True)

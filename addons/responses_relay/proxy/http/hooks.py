@@ -28,6 +28,7 @@ from responses_relay.core.exchange import Exchange
 from responses_relay.core.report.facts import Decision
 from responses_relay.core.wire import endpoints
 from responses_relay.core.wire.coding import Body
+from responses_relay.engine import worker
 from responses_relay.proxy import bugs, flows
 from responses_relay.proxy.addon import Runtime
 from responses_relay.proxy.compat import master
@@ -108,7 +109,7 @@ class Last:
             declared = flow.request.headers.get("content-length", "")
             body = Body.too_large(int(declared) if declared.isdecimal() else control.excess, limit)
         else:
-            body = flows.body_of(flow.request, limit)
+            body = await worker.attempt(partial(flows.body_of, flow.request, limit))
         config = runtime.config_for(flow, body.data)
         if not control:  # Nothing could resend a refused delta.
             config = replace(config, delta=False, bridge=False)
@@ -119,7 +120,8 @@ class Last:
             read = partial(context.histories.read, caller.digest)
             dialects = dialects_for(api, config, secrets.token_hex(12), int(time.time()), read)
             stack = Stack(dialects) if dialects else None
-        return Exchange(context, caller, config, body, api, dialects=stack)
+        make = partial(Exchange, context, caller, config, body, api, dialects=stack)
+        return await worker.attempt(make)
 
     def _answered(self, flow: http.HTTPFlow, exchange: Exchange) -> bool:
         """By another addon, or from a recording."""
