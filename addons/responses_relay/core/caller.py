@@ -65,15 +65,13 @@ class Caller:
 
         With `body`, the request's own credentials go too. That takes a pass over it.
         """
-        for secret in self._secrets_with(body) if body else self.secrets:
-            text = text.replace(secret, "[redacted]")
-        return text
+        return credentials.redacted(text, self.secrets_with(body) if body else self.secrets)
 
     @cached_property
     def secrets(self) -> list[str]:
-        return self._secrets_with(b"")
+        return self.secrets_with(b"")
 
-    def _secrets_with(self, body: bytes) -> list[str]:
+    def secrets_with(self, body: bytes) -> list[str]:
         return credentials.secrets(self._target, self.headers, self._more, body)
 
 

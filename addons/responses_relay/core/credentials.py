@@ -162,6 +162,12 @@ def spellings(found: Iterable[str]) -> list[str]:
     return sorted((s for s in quoted if len(s) >= _MIN_SEARCHED), key=len, reverse=True)
 
 
+def redacted(text: str, found: Iterable[str]) -> str:
+    for secret in found:
+        text = text.replace(secret, "[redacted]")
+    return text
+
+
 def replace_in_text(data: bytes, found: Iterable[str], replace: Replace) -> bytes:
     for secret in found:
         quoted = secret.encode(errors="replace")

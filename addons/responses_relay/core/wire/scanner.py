@@ -117,8 +117,7 @@ class Scanner:
         return hook(list(pairs)) if hook is not None else dict(pairs)
 
     def _string(self) -> str:
-        whole: str = ""
-        piece: str
+        whole = ""
         while True:
             text = self._text[self._at :]
             if not self._last:
@@ -129,12 +128,12 @@ class Scanner:
                 raise self._error(error.msg, self._at + max(error.pos - 1, 0)) from None
             if end <= len(text) + 1:
                 self._at += end - 1
-                whole += piece
+                whole += str(piece)
                 return whole
             self._at += len(text)
             if "\ud800" <= piece[-1] <= "\udbff" and piece[-1] != text[-1]:
                 piece, self._at = piece[:-1], self._at - _ESCAPE  # Its other half may follow.
-            whole += piece  # CPython grows it in place. A join would copy it all in one call.
+            whole += str(piece)  # This grows in place. A join would copy it all in one call.
             self._open(self.offset(), pieces.PIECE)
 
 
