@@ -14,9 +14,13 @@ from typing import Any
 from unittest import mock
 
 from benchmarks import rig, servers
-from benchmarks.real import QUESTIONS, converse
 from tests.harness import chat, clients, processes
+from tests.harness.upstream import called, result, said, user
 
+QUESTIONS = [
+    *(f"What is the capital of {country}?" for country in ("France", "Italy", "Japan")),
+    "Which country did I ask about first?",
+]
 # The small model's own template drops tools in silence. This one is ChatML with Hermes-style calls.
 TEMPLATE = Path(__file__).with_name("tools.jinja")
 VERCEL = """
@@ -46,9 +50,26 @@ WEATHER = {
 }
 
 
+def sdk(url: str) -> Any:
+    return clients.sdk(url).with_options(timeout=300)
+
+
+def by_responses(url: str, stream: bool) -> list[tuple[str, int]]:
+    """Each turn's text and `input_tokens`."""
+    create, answers = sdk(url).responses.create, []
+    items: list[Any] = []
+    for question in QUESTIONS:
+        items.append({"role": "user", "content": question})
+        reply = create(model="smol", input=items, temperature=0, stream=stream)
+        response = list(reply)[-1].response if stream else reply
+        items += response.output
+        answers.append((response.output_text, response.usage.input_tokens))
+    return answers
+
+
 def by_chat(url: str) -> list[tuple[str, int]]:
     """Each turn's text and `prompt_tokens`."""
-    create, answers = clients.sdk(url).chat.completions.create, []
+    create, answers = sdk(url).chat.completions.create, []
     messages: list[Any] = []
     for question in QUESTIONS:
         messages.append({"role": "user", "content": question})
@@ -79,50 +100,42 @@ def codex(url: str, home: Path) -> tuple[bool, list[str]]:
         chat.codex(url, home, "smol", *short, *job)
         for job in ([QUESTIONS[0]], ["resume", "--last", QUESTIONS[1]])
     ]
-    said = " / ".join(repr((turn.stdout or turn.stderr).strip()[-80:]) for turn in turns)
-    return all(turn.returncode == 0 and turn.stdout.strip() for turn in turns), ["Codex", said]
+    answers = " / ".join(repr((turn.stdout or turn.stderr).strip()[-80:]) for turn in turns)
+    return all(turn.returncode == 0 and turn.stdout.strip() for turn in turns), ["Codex", answers]
 
 
-def tool_call(server: str, relay: str) -> list[list[str]]:
-    history: list[Any] = [{"role": "user", "content": "What is the weather in Paris?"}]
-    request: dict[str, Any] = {"model": "smol", "temperature": 0, "tool_choice": "required"}
-    direct = clients.sdk(server).chat.completions.create(
-        messages=history,
-        tools=[{"type": "function", "function": WEATHER}],
-        max_tokens=99,
-        **request,
-    )
-    message = direct.choices[0].message
-    made = [(call.function.name, call.function.arguments) for call in message.tool_calls or []]
-    rows = [["A required call, by chat directly", repr(made or message.content)]]
-    create = clients.sdk(relay).responses.create
-    request |= {"tools": [{"type": "function", **WEATHER}], "max_output_tokens": 99}
-    response = list(create(input=history, stream=True, **request))[-1].response
+def tool_call(url: str, label: str, items: list[Any]) -> list[list[str]]:
+    create, tools = sdk(url).responses.create, [{"type": "function", **WEATHER}]
+    request = {"model": "smol", "temperature": 0, "tools": tools, "max_output_tokens": 48}
+    items = [*items, {"role": "user", "content": "What is the weather in Paris?"}]
+    response = list(create(input=items, tool_choice="required", stream=True, **request))[
+        -1
+    ].response
     calls = [item for item in response.output if item.type == "function_call"]
-    made = [(call.name, call.arguments) for call in calls]
-    rows.append([f"Through the relay ({response.status})", repr(made or response.output_text)])
+    made = [f"{call.name}({call.arguments})" for call in calls] or response.output_text
+    rows = [[f"A required call, {label}", f"{response.status}: {made!r}"]]
     if calls:
-        result = {"type": "function_call_output", "output": "Sunny, 21 degrees."}
-        history += [*response.output, *(result | {"call_id": call.call_id} for call in calls)]
-        answer = create(input=history, **request | {"tool_choice": "auto"})
-        rows.append(["After its result", repr(answer.output_text)])
+        items += [*response.output, *(result(call.to_dict(), "Sunny.") for call in calls)]
+        rows.append(
+            ["After its result, `Sunny.`", repr(create(input=items, **request).output_text)]
+        )
     return rows
 
 
 def main() -> int:
     with TemporaryDirectory() as folder:
         home = Path(folder)
-        # The SDK sends `item_reference`s, which `local` resolves.
-        options = {"relay_chat": True, "relay_store": "local"}
+        # Vercel's SDK sends `item_reference`s, which `local` resolves. Codex sets no temperature.
+        options = {
+            "relay_chat": True,
+            "relay_store": "local",
+            "relay_chat_body": '{"temperature": 0}',
+        }
         with servers.llama() as llama, processes.Relay(llama.url, home, **options) as relay:
             direct = by_chat(llama.url)
             results = [
-                same("openai SDK, JSON", direct, converse(relay.url, "smol", "JSON")),
-                same(
-                    "openai SDK, streamed, by id",
-                    direct,
-                    converse(relay.url, "smol", "streamed", True),
-                ),
+                same("openai SDK, JSON", direct, by_responses(relay.url, False)),
+                same("openai SDK, streamed", direct, by_responses(relay.url, True)),
                 same("Vercel AI SDK", vercel(llama.url, "chat"), vercel(relay.url, "responses")),
                 codex(relay.url, home),
             ]
@@ -131,7 +144,10 @@ def main() -> int:
             servers.llama() as llama,
             processes.Relay(llama.url, home, relay_chat=True) as relay,
         ):
-            tried = tool_call(llama.url, relay.url)
+            call = called("get_weather", city="Rome")
+            example = [user("What is the weather in Rome?"), call, result(call, "Rainy.")]
+            tried = tool_call(relay.url, "cold", [])
+            tried += tool_call(relay.url, "after an example", [*example, said("It is rainy.")])
     rig.table(["", "Result"], [*(row for _, row in results), *tried])
     return int(not all(passed for passed, _ in results))
 

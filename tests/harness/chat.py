@@ -113,8 +113,10 @@ class BothApis(Upstream):
         self.calls.append(Call(request, None, len(request.raw)))
         message = {"reasoning_content": "Hm.", "tool_calls": [call("tool_0", p0="cat notes")]}
         reply = completion({"stream": True, "stream_options": {"include_usage": True}}, message)
-        parts = self.tamper(None, reply.parts)
-        reply.parts = [sse(chunk(content=p["delta"])) if isinstance(p, dict) else p for p in parts]
+        reply.parts = [  # LiteLLM fails a stream that repeats one text.
+            sse(chunk(content=f" w{number}")) if isinstance(part, dict) else part
+            for number, part in enumerate(self.tamper(None, reply.parts))
+        ]
         return reply
 
 
