@@ -7,6 +7,8 @@ Invariants:
 - A stream that was cut gets no final event, just as a cut Responses stream has none.
 """
 
+import re
+
 from responses_relay.core.config import Config
 from responses_relay.core.dialects.base import StreamTranslator
 from responses_relay.core.dialects.chat import failures, response
@@ -18,6 +20,7 @@ from responses_relay.core.reply.outcome import Failure
 from responses_relay.core.wire import jsontext, sse
 from responses_relay.core.wire.jsontext import Object, list_at, object_at
 
+_ONE_EVENT = re.compile(rb"data: (.*)\n\n")
 _MOST_ITEMS = 2000
 _INCOMPLETE = {
     **dict.fromkeys(("length", "max_tokens", "model_length"), "max_output_tokens"),
@@ -48,7 +51,13 @@ class Translator(StreamTranslator):
         self._over = False
 
     def feed(self, chunk: bytes) -> bytes:
-        for frame in () if self._over else self._framer.feed(chunk):
+        if self._over:
+            return b""
+        plain = self._framer.at_rest and len(chunk) < self._config.max_event and b"\r" not in chunk
+        if plain and (event := _ONE_EVENT.fullmatch(chunk)):  # As nearly every chunk is.
+            self._event(event[1], b"")
+            return self.events.take()
+        for frame in self._framer.feed(chunk):
             if isinstance(frame, sse.Event):
                 self._event(frame.data, frame.name)
             elif isinstance(frame, sse.ErrorField):

@@ -110,7 +110,7 @@ class Histories:
             self._known.pop(name)
             # A translation is about as long as its source, which may also hold tools.
             tools = conversation.tools
-            weight = max(length, len(conversation.messages())) + 2 * len(body.tools or b"")
+            weight = max(length, sum(map(len, conversation.messages()))) + 2 * len(body.tools or b"")
             weight += _TOOL_OVERHEAD * (len(tools.names) + 4)
             known = _Known(body.tools, conversation)
             self._known.put(caller + fingerprints.of_first(length), known, weight)

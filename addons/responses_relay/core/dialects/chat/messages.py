@@ -47,6 +47,8 @@ class Conversation:
     left_out: dict[str, None] = field(default_factory=dict)
     stray_results: list[str] = field(default_factory=list)
     _count: int = 0
+    _blocks: tuple[bytes, ...] = ()
+    _begun: bool = False
     _entries: list[bytes | Turn] = field(default_factory=list)
     _callers: dict[str, Turn] = field(default_factory=dict)
     _open: Turn | None = None
@@ -61,20 +63,22 @@ class Conversation:
     def settled(self) -> bool:
         return self._open is None and not self.unanswered
 
-    def messages(self) -> bytes:
-        """All but the system message, with commas between them."""
+    def messages(self) -> tuple[bytes, ...]:
+        """All but the system message, in blocks: one for each fork, so that none is copied."""
         groups = (e.messages() if isinstance(e, Turn) else [e] for e in self._entries)
-        return b",".join([message for group in groups for message in group if message])
+        block = b",".join([message for group in groups for message in group])
+        return (*self._blocks, block) if block else self._blocks
 
     def fork(self) -> "Conversation":
-        """A copy of a settled conversation, with its messages in one piece."""
+        """A copy of a settled conversation."""
         return replace(
             self,
             tools=self.tools.copy(),
             system=list(self.system),
             left_out=dict(self.left_out),
             stray_results=list(self.stray_results),
-            _entries=[self.messages()] if self._entries else [],
+            _blocks=self.messages(),
+            _entries=[],
             _callers={},
         )
 
@@ -118,12 +122,12 @@ class Conversation:
 
     def _turn(self) -> Turn:
         if self._open is None:
-            self._open = Turn()
+            self._open, self._begun = Turn(), True
             self._entries.append(self._open)
         return self._open
 
     def _say(self, parts: list[Object]) -> None:
-        self._open = None
+        self._open, self._begun = None, True
         self._entries.append(encode(content.from_user(parts)))
 
     def _message(self, item: Object, after_text: bool) -> None:
@@ -137,7 +141,7 @@ class Conversation:
             self._after_text = True
         elif role not in ("user", "system", "developer"):
             raise unsupported("role", f"the role {quoted(role)}")
-        elif role == "user" or self._entries or media:
+        elif role == "user" or self._begun or media:
             self._say(parts)
         else:
             self.system.append(content.text_of(parts))

@@ -33,6 +33,7 @@ _REFUSED = frozenset(
     {"previous_response_id", "conversation", "background", "background_options", "prompt"}
     | {"context_management", "top_logprobs", "image", "messages"}
 )
+_KNOWN = _TRANSLATED | _DROPPED | _REFUSED
 _LOGPROBS = "message.output_text.logprobs"
 _NAMED = 3
 
@@ -52,7 +53,7 @@ def check(fields: Object) -> None:
 
 def body(fields: Object, conversation: Conversation, changes: Object) -> bytes:
     """`changes` is `relay_chat_body`."""
-    chat = {k: v for k, v in fields.items() if not (k in _TRANSLATED | _DROPPED or k in _REFUSED)}
+    chat = {k: v for k, v in fields.items() if k not in _KNOWN}
     stream, tier = optional(fields, "stream", bool), fields.get("service_tier")
     effort = optional(optional(fields, "reasoning", dict) or {}, "effort", str)
     chat |= present(
@@ -77,13 +78,14 @@ def body(fields: Object, conversation: Conversation, changes: Object) -> bytes:
     return b"".join([*parts, b"}"])
 
 
-def _messages(fields: Object, conversation: Conversation) -> tuple[bytes, ...]:
+def _messages(fields: Object, conversation: Conversation) -> list[bytes]:
+    """The pieces of the list, left for one join: copying a long history is most of the cost."""
     texts = (optional(fields, "instructions", str), *conversation.system)
     text, rest = "\n\n".join(filter(None, texts)), conversation.messages()
     if not (text or rest):
         raise Untranslatable("input", "`input` holds no message.", "missing_required_parameter")
-    system = encode({"role": "system", "content": text}) if text else b""
-    return system, b"," if text and rest else b"", rest
+    blocks = (encode({"role": "system", "content": text}), *rest) if text else rest
+    return [piece for block in blocks for piece in (b",", block)][1:]
 
 
 def _merged(target: Any, changes: Any) -> Any:
