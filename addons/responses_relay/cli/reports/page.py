@@ -6,7 +6,8 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.resources import files
-from math import ceil, log10
+from itertools import count
+from math import ceil
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -37,16 +38,20 @@ class Spots:
         return None if first is here else first
 
 
-def ticks(most: int) -> list[int]:
-    """Round values for an axis, from 0 to at least `most`."""
-    unit = 10 ** max(0, int(log10(max(most, 1) / 4)))
-    step = next(unit * factor for factor in (1, 2, 5, 10) if 4 * unit * factor >= most)
+def _round_step(most: int, steps: int) -> int:
+    """The least of 1, 2, 5, 10, 20… that reaches `most` in so many steps."""
+    rounds = (factor * 10**power for power in count() for factor in (1, 2, 5))
+    return int(next(step for step in rounds if step * steps >= most))
+
+
+def _ticks(most: int) -> list[int]:
+    step = _round_step(most, 4)
     return [step * n for n in range(max(1, ceil(most / step)) + 1)]
 
 
-def _short(count: int) -> str:
-    scale, unit = (10**6, "M") if count >= 10**6 else (1000, "k") if count >= 1000 else (1, "")
-    return f"{count / scale:g}{unit}"
+def _short(tokens: int) -> str:
+    scale, unit = (10**6, "M") if tokens >= 10**6 else (1000, "k") if tokens >= 1000 else (1, "")
+    return f"{tokens / scale:g}{unit}"
 
 
 def render(run: Run, name: str) -> Iterator[str]:
@@ -79,7 +84,8 @@ def render(run: Run, name: str) -> Iterator[str]:
         threads=run.threads,
         prices=run.prices,
         started=datetime.fromtimestamp(run.total.started, UTC),
-        ticks=ticks(max(heights, default=0)),
+        round_step=_round_step,
+        ticks=_ticks(max(heights, default=0)),
         spots=Spots(),
         script=script,
         script_digest=b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -51,6 +51,8 @@ class Thread:
 
     tally: Tally
     rows: list[Row] = field(default_factory=list)
+    parts: dict[str, bytes] = field(default_factory=dict)
+    """The digest of each part of the prompt, as it was last shown."""
     seen: set[bytes | int] = field(default_factory=set)
     """The digests and aliases of the items that it has shown."""
 
@@ -88,7 +90,7 @@ class Run:
             self._ids.add(tally.id)
         thread = self._threads[tally]
         try:
-            sent = (*self._new_parts(place), *self._new_items(place, thread))
+            sent = (*self._new_parts(place, thread), *self._new_items(place, thread))
             reply = tuple(self._reply(place, thread, output))
         except (jsontext.Unparsable, RecursionError):  # Nested too deeply to show. It still counts.
             sent = reply = ()
@@ -103,8 +105,9 @@ class Run:
         redact = place.caller.redact
         self.texts.put(digest, Excerpt(clip(redact(excerpt.title), 100), redact(excerpt.text)))
 
-    def _new_parts(self, place: Place) -> list[Entry]:
-        earlier, entries = place.before.prompt.parts if place.before else {}, []
+    def _new_parts(self, place: Place, thread: Thread) -> list[Entry]:
+        earlier, entries = thread.parts, []
+        thread.parts = earlier | place.prompt.parts
         for name, digest in place.prompt.parts.items():
             if place.request and digest != earlier.get(name):
                 self._keep(

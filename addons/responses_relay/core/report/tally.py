@@ -46,7 +46,7 @@ class Tokens:
 
     @property
     def hit_rate(self) -> float | None:
-        return self.cached / self.input if self.input else None
+        return min(1, self.cached / self.input) if self.input else None
 
 
 @dataclass(frozen=True, slots=True)
