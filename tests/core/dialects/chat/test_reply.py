@@ -137,6 +137,12 @@ SIGNED = {"extra_content": {"google": {"thought_signature": "s"}}}
             "ab",
         ),
         ([{"content": [thinking(t)]} for t in "ab"], [], {"content": [thinking("ab")]}, "ab"),
+        (
+            [{"reasoning": "a"}],
+            [{"reasoning_details": [detail(text="a")]}],
+            {"reasoning": "a", "reasoning_details": [detail(text="a")]},
+            "a",
+        ),
         ([], [{"reasoning_opaque": "s"}], {"reasoning_opaque": "s"}, ""),
     ],
 )
@@ -184,6 +190,8 @@ ERROR = {"error": {"message": "Broke.", "code": 500}}
         ([HI, json.dumps(ERROR).encode()], "failed", "Broke."),
         ([{"object": "error", "message": "Broke."}, DONE], "failed", "Broke."),
         ([{"choices": [{"finish_reason": "error"} | ERROR]}, DONE], "failed", "Broke."),
+        ([HI, STOP | {"x_groq": {"error": "Broke."}}, DONE], "failed", "Broke."),
+        ([HI, {"code": 0, "message": "Success"}, DONE], "completed", ""),
         ([HI, chunk("error"), DONE], "failed", "finish reason error"),
         ([{"error": {"code": "upstream_error"}}], "failed", "'code': 'upstream_error'"),
         ([{"error": "Context size has been exceeded."}], "failed", "context_length_exceeded"),
@@ -224,6 +232,13 @@ def test_the_client_gets_the_form_that_it_asked_for(client_streams, server_strea
     assert (response.output_text, response.store, usage.total_tokens) == ("Hi", False, 29)
     assert usage.input_tokens_details.cached_tokens == 16
     assert usage.output_tokens_details.reasoning_tokens == 4
+
+
+def test_a_json_reply_keeps_every_call():
+    call = {"function": {"name": "f"}}
+    choices = [{"message": {"content": "Hi"}}, {"message": {"tool_calls": [call, call]}}]
+    reply = translate()[0].reply(Reply(200, json.dumps({"choices": choices}).encode()))
+    assert [item.get("name") for item in json.loads(reply.body)["output"]] == [None, "f", "f"]
 
 
 @pytest.mark.parametrize("body", [None, b"<html>", b"{}", json.dumps(ERROR).encode(), sse(HI)])

@@ -92,12 +92,12 @@ class Translator(StreamTranslator):
 
     def _whole(self, body: bytes) -> None:
         completion = jsontext.load_object(body) or {}
-        choice = next(iter(list_at(completion, "choices")), None)
-        if not (message := object_at(choice, "message")):
+        messages = [object_at(choice, "message") for choice in list_at(completion, "choices")]
+        if not (messages and messages[0]):
             return self._fail(failures.read(body.strip()))
-        for index, call in enumerate(list_at(message, "tool_calls")):
-            if isinstance(call, dict):
-                call["index"] = index
+        # Copilot gives a reply's text and its calls as separate choices.
+        calls = [c for m in messages for c in list_at(m, "tool_calls") if isinstance(c, dict)]
+        messages[0]["tool_calls"] = [call | {"index": index} for index, call in enumerate(calls)]
         self._read(completion)
         return self._conclude()
 
@@ -125,6 +125,8 @@ class Translator(StreamTranslator):
             self._fail(Failure(message="The upstream's reply is nested too deeply."))
         if chunk.get("error") or (not choices and _is_flat_error(chunk)):
             self._fail(failures.in_object(chunk))
+        elif "x_groq" in chunk and object_at(chunk, "x_groq").get("error"):
+            self._fail(failures.in_object(chunk["x_groq"]))
         elif self._finish in _FAILED:
             message = f"The upstream stopped with the finish reason {self._finish}."
             self._fail(Failure(self._finish, None, message))
@@ -175,4 +177,4 @@ class Translator(StreamTranslator):
 
 def _is_flat_error(chunk: Object) -> bool:
     kinds = (chunk.get("object"), chunk.get("type"))
-    return "error" in kinds or ("code" in chunk and "message" in chunk) or "detail" in chunk
+    return "error" in kinds or bool(chunk.get("code") and "message" in chunk) or "detail" in chunk

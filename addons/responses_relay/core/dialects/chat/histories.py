@@ -25,7 +25,7 @@ type Reader = Callable[[bytes], tuple[Object, Conversation]]
 _BUDGET = 32 * 1024**2
 _CALLERS = 256
 _LENGTHS_PER_CALLER = 256
-_TOOL_OVERHEAD = 600
+_OVERHEAD = 600
 _INPUT = re.compile(rb'"input"\s*:\s*\[')
 _PLACEHOLDER = b"[{}"
 
@@ -109,9 +109,8 @@ class Histories:
             length, conversation = body.span[1] + shift - start, conversation.fork()
             self._known.pop(name)
             # A translation is about as long as its source, which may also hold tools.
-            tools = conversation.tools
-            weight = max(length, sum(map(len, conversation.messages()))) + 2 * len(body.tools or b"")
-            weight += _TOOL_OVERHEAD * (len(tools.names) + 4)
+            weight = max(length, sum(map(len, conversation.messages())))
+            weight += 2 * len(body.tools or b"") + _OVERHEAD * (len(conversation.tools.names) + 4)
             known = _Known(body.tools, conversation)
             self._known.put(caller + fingerprints.of_first(length), known, weight)
             others = (n for n in lengths if n != length)

@@ -22,6 +22,7 @@ class Output:
         self._carried: Object = {}
         """Reasoning that no item holds yet. A signature can come long after its text."""
         self._call_fields: dict[Call, Object] = {}
+        self._thought_in: set[str] = set()
 
     @property
     def size(self) -> int:
@@ -68,7 +69,7 @@ class Output:
             self._write(events.REFUSAL, string_at(part, "refusal"))
 
     def _think(self, fields: Object) -> None:
-        self._write(events.SUMMARY, reasoning.text_in(fields))
+        self._write(events.SUMMARY, reasoning.text_in(fields, self._thought_in))
         reasoning.merge(self._carried, fields)
 
     def _write(self, kind: Kind, text: str | None) -> None:

@@ -36,10 +36,19 @@ def fields_in(holder: Object, names: frozenset[str] = FIELDS) -> Object:
     return {key: value for key, value in holder.items() if key in names and value}
 
 
-def text_in(fields: Object) -> str:
-    """Servers that use several fields say the same in each."""
-    keys = (key for key in (*_TEXTS, *_LISTS, "content") if key in fields)
-    return next(filter(None, (_text(fields[key]) for key in keys)), "")
+def text_in(fields: Object, seen: set[str]) -> str:
+    """Servers that use several fields say the same in each, not always in the same chunk.
+
+    `seen` gathers the fields that have had text. Only the plainest kind among them is read.
+    """
+    for names in (_TEXTS, _LISTS, ("content",)):
+        for name in names:
+            if name in fields and (text := _text(fields[name])):
+                seen.add(name)
+                return text
+        if not seen.isdisjoint(names):
+            break
+    return ""
 
 
 def _text(value: Any) -> str:
