@@ -295,6 +295,38 @@ def test_a_translated_request_shows_what_the_chat_server_got(web, page):
 
 
 @pytest.mark.browser
+def test_an_option_that_is_typed_takes_effect_only_when_whole(web, page, upstream, confdir):
+    relay, ui = web
+    before, talk = set(confdir.iterdir()), Conversation(clients.http(relay.url))
+    set_options(ui, relay_store=" Never ")
+    assert page.option("relay_store").input_value() == "never"
+    assert page.option("relay_replay_match").locator("option").count() == 2
+    page.option("relay_store").select_option("client")
+
+    talk.say("before")
+    for name, start, rest in [
+        ("relay_replay", "tod", "ay"),
+        ("relay_record", "today", ".flows"),
+        ("relay_state", "sqlite:///sta", "te.db"),
+    ]:
+        page.type(name, start)
+        talk.say("while typing")
+        page.type(name, rest, over=False)
+    page.type("relay_max_request", "64x")
+    page.type("relay_max_event", "1kx")
+    talk.say("after")
+    talk.say("and again " * 200)
+    page.keep_picture("options")
+    made = {path.name.partition("-")[0] for path in set(confdir.iterdir()) - before}
+    assert made == {"today.flows", "state.db"}
+    assert b"and again" in (confdir / "today.flows").read_bytes()
+    # Only the new state costs a delta.
+    assert [bool(call.parent) for call in upstream.calls] == [0, 1, 1, 1, 0, 1]
+    now = {name: option["value"] for name, option in ui.get("/options").json().items()}
+    assert (now["relay_max_request"], now["relay_max_event"]) == ("64m", "16m")
+
+
+@pytest.mark.browser
 def test_a_conversation_is_found_by_its_id_and_has_running_totals(web, page, upstream):
     from playwright.sync_api import expect
 

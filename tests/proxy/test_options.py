@@ -1,3 +1,5 @@
+import asyncio
+import contextlib
 import re
 
 import pytest
@@ -6,7 +8,8 @@ from mitmproxy.test import taddons
 
 from responses_relay.core.config import Config
 from responses_relay.proxy.addon import Runtime
-from responses_relay.proxy.options import routes, values
+from responses_relay.proxy.compat import mitmweb
+from responses_relay.proxy.options import keystrokes, routes, values
 from responses_relay.proxy.options import settings as options
 from tests.harness.processes import ROOT
 
@@ -37,6 +40,96 @@ async def test_a_bad_value_names_its_option_and_changes_nothing(name, value):
             context.options.update(**{name: value})
         assert runtime.settings.base == Config()
     assert "secret" not in str(raised.value)
+
+
+class Web:
+    """The options of a relay in mitmweb."""
+
+    def __init__(self, runtime, options):
+        self.runtime, self.options = runtime, options
+
+    def type(self, name, text, start=""):
+        for end in range(1, len(text) + 1):
+            with contextlib.suppress(OptionsError):
+                self.options.update(**{name: start + text[:end]})
+
+    async def pause(self):
+        await asyncio.sleep(0.01)
+
+
+@pytest.fixture(params=["a page is open", "no page is open"])
+async def web(request, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(mitmweb, "is_running", lambda: True)
+    monkeypatch.setattr(mitmweb, "page_is_open", lambda: request.param == "a page is open")
+    monkeypatch.setattr(keystrokes, "PAUSE", 0)
+    monkeypatch.setattr(keystrokes, "SHORT_PAUSE", 0)
+    runtime = Runtime()
+    with taddons.context(runtime) as context:
+        runtime.configure(context.options.keys())
+        yield Web(runtime, context.options)
+        runtime.done()
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("relay_store", "always-off"),
+        ("relay_max_request", "64x"),
+        ("relay_max_event", "2048x"),
+        ("relay_local_size", "1kx"),
+        ("relay_replay", "missing.flows"),
+        ("relay_record", "folder/"),
+        ("relay_state", "sqlite:///folder/"),
+        ("relay_state", "redis://:password@"),
+        ("relay_petals", "http://user@"),
+    ],
+)
+async def test_typing_that_ends_in_a_bad_value_changes_nothing(web, tmp_path, name, text):
+    web.options.relay_store = "never"
+    before = web.runtime.settings, getattr(web.options, name)
+    web.type(name, text)
+    assert web.runtime.settings == before[0]
+    await web.pause()
+    assert (web.runtime.settings, getattr(web.options, name)) == before
+    assert not list(tmp_path.iterdir())
+
+
+async def test_a_typed_recording_is_one_file_despite_traffic_and_a_long_pause(web, tmp_path):
+    web.type("relay_record", "tod")
+    web.runtime.keystrokes.requestheaders(None)
+    assert not list(tmp_path.iterdir())
+    await web.pause()
+    web.type("relay_record", "ay.flows", start="tod")
+    web.runtime.keystrokes.requestheaders(None)
+    assert web.runtime.reports.recorder.path.name == "today.flows"
+    assert [path.name for path in tmp_path.iterdir()] == ["today.flows"]
+
+
+async def test_a_typed_file_that_cannot_be_used_is_named_and_left_alone(web, tmp_path, caplog):
+    (tmp_path / "notes").write_text("Mine.")
+    web.type("relay_replay", "notes")
+    await web.pause()
+    assert "relay_replay: " in caplog.text
+    assert (web.options.relay_replay, web.runtime.offline) == (None, False)
+
+
+async def test_a_value_set_in_one_call_works_or_is_refused_at_once(web, tmp_path):
+    web.options.relay_store = " Never "
+    web.options.relay_max_request = "100"
+    web.options.relay_record = "capture"
+    with pytest.raises(OptionsError, match=r"^relay_replay"):
+        web.options.relay_replay = "missing.flows"
+    base = web.runtime.settings.base
+    assert (web.options.relay_store, base.store, base.max_request) == ("never", "never", 100)
+    assert (tmp_path / "capture").exists()
+
+
+async def test_a_value_one_key_from_the_last_holds_for_the_next_request(web):
+    web.options.relay_max_event = "1m"
+    web.options.relay_failure_ttl = 0
+    web.runtime.keystrokes.requestheaders(None)
+    assert web.runtime.settings.base == Config(max_event=1024**2, failure_ttl=0)
 
 
 @pytest.mark.parametrize("text", ["16m", "16M", " 16 MB ", "16MiB", "16384k", "16777216", "16.0m"])

@@ -15,4 +15,4 @@ def make_addons() -> list[object]:
     runtime.reports.sinks.append(ChatHints(runtime.reports.warn_once))
     hooks = (HealthHooks(runtime), HttpHooks(runtime), SocketHooks(runtime), DryRunHooks(runtime))
     # At exit, the hooks report before anything closes.
-    return [RecordingHooks(runtime), *hooks, runtime, ResponsesView()]
+    return [runtime.keystrokes, RecordingHooks(runtime), *hooks, runtime, ResponsesView()]

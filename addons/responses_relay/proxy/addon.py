@@ -20,6 +20,7 @@ from responses_relay.engine.local import Conversations
 from responses_relay.proxy import flows, tasks
 from responses_relay.proxy.compat import master
 from responses_relay.proxy.options import settings as options
+from responses_relay.proxy.options.keystrokes import Keystrokes
 from responses_relay.proxy.options.settings import Settings
 from responses_relay.proxy.recording.reader import FlowFileError
 from responses_relay.proxy.recording.recorder import Recorder
@@ -68,6 +69,7 @@ class Runtime:
         self.reports = Reports()
         self.player: Player | None = None
         self.sockets: Sockets | None = None
+        self.keystrokes = Keystrokes(self._apply)
         self._state_url = ""
         self._playing: object = None
         self._warned_always = False
@@ -103,9 +105,9 @@ class Runtime:
     def configure(self, updated: set[str]) -> None:
         if updated >= ctx.options.keys():  # The script has just been loaded.
             with _at_startup():
-                self._apply()
-        elif updated & options.OPTIONS.keys():
-            self._apply()
+                self.keystrokes.changed(set(options.OPTIONS))
+        elif ours := updated & options.OPTIONS.keys():
+            self.keystrokes.changed(ours)
 
     def running(self) -> None:
         with _at_startup():
@@ -119,7 +121,7 @@ class Runtime:
 
     def _apply(self) -> None:
         """If this raises, mitmproxy restores the old values and it runs again with those."""
-        settings = self.settings = options.read()
+        settings = self.settings = options.read(self.keystrokes.held)
         # A dry run has state of its own, and must leave the real one alone.
         if ctx.options.server or not getattr(ctx.options, "rfile", None):
             with _opening("relay_state"):

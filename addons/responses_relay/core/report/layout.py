@@ -9,7 +9,7 @@ from responses_relay.core.text import clip, counted, inert, size
 WIDTH = 74
 """What fits mitmweb's pane in a window of 1,280 pixels."""
 
-_INDENT, _LABEL = 4, 19
+_INDENT, _LABEL = 4, 20
 _BLOB = re.compile(r"[A-Za-z0-9+/=_-]{200,}")
 
 

@@ -9,7 +9,7 @@ from responses_relay.core.dialects.base import Outgoing
 from responses_relay.core.reply import assembly
 from responses_relay.core.reply.observer import Observer, observer_for
 from responses_relay.core.reply.outcome import Cut, Failure
-from responses_relay.core.report import item_text
+from responses_relay.core.report import breaks, item_text
 from responses_relay.core.report.layout import block, divider, row
 from responses_relay.core.text import clip, counted, size
 from responses_relay.core.wire import items, jsontext, sse
@@ -87,8 +87,8 @@ def _conversation(facts: Facts) -> Iterator[str]:
         totals = (facts[f"conversation_{kind}_tokens"] for kind in ("input", "cached", "output"))
         yield from row("running total", _tokens(*totals))
     if facts.get("cache_break"):
-        cause = f"{facts['cache_break']} ({facts['cache_break_reason']})"
-        yield from row("cache break", f"{cause}, {facts['lost_tokens']:,} tokens lost")
+        found = (facts[key] for key in ("cache_break", "cache_break_reason", "lost_tokens"))
+        yield from row("cache break", breaks.describe(*found))
 
 
 def _changes(body: Object, facts: Facts) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import difflib
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Optional
@@ -26,6 +26,7 @@ class Option:
     type: Any
     default: Any
     help: str
+    choices: Sequence[str] | None = None
 
 
 OPTIONS = {
@@ -35,6 +36,7 @@ OPTIONS = {
         "client",
         "Who keeps conversations: client (as each request says), never, always (the upstream) "
         "or local (the relay).",
+        [policy.value for policy in Policy],
     ),
     "relay_cache_key": Option(
         bool, False, "Add the conversation id as prompt_cache_key when a request has none."
@@ -62,6 +64,7 @@ OPTIONS = {
         "request",
         "How replay finds a reply: request (one that means the same) or order (the conversation's "
         "next, with a warning if the request differs).",
+        ["request", "order"],
     ),
     "relay_replay_ignore": Option(
         _LIST, [], "Regular expressions for text that replay sets aside when it compares requests."
@@ -122,7 +125,13 @@ class Settings:
 
 def declare(loader: Loader) -> None:
     for name, option in OPTIONS.items():
-        loader.add_option(name, option.type, option.default, option.help)
+        loader.add_option(name, option.type, option.default, option.help, option.choices)
+
+
+def respelt(given: Mapping[str, Any]) -> dict[str, str]:
+    """A dropdown shows its first choice for a value such as ' Never ', which is not in its list."""
+    plain = {name: text.strip().lower() for name, text in given.items() if OPTIONS[name].choices}
+    return {name: text for name, text in plain.items() if text != given[name]}
 
 
 def coerce_pending() -> None:
@@ -173,49 +182,49 @@ def check_spelling() -> None:
             )
 
 
-def _option[T](name: str, parse: Callable[[Any], T], as_text: bool = True) -> T:
-    value = getattr(ctx.options, name)
-    try:
-        return parse(str("" if value is None else value) if as_text else value)
-    except ValueError as error:
-        raise OptionsError(f"{name} {error}") from None
-
-
 def _path(text: str) -> Path | None:
     return Path(text.strip()).expanduser() if text.strip() else None
 
 
-def read() -> Settings:
-    """Raises `OptionsError`."""
+def read(held: Mapping[str, Any] | None = None) -> Settings:
+    """`held` values stand in for mitmproxy's. Raises `OptionsError`."""
+
+    def option[T](name: str, parse: Callable[[Any], T], as_text: bool = True) -> T:
+        value = (held or {}).get(name, getattr(ctx.options, name))
+        try:
+            return parse(str("" if value is None else value) if as_text else value)
+        except ValueError as error:
+            raise OptionsError(f"{name} {error}") from None
+
     base = Config(
-        store=_option("relay_store", values.policy),
+        store=option("relay_store", values.policy),
         delta=ctx.options.relay_delta,
         cache_key=ctx.options.relay_cache_key,
         bridge=ctx.options.relay_bridge,
         bridge_stored=ctx.options.relay_bridge_stored,
         chat=ctx.options.relay_chat,
-        chat_body=_option("relay_chat_body", values.json_object),
-        petals=_option("relay_petals", values.http_url),
-        terminal_codes=values.words(ctx.options.relay_terminal_codes),
-        failure_ttl=_option("relay_failure_ttl", values.whole_number),
-        max_event=_option("relay_max_event", values.size),
-        max_request=_option("relay_max_request", values.size),
+        chat_body=option("relay_chat_body", values.json_object),
+        petals=option("relay_petals", values.http_url),
+        terminal_codes=option("relay_terminal_codes", values.words, as_text=False),
+        failure_ttl=option("relay_failure_ttl", values.whole_number),
+        max_event=option("relay_max_event", values.size),
+        max_request=option("relay_max_request", values.size),
     )
 
     def parse_routes(specs: Sequence[str]) -> tuple[routes.Route, ...]:
         return tuple(routes.parse_route(spec, base) for spec in specs if spec.strip())
 
-    days = _option("relay_local_days", values.positive)
+    days = option("relay_local_days", values.positive)
     return Settings(
         base=base,
-        routes=_option("relay_route", parse_routes, as_text=False),
-        record=_option("relay_record", _path),
-        replay=_option("relay_replay", _path),
-        replay_match=_option("relay_replay_match", values.replay_match),
-        replay_ignore=_option("relay_replay_ignore", values.patterns, as_text=False),
-        credential_headers=_option("relay_credential_headers", values.header_names, as_text=False),
-        prices=_option("relay_prices", _path),
-        state=_option("relay_state", str.strip),
-        retention=Retention(days * 86400, _option("relay_local_size", values.size)),
-        bridge_idle=_option("relay_bridge_idle", values.positive),
+        routes=option("relay_route", parse_routes, as_text=False),
+        record=option("relay_record", _path),
+        replay=option("relay_replay", _path),
+        replay_match=option("relay_replay_match", values.replay_match),
+        replay_ignore=option("relay_replay_ignore", values.patterns, as_text=False),
+        credential_headers=option("relay_credential_headers", values.header_names, as_text=False),
+        prices=option("relay_prices", _path),
+        state=option("relay_state", str.strip),
+        retention=Retention(days * 86400, option("relay_local_size", values.size)),
+        bridge_idle=option("relay_bridge_idle", values.positive),
     )
