@@ -13,7 +13,7 @@ from tests.harness.clients import Conversation, SocketConversation
 @pytest.mark.redis
 def test_relays_behind_haproxy_act_as_one(start, upstream, redis, stack, tmp_path):
     relays, port = [start(relay_state=redis.url) for _ in range(2)], processes.free_port()
-    page = (processes.ROOT / "docs" / "several-relays.md").read_text()
+    page = (processes.ROOT / "docs" / "deployment.md").read_text()
     ports = {"8080": port, "8081": relays[0].port, "8082": relays[1].port}
     config = re.search(r"```haproxy\n(.*?)```", page, re.DOTALL)[1]
     (tmp_path / "haproxy.cfg").write_text(re.sub(r"808\d", lambda m: str(ports[m[0]]), config))
