@@ -87,6 +87,20 @@ def test_codex_keeps_its_usage_figures_and_its_turn_state(start, upstream, tmp_p
     assert '"used_percent":12.5' in rollout.read_text()
 
 
+def test_keepalives_on_the_socket_reach_the_client_and_a_refusal_is_still_mended(start, upstream):
+    talk, heard = talk_to(start(relay_bridge=True)), threading.Event()
+    talk.say("a")
+    waiting = [1.1, {"type": "keepalive"}, heard, error(400)]
+    upstream.tamper = lambda call, events: waiting if call.parent else events
+    with talk.client.stream("POST", "/v1/responses", json=talk.body("b")) as reply:
+        chunks = reply.iter_text()
+        assert next(chunks) == ":\n\n"
+        heard.set()
+        events = clients.events_in("".join(chunks))
+    assert events[0]["type"] == "response.created"
+    talk.accept("b", events[-1]["response"])
+
+
 def test_a_message_limit_is_learnt_or_read(start, upstream):
     relay, upstream.largest_message = start(relay_bridge=True), 5000
     for key, announced in (("learns", []), ("reads", ["x-codex-websocket-max-message-bytes"])):

@@ -131,6 +131,7 @@ def test_a_socket_that_the_relay_could_not_read_gets_426(start, upstream):
         ("Exchange.wanted", "client", 200),
         ("Exchange.wanted", "never", 500),
         ("Event.read", "never", 200),
+        ("Guard.put", "client", 200),
         ("Totals.add", "client", 200),
     ],
 )
@@ -141,6 +142,7 @@ def test_a_fault_lets_traffic_through_unless_it_could_be_stored(
         f"from responses_relay.core.exchange import Exchange\n"
         "from responses_relay.core.reply.events import Event\n"
         "from responses_relay.core.report.totals import Totals\n"
+        "from responses_relay.state.guard import Guard\n"
         f"{broken} = lambda *_: 1 / 0\n"
     )
     relay = start(scripts=[processes.SCRIPT, tmp_path / "fault.py"], relay_store=policy, faults=1)
@@ -155,7 +157,8 @@ def test_a_fault_lets_traffic_through_unless_it_could_be_stored(
 
 @pytest.mark.parametrize("policy", ["never", "local"])
 def test_no_spelling_of_the_path_and_no_redirect_gets_past(start, upstream, stack, policy):
-    relay, elsewhere = start(relay_store=policy), stack.enter_context(Upstream())
+    relay = start(relay_store=policy, relay_route="|~u /open/|store=client")
+    elsewhere = stack.enter_context(Upstream())
     odd = ["Responses", "responses;v=1", "responses/.", "responses/x/..//", "%52esponses%20"]
     for path in odd:  # A client that tidies no path.
         connection = http.client.HTTPConnection("127.0.0.1", relay.port, timeout=20)
@@ -171,6 +174,7 @@ def test_no_spelling_of_the_path_and_no_redirect_gets_past(start, upstream, stac
         f"{upstream.url}/v2/responses": 200,
         "../v2/responses?a=1": 200,
         f"{upstream.url}/v2/answers": 400,
+        "/open/responses": 400,
         f"{elsewhere.url}/v1/responses": 400,
         f"{elsewhere.url.removeprefix('http:')}/v1/responses": 400,
     }.items():

@@ -8,6 +8,9 @@ from responses_relay.core.notes import Note, Notes
 from responses_relay.core.storage.kept import Answered
 from responses_relay.core.wire.items import History
 
+# Clients time out on silence, so a reply's head and its keepalives are held for no more seconds.
+MOST_HOLD = 1.0
+
 
 @dataclass(frozen=True, slots=True)
 class Send:

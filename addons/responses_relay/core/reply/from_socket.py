@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from responses_relay.core.commands import MOST_HOLD
 from responses_relay.core.errors import ApiError
 from responses_relay.core.reply.events import Event, failed_event
 from responses_relay.core.reply.observer import ResponsesObserver
@@ -27,8 +28,10 @@ _MOST_HEADERS = 200
 class ReplyHead:
     status: int
     headers: Mapping[str, str]
-    begun: bool
-    """The upstream had started the turn."""
+    begun: bool = False
+    """The upstream may have started the turn."""
+    overdue: bool = False
+    """The head could wait no longer for the turn's first event."""
 
 
 class SocketLost(Exception):
@@ -40,7 +43,7 @@ type Part = ReplyHead | bytes | None
 
 
 class SocketReply:
-    """Nothing is given out before the turn's first event, so that until then it can start over.
+    """The head waits for the turn's first event, which may be an error with a status of its own.
 
     What comes before that, such as rate limits, becomes headers, as it would be over HTTP.
     """
@@ -58,9 +61,9 @@ class SocketReply:
         """An error has come, and a `response.failed` may follow at once or never."""
         return self._error is not None
 
-    def feed(self, data: bytes) -> list[Part]:
-        """Raises `SocketLost`."""
-        if self._head_sent and (delta := _DELTA.fullmatch(data)):
+    def feed(self, data: bytes, waited: float = 0) -> list[Part]:
+        """`waited` is the time since the request was sent. Raises `SocketLost`."""
+        if self._head_sent and self._response is not None and (delta := _DELTA.fullmatch(data)):
             return [b"event: %b\ndata: %b\n\n" % (delta[1], data)]
         event, begun = Event.read(data), self._response is not None
         if event.expires_socket and not begun:
@@ -69,8 +72,12 @@ class SocketReply:
             self._headers |= {k.lower(): v for k, v in (event.headers | _limits(event)).items()}
         if event.kind == "error":
             return self._fail(event, begun)
-        if not (event.of_response or self._head_sent):
-            return []
+        if not (event.of_response or begun):
+            return (
+                [*self._stream_head(), sse.KEEPALIVE]
+                if self._streamed and waited >= MOST_HOLD
+                else []
+            )
         self._response = self._response or event.response
         if self._streamed:
             return [*self._stream(event), *([None] if event.is_last else [])]
@@ -84,9 +91,9 @@ class SocketReply:
         if error := self._error:
             if not self._head_sent:
                 return self._whole(error.status or 502, error.error_body())
-            if self._response is None or error.status is None:
+            if error.status is None:
                 return [None]
-            return [failed_event(Failure.read(error.fields or {}), self._response), None]
+            return [failed_event(Failure.read(error.fields or {}), self._response or {}), None]
         return [] if self._head_sent else self._whole(LOST.status, LOST.body())
 
     def lost(self) -> list[Part]:
@@ -102,8 +109,10 @@ class SocketReply:
         return parts + (self.cut() if event.is_last or not begun else [])
 
     def _stream(self, event: Event) -> list[Part]:
-        head = [] if self._head_sent else [self._head(200, "text/event-stream; charset=utf-8")]
-        return [*head, sse.encode(event.data, event.kind)]
+        return [*self._stream_head(), sse.encode(event.data, event.kind)]
+
+    def _stream_head(self) -> list[Part]:
+        return [] if self._head_sent else [self._head(200, "text/event-stream; charset=utf-8")]
 
     def _whole(self, status: int, body: bytes) -> list[Part]:
         return [self._head(status, "application/json"), body, None]
@@ -118,7 +127,8 @@ class SocketReply:
             and not _OF_THE_SOCKET.fullmatch(name)
         }
         begun = self._response is not None or not self._error
-        return ReplyHead(status, headers | {"content-type": content_type}, begun)
+        overdue = self._response is None and not self._error
+        return ReplyHead(status, headers | {"content-type": content_type}, begun, overdue)
 
 
 def _limits(event: Event) -> dict[str, str]:

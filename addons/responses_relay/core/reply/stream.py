@@ -32,7 +32,6 @@ _STRING = rb'"(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"'
 _MEMBER = rb'"(?!type")[a-z_]++": ?(?:%b|0|[1-9][0-9]{0,15}|\[\]|null)' % _STRING
 DELTA_EVENT = rb'\{(?:%b, ?)*+"type": ?"(%b)"(?:, ?%b)*+\}' % (_MEMBER, _NAME, _MEMBER)
 _ONLY_DELTAS = re.compile(rb"(?:(?:event: %b\n)?data: %b\n\n)++" % (_NAME, DELTA_EVENT))
-_KEEPALIVE = b":\n\n"
 
 
 class Stream:
@@ -54,7 +53,7 @@ class Stream:
         self.as_is = not (self._edits or checking or translator or continues)
         """The client gets the upstream's very bytes, in their coding and of their length."""
         self._by_event = self._edits or checking
-        self._unwritten = bytearray()  # By event: what has come and has not gone on.
+        self._unwritten = bytearray()  # What has come, and has not gone on.
         self._blind = self._accepted = False
 
     def feed(self, chunk: bytes) -> Commands:
@@ -103,13 +102,14 @@ class Stream:
                 continue
             skipped = self._blind or self._tells_nothing(piece)
             if not skipped:
-                self._unwritten += piece if self._by_event else b""
+                self._unwritten += b"" if self.as_is else piece
                 for frame in self._framer.feed(piece):
                     yield from self._receive(frame)
-            if (skipped or not self._by_event) and not self.as_is:
+            if skipped and not self.as_is:
                 yield Deliver(piece)
-            elif self._by_event and self._accepted and not self._edits:
-                self._by_event, rest = False, bytes(self._unwritten)
+            self._by_event &= self._edits or not self._accepted
+            if self._unwritten and not self._by_event:
+                rest = bytes(self._unwritten)
                 self._unwritten.clear()
                 yield Deliver(rest)
 
@@ -143,9 +143,9 @@ class Stream:
                 yield Deliver(frame.with_data(command.data))
             elif self._by_event:
                 yield type(command)(raw)
-        del self._unwritten[: len(raw)]
+        del self._unwritten[: len(raw) if self._by_event else 0]
         if not passed:  # The client is to wait through a reply that it does not get.
-            yield Hold(_KEEPALIVE)
+            yield Hold(sse.KEEPALIVE)
 
 
 def read_whole(exchange: Exchange, status: int, body: Body, streamed: bool) -> Commands:

@@ -1,5 +1,6 @@
 """The store policy: what a request may ask of the upstream, and what a reply is made to say."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import SplitResult, urljoin, urlsplit, urlunsplit
 
@@ -42,17 +43,22 @@ def forbidden(policy: Policy, request: Request, transport: Transport) -> ApiErro
     return ApiError(400, message, "unsupported_parameter", param=field)
 
 
-def redirect(policy: Policy, url: str, location: str, reverse: bool) -> str | ApiError:
+def redirect(url: str, location: str, reverse: bool, holds_at: Callable[[str], bool]) -> str | None:
     """The Location for a client, which will post its own `store` there: it must be the relay's.
 
-    In `reverse` mode only a path leads back to the relay.
+    In `reverse` mode only a path leads back to the relay. None if the policy would not hold there.
     """
     with suppress(ValueError):
         asked, there = urlsplit(url), urlsplit(urljoin(url, location))
         target = urlunsplit(("", "", "/" + there.path.lstrip("/\\"), there.query, ""))
         same_server = _origin(asked) == _origin(there)
-        if endpoints.api_at(target) is Api.RESPONSES and (same_server or not reverse):
+        handled = endpoints.api_at(target) is Api.RESPONSES and (same_server or not reverse)
+        if handled and holds_at(there.geturl()):
             return target if reverse else location
+    return None
+
+
+def redirect_refused(policy: Policy) -> ApiError:
     message = (
         f"The upstream redirects this request to where relay_store={policy} would not hold. "
         "Point the relay at the upstream's new address."

@@ -10,6 +10,7 @@ Invariants:
 import codecs
 from dataclasses import dataclass
 
+KEEPALIVE = b":\n\n"
 _ENDINGS = b"\r\n"
 
 

@@ -27,7 +27,7 @@ class Link:
         self.last_size = 0
         self.timed_out = False
         self._turns = 0
-        self._heard = 0.0
+        self._sent = self._heard = 0.0
         self._timer: asyncio.TimerHandle | None = None
 
     def headers(self) -> dict[str, str]:
@@ -36,10 +36,15 @@ class Link:
         pairs = ((name.lower(), value) for name, value in given)
         return {k: v for k, v in pairs if not (self._turns and _OF_ONE_MOMENT.fullmatch(k))}
 
+    @property
+    def waited(self) -> float:
+        """From the turn's request to the latest message."""
+        return self._heard - self._sent
+
     async def send(self, message: bytes, idle_limit: float) -> None:
-        self.last_size, self._heard = len(message), time.monotonic()
-        first_look = min(PING_AFTER if self._turns else idle_limit, idle_limit)
-        self._watch(first_look, idle_limit, self._heard if self._turns else None)
+        self.last_size = len(message)
+        self._sent = self._heard = time.monotonic()
+        self._watch(min(PING_AFTER, idle_limit) if self._turns else idle_limit, idle_limit)
         self._turns += 1
         large = len(message) > 4 * _FRAGMENT
         await self.socket.send(_fragments(message) if large else message, text=True)
@@ -54,16 +59,16 @@ class Link:
         if self._timer:
             self._timer.cancel()
 
-    def _watch(self, delay: float, idle_limit: float, sent: float | None) -> None:
+    def _watch(self, delay: float, idle_limit: float) -> None:
         def look() -> None:
             if (silence := time.monotonic() - self._heard) >= idle_limit:
                 self.timed_out = True
                 self.socket.transport.abort()
                 return
             # A ping would wait behind a large message on a slow line.
-            if sent == self._heard and self.last_size <= 4 * _FRAGMENT:
-                tasks.start(self._ping(sent))
-            self._watch(idle_limit - silence, idle_limit, None)
+            if not self.waited and self.last_size <= 4 * _FRAGMENT:
+                tasks.start(self._ping(self._sent))
+            self._watch(idle_limit - silence, idle_limit)
 
         self._timer = asyncio.get_running_loop().call_later(delay, look)
 

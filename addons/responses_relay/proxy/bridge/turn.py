@@ -21,6 +21,7 @@ from responses_relay.proxy.compat import master
 from responses_relay.proxy.compat.control import Part
 
 _DETAILS_WAIT = 0.5
+_NO_HEAD = ReplyHead(0, {})
 
 
 class BridgedTurn:
@@ -29,8 +30,8 @@ class BridgedTurn:
     ) -> None:
         """`lost` is called if a socket closes before the upstream has begun the turn."""
         assert runtime.sockets
-        self.begun = False
-        """The upstream had begun the turn when the reply's head was made."""
+        self.head = _NO_HEAD
+        """Of the current attempt's reply."""
         self._engine, self._sockets = runtime.engine, runtime.sockets
         self._flow, self._exchange, self._lost = flow, exchange, lost
         self._link: Link | None = None
@@ -57,7 +58,7 @@ class BridgedTurn:
 
     async def resend(self) -> Send | None:
         """The second attempt gets a new socket. If that is lost as well, the third uses HTTP."""
-        exchange, self.begun = self._exchange, False
+        exchange, self.head = self._exchange, _NO_HEAD
         self.release({})
         bridged = exchange.transport is Transport.BRIDGE and len(exchange.sent) == 1
         if bridged and self._fits() and (server := await dial.server_for(self._flow)):
@@ -100,7 +101,7 @@ class BridgedTurn:
             await master.drain(self._flow)
             while True:
                 async with asyncio.timeout(_DETAILS_WAIT if reply.awaits_details else None):
-                    if parts := reply.feed(await link.receive()):
+                    if parts := reply.feed(await link.receive(), link.waited):
                         return parts
         except TimeoutError:
             return reply.cut()
@@ -109,7 +110,7 @@ class BridgedTurn:
             return reply.cut() if link.timed_out else reply.lost()
 
     def _head(self, head: ReplyHead) -> http.Response:
-        self.begun = head.begun
+        self.head = head
         response = http.Response.make(head.status, b"", dict(head.headers))
         response.raw_content = None
         del response.headers["content-length"]

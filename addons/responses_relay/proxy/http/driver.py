@@ -10,7 +10,16 @@ from typing import TYPE_CHECKING
 
 from mitmproxy import http
 
-from responses_relay.core.commands import Command, Commands, Deliver, End, Hold, Resend, Save
+from responses_relay.core.commands import (
+    MOST_HOLD,
+    Command,
+    Commands,
+    Deliver,
+    End,
+    Hold,
+    Resend,
+    Save,
+)
 from responses_relay.core.config import Transport
 from responses_relay.core.errors import FAULT
 from responses_relay.core.exchange import Exchange
@@ -26,9 +35,6 @@ from responses_relay.proxy.report import sinks, ui
 
 if TYPE_CHECKING:
     from responses_relay.proxy.bridge.turn import BridgedTurn
-
-# Clients time out on silence, so a delta's head and keepalives wait no longer for its first event.
-MOST_HOLD = 1.0
 
 
 class Driver:
@@ -126,17 +132,23 @@ class Driver:
                     yield from self.exchange.receive(Ended(Cut.UNREADABLE, clean=True))
 
     async def _run(self, commands: Commands) -> None:
-        await self._runtime.engine.run(self._guarded(commands), self._take)
+        await self._carry_out(self._guarded(commands))
+
+    async def _carry_out(self, commands: Iterator[Command]) -> None:
+        """A fault in saving must not keep the rest of the reply from the client."""
+        for command in commands:
+            with bugs.contained():
+                await self._runtime.engine.run([command], self._take)
 
     def _run_now(self, commands: Commands, chunk: bytes = b"") -> bool:
         """Where nothing can be awaited. False if the stream must wait for the state first."""
-        run, commands = self._runtime.engine.run, self._guarded(commands, chunk)
+        commands = self._guarded(commands, chunk)
         for command in commands:
             if not isinstance(command, Save):
                 self._take(command)
                 continue
             work = tasks.start(
-                run(chain([command], commands if self._can_wait else ()), self._take)
+                self._carry_out(chain([command], commands if self._can_wait else ()))
             )
             if self._can_wait and not work.done():
                 self._control.wait = partial(self._flush_after, work, last=not chunk)
@@ -160,7 +172,7 @@ class Driver:
             # The upstream's connection goes on reading the original's framing headers.
             response = flow.response = flows.twin(flow.response)
             streamed = flows.is_stream(response, self.exchange.streamed)
-            begun = bool(self._bridge and self._bridge.begun)
+            begun = bool(self._bridge and self._bridge.head.begun)
             await self._run(self.exchange.receive(Head(response.status_code, streamed, begun)))
 
     def open_stream(self) -> None:
@@ -173,7 +185,7 @@ class Driver:
             response.stream, self._control.on_large_reply = False, self._pass_large_reply
             return
         self._install(response)
-        if self._holding:
+        if self._holding and not (self._bridge and self._bridge.head.overdue):
             self._control.hold_head, self._control.later = True, self._release_late
         elif self._output:
             self._output.deliver(b"")

@@ -156,13 +156,11 @@ class First:
             await _halt_if_given_up(driver, driver.see_head)
 
     async def response(self, flow: http.HTTPFlow) -> None:
-        driver, store = _DRIVER.get(flow), Policy.CLIENT
-        if driver:
-            store = driver.exchange.storage.policy
-        elif flow.live and flows.is_upgrade(flow.request):
-            store = self._runtime.config_for(flow, None).store
-        if store.fails_closed:
-            messages.keep_redirect_here(flow, store)
+        driver = _DRIVER.get(flow)
+        if flow.live and flow.response and 300 <= flow.response.status_code < 400:
+            body = driver.exchange.body.data if driver else None
+            if flows.api_of(flow.request) is Api.RESPONSES or flows.is_upgrade(flow.request):
+                messages.keep_redirect_here(flow, lambda f: self._runtime.config_for(f, body).store)
         if driver:
             await _halt_if_given_up(driver, driver.see_reply)
 

@@ -1,5 +1,8 @@
 """The HTTP messages that a driver makes: for the upstream, and for the client."""
 
+import copy
+from collections.abc import Callable
+
 from mitmproxy import http
 from mitmproxy.proxy.mode_specs import ReverseMode
 
@@ -102,14 +105,23 @@ def too_large() -> http.Response:
     return flows.error_response(ApiError(502, message, "bad_gateway", "api_error"))
 
 
-def keep_redirect_here(flow: http.HTTPFlow, store: Policy) -> None:
-    """A client follows a redirect with its own `store`, which must meet the relay again."""
+def keep_redirect_here(flow: http.HTTPFlow, store_for: Callable[[http.HTTPFlow], Policy]) -> None:
+    """A client follows a redirect with its own `store`, which must meet the same policy again."""
     response = flow.response
-    if not (response and 300 <= response.status_code < 400 and "location" in response.headers):
+    if not (
+        response and "location" in response.headers and (store := store_for(flow)).fails_closed
+    ):
         return
+
+    def holds_at(url: str) -> bool:
+        there = copy.copy(flow)
+        there.request = flows.twin(flow.request)
+        there.request.url = url
+        return store_for(there).fails_closed
+
     reverse = isinstance(flow.client_conn.proxy_mode, ReverseMode)
-    location = policy.redirect(store, flow.request.url, response.headers["location"], reverse)
-    if isinstance(location, ApiError):
-        flow.response = flows.error_response(location)
+    location = policy.redirect(flow.request.url, response.headers["location"], reverse, holds_at)
+    if location is None:
+        flow.response = flows.error_response(policy.redirect_refused(store))
     else:
         response.headers["location"] = location
