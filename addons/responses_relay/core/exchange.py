@@ -8,8 +8,9 @@ rule sets, unless a dialect translates them.
 """
 
 from collections.abc import Iterator
+from functools import cached_property, partial
 
-from responses_relay.core import retries
+from responses_relay.core import credentials, effort, retries
 from responses_relay.core.attempt import Attempt, State
 from responses_relay.core.caller import Caller
 from responses_relay.core.commands import Commands, End, Save, Send
@@ -96,6 +97,11 @@ class Exchange:
     @property
     def streamed(self) -> bool:
         return bool(self.request and self.request.fields.get("stream") is True)
+
+    @property
+    def large(self) -> bool:
+        """Whether a pass over its request would hold up other traffic."""
+        return self.request.large if self.request else len(self.body.data or b"") > effort.LARGE
 
     @property
     def is_first_turn(self) -> bool:
@@ -269,19 +275,21 @@ class Exchange:
 
     def lessons(self, attempt: Attempt) -> Save | None:
         """What to write to the state, now that an attempt is over."""
-        observer, answered = attempt.observer, None
+        observer, answered, slow = attempt.observer, None, None
         if attempt.state is State.REPLACED:
             notes = self._drop("its delta was refused")
             if self._check and self.delta:
                 self._check.replaced(observer.usage)
         else:
             self.count()
-            notes = self._failure_notes(observer)
+            if self.large and observer.outcome and observer.outcome.failure:
+                slow = partial(self._failure_notes, observer)
+            notes = [] if slow else self._failure_notes(observer)
             if self._end is None and isinstance(observer, ResponsesObserver):
                 notes += self._conclude(observer)
                 answered = self.storage.answered(observer)
-        if notes or answered:
-            return Save(self.caller.digest, notes, answered, self.storage.kept_as)
+        if notes or answered or slow:
+            return Save(self.caller.digest, notes, answered, self.storage.kept_as, slow)
         return None
 
     def count(self) -> Turn:
@@ -322,6 +330,8 @@ class Exchange:
     def _failure_notes(self, observer: Observer) -> list[Note]:
         """Clients know what to do with an HTTP status, so only a failure inside a 200 counts."""
         outcome, streamed = observer.outcome, self.first_event is not None
+        if outcome and outcome.failure:
+            self._secrets  # noqa: B018 - The report will need them, and cannot wait for a thread.
         if not (self._retries and outcome and outcome.failure) or (self._status and not streamed):
             return []
         status = self._status if self.transport is Transport.BRIDGE else None
@@ -337,4 +347,8 @@ class Exchange:
 
     def redact(self, text: str) -> str:
         """An upstream's text, without the credentials that it may quote from this request."""
-        return self.caller.redact(text, self.body.data)
+        return credentials.redacted(text, self._secrets)
+
+    @cached_property
+    def _secrets(self) -> list[str]:
+        return self.caller.secrets_with(self.body.data or b"")

@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 from collections.abc import Callable
+from functools import partial
 
 from mitmproxy import http
 from websockets.exceptions import ConnectionClosed
@@ -13,6 +14,7 @@ from responses_relay.core.delta.plan import Socket
 from responses_relay.core.exchange import Exchange
 from responses_relay.core.notes import Notes
 from responses_relay.core.reply.from_socket import LOST, ReplyHead, SocketLost, SocketReply
+from responses_relay.engine import worker
 from responses_relay.proxy import bugs, flows
 from responses_relay.proxy.addon import Runtime
 from responses_relay.proxy.bridge import dial
@@ -50,7 +52,7 @@ class BridgedTurn:
             return None
         socket = Socket(checkpoints=self._link.place.checkpoints)
         await self._engine.await_evidence(exchange, socket)
-        send = exchange.start(Transport.BRIDGE, socket)
+        send = await worker.run(partial(exchange.start, Transport.BRIDGE, socket), exchange.large)
         if self._fits(send.body):
             return self._prepare(self._link, send)
         self.release({})
@@ -63,7 +65,10 @@ class BridgedTurn:
         bridged = exchange.transport is Transport.BRIDGE and len(exchange.sent) == 1
         if bridged and self._fits() and (server := await dial.server_for(self._flow)):
             self._link = await self._sockets.open(self._flow, server, exchange)
-        return self._prepare(self._link, exchange.resend(Transport.BRIDGE)) if self._link else None
+        if not (link := self._link):
+            return None
+        step = partial(exchange.resend, Transport.BRIDGE)
+        return self._prepare(link, await worker.run(step, exchange.large))
 
     def _fits(self, message: bytes | None = None) -> bool:
         """Whether the upstream takes a message of this size, or else of the whole request's."""

@@ -26,6 +26,7 @@ from responses_relay.core.exchange import Exchange
 from responses_relay.core.reply.events import Ended, Head, Lost, Whole
 from responses_relay.core.reply.outcome import Cut
 from responses_relay.core.reply.stream import LateError, Stream, read_whole
+from responses_relay.engine import worker
 from responses_relay.proxy import bugs, flows, tasks
 from responses_relay.proxy.addon import Runtime
 from responses_relay.proxy.compat.control import CONTROL, Control
@@ -76,7 +77,8 @@ class Driver:
         if bridge and (send := await (bridge.resend() if again else bridge.start())):
             self._control.source = bridge.next_parts
         else:
-            send = exchange.resend(Transport.HTTP) if again else exchange.start(Transport.HTTP)
+            step = partial(exchange.resend if again else exchange.start, Transport.HTTP)
+            send = await worker.run(step, exchange.large)
         flow.request = messages.upstream_request(self._request, send, exchange)
         if flows.has_ui():
             sinks.annotate(flow, self._runtime.reports.so_far(exchange))

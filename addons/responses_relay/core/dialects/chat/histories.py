@@ -14,8 +14,9 @@ from responses_relay.core.dialects.base import Untranslatable
 from responses_relay.core.dialects.chat.messages import Conversation
 from responses_relay.core.dialects.chat.tools import Tools
 from responses_relay.core.dialects.chat.values import objects
+from responses_relay.core.effort import LARGE
 from responses_relay.core.lru import Lru
-from responses_relay.core.wire import jsontext
+from responses_relay.core.wire import jsontext, pieces
 from responses_relay.core.wire.fingerprint import Fingerprints
 from responses_relay.core.wire.items import items_in
 from responses_relay.core.wire.jsontext import Object, Unparsable
@@ -62,8 +63,9 @@ class _Body:
         conversation = earlier.fork() if earlier else Conversation(Tools())
         if not earlier:
             conversation.tools.offer(objects(self.fields, "tools"))
-        for item in self.items[1 if earlier else 0 :]:
-            conversation.add(item)
+        for index in range(1 if earlier else 0, len(self.items)):
+            conversation.add(self.items[index])
+            self.items[index] = None  # Freeing a long history in one go would hold up streams.
         return conversation
 
 
@@ -87,7 +89,7 @@ class Histories:
         self._known: Lru[bytes, _Known] = Lru(_BUDGET)
 
     def read(self, caller: bytes, data: bytes) -> tuple[Object, Conversation]:
-        found = _INPUT.search(data)
+        found = _INPUT.search(data, 0, LARGE)
         if not found or len(data) - found.end() < self._shortest:
             return read(data)
         start = found.end() - 1
@@ -120,8 +122,9 @@ class Histories:
 
 def _rest(data: bytes, start: int, skipped: int) -> _Body | None:
     """The body with a placeholder for the known run, if that run does open its `input`."""
+    after = memoryview(data)[start + skipped :]
     try:
-        body = _Body.parse(data[:start] + _PLACEHOLDER + data[start + skipped :])
+        body = _Body.parse(pieces.join((data[:start], _PLACEHOLDER, after)))
     except Unparsable:
         return None
     return body if body.span and body.span[0] == start else None

@@ -5,6 +5,7 @@ from typing import Any
 
 from responses_relay.core.dialects.base import Untranslatable
 from responses_relay.core.text import clip
+from responses_relay.core.wire import pieces
 from responses_relay.core.wire.jsontext import Literal, Object
 
 _ENCODER = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circular=False)
@@ -12,6 +13,10 @@ _NOUNS = {str: "a string", list: "a list", dict: "an object", bool: "true or fal
 
 
 def encode(value: Any) -> bytes:
+    return pieces.dumps(_encode, value)
+
+
+def _encode(value: Any) -> bytes:
     try:
         text = _ENCODER.encode(value)
     except TypeError:
