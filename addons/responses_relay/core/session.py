@@ -23,6 +23,7 @@ from responses_relay.core.errors import ApiError
 from responses_relay.core.exchange import Exchange
 from responses_relay.core.notes import Notes
 from responses_relay.core.reply.events import Ended, Event, Received, Unread
+from responses_relay.core.reply.observer import ResponsesObserver
 from responses_relay.core.reply.outcome import Cut
 from responses_relay.core.wire.coding import Body
 from responses_relay.core.wire.items import History
@@ -69,7 +70,7 @@ class Session:
         self._lanes: dict[str | None, _Lane] = {}
         self._known: dict[str, History] = {}
         self._config = Config()
-        self._lost_track = False
+        self._lost_track = self._unechoed = False
         self._identity = object()
 
     @property
@@ -131,6 +132,8 @@ class Session:
             exchange, error = lane.waiting[0]
             if lane.running and (error or lane.running[0].attempt.state in _UNDECIDED):
                 return
+            if not error and self._awaits_evidence(exchange, lane):
+                return
             lane.waiting.popleft()
             if error:
                 yield from _answer(exchange, error, lane)
@@ -141,6 +144,12 @@ class Session:
             lane.running.append(exchange)
             lane.latest = {}
             yield exchange, send
+
+    def _awaits_evidence(self, exchange: Exchange, lane: _Lane) -> bool:
+        """Whether another lane's first event is about to show if this upstream takes deltas."""
+        firsts = (other.running[0].attempt for other in self._lanes.values() if other.running)
+        checking = any(attempt.state is State.CHECKING for attempt in firsts)
+        return checking and exchange.awaits_evidence(Socket(checkpoints=lane.latest))
 
     def from_server(self, data: bytes) -> Steps:
         oversized = len(data) > self._config.max_event
@@ -171,6 +180,7 @@ class Session:
 
     def _receive(self, lane: _Lane, received: Received, shown: bool = True) -> Steps:
         exchange = lane.running[0]
+        awaited = exchange.attempt.state is State.CHECKING
         for command in exchange.receive(received):
             match command:
                 case Save():
@@ -183,16 +193,26 @@ class Session:
                 case End():
                     self._finish(lane, command)
                     yield exchange, command
-        yield from self._advance(lane)
+        for each in list(self._lanes.values()) if awaited else (lane,):
+            yield from self._advance(each)
 
     def _finish(self, lane: _Lane, end: End) -> None:
         exchange = lane.running.popleft()
         if end.conversation is not None and lane.response_id and not self._lost_track:
-            lane.latest, self._known[lane.response_id] = end.checkpoints, end.conversation
+            self._known[lane.response_id] = end.conversation
+            lane.latest = {} if self._rests_on_doubt(exchange) else end.checkpoints
             if len(self._known) > _MOST_KNOWN:
                 del self._known[next(iter(self._known))]
         errored = exchange.attempt.state is State.ERRORED
         lane.over, lane.response_id = ((exchange, exchange.attempt) if errored else None), None
+
+    def _rests_on_doubt(self, exchange: Exchange) -> bool:
+        """Whether this turn's history came by the client's own id, which may have been ignored."""
+        observer, field = exchange.observer, "previous_response_id"
+        parent = string_at(exchange.request and exchange.request.fields, field)
+        if parent and isinstance(observer, ResponsesObserver):
+            self._unechoed |= observer.response.get(field) != parent
+        return bool(parent) and self._unechoed
 
     def _unread(self, data: bytes, oversized: bool) -> Steps:
         """A message that was not parsed names no lane, so it counts against every running turn."""

@@ -53,7 +53,7 @@ class Parents(Enum):
 class SocketEvidence:
     """Kept for each caller and model, since a gateway may have another server for each model.
 
-    Finding out may cost a model call, so only one socket at a time sends deltas until it is known.
+    Finding out may cost a model call, so only one turn at a time goes as a delta until it is known.
     """
 
     def __init__(self, clock: Callable[[], float]) -> None:
@@ -64,10 +64,14 @@ class SocketEvidence:
     def known(self, key: bytes) -> Parents | None:
         return self._known.get(key)
 
-    def tried_elsewhere(self, key: bytes, socket: object, within: float = PAUSE) -> bool:
-        """Whether another socket began to find out in the last so many seconds."""
+    def is_tried(self, key: bytes) -> bool:
+        trying = self._trying.get(key)
+        return trying is not None and self._clock() < trying[1] + PAUSE
+
+    def tried_elsewhere(self, key: bytes, socket: object) -> bool:
+        """Whether another socket has only just begun to find out."""
         other, since = self._trying.get(key) or (socket, 0)
-        return other is not socket and self._clock() < since + within
+        return other is not socket and self._clock() < since + EVIDENCE_WAIT
 
     def begin(self, key: bytes, socket: object) -> None:
         if key not in self._known:

@@ -25,7 +25,7 @@ class Check:
         self.delta = delta
         self._backoff, self._evidence = context.backoff, context.evidence
         self._caller, self._model, self._request = caller, model, request
-        self._unechoed = False
+        self._unechoed = self._learnt = False
         self._tokens: int | None = None
 
     def status(self, status: int, body: bytes = b"") -> str | None:
@@ -86,5 +86,7 @@ class Check:
             self._backoff.accepted(self._caller)
 
     def _learn(self, found: Parents | None) -> None:
-        if self._model:
+        """Only once: by the second time, another turn may be the one that is finding out."""
+        if self._model and not self._learnt:
+            self._learnt = True
             self._evidence.end(self._model, found)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from responses_relay.core.config import Config, Policy
 from responses_relay.core.context import Context
 from responses_relay.core.delta import checkpoints, echo
-from responses_relay.core.delta.backoff import EVIDENCE_WAIT, Parents
+from responses_relay.core.delta.backoff import Parents
 from responses_relay.core.delta.check import Check
 from responses_relay.core.delta.checkpoints import Checkpoints, Delta
 from responses_relay.core.delta.misses import Cause, LastTurn, Miss
@@ -78,7 +78,7 @@ class Plan:
 
     def awaits_evidence(self, socket: Socket) -> bool:
         """Whether another socket's first event is about to show if this upstream takes deltas."""
-        trying = self._context.evidence.tried_elsewhere(self._model, socket.identity, EVIDENCE_WAIT)
+        trying = self._context.evidence.tried_elsewhere(self._model, socket.identity)
         return trying and bool(socket.checkpoints) and not self._barred()
 
     def choose(self, notes: Notes | None, socket: Socket | None) -> Check | Miss:
@@ -102,7 +102,7 @@ class Plan:
         context = self._context
         if socket and context.evidence.known(self._model) is Parents.IGNORED:
             return Miss.of(Cause.PAUSED, "the upstream does not show that it reads the parent")
-        if socket and context.evidence.tried_elsewhere(self._model, socket.identity):
+        if socket and context.evidence.is_tried(self._model):
             return Miss.of(Cause.SOCKET, "another turn is testing whether deltas are read")
         if socket and not self._recorded:
             context.evidence.begin(self._model, socket.identity)

@@ -144,7 +144,7 @@ def resolve(
     sent = jsontext.split(request.items_from(0))
     for index, reference in wanted.items():
         if found := known.get(string_at(reference, "id") or ""):
-            sent[index] = found
+            sent[index] = _with_changes(found, reference)
         elif not reference.get("summary"):  # Reasoning with a summary is an item in its own right.
             return not_found("Item", reference.get("id"), "input")
     return jsontext.join(sent) if sum(map(len, sent)) <= limit else too_large(limit)
@@ -155,6 +155,14 @@ def items_by_id(line: Line) -> dict[str, bytes]:
     if sum(turn.size(()) for turn in line) > pieces.PIECE:
         effort.take_time()
     return {name: raw for turn in reversed(line) for name, raw in turn.items_by_id().items()}
+
+
+def _with_changes(kept: bytes, reference: Object) -> bytes:
+    """Reasoning that is named by its id may bring a summary that the client has edited."""
+    item = jsontext.loads(kept)
+    given = {k: v for k, v in reference.items() if k not in ("type", "id") and v not in (None, [])}
+    changes = {key: dumps(value) for key, value in given.items() if value != item.get(key)}
+    return jsontext.scan(kept).edit(changes) if changes else kept
 
 
 def history_key(caller: bytes, history: History) -> bytes:
