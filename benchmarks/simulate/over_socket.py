@@ -1,0 +1,100 @@
+"""A client's own socket: what `proxy/sockets.py` does, less mitmproxy.
+
+Conversations that share one each have a lane, or queue their turns on the unnamed lane.
+"""
+
+import json
+from collections import defaultdict, deque
+from collections.abc import Iterable
+
+from benchmarks.simulate.over_http import RATE_LIMITS
+from benchmarks.simulate.reading import Item
+from benchmarks.simulate.server import Memory
+from benchmarks.simulate.turns import Finding, Turn
+from benchmarks.simulate.world import World, config_for, encode, pause
+from responses_relay.core.commands import Deliver, Save, Send
+from responses_relay.core.reply.outcome import Cut
+from responses_relay.core.session import Answer, Session, Step
+
+type Lane = str | None
+
+_FINAL = ("response.completed", "response.incomplete", "response.failed", "error")
+_HANG_UPS = 0.002
+
+
+class Connection:
+    def __init__(self, world: World, key: str) -> None:
+        self.open = True
+        self._world, self._session = world, Session(world.engine.context, world.caller(key))
+        self._memories: dict[Lane, Memory] = defaultdict(dict)
+        self._coming: dict[Lane, deque[Item | None]] = defaultdict(deque)  # None is the close.
+        self._asked: dict[Lane, deque[list[Item]]] = defaultdict(deque)
+        self._errored: dict[Lane, str | None] = {}
+        self._busy = False  # mitmproxy gives the relay one message of a socket at a time.
+
+    async def post(self, turn: Turn) -> list[Item]:
+        """The events that the client takes for this turn's."""
+        got: list[Item] = []
+        while self._busy:
+            await pause()
+        if self.open:
+            self._asked[turn.body.get("stream_id")].append(got)
+            self._busy, config = True, config_for(turn.route)
+            message = encode({"type": "response.create"} | turn.body)
+            await self._world.engine.from_client(self._session, message, config, self._take)
+            self._busy = False
+        while not (got and got[-1]["type"] in _FINAL):
+            if not self.open:
+                turn.excuse = "the socket closed"
+                break
+            if not self._busy:
+                await self._step(turn)
+            await pause()
+        return got
+
+    async def _step(self, turn: Turn) -> None:
+        dice, queues = self._world.dice, [queue for queue in self._coming.values() if queue]
+        if not queues:
+            raise Finding("a hang", turn)
+        if dice.random() < _HANG_UPS:
+            self._world.counts["fault: hang-up"] += 1
+            await self.close(Cut.CLIENT_LEFT)
+        elif event := dice.choice(queues).popleft():
+            await self._run(self._session.from_server(encode(event)))
+        else:
+            await self.close(Cut.BETWEEN_EVENTS)
+
+    async def close(self, cut: Cut) -> None:
+        self.open = False
+        await self._run(self._session.interrupt(cut))
+
+    async def _run(self, steps: Iterable[Step | Save]) -> None:
+        await self._world.engine.run(steps, self._take)
+
+    def _take(self, step: Step) -> None:
+        match step[1]:
+            case Send(data):
+                self._to_upstream(data)
+            case Deliver(data) | Answer(data):
+                self._to_client(json.loads(data))
+
+    def _to_upstream(self, data: bytes) -> None:
+        lane = json.loads(data).get("stream_id")
+        events = self._world.upstream(data, self._memories[lane])
+        if self._world.dice.random() < 0.1:
+            events.insert(0, RATE_LIMITS)
+        self._coming[lane] += [e | {"stream_id": lane} for e in events] if lane else events
+        if not events or events[-1]["type"] not in _FINAL:
+            self._coming[lane].append(None)
+
+    def _to_client(self, event: Item) -> None:
+        lane, kind = event.get("stream_id"), event["type"]
+        asked = self._asked[lane]
+        if kind == "response.failed" and event["response"]["id"] == self._errored.get(lane):
+            return  # The details of the error that ended the turn before.
+        if kind != RATE_LIMITS["type"]:
+            asked[0].append(event)
+        if kind == "error" and "response" in asked[0][0]:
+            self._errored[lane] = asked[0][0]["response"]["id"]
+        if kind in _FINAL:
+            asked.popleft()

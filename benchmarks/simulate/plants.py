@@ -1,0 +1,45 @@
+"""Faults to plant in the relay, to show that the simulation can fail."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from unittest import mock
+
+from responses_relay.core.reply.from_socket import SocketLost
+
+
+@dataclass(frozen=True)
+class Plant:
+    finding: str
+    target: str
+    """Within `responses_relay.core`."""
+    replacement: object
+
+    def patch(self) -> AbstractContextManager[object]:
+        return mock.patch(f"responses_relay.core.{self.target}", self.replacement)
+
+
+def _nothing(*_: object) -> None:
+    return None
+
+
+def _always_lost(_: object) -> None:
+    raise SocketLost
+
+
+_ALWAYS_ONLY = property(lambda policy: policy == "always" or None)
+
+PLANTS = {
+    "changed-echo": Plant("wrong context", "delta.echo.difference", _nothing),
+    "changed-detail": Plant("wrong context", "wire.items.details_of", lambda _: bytes(8)),
+    "compaction": Plant("wrong context", "delta.plan._why_unusable", _nothing),
+    "no-echo": Plant("wrong context", "delta.check.Check.response", _nothing),
+    "lost-history": Plant("wrong context", "delta.check.Check.lost_history", _nothing),
+    "crossing": Plant("crossing between callers", "caller.digest", lambda _: bytes(16)),
+    "store": Plant("escape from never", "config.Policy.upstream_store", _ALWAYS_ONLY),
+    "background": Plant("escape from never", "storage.policy.forbidden", _nothing),
+    "twice": Plant("run twice", "reply.from_socket.SocketReply.lost", _always_lost),
+    "no-evidence": Plant("run twice", "delta.backoff.SocketEvidence.known", _nothing),
+    "no-recovery": Plant("an error that no fault explains", "delta.check.Check.status", _nothing),
+    "spelling": Plant("too few deltas", "wire.items.CLIENT_ONLY", frozenset()),
+    "no-pool": Plant("too few deltas", "delta.pool.Pool.claim", _nothing),
+}

@@ -1,0 +1,96 @@
+"""One episode's relay, upstream and clock, and the pause at which conversations interleave."""
+
+import json
+import types
+from collections import Counter
+from collections.abc import Generator
+from functools import cache
+from random import Random
+
+from benchmarks.simulate.reading import Item
+from benchmarks.simulate.referee import Referee
+from benchmarks.simulate.server import Memory, Server
+from benchmarks.simulate.turns import Route, Turn, Wire
+from responses_relay.core.caller import Caller
+from responses_relay.core.config import Config, Policy
+from responses_relay.core.delta.plan import Socket
+from responses_relay.core.exchange import Exchange
+from responses_relay.core.wire.prefixes import Prefixes
+from responses_relay.engine.engine import Engine
+from responses_relay.engine.local import Conversations
+from responses_relay.state.guard import Guard
+from responses_relay.state.interface import Retention
+from responses_relay.state.memory import MemoryState
+
+# Some callers differ only in a gateway's header, or in a cookie.
+KEYS = {
+    "ann": [("authorization", "Bearer sk-ann")],
+    "bob": [("authorization", "Bearer sk-shared"), ("x-api-token", "bob")],
+    "cat": [("authorization", "Bearer sk-shared"), ("x-api-token", "cat")],
+    "dan": [("cookie", "session=dan")],
+}
+THIEF = "thief"
+_ENCODE = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+
+
+def encode(value: Item) -> bytes:
+    return _ENCODE(value).encode()
+
+
+@types.coroutine
+def pause() -> Generator[None]:
+    """Let any other conversation take a step."""
+    yield
+
+
+@cache
+def config_for(route: Route) -> Config:
+    return Config(
+        Policy(route.policy),
+        cache_key=route.cache_key,
+        bridge=route.wire is Wire.BRIDGE,
+        chat=route.dialect is not None,
+        petals="http://127.0.0.1/api/v1/generate" if route.dialect == "Petals" else None,
+    )
+
+
+class _Engine(Engine):
+    async def await_evidence(self, exchange: Exchange, socket: Socket) -> None:
+        """The one place where the engine sleeps."""
+        for _ in range(500):
+            if not exchange.awaits_evidence(socket):
+                return
+            await pause()
+
+
+class World:
+    def __init__(self, seed: int, counts: Counter[str]) -> None:
+        self.dice, self.counts, self.now = Random(seed), counts, 0.0
+        self.breaks: Counter[str | None] = Counter()
+        """Events after which no delta is due: each caller's deletes, and long waits under None."""
+        self.on_sockets: Counter[str] = Counter()
+        """How many of each caller's conversations use a socket, or the bridge."""
+        self.turns: dict[str, Turn] = {}
+        self.server = Server(self.dice, counts)
+        self.referee = Referee(self.server, counts, self.clock)
+        guard = Guard(MemoryState(self.clock))
+        self.local = Conversations(guard, Retention(365 * 86400, 1024**3))
+        self.engine = _Engine(self.clock, guard, self.local)
+        if self.dice.random() < 0.3:  # Otherwise these requests are too short for the fast path.
+            self.engine.context.prefixes = Prefixes(opening=64, block=512)
+        self._callers: dict[str, Caller] = {}
+
+    def clock(self) -> float:
+        return self.now
+
+    def caller(self, key: str) -> Caller:
+        if key not in self._callers:
+            headers = KEYS.get(key, [("authorization", f"Bearer sk-{key}")])
+            self._callers[key] = Caller.of("https://upstream", "/v1/responses", headers)
+        return self._callers[key]
+
+    def upstream(self, data: bytes, socket: Memory | None) -> list[Item]:
+        body = json.loads(data)
+        turn = self.turns[body["metadata"]["turn"]]
+        self.referee.see_request(turn, body, socket is not None)
+        return self.server.answer(turn, body, socket)

@@ -1,0 +1,33 @@
+"""A short simulation passes, fails on each planted fault, and repeats a failure from its seed."""
+
+import re
+
+import pytest
+
+from benchmarks.simulate import spellings
+from benchmarks.simulate.__main__ import simulate
+from benchmarks.simulate.plants import PLANTS
+from benchmarks.simulate.server import Habit
+from benchmarks.simulate.turns import Wire
+
+
+def test_the_relay_keeps_its_promises_in_every_setting():
+    result = simulate(1, 1500)
+    assert result.failure is None, result.failure
+    settings = [
+        *(f"on {wire}" for wire in Wire),
+        *(f"under {policy}" for policy in ("client", "never", "always", "local")),
+        *(f"spelt with {name}" for name in (*spellings.SPELLINGS, "a chained id")),
+        *(f"episodes with a server that {habit}" for habit in Habit),
+        *("translated for chat", "translated for Petals", "deletes", "compactions"),
+    ]
+    assert [setting for setting in settings if not result.counts[setting]] == []
+    assert result.counts["deltas that were due"] > 100
+
+
+@pytest.mark.parametrize("plant", PLANTS)
+def test_a_planted_fault_is_found_and_its_seed_repeats_it(plant):
+    failure = simulate(1, 20_000, plant=plant).failure or "Nothing was found."
+    assert f"FAILED: {PLANTS[plant].finding}" in failure
+    seed = int(re.search(r"--seed (\d+)", failure)[1])
+    assert simulate(seed, 1, plant=plant).failure == failure
