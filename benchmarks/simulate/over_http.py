@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from benchmarks.simulate import translated
 from benchmarks.simulate.reading import Item
@@ -45,8 +46,9 @@ class Http:
     async def post(self, turn: Turn, api: Api = Api.RESPONSES) -> list[Item]:
         """The events that the client gets. A JSON reply stands as one."""
         world, config = self.world, config_for(turn.route)
-        dialects = dialects_for(api, config, world.dice.randbytes(12).hex(), int(world.now))
         body, caller = Body.read(encode(turn.body), "", config.max_request), world.caller(turn.key)
+        read = partial(world.engine.context.histories.read, caller.digest)
+        dialects = dialects_for(api, config, world.dice.randbytes(12).hex(), int(world.now), read)
         stack = Stack(dialects) if dialects else None
         exchange = Exchange(world.engine.context, caller, config, body, api, dialects=stack)
         if refusal := await world.engine.admit(exchange, "/v1/responses"):
@@ -112,7 +114,9 @@ class _Driver:
         events = self._world.upstream(send.body, link.memory)
         if not events:  # The relay is to make up for a socket that was lost this early.
             self._turn.excuse = None
-        for event in [RATE_LIMITS, *events] if self._world.dice.random() < 0.1 else events:
+        if self._world.dice.random() < _KEEPALIVES:
+            yield from reply.feed(encode(RATE_LIMITS), waited=self._world.dice.choice((0, 2)))
+        for event in events:
             yield from reply.feed(encode(event))
         yield from reply.lost()
 
@@ -134,16 +138,16 @@ class _Driver:
             yield from self._streamed(events)
         elif (last := events[-1]).get("type") == "error":
             del turn.runs[len(turn.runs) - (len(events) > 1) :]  # An error status accepts nothing.
-            yield from (ReplyHead(last.get("status", 400), _JSON, False), encode(last), None)
+            yield from (ReplyHead(last.get("status", 400), _JSON), encode(last), None)
         elif _is_whole(events):
             done = [event["item"] for event in events if "item" in event]
             whole = last.get("response", last)
             whole = whole | {"output": whole["output"] or done} if done else whole
-            yield from (ReplyHead(200, _JSON, False), encode(whole), None)
+            yield from (ReplyHead(200, _JSON), encode(whole), None)
 
     def _streamed(self, events: list[Item]) -> Iterator[Part]:
         dice = self._world.dice
-        yield ReplyHead(200, _SSE, False)
+        yield ReplyHead(200, _SSE)
         if dice.random() < _KEEPALIVES:
             yield b": keepalive\n\n"
         data = b"".join([b"data: %b\n\n" % encode(event) for event in events])

@@ -14,6 +14,7 @@ from benchmarks.simulate.turns import Route, Turn, Wire
 from responses_relay.core.caller import Caller
 from responses_relay.core.config import Config, Policy
 from responses_relay.core.delta.plan import Socket
+from responses_relay.core.dialects.chat.histories import Histories
 from responses_relay.core.exchange import Exchange
 from responses_relay.core.wire.prefixes import Prefixes
 from responses_relay.engine.engine import Engine
@@ -76,8 +77,9 @@ class World:
         guard = Guard(MemoryState(self.clock))
         self.local = Conversations(guard, Retention(365 * 86400, 1024**3))
         self.engine = _Engine(self.clock, guard, self.local)
-        if self.dice.random() < 0.3:  # Otherwise these requests are too short for the fast path.
+        if self.dice.random() < 0.3:  # Otherwise these requests are too short for the fast paths.
             self.engine.context.prefixes = Prefixes(opening=64, block=512)
+            self.engine.context.histories = Histories(shortest=64, block=512)
         self._callers: dict[str, Caller] = {}
 
     def clock(self) -> float:
