@@ -85,10 +85,9 @@ def start(confdir, upstream):
     relays = []
 
     def start(*arguments, target=None, faults=0, **options):
-        relays.append(
-            (processes.Relay(target or upstream.url, confdir, *arguments, **options), faults)
-        )
-        return relays[-1][0]
+        relay = processes.Relay(target or upstream.url, confdir, *arguments, forked=True, **options)
+        relays.append((relay, faults))
+        return relay
 
     yield start
     for relay, _ in relays:

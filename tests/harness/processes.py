@@ -13,6 +13,8 @@ from pathlib import Path
 
 import psutil
 
+from tests.harness import forks
+
 ROOT = Path(__file__).parents[2]
 SCRIPT = ROOT / "addons" / "relay.py"
 SHARED = ROOT.parent / "shared"
@@ -45,7 +47,8 @@ def listens(port):
 
 def environment(**extra):
     kept = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
-    kept.pop("PYTEST_CURRENT_TEST", None)
+    for name in ("PYTEST_CURRENT_TEST", "PYTHONDONTWRITEBYTECODE"):
+        kept.pop(name, None)
     return kept | {"PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"} | extra
 
 
@@ -58,17 +61,21 @@ def settings(options):
 def run_mitmdump(confdir, *arguments, **options):
     """Runs to its end, without a listener."""
     command = [BIN / "mitmdump", "-n", "-s", SCRIPT, *settings({"confdir": confdir} | options)]
-    done = subprocess.run(
-        [*command, *arguments], capture_output=True, text=True, timeout=60, env=environment()
-    )
-    return done.returncode, done.stdout + done.stderr
+    with Process([*command, *arguments], forked=True) as running:
+        return running.process.wait(60), running.log
 
 
 class Process:
-    def __init__(self, command, env=None, **options):
+    def __init__(self, command, env=None, forked=False, **options):
+        """A mitmdump that is measured must not be `forked`, since it would share its memory."""
         self._log = tempfile.NamedTemporaryFile(suffix=".log")  # noqa: SIM115
+        command = list(map(str, command))
+        if forked and command[0] == str(BIN / "mitmdump"):
+            env = env or environment()
+            self.process = forks.Mitmdump(command[1:], self._log.name, env, **options)
+            return
         self.process = subprocess.Popen(
-            list(map(str, command)),
+            command,
             stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=subprocess.STDOUT,
@@ -114,13 +121,16 @@ class Process:
 class Relay(Process):
     """`target` is an upstream's URL, or a mitmproxy mode."""
 
-    def __init__(self, target, confdir, *arguments, program=None, scripts=(SCRIPT,), **options):
+    def __init__(
+        self, target, confdir, *arguments, program=None, scripts=(SCRIPT,), forked=False, **options
+    ):
         mode = f"reverse:{target}" if target.startswith("http") else target
         command = [*(program or [BIN / "mitmdump"]), *(w for s in scripts for w in ("-s", s))]
         command += [*settings({"confdir": confdir} | options), *arguments]
         for attempts_left in (2, 1, 0):  # Another process may take the port first.
             self.port = free_port()
-            super().__init__([*command, "--mode", f"{mode}@127.0.0.1:{self.port}"], cwd=confdir)
+            listen = ["--mode", f"{mode}@127.0.0.1:{self.port}"]
+            super().__init__([*command, *listen], forked=forked, cwd=confdir)
             try:
                 self.until(self._ready)
                 break
