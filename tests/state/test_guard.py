@@ -1,8 +1,11 @@
 import asyncio
 import time
 
+import pytest
+
 from responses_relay.core.notes import Note
 from responses_relay.state.guard import Guard
+from responses_relay.state.interface import StateError
 from responses_relay.state.memory import MemoryState
 
 
@@ -31,3 +34,29 @@ async def test_a_hanging_state_is_waited_for_once_and_picked_up_again(caplog):
         await asyncio.sleep(0.02)
     await guard.put([Note(b"a", b"1", 60)])
     assert await guard.get([b"a"]) == {b"a": b"1"}
+
+
+async def test_a_state_that_is_making_progress_is_not_down():
+    state = Freezable()
+    guard = Guard(state, "a test")
+    reading = asyncio.create_task(guard.run(state.get([b"a"]), patience=0.02))
+    for _ in range(20):
+        state.progress += 1
+        await asyncio.sleep(0.005)
+    assert not reading.done()
+    with pytest.raises(StateError, match="no answer"):
+        await reading
+    await guard.close()
+
+
+async def test_others_wait_behind_a_large_save_only_for_as_long_as_its_size_warrants(monkeypatch):
+    monkeypatch.setattr("responses_relay.state.guard.TURN_PATIENCE", 0)
+    state = Freezable()
+    guard = Guard(state, "a test")
+    saving = asyncio.create_task(guard.run(state.put([]), patience=0.01, size=3 * 1024**2))
+    reading = asyncio.create_task(guard.run(state.get([b"a"]), patience=0.01))
+    await asyncio.sleep(0.1)
+    assert not (saving.done() or reading.done() or guard.down)
+    ended = await asyncio.gather(saving, reading, return_exceptions=True)
+    assert ([*map(type, ended)], guard.down) == ([StateError] * 2, True)
+    await guard.close()

@@ -149,7 +149,8 @@ class Conversations:
                 key = caller + kept.HISTORY + secrets.token_bytes(DIGEST_SIZE)
                 await self._save(caller, part.as_turn(key, above), part)
                 above = key
-                await asyncio.sleep(0)  # A state in memory never waits.
+                if part.size > PIECE:
+                    await asyncio.sleep(0)  # A state in memory never waits.
             yield above, last
         except _NotKept:
             await self._discard(above, down_to=parent)

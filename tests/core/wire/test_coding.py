@@ -40,3 +40,17 @@ def test_bytes_after_the_end_are_not_ignored(coding):
 def test_several_gzip_members_and_bare_deflate():
     assert Body.read(gzip.compress(b"a") + gzip.compress(b"b"), "gzip", 100).data == b"ab"
     assert Body.read(zlib.compress(b"ab", wbits=-15), "deflate", 100).data == b"ab"
+
+
+@pytest.mark.parametrize("coding", ["gzip", "zstd"])
+def test_each_of_many_empty_members_costs_a_bounded_copy(coding):
+    packed = encoding.encode(b"", coding) * 10_000 + encoding.encode(b"{}", coding)
+    decoder, decoded = Decoder(coding), b""
+    for piece in decoder.feed(packed):
+        decoded += piece
+        assert len(decoder._state.unused_data) <= 16 * 1024
+    assert (decoded, decoder.finished) == (b"{}", True)
+
+
+def test_a_stray_byte_after_a_gzip_member_is_not_ignored():
+    assert Body.read(gzip.compress(b"{}") + b"x", "gzip", 100).data is None

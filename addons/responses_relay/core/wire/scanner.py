@@ -118,6 +118,11 @@ class Scanner:
 
     def _string(self) -> str:
         whole = ""
+        for piece in self._string_pieces():
+            whole += piece  # This grows in place. A join would copy it all in one call.
+        return whole
+
+    def _string_pieces(self) -> Iterator[str]:
         while True:
             text = self._text[self._at :]
             if not self._last:
@@ -128,12 +133,12 @@ class Scanner:
                 raise self._error(error.msg, self._at + max(error.pos - 1, 0)) from None
             if end <= len(text) + 1:
                 self._at += end - 1
-                whole += str(piece)
-                return whole
+                yield piece
+                return
             self._at += len(text)
             if "\ud800" <= piece[-1] <= "\udbff" and piece[-1] != text[-1]:
                 piece, self._at = piece[:-1], self._at - _ESCAPE  # Its other half may follow.
-            whole += str(piece)  # This grows in place. A join would copy it all in one call.
+            yield piece
             self._open(self.offset(), pieces.PIECE)
 
 
