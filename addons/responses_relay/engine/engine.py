@@ -2,10 +2,10 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 
-from responses_relay.core.commands import Save, Send
+from responses_relay.core.commands import Save
 from responses_relay.core.config import Api, Config, Policy
 from responses_relay.core.context import Context
 from responses_relay.core.delta.checkpoints import forget_checkpoints
@@ -13,39 +13,16 @@ from responses_relay.core.delta.plan import Socket
 from responses_relay.core.errors import ApiError
 from responses_relay.core.exchange import Exchange
 from responses_relay.core.report.facts import Decision
-from responses_relay.core.session import Session, Step, Steps
+from responses_relay.core.session import Session, Step
 from responses_relay.core.storage.kept import UNAVAILABLE
 from responses_relay.core.wire.coding import Body
 from responses_relay.core.wire.items import History
-from responses_relay.core.wire.jsontext import ascii_only, string_at
+from responses_relay.core.wire.jsontext import string_at
 from responses_relay.engine import worker
 from responses_relay.engine.local import Conversations
 from responses_relay.state.guard import Guard
 
 _EVIDENCE_WAIT, _EVIDENCE_STEP = 1.0, 0.01
-
-
-async def work_on[T](exchange: Exchange, step: Callable[[], T]) -> T:
-    """Take a step that may pass over the whole request: in a thread, if that is large."""
-    return await worker.run(step, _is_large(exchange))
-
-
-def _is_large(exchange: Exchange) -> bool:
-    return bool(exchange.request and exchange.request.large)
-
-
-async def _screen(exchange: Exchange) -> ApiError | None:
-    return await work_on(exchange, exchange.screen)
-
-
-def _escaped(steps: Steps, original: bytes) -> list[Step | Save]:
-    """An edited message goes out in ASCII. This does that pass ahead of the event loop."""
-    return [
-        (step[0], Send(ascii_only(step[1].body)))
-        if isinstance(step, tuple) and isinstance(step[1], Send) and step[1].body is not original
-        else step
-        for step in steps
-    ]
 
 
 class Engine:
@@ -64,18 +41,22 @@ class Engine:
         `on_socket` has the conversations behind the responses that the client's socket has carried.
         """
         on_socket = on_socket or {}
-        if error := await _screen(exchange) or await self._expand(exchange, on_socket):
+
+        def run[T](step: Callable[[], T]) -> Awaitable[T]:
+            return worker.run(step, exchange.large)
+
+        if error := await run(exchange.screen) or await self._expand(exchange, on_socket):
             return exchange.answer(error)
         parent = string_at(exchange.request and exchange.request.fields, "previous_response_id")
         inherited = on_socket.get(parent or "")
-        found = await self.notes.get(await work_on(exchange, partial(exchange.wanted, inherited)))
+        found = await self.notes.get(await run(partial(exchange.wanted, inherited)))
         if found is not None:
-            keys = await work_on(exchange, partial(exchange.wanted_further, found))
+            keys = await run(partial(exchange.wanted_further, found))
             found = {**found, **(await self.notes.get(keys) or {})}
-        for retry in await work_on(exchange, lambda: list(exchange.recall(found))):
+        for retry in await run(lambda: list(exchange.recall(found))):
             if await self.notes.take(retry.key):
                 return exchange.answer(retry.error, Decision.RETRY_STOPPED)
-        error = await work_on(exchange, partial(exchange.translate, target))
+        error = await run(partial(exchange.translate, target))
         return error and exchange.answer(error)
 
     async def _expand(
@@ -89,7 +70,7 @@ class Engine:
         if isinstance(expansion, ApiError):
             return expansion
         exchange.expand(expansion)
-        return await _screen(exchange)
+        return await worker.run(exchange.screen, exchange.large)
 
     async def await_evidence(self, exchange: Exchange, socket: Socket) -> None:
         """Another socket's first event will soon show whether this upstream takes deltas."""
@@ -120,9 +101,7 @@ class Engine:
         if not (error := await self.admit(exchange, on_socket=session.known)):
             await self.await_evidence(exchange, session.socket_for(exchange))
         steps = session.from_client(exchange, error)
-        if _is_large(exchange):
-            steps = iter(await work_on(exchange, partial(_escaped, steps, data)))
-        await self.run(steps, take)
+        await self.run(await worker.run(lambda: list(steps), exchange.large), take)
         return exchange
 
     async def forget(self, caller: bytes) -> None:

@@ -84,7 +84,9 @@ def test_a_request_is_read_and_edited_alike():
     def work(data):
         read = request.parse(data, "input")
         edited = read.document.edit({"store": b"false", "input": read.items_from(1)})
-        return read, edited, jsontext.ascii_only(edited), jsontext.split(read.items_from(0))
+        texts = jsontext.split(read.items_from(0))
+        assert [*map(read.size_of, range(len(read.history)))] == [*map(len, texts)]
+        return read, edited, jsontext.ascii_only(edited), texts
 
     assert_alike(work, cases(body))
 

@@ -1,5 +1,6 @@
 """A request body, read as far as the rules need: its fields, and its items as digests."""
 
+import re
 from array import array
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,7 @@ MAX_ITEMS = 100_000
 # What can be parsed and digested, and what can be passed over again, in some ten milliseconds.
 _QUICK_BYTES, _QUICK_ITEMS = 128 * 1024, 500
 _MANY_ITEMS = 2500
+_SPACE = re.compile(rb"\s*")
 
 
 @dataclass(frozen=True)
@@ -50,17 +52,25 @@ class Request:
 
     def items_from(self, index: int, stop: int | None = None) -> bytes:
         """The items from `index` up to `stop`, as a JSON array in the client's own bytes."""
+        return pieces.join((b"[", *self._texts(index, stop), b"]"))
+
+    def size_of(self, index: int) -> int:
+        """An item's length in bytes."""
+        texts = self._texts(index, index + 1)
+        indent = _SPACE.match(texts[0]) if texts else None
+        return sum(map(len, texts)) - (indent.end() if indent else 0)
+
+    def _texts(self, index: int, stop: int | None) -> tuple[bytes | memoryview, ...]:
         member, data = self.document.find(self.key), self.document.data
         view = memoryview(data)
         stop = len(self.history) if stop is None else min(stop, len(self.history))
         if member is None or index >= stop:
-            return b"[]"
+            return ()
         if isinstance(member.value, str):
-            text = view[member.value_start : member.end]
-            return pieces.join((b'[{"role":"user","content":', text, b"}]"))
+            return b'{"role":"user","content":', view[member.value_start : member.end], b"}"
         opening = member.value_start
         start = data.index(b",", opening + self.ends[index - 1]) if index else opening
-        return pieces.join((b"[", view[start + 1 : opening + self.ends[stop - 1]], b"]"))
+        return (view[start + 1 : opening + self.ends[stop - 1]],)
 
     def items(self, index: int = 0, stop: int | None = None) -> list[Any]:
         """Those items, parsed again."""
