@@ -47,7 +47,7 @@ def main() -> None:
     peers = {"codex-relay": CODEX_RELAY.exists(), "litellm": rig.litellm_command()}
     names = ["relay", *(name for name, installed in peers.items() if installed)]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     arguments = parser.parse_args()
     with ExitStack() as stack:
