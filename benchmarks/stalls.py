@@ -131,7 +131,7 @@ class Ticker(Server):
 
 
 def _serve(address: Path) -> None:
-    with Ticker() as server:
+    with Ticker() as server:  # type: ignore[no-untyped-call]
         address.write_text(server.url)
         time.sleep(3600)
 
