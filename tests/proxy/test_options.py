@@ -106,6 +106,16 @@ async def test_a_typed_recording_is_one_file_despite_traffic_and_a_long_pause(we
     assert [path.name for path in tmp_path.iterdir()] == ["today.flows"]
 
 
+async def test_keys_that_arrive_out_of_order_are_still_typing(web, tmp_path, monkeypatch):
+    monkeypatch.setattr(mitmweb, "page_is_open", lambda: True)
+    monkeypatch.setattr(keystrokes, "_HURRY", 60)
+    for text in ("t", "toda", "to", "today.flows"):
+        web.options.relay_record = text
+    assert not list(tmp_path.iterdir())
+    await web.pause()
+    assert [path.name for path in tmp_path.iterdir()] == ["today.flows"]
+
+
 async def test_a_typed_file_that_cannot_be_used_is_named_and_left_alone(web, tmp_path, caplog):
     (tmp_path / "notes").write_text("Mine.")
     web.type("relay_replay", "notes")

@@ -41,7 +41,7 @@ def _folded(text: str, most: int) -> list[str]:
     text = _BLOB.sub(lambda blob: f"{blob[0][:24]}… ({size(len(blob[0]))})", text)
     room, half = most * WIDTH, most // 2
     start = _lines(text[:room])
-    if len(text) <= room and len(start) <= most:
+    if len(text) <= room and len(start) <= most + 1:  # The gap would take a line too.
         return start
     gap = f"… (the middle of {counted(len(text), 'character')}; the raw view has all) …"
     return [*start[:half], gap, *_lines(text[-room:])[-half:]]

@@ -9,6 +9,7 @@
 import asyncio
 import logging
 import os.path
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ logger = logging.getLogger(__name__)
 PAUSE = 5.0
 SHORT_PAUSE = 0.75
 """After a value that ends as usual, which the next request does not wait for either."""
+_HURRY = 0.3
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Keystrokes:
         self._submitted: dict[str, str] = {}
         self._refused: dict[str, Any] | None = None
         self._made: Path | None = None
+        self._last_key: dict[str, float] = {}
 
     @property
     def held(self) -> dict[str, Any]:
@@ -68,6 +71,7 @@ class Keystrokes:
         try:
             if typed:
                 (name,) = names
+                self._last_key[name] = time.monotonic()
                 unfinished.refuse(name, self._submitted[name].strip(), options.read(self.held))
                 before = stopped.get(name, self._accepted[name])
                 self._wait(name, before, at_end, alone=not stopped)
@@ -87,7 +91,9 @@ class Keystrokes:
         # After a refusal the field shows the refused text, or the option's if it was opened anew.
         olds = {self._submitted[name], _text(self._accepted[name])} - {new}
         if page:
-            return any(_one_key(old, new) for old in olds)
+            # Keys that outrun mitmweb's replies reach it out of order, or on a stale value.
+            hurried = time.monotonic() < self._last_key.get(name, 0) + _HURRY
+            return hurried or any(_one_key(old, new) for old in olds)
         # No page is connected, so this is a program unless it is plainly typing.
         starts = isinstance(value, str) and len(new) == 1
         return starts or any(new[:-1] == old or old[:-1] == new for old in olds if old)

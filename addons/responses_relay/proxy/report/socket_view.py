@@ -61,7 +61,8 @@ def overview(flow: http.HTTPFlow) -> str:
     lines = row("socket", f"{counted(len(turns), 'turn')}; the WebSocket tab has their messages")
     for number, turn in enumerate(turns, 1):
         facts = _facts(flow, turn)
-        lines += divider(", ".join(filter(None, (f"turn {number}", facts.get("decision")))))
+        title = f"turn {facts.get('turn') or number}"
+        lines += divider(f"{title}, {facts['decision']}" if "decision" in facts else title)
         if turn.request:
             lines += [transcript.question(jsontext.loads(turn.request.content)).lstrip("\n"), ""]
         lines.append(_reply(turn, facts, brief=True))
