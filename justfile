@@ -29,24 +29,40 @@ lint: _venv
 ci:
     bash .ci/run
 
-# Measure cost against bare mitmdump, and against LiteLLM after `just litellm`
+# Measure cost against bare mitmdump, and against the peers after `just peers`
 bench: _venv
     python -m benchmarks.cost
+    python -m benchmarks.translation
+    python -m benchmarks.stalls
+    python -m benchmarks.large_replay
+    python -m benchmarks.large_report
+    python -m benchmarks.plugin
     python -m benchmarks.scale
+
+# Drive the core through a million turns with no sockets, against a model of each client
+simulate *arguments: _venv
+    python -m benchmarks.simulate "$@"
 
 # Run conversations under seeded faults, for three minutes unless told otherwise
 soak *arguments: _venv
     python -m benchmarks.soak "$@"
 
-# Fuzz the SSE framer and the JSON editor, each for this many seconds
+# Fuzz the SSE framer, the JSON editor and the chat translation, each for this many seconds
 fuzz seconds="600": _venv
     pip install -q atheris
-    python -m benchmarks.fuzz framer --seconds {{ seconds }}
-    python -m benchmarks.fuzz editor --seconds {{ seconds }}
+    for target in framer editor translator requests; do python -m benchmarks.fuzz $target --seconds {{ seconds }} || exit; done
 
 # Compare answers through the relay with direct ones, from real llama-server and OGX
 real: _venv servers
     python -m benchmarks.real
+
+# Run Responses clients on real llama-server's chat completions
+real-chat: _venv servers clients
+    python -m benchmarks.real_chat
+
+# Plant cache breaks on real llama-server, and check that each is named
+real-cache: _venv servers
+    python -m benchmarks.real_cache
 
 # Run two relays and Redis behind HAProxy, with the configuration in the manual
 balanced: _venv
@@ -56,7 +72,7 @@ balanced: _venv
 flows: _venv servers clients
     python -m flows.make
 
-# Take the README's picture again
+# Take the picture of mitmweb again
 screenshot: _venv
     RELAY_SCREENSHOT=docs/mitmweb.png pytest -m browser
 
@@ -68,6 +84,11 @@ clients:
 litellm:
     python3 -m venv .tools/litellm
     .tools/litellm/bin/pip install -q 'litellm[proxy]'
+
+# Install the benchmarks' peers into .tools: LiteLLM and codex-relay
+peers: litellm
+    python3 -m venv .tools/codex-relay
+    .tools/codex-relay/bin/pip install -q codex-relay
 
 # Install llama-server, OGX and a small model into .tools (needs micromamba and ../shared)
 servers:

@@ -85,7 +85,7 @@ class Bench:
         return {name: median(waits[name]) - median(waits["direct"]) for name in self._proxies}
 
 
-def _row(label: str, values: dict[str, float], digits: int = 1) -> list[str]:
+def row(label: str, values: dict[str, float], digits: int = 1) -> list[str]:
     cells = (
         f"{value:.{digits}f}" + ("" if name == "bare" else f" ({value / values['bare']:.2f}x)")
         for name, value in values.items()
@@ -106,16 +106,16 @@ def main() -> None:
         proxies = {name: stack.enter_context(rig.proxy(name, upstream)) for name in names}
         bench = Bench(upstream, proxies, arguments.rounds)
         rows = [
-            _row("CPU for each event, µs", bench.events(), 0),
-            _row("Added time to first event, ms", bench.first_event(), 2),
-            _row("RSS before the large turns, MB", {n: rig.rss(p) for n, p in proxies.items()}, 0),
+            row("CPU for each event, µs", bench.events(), 0),
+            row("Added time to first event, ms", bench.first_event(), 2),
+            row("RSS before the large turns, MB", {n: rig.rss(p) for n, p in proxies.items()}, 0),
         ]
         turns = {label: bench.turns(size) for label, size in SIZES.items()}
-        rows += [_row(f"CPU for a {label} turn, ms", cpu, 2) for label, (cpu, _) in turns.items()]
+        rows += [row(f"CPU for a {label} turn, ms", cpu, 2) for label, (cpu, _) in turns.items()]
         growth = (f"{turns['10 MB'][0][name] / turns['1 MB'][0][name]:.1f}x" for name in names)
         rows.append(["10 MB turn against 1 MB turn", *growth])
-        rows.append(_row("Upstream bytes for a 1 MB turn, kB", turns["1 MB"][1], 0))
-        rows.append(_row("RSS at the end, MB", {n: rig.rss(p) for n, p in proxies.items()}, 0))
+        rows.append(row("Upstream bytes for a 1 MB turn, kB", turns["1 MB"][1], 0))
+        rows.append(row("RSS at the end, MB", {n: rig.rss(p) for n, p in proxies.items()}, 0))
     rig.table(["", *names], rows)
 
 

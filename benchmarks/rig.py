@@ -24,7 +24,7 @@ RELAYS: dict[str, dict[str, Any]] = {
     "local": {"relay_store": "local"},
 }
 _KEY = f"sk-{secrets.token_hex(32)}"
-_LITELLM_SETTINGS = {
+LITELLM_SETTINGS = {
     "LITELLM_MASTER_KEY": _KEY,  # It does not start without one.
     "LITELLM_MODE": "PRODUCTION",
     "HF_HUB_OFFLINE": "1",
@@ -76,7 +76,7 @@ def proxy(name: str, upstream: Upstream) -> Iterator[Any]:
             "--port",
             port,
         ]
-        env = processes.environment(HOME=str(folder), **_LITELLM_SETTINGS)
+        env = processes.environment(HOME=str(folder), **LITELLM_SETTINGS)
         peer: Any = stack.enter_context(processes.Process(command, env))
         peer.port = port
         peer.until(lambda: processes.listens(port), 180)

@@ -6,13 +6,15 @@ import re
 import threading
 import time
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import rig
+from responses_relay.core.wire import coding
 from tests.harness import clients, processes
 from tests.harness.server import Reply
-from tests.harness.upstream import SSE, Upstream, tool_loop
+from tests.harness.upstream import SSE, Upstream, event_bytes, tool_loop
 
 STREAMS, CONVERSATIONS, CODEX_STEPS = 1000, 10_000, 50
 
@@ -79,12 +81,34 @@ def bad_input(name: str, case: str) -> str:
         return f"HTTP {reply.status_code} in {took:.1f} s, peak {peak - before:+.0f} MB"
 
 
-def codex_bytes(name: str, lines: int) -> int:
+def codex_bytes(name: str, lines: int) -> tuple[int, int]:
+    """As sent, and compressed: each request by zstd, or all by one socket's deflate."""
     with Upstream() as upstream, rig.proxy(name, upstream) as running, TemporaryDirectory() as home:
         upstream.model = tool_loop(CODEX_STEPS, arguments=lambda step: {"cmd": f"seq {lines}"})
         status, output = processes.codex(running.url, Path(home))
         assert status == 0 and len(upstream.calls) == CODEX_STEPS + 1, output
-        return int(sum(call.size for call in upstream.calls))
+    bodies = [event_bytes(call.body) for call in upstream.calls]
+    deflate = zlib.compressobj(1, wbits=-15, memLevel=5)
+    packed = (
+        deflate.compress(body) + deflate.flush(zlib.Z_SYNC_FLUSH)
+        if name == "bridge"
+        else coding.zstd.compress(body, 3)  # type: ignore[attr-defined]
+        for body in bodies
+    )
+    return sum(call.size for call in upstream.calls), sum(map(len, packed))
+
+
+def _saving(whole: int, bridged: int) -> str:
+    return f"{whole / 1e3:.0f} kB → {bridged / 1e3:.0f} kB, {1 - bridged / whole:.1%} fewer"
+
+
+def codex_rows() -> Iterator[list[str]]:
+    for lines in (1, 500) if processes.tool("codex") else ():
+        (whole, as_zstd), (bridged, deflated) = (codex_bytes(n, lines) for n in ("bare", "bridge"))
+        job = f"Codex, {CODEX_STEPS} steps with {lines}-line outputs, bridged"
+        yield [job, _saving(whole, bridged)]
+        yield ["The same against zstd requests", _saving(as_zstd, bridged)]
+        yield ["The same, if the socket is compressed too", _saving(as_zstd, deflated)]
 
 
 def main() -> None:
@@ -101,10 +125,7 @@ def main() -> None:
         ("line", "A 150 MB line in a stream"),
     ):
         rows += [[f"{label}, {name}", bad_input(name, case)] for name in ("default", "never")]
-    for lines in (1, 500) if processes.tool("codex") else ():
-        whole, bridged = codex_bytes("bare", lines), codex_bytes("bridge", lines)
-        saving = f"{whole / 1e3:.0f} kB → {bridged / 1e3:.0f} kB, {1 - bridged / whole:.1%} fewer"
-        rows.append([f"Codex, {CODEX_STEPS} steps with {lines}-line outputs, bridged", saving])
+    rows += codex_rows()
     rig.table(["Case", "Result"], rows)
 
 

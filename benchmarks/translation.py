@@ -35,7 +35,7 @@ def translator(name: str, url: str) -> Iterator[Any]:
             }
             Path(folder, "config.yaml").write_text(json.dumps({"model_list": [entry]}))
             command = [rig.litellm_command(), "--config", "config.yaml", "--host", "127.0.0.1"]
-        env = processes.environment(HOME=folder, RUST_LOG="error", **rig._LITELLM_SETTINGS)
+        env = processes.environment(HOME=folder, RUST_LOG="error", **rig.LITELLM_SETTINGS)
         peer: Any = processes.Process([*command, "--port", port], env, cwd=folder)
         with peer:
             peer.port = port
@@ -56,10 +56,10 @@ def main() -> None:
         proxies = {"bare": stack.enter_context(rig.proxy("bare", upstream))}
         proxies |= {n: stack.enter_context(translator(n, upstream.url)) for n in arguments.only}
         bench = cost.Bench(upstream, proxies, arguments.rounds)
-        rows = [cost._row("CPU for each event, µs", bench.events(), 0)]
+        rows = [cost.row("CPU for each event, µs", bench.events(), 0)]
         for label in ("100 kB", "1 MB"):
             cpu, _ = bench.turns(cost.SIZES[label])
-            rows.append(cost._row(f"CPU for a continuing {label} turn, ms", cpu, 2))
+            rows.append(cost.row(f"CPU for a continuing {label} turn, ms", cpu, 2))
     rig.table(["", *proxies], rows)
 
 
