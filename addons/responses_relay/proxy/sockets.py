@@ -9,6 +9,7 @@ from mitmproxy.websocket import WebSocketData, WebSocketMessage
 from wsproto.frame_protocol import Opcode
 
 from responses_relay.core.commands import Deliver, End, Send
+from responses_relay.core.effort import LARGE
 from responses_relay.core.errors import FAULT
 from responses_relay.core.exchange import Exchange
 from responses_relay.core.reply.outcome import Cut
@@ -84,7 +85,7 @@ class SocketDriver:
         """`message` is the one in hand, which goes on in place of the first that a step sends."""
         exchange, command = step
         match command:
-            case Send(data) if message and message.from_client and message.dropped:
+            case Send(data) if message and self._can_carry(message, data):
                 _pass_on(message, data)
             case Send(data):
                 self._inject(data, from_client=True)
@@ -94,6 +95,16 @@ class SocketDriver:
                 self._trace(exchange, self._inject(frame, from_client=False))
             case End() if exchange:
                 self._report(exchange)
+
+    def _can_carry(self, message: WebSocketMessage, data: bytes) -> bool:
+        """mitmproxy would hold up every stream to cut a large edited message into small frames."""
+        control = CONTROL.get(self._flow)
+        slow = len(data) > LARGE and data is not message.content
+        return (
+            message.from_client
+            and message.dropped
+            and not (slow and control and control.sends_messages)
+        )
 
     def _trace(self, exchange: Exchange | None, message: WebSocketMessage) -> None:
         if exchange and (exchange in self._traces or not exchange.request):

@@ -6,6 +6,7 @@ The token counts alone say whether there is a break. The prompts only say why.
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from responses_relay.core.effort import LARGE
 from responses_relay.core.reply.outcome import Usage
 from responses_relay.core.report.prompt import COMPACTIONS, PARTS, SETTINGS, Prompt
 from responses_relay.core.report.units import duration
@@ -160,6 +161,8 @@ def _summarized(old: History, new: History, request: Request, start: int) -> boo
         if kind not in (items.OTHER, items.USER, items.SYSTEM) or new.at(index) in old.digests:
             continue
         if kind == items.OTHER:
+            if request.size_of(index - inherited) > LARGE:  # No summary, and slow to parse.
+                continue
             (item,) = request.items(index - inherited, index - inherited + 1)
             if items.type_of(item) in COMPACTIONS:
                 return True

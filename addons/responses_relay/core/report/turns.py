@@ -53,7 +53,7 @@ class Place:
         indexes = [i for span, i in nlargest(LARGEST, zip(spans, count(first))) if span > least]
         if not request.ends:  # An input that is a string.
             indexes = list(range(first, len(request.history)))
-        sizes = [(len(request.items_from(i, i + 1)[1:-1].lstrip()), inherited + i) for i in indexes]
+        sizes = [(request.size_of(i), inherited + i) for i in indexes]
         if inherited and before:  # The parent's reply is context too, though it is never sent.
             sizes += zip(reversed(before.output_sizes), count(inherited - 1, -1))
         history = self.prompt.history
