@@ -54,3 +54,8 @@ def test_each_of_many_empty_members_costs_a_bounded_copy(coding):
 
 def test_a_stray_byte_after_a_gzip_member_is_not_ignored():
     assert Body.read(gzip.compress(b"{}") + b"x", "gzip", 100).data is None
+
+
+def test_a_body_of_endless_empty_members_is_given_up():
+    body = Body.read(gzip.compress(b"") * 100_001, "gzip", 10**8)
+    assert body.problem == "gzip with more than 100000 empty parts"

@@ -25,7 +25,8 @@ else:
 _PIECE = 256 * 1024
 # A decoder copies what it has not used at the end of each member, so it is given little at a time.
 _FED = 16 * 1024
-_QUICK_STEPS = 500
+# Each empty member or frame is a step that yields nothing, and costs microseconds.
+_QUICK_STEPS, _MOST_EMPTY_STEPS = 500, 100_000
 _ERRORS = (zlib.error, brotli.error, *([zstd.ZstdError] if zstd else []))
 _ALIASES = {"identity": "", "x-gzip": "gzip"}
 
@@ -141,10 +142,12 @@ class Body:
             return cls.too_large(len(raw), limit, raw)
         if not coding:
             return cls(raw, len(raw), data=raw)
-        decoder, decoded = Decoder(coding), BytesIO()
+        decoder, decoded, empty = Decoder(coding), BytesIO(), 0
         try:
             for step, piece in enumerate(decoder.feed(raw)):
-                decoded.write(piece)
+                empty += not decoded.write(piece)
+                if empty > _MOST_EMPTY_STEPS:
+                    raise Undecodable(f"{coding} with more than {_MOST_EMPTY_STEPS} empty parts")
                 if decoded.tell() > limit:
                     return cls.too_large(len(raw), limit, raw)
                 if decoded.tell() > effort.LARGE or step > _QUICK_STEPS:

@@ -2,6 +2,7 @@
 
 import re
 from array import array
+from contextvars import Context
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -84,7 +85,12 @@ def parse(data: bytes, key: str) -> Request:
         effort.take_time()
     digests, kinds, details = bytearray(), bytearray(), bytearray()
     ends: list[int] = []
-    too_many = False
+    too_many, no_pace = False, Context()
+
+    def digest(item: Any) -> None:
+        digests.extend(items.digest_of(item))
+        kinds.append(items.kind_of(item))
+        details.extend(items.details_of(item))
 
     def visit(item: Any, end: int) -> None:
         nonlocal too_many
@@ -92,9 +98,10 @@ def parse(data: bytes, key: str) -> Request:
             effort.take_time()
         if too_many := len(ends) == MAX_ITEMS:
             return
-        digests.extend(items.digest_of(item))
-        kinds.append(items.kind_of(item))
-        details.extend(items.details_of(item))
+        if end - (ends[-1] if ends else 0) <= pieces.PIECE:
+            no_pace.run(digest, item)  # It is known to be small, so it need not be weighed.
+        else:
+            digest(item)
         ends.append(end)
 
     document = jsontext.scan(data, {key: visit})
