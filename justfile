@@ -74,7 +74,7 @@ flows: _venv servers clients
 
 # Take the picture of mitmweb again
 screenshot: _venv
-    RELAY_SCREENSHOT=docs/mitmweb.png pytest -m browser
+    RELAY_SCREENSHOT=docs/mitmweb.png pytest tests/live/test_mitmweb.py -k found_by
 
 # Install Codex, opencode and the Node SDKs into .tools (needs npm)
 clients:

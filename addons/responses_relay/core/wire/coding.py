@@ -20,6 +20,8 @@ else:
     try:
         from backports import zstd
     except ImportError:  # Early releases of mitmproxy 12 bring another library.
+        import zstandard
+
         zstd = None  # type: ignore[assignment]
 
 _PIECE = 256 * 1024
@@ -27,7 +29,9 @@ _PIECE = 256 * 1024
 _FED = 16 * 1024
 # Each empty member or frame is a step that yields nothing, and costs microseconds.
 _QUICK_STEPS, _MOST_EMPTY_STEPS = 500, 100_000
-_ERRORS = (zlib.error, brotli.error, *([zstd.ZstdError] if zstd else []))
+# The libraries of early releases cannot bound their output. This much input gives 32 MB at most.
+_UNBOUNDED_FED = {"br": 8, "zstd": 1024}
+_ERRORS = (zlib.error, brotli.error, (zstd or zstandard).ZstdError)
 _ALIASES = {"identity": "", "x-gzip": "gzip"}
 
 
@@ -66,6 +70,8 @@ class Decoder:
                     yield from self._brotli(data)
                 case "zstd" if zstd:
                     yield from self._zstd(data)
+                case "br" | "zstd":
+                    yield from filter(None, self._unbounded(data, _UNBOUNDED_FED[self._coding]))
                 case _:
                     raise Undecodable("in a content coding that the relay cannot decode")
         except _ERRORS:
@@ -105,6 +111,18 @@ class Decoder:
             data = self._state.unused_data if self._state.eof else b""
             more = bool(data) or not (self._state.eof or self._state.needs_input)
 
+    def _unbounded(self, data: bytes, fed: int) -> Iterator[bytes]:
+        for start in range(0, len(data), fed):
+            some = data[start : start + fed]
+            if self._coding == "br":
+                self._state = self._state or brotli.Decompressor()
+                yield self._state.process(some)
+            while self._coding == "zstd" and some:
+                if self._state is None or self._state.eof:
+                    self._state = zstandard.ZstdDecompressor().decompressobj()
+                yield self._state.decompress(some)
+                some = self._state.unused_data
+
 
 @dataclass(frozen=True)
 class Encoder:
@@ -118,6 +136,10 @@ def encoder(coding: str) -> Encoder:
     if coding == "br":
         br = brotli.Compressor(quality=1)
         return Encoder(br.process, br.flush, br.finish)
+    if coding == "zstd" and not zstd:
+        early = zstandard.ZstdCompressor(level=1).compressobj()
+        flush = partial(early.flush, zstandard.COMPRESSOBJ_FLUSH_BLOCK)
+        return Encoder(early.compress, flush, early.flush)
     if coding == "zstd":
         zs = zstd.ZstdCompressor(level=1)
         return Encoder(zs.compress, partial(zs.flush, zs.FLUSH_BLOCK), zs.flush)
