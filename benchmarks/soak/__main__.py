@@ -5,6 +5,7 @@ After each wave the clients leave, and what is still alive in the relay is count
 
 import argparse
 import asyncio
+import math
 import random
 import ssl
 import sys
@@ -59,16 +60,24 @@ class Soak:
 
     async def _wave(self, number: int, stage: Stage, probe: httpx2.AsyncClient) -> None:
         arguments, stop = self._arguments, asyncio.Event()
-        end = time.monotonic() + arguments.seconds / arguments.waves
+        seeds = (f"{arguments.seed}/{number}/{n}" for n in range(arguments.conversations))
         async with asyncio.TaskGroup() as group:
-            for index in range(arguments.conversations):
-                talker = Talker(stage, index, f"{arguments.seed}/{number}/{index}")
-                group.create_task(talker.talk(stop))
-            while time.monotonic() < end and not self._referee.findings:
-                await asyncio.sleep(min(2, arguments.seconds / 20))
-                (await probe.post("/_probe", json=self._options())).raise_for_status()
-                self._referee.counts["option changes"] += 1
+            talks = [group.create_task(Talker(stage, *s).talk(stop)) for s in enumerate(seeds)]
+            await self._change_options(probe)
             stop.set()
+            for talk in talks if self._referee.findings else ():
+                talk.cancel()
+
+    async def _change_options(self, probe: httpx2.AsyncClient) -> None:
+        """Until the wave has had its time or its turns, or something is found."""
+        arguments, counts = self._arguments, self._referee.counts
+        end = time.monotonic() + arguments.seconds / arguments.waves
+        last_turn = counts["turns"] + arguments.turns / arguments.waves
+        while time.monotonic() < end and counts["turns"] < last_turn and not self._referee.findings:
+            await asyncio.sleep(0.1)
+            if counts["turns"] // (3 * arguments.conversations) > counts["option changes"]:
+                (await probe.post("/_probe", json=self._options())).raise_for_status()
+                counts["option changes"] += 1
 
     async def _rest(self, relay: processes.Relay, probe: httpx2.AsyncClient) -> Rest:
         await probe.post("/_probe", json={"relay_record": None})
@@ -105,11 +114,14 @@ def growth(first: Rest, last: Rest) -> list[str]:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=180)
+    parser.add_argument("--turns", type=int, default=math.inf, help="stop sooner, after so many")
     parser.add_argument("--waves", type=int, default=6)
     parser.add_argument("--conversations", type=int, default=100)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--patience", type=float, default=30, help="seconds that count as a hang")
-    parser.add_argument("--plant", choices=PLANTS, help="break the relay on purpose")
+    parser.add_argument(
+        "--plant", choices=PLANTS, nargs="+", default=[], help="break the relay on purpose"
+    )
     return parser.parse_args()
 
 
@@ -120,9 +132,9 @@ def main() -> int:
         folder = Path(name)
         tls = certificates.make(folder)
         scripts = [processes.SCRIPT, Path(__file__).with_name("probe.py")]
-        if arguments.plant:
-            scripts.append(folder / "plant.py")
-            scripts[-1].write_text(PLANTS[arguments.plant].script)
+        for plant in arguments.plant:
+            scripts.append(folder / f"plant_{plant}.py")
+            scripts[-1].write_text(PLANTS[plant].script)
         with (
             Referee(arguments.seed, tls.server) as referee,
             processes.Relay(
@@ -132,7 +144,7 @@ def main() -> int:
                 flow_detail=0,
                 ssl_verify_upstream_trusted_ca=tls.authority,
                 relay_route=_ROUTES,
-                relay_bridge_idle=2,
+                relay_bridge_idle=1,
             ) as relay,
         ):
             rests = asyncio.run(Soak(arguments, folder, referee).run(relay))

@@ -28,13 +28,14 @@ class Plant:
 
 
 def _leak(what: str) -> str:
-    return f"wrap(sinks.Reports, '_log', lambda old, r, e: kept.append({what}) or old(r, e))"
+    return f"wrap(sinks.Reports, 'add', lambda old, *given: kept.append({what}) or old(*given))"
 
 
 PLANTS = {
     "context": Plant(
         "wrong context",
-        "wrap(request.Request, 'items_from', lambda old, r, i, *to: old(r, i - (not to), *to))",
+        "wrap(request.Request, 'items_from', "
+        "lambda old, r, i, *to: old(r, i - (i > 0 and not to), *to))",
     ),
     "crossing": Plant("crossing between callers", "caller.digest = lambda identity: bytes(16)"),
     "twice": Plant(
@@ -43,7 +44,7 @@ PLANTS = {
     ),
     "store": Plant("store: true", "config.Policy.upstream_store = None"),
     "hang": Plant("a hang", "guard.Guard.put = lambda *_: asyncio.sleep(600)"),
-    "memory": Plant("growth in memory", _leak("e")),
+    "memory": Plant("growth in memory", _leak("given")),
     "tasks": Plant("growth in tasks", _leak("tasks.start(asyncio.sleep(600))")),
-    "sockets": Plant("growth in sockets", _leak("len(kept) % 50 or os.dup(0)")),
+    "sockets": Plant("growth in sockets", _leak("len(kept) % 10 or os.dup(0)")),
 }

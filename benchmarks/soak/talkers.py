@@ -1,4 +1,4 @@
-"""The soak's clients: conversations that fork, retry and hang up."""
+"""The soak's clients: conversations in several spellings that fork, edit, retry and hang up."""
 
 import asyncio
 import json
@@ -13,8 +13,9 @@ import httpx2
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed
 
-from benchmarks.soak.referee import Referee, Turn
-from tests.harness.upstream import fingerprint, user
+from benchmarks.simulate import spellings
+from benchmarks.soak.referee import SILENT, Referee, Turn
+from tests.harness.upstream import result, user
 
 # The first part of a path chooses the route. "open" has none, so the live options apply.
 ROUTES = {
@@ -31,7 +32,7 @@ KEYS = 5
 # So few that the conversations of different callers often start alike. One is long enough for
 # the relay's fast path.
 TEXTS = ("Go on.", "Überprüfe die Gezeiten 🌊. " * 150)
-HANG_UPS, FORKS, SIDE_BY_SIDE, FOREIGN_IDS = 0.04, 0.1, 0.08, 0.02
+HANG_UPS, FORKS, SIDE_BY_SIDE, FOREIGN_IDS, EDITS = 0.04, 0.1, 0.08, 0.02, 0.08
 _FINAL = ("response.completed", "response.failed", "error")
 
 
@@ -51,13 +52,22 @@ class Stage:
     patience: float
 
 
+def _headers(turn: Turn) -> dict[str, str]:
+    """As behind a gateway, callers differ only in a header of the gateway's."""
+    return {"authorization": "Bearer sk-soak-shared", "x-api-token": turn.key}
+
+
 class Talker:
     def __init__(self, stage: Stage, number: int, seed: str) -> None:
         self._stage, self._referee, self._name = stage, stage.referee, seed
         self._dice, self._turns = random.Random(seed), 0
         self._route, self._wire = KINDS[number % len(KINDS)]
-        self._key = f"Bearer sk-soak-{self._dice.randrange(KEYS)}"
+        self._key = f"sk-soak-{self._dice.randrange(KEYS)}"
         self._by_id = self._route.startswith("local") and self._dice.random() < 0.7
+        unfit = () if self._route.startswith("local") else spellings.NEED_STORAGE
+        names = [name for name in spellings.SPELLINGS if name not in unfit]
+        self._spell = spellings.SPELLINGS[names[0] if self._by_id else self._dice.choice(names)]
+        self._model = SILENT if self._dice.random() < 0.25 else "m"
         self._http: httpx2.AsyncClient | None = None
         self._socket: ClientConnection | None = None
 
@@ -84,11 +94,17 @@ class Talker:
     async def _turn(self, point: Point, stolen: bool = False) -> Point | None:
         """None if the turn did not complete. `stolen` sends its parent's id with another key."""
         self._turns += 1
-        message, key = user(self._dice.choice(TEXTS)), "Bearer sk-thief" if stolen else self._key
-        context, private = [*point.items, message], self._route != "open"
+        items, said = point.items, self._dice.choice(TEXTS)
+        message = result(items[-1], said) if items and "call_id" in items[-1] else user(said)
+        if items and not self._by_id and self._dice.random() < EDITS:
+            items = spellings.edit(items, self._dice)
+            self._referee.counts["edited histories"] += 1
+        key = "sk-thief" if stolen else self._key
+        context, private = [*items, message], self._route != "open"
         turn = Turn(f"{self._name}/{self._turns}", key, context, private)
         self._referee.turns[turn.name] = turn
-        body: dict[str, Any] = {"model": "m", "metadata": {"turn": turn.name}, "input": context}
+        body: dict[str, Any] = {"model": self._model, "input": context}
+        body["metadata"] = {"turn": turn.name}
         if self._by_id:
             body |= {"input": [message], "previous_response_id": point.response_id}
         if stolen:
@@ -98,17 +114,17 @@ class Talker:
             await self._hang_up()
             return None
         for _ in range(2):
-            turn.broken, retry = False, bool(turn.sends)
+            last_fault, turn.fault = turn.fault, None
             text = await self._send(turn, body)
-            if response := self._judge(turn, text, retry):
-                return Point([*context, *response["output"]], response["id"])
+            if response := self._judge(turn, text, last_fault, items is not point.items):
+                return Point([*context, *map(self._spell, response["output"])], response["id"])
         return None
 
-    def _judge(self, turn: Turn, text: str, retry: bool) -> Any:
+    def _judge(self, turn: Turn, text: str, last_fault: str | None, edited: bool) -> Any:
         """The completed response, if the client got one."""
         referee = self._referee
         referee.counts["turns"] += 1
-        if set(re.findall(r'"(?:text|delta)": ?"(\w{16})"', text)) - {fingerprint(turn.context)}:
+        if set(re.findall(r'"(?:text|delta)": ?"(\w{16})"', text)) - turn.answers:
             referee.find("wrong context", turn)
         if text.count('"response.created"') > 1:
             referee.find("run twice after being accepted", turn)
@@ -117,10 +133,12 @@ class Talker:
         with suppress(ValueError):
             last = json.loads(text.strip().rpartition("\n")[2].removeprefix("data: "))
             if (response := last.get("response", last)).get("status") == "completed":
+                if turn.sends == 1 and turn.unechoed and turn.runs > 1:
+                    referee.see_extra_call(turn, self._route)
                 return response
-        if retry and "upstream_terminal_error" in text:
+        if last_fault == "terminal failures" and "upstream_terminal_error" in text:
             referee.counts["retries stopped"] += 1
-        elif not turn.broken:
+        elif not (turn.fault or (edited and "Item with id" in text)):
             referee.find(f"an error that no fault explains ({text[-200:]!r})", turn)
         return None
 
@@ -147,7 +165,7 @@ class Talker:
         body.setdefault("stream", self._dice.random() < 0.7)
         url = f"{'https' if http2 else 'http'}://127.0.0.1:{self._stage.port}/{self._route}"
         async with self._http.stream(
-            "POST", f"{url}/responses", json=body, headers={"authorization": turn.key}
+            "POST", f"{url}/responses", json=body, headers=_headers(turn)
         ) as reply:
             async for chunk in reply.aiter_bytes():
                 got += chunk
@@ -155,7 +173,7 @@ class Talker:
     async def _over_socket(self, turn: Turn, body: dict[str, Any], got: bytearray) -> None:
         url = f"ws://127.0.0.1:{self._stage.port}/{self._route}/responses"
         self._socket = self._socket or await connect(
-            url, additional_headers={"authorization": turn.key}, proxy=None, close_timeout=0
+            url, additional_headers=_headers(turn), proxy=None, close_timeout=0
         )
         await self._socket.send(json.dumps({"type": "response.create", **body}, ensure_ascii=False))
         kind = None
