@@ -32,6 +32,8 @@ def simulate(first_seed: int, turns: int, step: int = 1, plant: str | None = Non
         while counts["turns"] < turns:
             try:
                 episode.play(seed := next(seeds), counts)
+            except KeyboardInterrupt:
+                return Result(counts, f"Stopped, with nothing found before seed {seed}.")
             except Exception as error:
                 again = f"just simulate --seed {seed} --turns 1" + f" --plant {plant}" * bool(plant)
                 return Result(counts, f"{_describe(error)}\nTo repeat it: {again}")

@@ -54,11 +54,11 @@ class Client:
         can_chain = self._kept or route.wire is Wire.SOCKET
         self._chains = dice.choice((0, 0, 0.5, 1)) if can_chain else 0
         self._world.on_sockets[key] += route.wire is not Wire.HTTP
-        self._turns = 0
+        self._points, self._turns = [Point()], 0
         self._edited = self._deleted = False  # Then an id that it holds may name nothing.
 
     async def talk(self, length: int) -> None:
-        dice, points = self._dice, [Point()]
+        dice, points = self._dice, self._points
         for _ in range(length):
             point = dice.choice(points) if dice.random() < _FORKS else points[-1]
             if dice.random() < _NEW_SETTINGS:
@@ -118,8 +118,7 @@ class Client:
             turn = replace(turn, delta_due=False, excuse="a retry", parents=[], runs=[])
             response = await self._send(turn)
             counts["retries stopped"] += not turn.parents
-        if route.wire is not Wire.HTTP or turn.excuse or len(turn.parents) != 1:
-            point.checkpoint = None
+        point.checkpoint = point.checkpoint if route.wire is Wire.HTTP else None
         if not response:
             return None
         output, whole = response["output"], response["status"] == "completed"
@@ -174,6 +173,9 @@ class Client:
         if turn.route.dialect:
             world.counts[f"translated for {turn.route.dialect}"] += 1
         response = world.referee.judge(turn, events)
+        for point in self._points if turn.excuse or len(turn.parents) > 1 else ():
+            if point.response_id in (*turn.parents[:1], None):  # A delta that fails drops it.
+                point.checkpoint = None
         done = [event["item"] for event in events if event.get("type", "").endswith("item.done")]
         if response and done and (self._spelling != "whole items" or not response["output"]):
             return response | {"output": done}
