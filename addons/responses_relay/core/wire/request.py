@@ -1,5 +1,6 @@
 """A request body, read as far as the rules need: its fields, and its items as digests."""
 
+import hashlib
 import re
 from array import array
 from contextvars import Context
@@ -8,15 +9,18 @@ from functools import cached_property
 from typing import Any
 
 from responses_relay.core import effort
+from responses_relay.core.lru import Lru
 from responses_relay.core.wire import items, jsontext, pieces
 from responses_relay.core.wire.items import History
-from responses_relay.core.wire.jsontext import Document, Object
+from responses_relay.core.wire.jsontext import Document, Member, Object
 
 # Each item costs time and memory. A longer list is sent as it is.
 MAX_ITEMS = 100_000
 # What can be parsed and digested, and what can be passed over again, in some ten milliseconds.
 _QUICK_BYTES, _QUICK_ITEMS = 128 * 1024, 500
 _MANY_ITEMS = 2500
+_LONG_FIELD = 1024
+_LONG_FIELDS: Lru[bytes, bytes] = Lru(1024)
 _SPACE = re.compile(rb"\s*")
 
 
@@ -39,7 +43,17 @@ class Request:
 
     @cached_property
     def field_digests(self) -> dict[str, bytes]:
-        return {key: jsontext.digest(value) for key, value in self.fields.items()}
+        members = {member.key: member for member in self.document.members}
+        return {key: self._digest_of(members[key]) for key in self.fields}
+
+    def _digest_of(self, member: Member) -> bytes:
+        """Tools are long, and the same text on every turn, which is quicker hashed than encoded."""
+        if member.end - member.value_start < _LONG_FIELD:
+            return jsontext.digest(member.value)
+        text = hashlib.sha256(memoryview(self.document.data)[member.value_start : member.end])
+        digest = _LONG_FIELDS.get(text.digest()) or jsontext.digest(member.value)
+        _LONG_FIELDS.put(text.digest(), digest)
+        return digest
 
     @property
     def large(self) -> bool:

@@ -5,6 +5,7 @@ The stock stream still runs every hook and sends whatever `flow.request` and `fl
 
 import itertools
 from dataclasses import dataclass, replace
+from logging import INFO
 from typing import Any
 
 from mitmproxy import http
@@ -46,12 +47,22 @@ class Stream(layer.HttpStream):
     def _handle_event(self, event: events.Event) -> CommandGenerator[None]:
         if isinstance(event, events.HookCompleted):
             return self._take_parts(event.command.args()[0])
+        if isinstance(event, layer.ResponseData) and self._control.limit:
+            event = self._with_queued(event)
         if isinstance(event, _FROM_UPSTREAM):
             empty = isinstance(event, layer.ResponseData) and not event.data  # It reads as the end.
             if empty or event.stream_id != self._attempt:
                 return self.state_errored(event)
             self._upstream_open &= not isinstance(event, _UPSTREAM_ENDS)
         return self._filtered(super()._handle_event(event), event)
+
+    def _with_queued(self, first: layer.ResponseData) -> layer.ResponseData:
+        """Chunks that came while a hook ran go on as one, which saves a write for each."""
+        queue: Any = self._paused_event_queue
+        chunks = [first.data]
+        while queue and type(queue[0]) is type(first) and queue[0].stream_id == first.stream_id:
+            chunks.append(queue.popleft().data)
+        return layer.ResponseData(first.stream_id, b"".join(chunks))
 
     def _filtered(
         self, steps: CommandGenerator[Any], event: events.Event | None, again: Work | None = None
@@ -99,6 +110,8 @@ class Stream(layer.HttpStream):
             control.client_left = any(isinstance(e, layer.RequestProtocolError) for e in seen)
             if control.succeeded and control.client_left and self.flow.response:
                 self.flow.error, command = None, layer.HttpResponseHook(self.flow)
+        elif isinstance(command, commands.Log) and control.limit and command.level <= INFO:
+            return None  # The exchange gets a line of its own.
         elif isinstance(command, layer.DropStream):
             self._parent.streams.pop(self._attempt, None)
         return (yield command)
