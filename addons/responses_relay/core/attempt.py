@@ -109,12 +109,10 @@ class Owner(Protocol):
 
 
 class Attempt:
-    def __init__(
-        self, owner: Owner, observer: Observer, check: Check | None, cancellable: bool = True
-    ) -> None:
+    def __init__(self, observer: Observer, check: Check | None, cancellable: bool = True) -> None:
         """`check` is there for a delta. A client's own socket is not `cancellable`."""
         self.observer = observer
-        self._owner, self._check, self._cancellable = owner, check, cancellable
+        self._check, self._cancellable = check, cancellable
         self._state = State.CHECKING if check else State.STARTING
         self._refusal: str | None = None
         self._response_id: str | None = None
@@ -129,16 +127,17 @@ class Attempt:
         """Why the delta counts as refused."""
         return self._refusal
 
-    def receive(self, received: Received) -> Commands:
+    def receive(self, received: Received, owner: Owner) -> Commands:
+        """The owner is not kept, since a cycle would keep its request in memory too."""
         sign = self._read(received)
         self._state, commands = TABLE[self._state].get(sign, (self._state, ()))
         for command in commands:
             if command is Save:
-                yield from filter(None, [self._owner.lessons(self)])
+                yield from filter(None, [owner.lessons(self)])
             elif command is End:
-                yield self._owner.ending()
+                yield owner.ending()
             else:
-                yield Resend() if command is Resend else command(self._owner.shown(received))
+                yield Resend() if command is Resend else command(owner.shown(received))
 
     def is_detailed_by(self, event: Event) -> bool:
         """Whether this is the `response.failed` for the error that has just ended the turn."""

@@ -78,7 +78,7 @@ class Exchange:
         self.lost_history = False
         """A streamed delta was accepted, and too late its token count showed that it failed."""
         self.storage = Storage(config.store if api is Api.RESPONSES else Policy.CLIENT)
-        self.attempt = Attempt(self, observer_for(api, config.max_request), None)
+        self.attempt = Attempt(observer_for(api, config.max_request), None)
 
         self._plan: Plan | None = None
         self._check: Check | None = None
@@ -182,7 +182,7 @@ class Exchange:
         """Leave the exchange as it is, and learn nothing from it."""
         self.decision, self.miss, self.storage = decision, miss, Storage(Policy.CLIENT)
         self.delta = self.dialects = self._plan = self._check = self._retries = None
-        self.attempt = Attempt(self, self.observer, None)
+        self.attempt = Attempt(self.observer, None)
         self.sent = [] if decision.is_synthetic else [self.body.length]
 
     def lose_track(self) -> None:
@@ -226,7 +226,7 @@ class Exchange:
     def _send(self, transport: Transport, check: Check | None) -> Send:
         self.transport = transport
         observer = observer_for(self.api, self.config.max_request)
-        self.attempt = Attempt(self, observer, check, transport is not Transport.SOCKET)
+        self.attempt = Attempt(observer, check, transport is not Transport.SOCKET)
         translated = self.dialects.outgoing if self.dialects else None
         body = translated.body if translated else self.body.raw
         if self.request and not translated:
@@ -260,7 +260,7 @@ class Exchange:
                 self.first_event = self.context.clock() - self.started
         elif isinstance(received, Whole) and not 200 <= received.status < 300:
             self._status = received.status
-        return self.attempt.receive(received)
+        return self.attempt.receive(received, self)
 
     def shown(self, received: Received) -> bytes:
         """What the client gets of an event: the same object if no rule changes it."""

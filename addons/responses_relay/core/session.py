@@ -162,7 +162,7 @@ class Session:
             return
         over, lane.over = lane.over, None
         if over and over[1].is_detailed_by(event):
-            for command in over[1].receive(event):
+            for command in over[1].receive(event, over[0]):
                 if isinstance(command, Save | Deliver):
                     yield command if isinstance(command, Save) else (over[0], command)
             return

@@ -14,17 +14,17 @@ from responses_relay.proxy.options import values
 
 
 class Slot[T]:
-    """Keeps an object with a flow, whose `metadata` takes only plain data."""
+    """Keeps an object with a flow, whose `metadata` takes only plain data, or a connection."""
 
     def __init__(self, name: str) -> None:
         self._name = f"_relay_{name}"
 
-    def get(self, flow: http.HTTPFlow) -> T | None:
-        value: T | None = getattr(flow, self._name, None)
+    def get(self, holder: object) -> T | None:
+        value: T | None = getattr(holder, self._name, None)
         return value
 
-    def set(self, flow: http.HTTPFlow, value: T | None) -> None:
-        setattr(flow, self._name, value)
+    def set(self, holder: object, value: T | None) -> None:
+        setattr(holder, self._name, value)
 
 
 def twin[M: http.Message](message: M) -> M:
@@ -65,6 +65,28 @@ def caller_of(request: http.Request) -> Caller:
     # In transparent mode the host is an address, which many sites may share.
     origin = f"{request.scheme}://{request.host}:{request.port} {request.pretty_host}"
     return Caller.of(origin, request.path, header_pairs(request.headers), credential_headers())
+
+
+_LAST_CALLER = Slot[tuple[object, Caller]]("caller")
+
+
+def caller_on(flow: http.HTTPFlow) -> Caller:
+    """As `caller_of`. The requests on one connection nearly always differ only in their length."""
+    head = flow.request.data
+    fields = [field for field in head.headers.fields if field[0].lower() != b"content-length"]
+    key = (
+        head.scheme,
+        head.host,
+        head.port,
+        head.authority,
+        head.path,
+        fields,
+        credential_headers(),
+    )
+    last = _LAST_CALLER.get(flow.client_conn)
+    if last is None or last[0] != key:
+        _LAST_CALLER.set(flow.client_conn, last := (key, caller_of(flow.request)))
+    return last[1]
 
 
 def credential_headers() -> frozenset[str]:

@@ -1,5 +1,6 @@
 """Which requests are the relay's business."""
 
+import functools
 import posixpath
 import re
 from dataclasses import dataclass
@@ -37,7 +38,13 @@ def _routed(target: str) -> str:
 
 
 def api_at(target: str) -> Api | None:
-    path = _routed(target)
+    path = target.partition("?")[0]
+    return _api_at(path) if len(path) < 200 else _api_at.__wrapped__(path)
+
+
+@functools.lru_cache(64)  # Each hook asks again.
+def _api_at(path: str) -> Api | None:
+    path = _routed(path)
     return next((api for ending, api in _APIS.items() if path.endswith(ending)), None)
 
 

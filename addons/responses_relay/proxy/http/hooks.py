@@ -115,7 +115,7 @@ class Last:
             config = replace(config, delta=False, bridge=False)
         if flow.is_replay == "request":  # A person asks again on purpose.
             config = replace(config, failure_ttl=0)
-        context, caller, stack = runtime.engine.context, flows.caller_of(flow.request), None
+        context, caller, stack = runtime.engine.context, flows.caller_on(flow), None
         if config.chat or config.petals:
             read = partial(context.histories.read, caller.digest)
             dialects = dialects_for(api, config, secrets.token_hex(12), int(time.time()), read)
