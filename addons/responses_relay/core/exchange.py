@@ -154,7 +154,8 @@ class Exchange:
 
     def wanted_further(self, found: Notes) -> list[bytes]:
         """The keys for a second read, which most turns do without."""
-        parts = (self._retries, self._plan)
+        on_socket = self.transport is Transport.SOCKET or self.checkpoints_for_bridge
+        parts = (self._retries, None if on_socket else self._plan)
         return [key for part in parts if part for key in part.wanted_further(found)]
 
     def recall(self, found: Notes | None) -> Iterator[StoppedRetry]:

@@ -29,7 +29,7 @@ _NOT_SETTINGS = frozenset(
     {"stream", "stream_options", "metadata", "client_metadata", "include", "tool_choice"}
     | {"max_output_tokens", "previous_response_id", "type", "stream_id", "generate"}
 )
-_MOST_MODEL_ITEMS = 1024
+_MOST_MODEL_ITEMS, _MOST_PARSED = 1024, 16
 # A reply with no output, as to a warm-up, is looked for only this near the end.
 _MOST_AFTER_EMPTY = 6
 
@@ -87,7 +87,11 @@ class Checkpoints:
     def possible(self) -> dict[bytes, int]:
         """Keys for wherever else a reply may start, latest first."""
         history = self._request.history
-        keys = self._keys(history.from_model(_MOST_MODEL_ITEMS))
+        starts = history.from_model(_MOST_MODEL_ITEMS)
+        keys = self._keys(starts[:_MOST_PARSED])
+        # Further back, the one mark that needs no parsing serves for most clients.
+        far = history.exact_prefixes(starts[_MOST_PARSED:])
+        keys |= {self._stem + digest + history.at(start): start for start, digest in far}
         near = range(max(0, len(history) - _MOST_AFTER_EMPTY), len(history))
         keys |= {self._stem + digest: start for start, digest in history.exact_prefixes(near)}
         return dict(sorted(keys.items(), key=lambda pair: -pair[1]))

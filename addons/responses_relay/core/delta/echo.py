@@ -57,11 +57,12 @@ def marks_of(item: Any) -> Iterator[bytes]:
     Any echo of the item has at least one of these: its id, or else what it cannot leave out.
     """
     if name := string_at(item, "id"):
-        yield jsontext.digest(name)
+        yield items.digest_of({"type": "item_reference", "id": name})
+    yield items.digest_of(item)
     if items.type_of(item) == "reasoning" and (sealed := string_at(item, "encrypted_content")):
         yield jsontext.digest(sealed)
-    elif items.type_of(item) != "item_reference":
-        yield items.digest_of(item | {"id": None} if isinstance(item, dict) else item)
+    elif name and items.type_of(item) in items.KNOWN_BY_ID:
+        yield items.digest_of(item | {"id": None})
 
 
 def _spelt_out(item: Any) -> Object:
