@@ -57,5 +57,5 @@ def test_a_stray_byte_after_a_gzip_member_is_not_ignored():
 
 
 def test_a_body_of_endless_empty_members_is_given_up():
-    body = Body.read(gzip.compress(b"") * 100_001, "gzip", 10**8)
-    assert body.problem == "gzip with more than 100000 empty parts"
+    body = Body.read(gzip.compress(b"") * 1001, "gzip", 10**8)
+    assert body.problem == "gzip with more than 1000 empty parts"

@@ -27,8 +27,8 @@ else:
 _PIECE = 256 * 1024
 # A decoder copies what it has not used at the end of each member, so it is given little at a time.
 _FED = 16 * 1024
-# Each empty member or frame is a step that yields nothing, and costs microseconds.
-_QUICK_STEPS, _MOST_EMPTY_STEPS = 500, 100_000
+# Each member or frame is a step, and costs microseconds however little it holds.
+_QUICK_STEPS, _MOST_EMPTY = 500, 1000
 # The libraries of early releases cannot bound their output. This much input gives 32 MB at most.
 _UNBOUNDED_FED = {"br": 8, "zstd": 1024}
 _ERRORS = (zlib.error, brotli.error, (zstd or zstandard).ZstdError)
@@ -167,9 +167,9 @@ class Body:
         decoder, decoded, empty = Decoder(coding), BytesIO(), 0
         try:
             for step, piece in enumerate(decoder.feed(raw)):
-                empty += not decoded.write(piece)
-                if empty > _MOST_EMPTY_STEPS:
-                    raise Undecodable(f"{coding} with more than {_MOST_EMPTY_STEPS} empty parts")
+                empty += not decoded.write(piece) and decoder.finished
+                if empty > _MOST_EMPTY:
+                    raise Undecodable(f"{coding} with more than {_MOST_EMPTY} empty parts")
                 if decoded.tell() > limit:
                     return cls.too_large(len(raw), limit, raw)
                 if decoded.tell() > effort.LARGE or step > _QUICK_STEPS:

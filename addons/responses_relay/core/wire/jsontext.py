@@ -22,6 +22,9 @@ type Object = dict[str, Any]
 
 DIGEST_SIZE = 16
 MAX_MEMBERS = 10_000
+# For more, hashlib lets go of the interpreter lock. A thread that does so for a moment at a time is
+# never made to hand it over, and the event loop starves.
+_HASHED = 2047
 
 _EMPTY = re.compile(rb"\[\s*\]")
 _NON_ASCII = re.compile(r"[^\x00-\x7f]+")
@@ -121,15 +124,14 @@ def dumps(value: Any) -> bytes:
 
 def digest(value: Any) -> bytes:
     """The same for two values exactly when they are equal as JSON."""
+    running, aside = hashlib.sha256(), PACE.get() is Pace.ASIDE
     try:
-        if PACE.get() is not Pace.ASIDE:
-            return hashlib.sha256(_canonical(value)).digest()[:DIGEST_SIZE]
-        running = hashlib.sha256()
-        for piece in pieces.written(_canonical, value, sort=True):
-            running.update(piece)
-        return running.digest()[:DIGEST_SIZE]
+        for text in pieces.written(_canonical, value, sort=True) if aside else (_canonical(value),):
+            for start in range(0, len(text), _HASHED):
+                running.update(text[start : start + _HASHED])
     except RecursionError as error:
         raise _explained(error) from None
+    return running.digest()[:DIGEST_SIZE]
 
 
 def _canonical(value: Any) -> bytes:

@@ -6,7 +6,7 @@ One call into `re` keeps every other thread waiting, the event loop's too, until
 import re
 from collections.abc import Iterable, Iterator
 
-PIECE = 128 * 1024
+PIECE = 32 * 1024
 
 
 def search(pattern: re.Pattern[bytes], data: bytes, longest: int) -> Iterator[re.Match[bytes]]:

@@ -5,6 +5,7 @@
 - `Last` plans a request once every other addon and the user have had their say.
 """
 
+import gc
 import logging
 import secrets
 import time
@@ -197,7 +198,12 @@ class HttpHooks:
                 "so deltas and the bridge are off, and relay_store=local keeps no streamed reply."
             )
 
+    def running(self) -> None:
+        # A full collection stops every stream, mostly to walk the modules that are loaded by now.
+        gc.freeze()
+
     def done(self) -> None:
+        gc.unfreeze()
         master.uninstall_stream()
         for addon in (self._first, self._last):
             ctx.master.addons.remove(addon)
