@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from responses_relay.core.commands import Save
@@ -41,12 +41,10 @@ class Engine:
         `on_socket` has the conversations behind the responses that the client's socket has carried.
         """
         on_socket = on_socket or {}
-
-        def run[T](step: Callable[[], T]) -> Awaitable[T]:
-            return worker.run(step, exchange.large)
-
-        if error := await run(exchange.screen) or await self._expand(exchange, on_socket):
+        error = await worker.run(exchange.screen, exchange.large)
+        if error := error or await self._expand(exchange, on_socket):
             return exchange.answer(error)
+        run = partial(worker.run, large=exchange.large)
         parent = string_at(exchange.request and exchange.request.fields, "previous_response_id")
         inherited = on_socket.get(parent or "")
         found = await self.notes.get(await run(partial(exchange.wanted, inherited)))

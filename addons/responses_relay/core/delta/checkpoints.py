@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from responses_relay.core import effort
 from responses_relay.core.delta import echo
 from responses_relay.core.delta.misses import Cause, Miss
 from responses_relay.core.notes import Note, Notes
@@ -97,6 +98,8 @@ class Checkpoints:
         return dict(sorted(keys.items(), key=lambda pair: -pair[1]))
 
     def _keys(self, starts: Iterable[int]) -> dict[bytes, int]:
+        if self._request.large:
+            effort.take_time()
         return {
             self._stem + digest + mark: start
             for start, digest in self._request.history.exact_prefixes(starts)

@@ -31,9 +31,13 @@ class Pool:
         self._places: set[Place] = set()
         self._idle: dict[bytes, Place] = {}  # Longest idle first.
 
+    def find(self, checkpoints: Checkpoints) -> bytes | None:
+        """This changes nothing, so a thread may call it. The next call is then quick."""
+        return checkpoints.find(self._idle)
+
     def claim(self, checkpoints: Checkpoints) -> Place | None:
         """Take the idle socket that this request continues on."""
-        if (key := checkpoints.find(self._idle)) is None:
+        if (key := self.find(checkpoints)) is None:
             return None
         place = self._idle[key]
         if place.expires <= self._clock():
