@@ -17,6 +17,7 @@ from responses_relay.core.exchange import Exchange
 from responses_relay.core.lru import Lru
 from responses_relay.core.notes import Notes
 from responses_relay.core.reply.events import Event
+from responses_relay.engine import worker
 from responses_relay.proxy import tasks
 from responses_relay.proxy.bridge.dial import dial
 from responses_relay.proxy.bridge.link import Link
@@ -40,6 +41,7 @@ class Sockets:
 
     async def claim(self, checkpoints: Checkpoints) -> Link | None:
         """Take the idle socket that a request continues on."""
+        await worker.attempt(lambda: self.pool.find(checkpoints))
         if not (place := self.pool.claim(checkpoints)):
             return None
         link, watcher = self._links[place], self._watchers.pop(place)
