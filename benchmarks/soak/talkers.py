@@ -32,7 +32,7 @@ KEYS = 5
 # So few that the conversations of different callers often start alike. One is long enough for
 # the relay's fast path.
 TEXTS = ("Go on.", "Überprüfe die Gezeiten 🌊. " * 150)
-HANG_UPS, FORKS, SIDE_BY_SIDE, FOREIGN_IDS, EDITS = 0.04, 0.1, 0.08, 0.02, 0.08
+HANG_UPS, FORKS, SIDE_BY_SIDE, FOREIGN_IDS, EDITS = 0.04, 0.1, 0.08, 0.1, 0.08
 _FINAL = ("response.completed", "response.failed", "error")
 
 

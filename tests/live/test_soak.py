@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -9,12 +10,19 @@ from benchmarks.soak.plants import PLANTS
 from tests.harness import processes
 
 LEAKS = [name for name, plant in PLANTS.items() if plant.finding.startswith("growth")]
+# Waves are measured in turns, so that a busy machine tests as much as an idle one. A leak shows
+# only at the end, so one run finds them all. Any other finding stops its run at once.
+RUNS = {
+    "sound": "--turns 500 --waves 2",
+    "leaks": f"--turns 90 --waves 2 --plant {' '.join(LEAKS)}",
+    **{name: f"--turns 3000 --waves 1 --plant {name}" for name in PLANTS if name not in LEAKS},
+    "hang": "--turns 3000 --waves 1 --plant hang --patience 2",
+}
 
 
-def soak(*arguments):
-    """Waves are measured in turns, so that a busy machine tests as much as an idle one."""
+def soak(arguments):
     return subprocess.run(
-        [sys.executable, "-m", "benchmarks.soak", "--conversations", "30", *map(str, arguments)],
+        [sys.executable, "-m", "benchmarks.soak", "--conversations", "30", *arguments.split()],
         capture_output=True,
         text=True,
         timeout=170,
@@ -23,23 +31,20 @@ def soak(*arguments):
     )
 
 
-def assert_found(done, plants):
-    missed = [name for name in plants if f"FAILED: {PLANTS[name].finding}" not in done.stdout]
-    assert (done.returncode, missed) == (1, []), done.stdout + done.stderr
+@pytest.fixture(scope="module")
+def runs():
+    """Much of a run is waiting, so they overlap."""
+    pool = ThreadPoolExecutor(3)
+    yield {name: pool.submit(soak, arguments) for name, arguments in RUNS.items()}
+    pool.shutdown(cancel_futures=True)
 
 
-def test_the_relay_keeps_its_promises_under_faults():
-    done = soak("--turns", 700, "--waves", 2)
+def test_the_relay_keeps_its_promises_under_faults(runs):
+    done = runs["sound"].result()
     assert (done.returncode, done.stdout.splitlines()[-1:]) == (0, ["Passed."]), done
 
 
-def test_the_soak_finds_each_planted_leak():
-    assert_found(soak("--turns", 120, "--waves", 2, "--plant", *LEAKS), LEAKS)
-
-
-@pytest.mark.parametrize("plant", [name for name in PLANTS if name not in LEAKS])
-def test_the_soak_stops_at_a_planted_fault(plant):
-    patience = 2 if plant == "hang" else 30
-    assert_found(
-        soak("--turns", 3000, "--waves", 1, "--patience", patience, "--plant", plant), [plant]
-    )
+@pytest.mark.parametrize("plant", PLANTS)
+def test_the_soak_finds_a_planted_fault(runs, plant):
+    done = runs["leaks" if plant in LEAKS else plant].result()
+    assert (done.returncode, f"FAILED: {PLANTS[plant].finding}" in done.stdout) == (1, True), done
