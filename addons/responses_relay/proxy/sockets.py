@@ -17,7 +17,7 @@ from responses_relay.core.session import Answer, Session, Step
 from responses_relay.core.wire import jsontext
 from responses_relay.proxy import bugs, flows, tasks
 from responses_relay.proxy.addon import Runtime
-from responses_relay.proxy.compat.control import CONTROL
+from responses_relay.proxy.control import CONTROL
 from responses_relay.proxy.report import sinks, ui
 
 # mitmproxy would keep every message for as long as the socket lives.

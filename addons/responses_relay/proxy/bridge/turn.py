@@ -20,7 +20,7 @@ from responses_relay.proxy.addon import Runtime
 from responses_relay.proxy.bridge import dial
 from responses_relay.proxy.bridge.link import Link
 from responses_relay.proxy.compat import master
-from responses_relay.proxy.compat.control import Part
+from responses_relay.proxy.control import Part
 
 _DETAILS_WAIT = 0.5
 _NO_HEAD = ReplyHead(0, {})

@@ -9,7 +9,7 @@ from mitmproxy import connection, ctx, http
 from mitmproxy.proxy import commands, context, events
 from mitmproxy.proxy.layers import http as layer
 
-from responses_relay.proxy.compat.control import CONTROL, Control, Part
+from responses_relay.proxy.control import CONTROL, Control, Part
 
 _REQUEST = b"POST / HTTP/1.1\r\nhost: a\r\ncontent-length: 3\r\n\r\n"
 _REPLY = b"HTTP/1.1 201 Created\r\ncontent-length: 2\r\n\r\nno"

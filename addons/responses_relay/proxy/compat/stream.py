@@ -16,7 +16,7 @@ from mitmproxy.utils import human
 from wsproto import ConnectionState
 from wsproto.events import TextMessage
 
-from responses_relay.proxy.compat.control import CONTROL, Control, Part, Work
+from responses_relay.proxy.control import CONTROL, Control, Part, Work
 
 _attempt_ids = itertools.count(-1, -1)  # No client's stream has a negative id.
 

@@ -29,7 +29,7 @@ from responses_relay.core.reply.stream import LateError, Stream, read_whole
 from responses_relay.engine import worker
 from responses_relay.proxy import bugs, flows, tasks
 from responses_relay.proxy.addon import Runtime
-from responses_relay.proxy.compat.control import CONTROL, Control
+from responses_relay.proxy.control import CONTROL, Control
 from responses_relay.proxy.http import messages
 from responses_relay.proxy.http.output import Output
 from responses_relay.proxy.report import sinks, ui

@@ -33,7 +33,7 @@ from responses_relay.engine import worker
 from responses_relay.proxy import bugs, flows
 from responses_relay.proxy.addon import Runtime
 from responses_relay.proxy.compat import master
-from responses_relay.proxy.compat.control import CONTROL
+from responses_relay.proxy.control import CONTROL
 from responses_relay.proxy.http import messages, other
 from responses_relay.proxy.http.driver import Driver
 
