@@ -13,7 +13,7 @@ from benchmarks.simulate.world import World, config_for, encode, pause
 from responses_relay.core.commands import Command, Commands, Deliver, End, Hold, Resend, Send
 from responses_relay.core.config import Api, Transport
 from responses_relay.core.delta.plan import Socket
-from responses_relay.core.delta.pool import Place, Pool
+from responses_relay.core.delta.pool import Pool, PooledSocket
 from responses_relay.core.dialects.base import Reply
 from responses_relay.core.dialects.choice import dialects_for
 from responses_relay.core.dialects.stack import Stack
@@ -40,7 +40,7 @@ class Http:
     """The relay's side of every HTTP request in an episode."""
 
     def __init__(self, world: World) -> None:
-        self.links: dict[Place, _Link] = {}
+        self.links: dict[PooledSocket, _Link] = {}
         self.world, self.pool = world, Pool(world.clock, self.links.__delitem__)
 
     async def post(self, turn: Turn, api: Api = Api.RESPONSES) -> list[Item]:
@@ -59,7 +59,7 @@ class Http:
 class _Driver:
     def __init__(self, http: Http, turn: Turn, exchange: Exchange) -> None:
         self._http, self._world, self._turn, self._exchange = http, http.world, turn, exchange
-        self._place: Place | None = None
+        self._place: PooledSocket | None = None
         self._got = self._held = b""
         self._in_stream = self._resend = False
 
@@ -93,7 +93,7 @@ class _Driver:
         await self._world.engine.await_evidence(exchange, socket)
         return exchange.start(Transport.BRIDGE, socket)
 
-    def _open(self) -> Place | None:
+    def _open(self) -> PooledSocket | None:
         if place := self._http.pool.add(self._exchange.is_first_turn):
             self._place, self._http.links[place] = place, _Link(self._turn.key)
         return place

@@ -91,4 +91,4 @@ def test_credentials_are_redacted_and_never_shown():
     known = caller(target="/responses?key=two%2Fsecret")
     assert known.redact("one-secret two/secret") == "[redacted] [redacted]"
     assert "secret" not in repr(known)
-    assert known.redact("bad mcp-1234", b'{"authorization": "Bearer mcp-1234"}') == "bad [redacted]"
+    assert "mcp-1234" in known.secrets_with(b'{"authorization": "Bearer mcp-1234"}')

@@ -10,12 +10,16 @@ from mitmproxy.addons.proxyserver import Proxyserver
 from mitmproxy.test import taddons
 
 from responses_relay.proxy.compat import master
-from responses_relay.proxy.compat.stream import Stream
+from responses_relay.proxy.compat.stream import FilteredStream
 from tests.harness import clients, processes
 from tests.harness.clients import Conversation
 from tests.harness.upstream import failing
 
-OVERRIDES = [name for name in vars(Stream) if hasattr(Stream.__base__, name) and name[1] != "_"]
+OVERRIDES = [
+    name
+    for name in vars(FilteredStream)
+    if hasattr(FilteredStream.__base__, name) and name[1] != "_"
+]
 WATCHER = """
 import asyncio
 from mitmproxy import ctx
@@ -58,7 +62,8 @@ def test_other_addons_see_the_clients_request_and_one_reply(start, upstream, tmp
 @pytest.mark.parametrize("override", OVERRIDES)
 def test_never_holds_with_any_one_override_disabled(start, upstream, tmp_path, override):
     """Even once the check at load has passed."""
-    code = f"from {Stream.__module__} import Stream\ndef running():\n    del Stream.{override}\n"
+    code = f"from {FilteredStream.__module__} import FilteredStream\n"
+    code += f"def running():\n    del FilteredStream.{override}\n"
     scripts = [processes.SCRIPT, script(tmp_path, code)]
     relay = start(scripts=scripts, relay_store="never", stream_large_bodies="1k")
     body = json.dumps({"store": True, "input": "x" * 5000}).encode()
@@ -75,7 +80,7 @@ def test_never_holds_with_any_one_override_disabled(start, upstream, tmp_path, o
 async def test_the_check_at_load_notices_an_override_that_is_never_called(monkeypatch, override):
     with taddons.context(Proxyserver()):
         assert master.install_stream()
-        monkeypatch.delattr(Stream, override)
+        monkeypatch.delattr(FilteredStream, override)
         assert not master.install_stream()
 
 

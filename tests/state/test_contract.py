@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from responses_relay.core.notes import Note
-from responses_relay.core.storage.kept import Turn, is_whole
+from responses_relay.core.storage.kept import KeptTurn, is_whole
 from responses_relay.state.interface import Retention, Saved
 from responses_relay.state.memory import MemoryState
 from responses_relay.state.redis import RedisState
@@ -41,7 +41,7 @@ async def state(request, clock, tmp_path):
 
 
 def turn(key, parent=None):
-    return Turn(key, parent, b'["\xff\0%b"]' % key, b"[]", b"{}")
+    return KeptTurn(key, parent, b'["\xff\0%b"]' % key, b"[]", b"{}")
 
 
 async def kept(state, keys, retention=ROOMY):

@@ -3,14 +3,14 @@ import time
 
 import pytest
 
-from responses_relay.core.storage.kept import Turn
+from responses_relay.core.storage.kept import KeptTurn
 from responses_relay.state.interface import Retention, StateError
 from responses_relay.state.sqlite import SqliteState
 
 
 async def damaged(path):
     state = SqliteState(path, time.time)
-    await state.save(Turn(b"a", None, bytes(50_000), b"[]", b"{}"), [], Retention(9, 10**6))
+    await state.save(KeptTurn(b"a", None, bytes(50_000), b"[]", b"{}"), [], Retention(9, 10**6))
     await state.close()
     data = path.read_bytes()
     path.write_bytes(data[:8192] + b"\xff" * (len(data) - 8192))

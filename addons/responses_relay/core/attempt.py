@@ -104,7 +104,7 @@ class Owner(Protocol):
     """The exchange, which says what the commands carry."""
 
     def shown(self, received: Received) -> bytes: ...
-    def lessons(self, attempt: "Attempt") -> Save | None: ...
+    def to_save(self, attempt: "Attempt") -> Save | None: ...
     def ending(self) -> End: ...
 
 
@@ -133,7 +133,7 @@ class Attempt:
         self._state, commands = TABLE[self._state].get(sign, (self._state, ()))
         for command in commands:
             if command is Save:
-                yield from filter(None, [owner.lessons(self)])
+                yield from filter(None, [owner.to_save(self)])
             elif command is End:
                 yield owner.ending()
             else:

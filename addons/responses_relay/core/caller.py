@@ -60,12 +60,9 @@ class Caller:
         naming = _by_name([h for h in self.headers if _EARLIER_HEADERS.fullmatch(h[0])])
         return digest([self._origin, _base(self._target), _query(self._target), naming])
 
-    def redact(self, text: str, body: bytes | None = None) -> str:
-        """`text` without this caller's credentials, which upstreams quote in their errors.
-
-        With `body`, the request's own credentials go too. That takes a pass over it.
-        """
-        return credentials.redacted(text, self.secrets_with(body) if body else self.secrets)
+    def redact(self, text: str) -> str:
+        """`text` without this caller's credentials, which upstreams quote in their errors."""
+        return credentials.redacted(text, self.secrets)
 
     @cached_property
     def secrets(self) -> list[str]:

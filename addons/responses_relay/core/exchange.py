@@ -3,14 +3,13 @@
     screen → wanted → (the state is read) → recall → start → receive … → report
 
 `start` gives what to send. `receive` takes each event of the reply and gives the commands for it,
-by the table in `attempt.py`. What goes upstream is the client's bytes, but for the members that a
-rule sets, unless a dialect translates them.
+by the table in `attempt.py`.
 """
 
 from collections.abc import Iterator
 from functools import cached_property, partial
 
-from responses_relay.core import credentials, effort, retries
+from responses_relay.core import credentials, effort, outgoing
 from responses_relay.core.attempt import Attempt, State
 from responses_relay.core.caller import Caller
 from responses_relay.core.commands import Commands, End, Save, Send
@@ -27,17 +26,16 @@ from responses_relay.core.errors import ApiError
 from responses_relay.core.notes import Note, Notes
 from responses_relay.core.reply.events import Event, Filler, Received, Unread, Whole
 from responses_relay.core.reply.observer import Observer, ResponsesObserver, observer_for
-from responses_relay.core.reply.outcome import Failure, Result
+from responses_relay.core.reply.outcome import Result
 from responses_relay.core.report.facts import Decision
-from responses_relay.core.report.turns import Reply, Turn
+from responses_relay.core.report.turns import CountedTurn, ReplyFacts
 from responses_relay.core.retries import Retries, StoppedRetry
 from responses_relay.core.storage import policy
 from responses_relay.core.storage.edits import Storage
 from responses_relay.core.storage.kept import Expansion
-from responses_relay.core.wire import socket_headers
 from responses_relay.core.wire.coding import Body
 from responses_relay.core.wire.items import History
-from responses_relay.core.wire.jsontext import Unparsable, dumps
+from responses_relay.core.wire.jsontext import Unparsable
 from responses_relay.core.wire.request import Request
 
 _MAX_THREAD = 64
@@ -69,7 +67,7 @@ class Exchange:
         except Unparsable as error:
             self.problem = str(error)
         self.place = context.conversations.place(caller, self.request, self.started)
-        self.turn: Turn | None = None
+        self.turn: CountedTurn | None = None
         self.decision = Decision.WHOLE
         self.delta: Delta | None = None
         self.miss: Miss | None = None
@@ -115,16 +113,12 @@ class Exchange:
 
     def screen(self) -> ApiError | None:
         """The error for a request that the store policy or a dialect does not let through."""
-        closed = self.storage.policy.fails_closed
-        if self.request:
-            return (
-                policy.forbidden(self.config.store, self.request, self.transport)
-                if closed
-                else None
-            )
-        if closed:
-            return policy.unreadable(self.config.store, self.problem, self.body.oversized)
-        dialects = self.dialects
+        store, request = self.storage.policy, self.request
+        if store.fails_closed and request:
+            return policy.forbidden(store, request, self.transport)
+        if store.fails_closed:
+            return policy.unreadable(store, self.problem, self.body.oversized)
+        dialects = None if request else self.dialects
         return dialects.unreadable(self.problem, self.body.oversized) if dialects else None
 
     def expand(self, expansion: Expansion) -> None:
@@ -216,11 +210,11 @@ class Exchange:
 
     def resend(self, transport: Transport) -> Send:
         """Make the whole attempt that a `Resend` has asked for."""
-        refusal = self.attempt.refusal
-        cause, why = (
-            (Cause.REFUSED, f"{refusal}; resent") if refusal else (Cause.SOCKET_LOST, "resent")
-        )
-        self.miss = self.miss if len(self.sent) > 1 else Miss.of(cause, why)
+        if len(self.sent) == 1:
+            refused = self.attempt.refusal and Miss.of(
+                Cause.REFUSED, f"{self.attempt.refusal}; resent"
+            )
+            self.miss = refused or Miss.of(Cause.SOCKET_LOST, "resent")
         self.delta = self.first_event = self._status = None
         return self._send(transport, None)
 
@@ -237,20 +231,11 @@ class Exchange:
         return Send(body, translated)
 
     def _edited(self, request: Request) -> bytes:
-        changes: dict[str, bytes | None] = {}
-        if (store := self.storage.policy.upstream_store) is not None:
-            changes["store"] = dumps(store)
-        keyless = self.api is Api.RESPONSES and "prompt_cache_key" not in request.fields
-        if self.config.cache_key and keyless:
-            changes["prompt_cache_key"] = dumps(self.place.conversation.cache_key)
-        if self.transport is Transport.BRIDGE:
-            changes |= dict.fromkeys(("stream", "background", "stream_id"))
-            changes["type"] = b'"response.create"'
-            changes |= socket_headers.metadata_with(self.caller.headers, request)
-        if self.delta:
-            changes["input"] = request.items_from(self.delta.held)
-            changes["previous_response_id"] = dumps(self.delta.parent)
-        return request.document.edit(changes)
+        keyed = self.config.cache_key and self.api is Api.RESPONSES
+        key = self.place.conversation.cache_key if keyed else None
+        bridged_for = self.caller if self.transport is Transport.BRIDGE else None
+        store = self.storage.policy.upstream_store
+        return outgoing.edited(request, store, key, bridged_for, self.delta)
 
     # The reply.
 
@@ -274,7 +259,7 @@ class Exchange:
                 return data or b""
         return b""
 
-    def lessons(self, attempt: Attempt) -> Save | None:
+    def to_save(self, attempt: Attempt) -> Save | None:
         """What to write to the state, now that an attempt is over."""
         observer, answered, slow = attempt.observer, None, None
         if attempt.state is State.REPLACED:
@@ -293,10 +278,10 @@ class Exchange:
             return Save(self.caller.digest, notes, answered, self.storage.kept_as, slow)
         return None
 
-    def count(self) -> Turn:
+    def count(self) -> CountedTurn:
         """Add the turn to its conversation, once, and before the client can send the next."""
         if self.turn is None:
-            reply = Reply.of(self.observer, compacts=self.api is Api.COMPACT)
+            reply = ReplyFacts.of(self.observer, compacts=self.api is Api.COMPACT)
             self.turn = self.context.conversations.close(self.place, reply, self.context.clock())
         return self.turn
 
@@ -330,21 +315,15 @@ class Exchange:
 
     def _failure_notes(self, observer: Observer) -> list[Note]:
         """Clients know what to do with an HTTP status, so only a failure inside a 200 counts."""
-        outcome, streamed = observer.outcome, self.first_event is not None
-        if outcome and outcome.failure:
-            self._secrets  # noqa: B018 - The report will need them, and cannot wait for a thread.
-        if not (self._retries and outcome and outcome.failure) or (self._status and not streamed):
+        if not (observer.outcome and observer.outcome.failure):
+            return []
+        secrets = self._secrets  # The report will need them too, and cannot wait for a thread.
+        if not self._retries or (self._status and self.first_event is None):
             return []
         status = self._status if self.transport is Transport.BRIDGE else None
-        for failure in observer.failures:
-            codes = self.config.terminal_codes
-            if retries.is_terminal(failure, codes) or retries.stops_a_client(failure, status):
-                code, message = failure.code or "", failure.message or outcome.failure.message
-                failure = Failure(self.redact(code), failure.type, self.redact(message))
-                done = observer.finished_items() if isinstance(observer, ResponsesObserver) else []
-                remembering, self._retries = self._retries, None
-                return remembering.notes(failure, done, self.config.failure_ttl)
-        return []
+        notes = self._retries.notes(observer, status, self.config, secrets)
+        self._retries = None if notes else self._retries
+        return notes
 
     def redact(self, text: str) -> str:
         """An upstream's text, without the credentials that it may quote from this request."""

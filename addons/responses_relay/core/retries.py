@@ -9,8 +9,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from responses_relay.core.config import Config
+from responses_relay.core.credentials import redacted
 from responses_relay.core.errors import ApiError
 from responses_relay.core.notes import Note, Notes
+from responses_relay.core.reply.observer import Observer, ResponsesObserver
 from responses_relay.core.reply.outcome import Failure
 from responses_relay.core.text import clip
 from responses_relay.core.wire import items, jsontext
@@ -83,11 +86,21 @@ class Retries:
             self._candidates = {self._stem + digest: length for length, digest in prefixes}
         return list(self._candidates)
 
-    def notes(self, failure: Failure, finished: list[Any], ttl: int) -> list[Note]:
-        """`finished` has the items that the failed stream gave the client."""
+    def notes(
+        self, observer: Observer, status: int | None, config: Config, secrets: list[str]
+    ) -> list[Note]:
+        """None unless a retry cannot cure the failure. `status` is of an error frame, if any."""
+        for failure in observer.failures:
+            if is_terminal(failure, config.terminal_codes) or stops_a_client(failure, status):
+                break
+        else:
+            return []
+        message = failure.message or next((f.message for f in observer.failures if f.message), "")
+        finished = observer.finished_items() if isinstance(observer, ResponsesObserver) else []
+        ttl = config.failure_ttl
         note = {
-            "code": clip(failure.code or failure.type or "", MAX_CODE),
-            "message": clip(_PREFACE + failure.message, MAX_MESSAGE),
+            "code": clip(redacted(failure.code or failure.type or "", secrets), MAX_CODE),
+            "message": clip(_PREFACE + redacted(message, secrets), MAX_MESSAGE),
             "exact": None if self._inherited else jsontext.digest(self._items()).hex(),
             "finished": [items.digest_of(item).hex() for item in finished],
             "calls": [jsontext.digest(i["call_id"]).hex() for i in finished if "call_id" in i],

@@ -13,7 +13,7 @@ from responses_relay.core.config import Api
 from responses_relay.core.errors import ApiError
 from responses_relay.core.exchange import Exchange
 from responses_relay.core.storage import kept, listing
-from responses_relay.core.storage.kept import Answered, Expansion, Line, Part, Turn
+from responses_relay.core.storage.kept import Answered, Expansion, KeptTurn, Line, Part
 from responses_relay.core.text import clip
 from responses_relay.core.wire.endpoints import StoredResponse
 from responses_relay.core.wire.jsontext import DIGEST_SIZE, dumps, string_at
@@ -160,7 +160,7 @@ class Conversations:
         if part and part != down_to:
             await self.guard.run(self._state.delete(part))
 
-    async def _save(self, caller: bytes, turn: Turn, part: Part) -> bool:
+    async def _save(self, caller: bytes, turn: KeptTurn, part: Part) -> bool:
         """False if its key is taken. Raises `_NotKept`."""
         # An id that the client sent back goes on naming the turn that has it already.
         names = part.names - (await self._find(part.names)).keys()

@@ -8,7 +8,7 @@ from typing import Any
 from mitmproxy import ctx, http
 from mitmproxy.exceptions import OptionsError
 
-from responses_relay.cli.child.control import Control
+from responses_relay.cli.child.control import ControlHooks
 from responses_relay.cli.child.handle import Tally
 from responses_relay.cli.child.serve import serve
 from responses_relay.core.wire import endpoints, jsontext
@@ -34,7 +34,7 @@ class OwnRecorder(Recorder):
             super().add(flow, limit)
 
 
-class PluginControl(Control):
+class PluginControl(ControlHooks):
     """There is always a player, so sockets, which could outlive a test, are always refused."""
 
     _player: Player

@@ -14,7 +14,7 @@ from enum import Enum, auto
 from typing import Protocol
 
 from responses_relay.core.notes import Note
-from responses_relay.core.storage.kept import Turn
+from responses_relay.core.storage.kept import KeptTurn
 
 # So that no one operation takes long after a quiet month. The next ones go on with the rest.
 MOST_SWEPT = 500
@@ -53,10 +53,10 @@ class State(Protocol):
     async def take(self, key: bytes) -> bool:
         """Remove a note. Of any number of callers, in any process, one gets True."""
 
-    async def save(self, turn: Turn, names: Sequence[bytes], retention: Retention) -> Saved:
+    async def save(self, turn: KeptTurn, names: Sequence[bytes], retention: Retention) -> Saved:
         """Keep a turn, evicting others to make room. `find` gives its key for any of `names`."""
 
-    async def load(self, key: bytes, retention: Retention, ancestors: bool) -> list[Turn]:
+    async def load(self, key: bytes, retention: Retention, ancestors: bool) -> list[KeptTurn]:
         """A turn and, if asked for, its ancestors. Empty if it is not kept."""
 
     async def find(self, names: Sequence[bytes]) -> dict[bytes, bytes]:

@@ -7,7 +7,7 @@ from itertools import islice
 
 from responses_relay.core.lru import Lru
 from responses_relay.core.notes import Note
-from responses_relay.core.storage.kept import Turn, is_history
+from responses_relay.core.storage.kept import KeptTurn, is_history
 from responses_relay.state.interface import GONE, MOST_SWEPT, Retention, Saved
 
 _NOTE_BUDGET = 5 * 1024**2
@@ -16,7 +16,7 @@ _NOTE_OVERHEAD = 350
 
 @dataclass
 class _Kept:
-    turn: Turn
+    turn: KeptTurn
     names: Sequence[bytes]
     line_size: int
     used: float
@@ -49,7 +49,7 @@ class MemoryState:
         note = self._notes.pop(key)
         return note is not None and note[1] > self._clock()
 
-    async def save(self, turn: Turn, names: Sequence[bytes], retention: Retention) -> Saved:
+    async def save(self, turn: KeptTurn, names: Sequence[bytes], retention: Retention) -> Saved:
         if turn.key in self._turns:
             return Saved.KEY_TAKEN
         parent = self._turns.get(turn.parent or b"")
@@ -66,7 +66,7 @@ class MemoryState:
         self._sweep(retention, spare=turn.key)
         return Saved.YES
 
-    async def load(self, key: bytes, retention: Retention, ancestors: bool) -> list[Turn]:
+    async def load(self, key: bytes, retention: Retention, ancestors: bool) -> list[KeptTurn]:
         self._sweep(retention)
         kept = self._turns.get(key)
         if not kept or (not kept.children and kept.used < self._clock() - retention.seconds):

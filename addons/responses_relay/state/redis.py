@@ -21,7 +21,7 @@ from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
 from responses_relay.core.notes import Note
-from responses_relay.core.storage.kept import HISTORY, Turn
+from responses_relay.core.storage.kept import HISTORY, KeptTurn
 from responses_relay.core.wire.jsontext import DIGEST_SIZE
 from responses_relay.state.interface import GONE, MOST_SWEPT, Retention, Saved, StateError
 
@@ -155,18 +155,18 @@ class RedisState:
     async def take(self, key: bytes) -> bool:
         return bool(await self._run(self._redis.delete(_NOTE + key.hex())))
 
-    async def save(self, turn: Turn, names: Sequence[bytes], retention: Retention) -> Saved:
+    async def save(self, turn: KeptTurn, names: Sequence[bytes], retention: Retention) -> Saved:
         links = [(turn.parent or b"").hex(), turn.size(names), " ".join(n.hex() for n in names)]
         texts = [turn.input, turn.output, turn.response]
         arguments: list[Any] = [*self._arguments(turn.key, retention), *links, *texts]
         return Saved[(await self._run(self._save(args=arguments))).decode()]
 
-    async def load(self, key: bytes, retention: Retention, ancestors: bool) -> list[Turn]:
+    async def load(self, key: bytes, retention: Retention, ancestors: bool) -> list[KeptTurn]:
         fields = await self._run(
             self._load(args=[*self._arguments(key, retention), int(ancestors)])
         )
         return [
-            Turn(_key(own), _key(parent) or None, *texts)
+            KeptTurn(_key(own), _key(parent) or None, *texts)
             for own, parent, *texts in batched(fields, 5)
         ]
 

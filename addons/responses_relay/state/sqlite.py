@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from responses_relay.core.notes import Note
-from responses_relay.core.storage.kept import Turn, is_history
+from responses_relay.core.storage.kept import KeptTurn, is_history
 from responses_relay.state.interface import GONE, MOST_SWEPT, Retention, Saved, StateError
 
 VERSION = 1
@@ -156,7 +156,7 @@ class SqliteState:
         query = "DELETE FROM notes WHERE key = ? AND expires > ?"
         return await self._run(lambda: self._db.execute(query, (key, self._clock())).rowcount > 0)
 
-    async def save(self, turn: Turn, names: Sequence[bytes], retention: Retention) -> Saved:
+    async def save(self, turn: KeptTurn, names: Sequence[bytes], retention: Retention) -> Saved:
         def work() -> Saved:
             db, size = self._db, turn.size(names)
             with self._writing():
@@ -186,8 +186,8 @@ class SqliteState:
 
         return await self._run(work)
 
-    async def load(self, key: bytes, retention: Retention, ancestors: bool) -> list[Turn]:
-        def work() -> list[Turn]:
+    async def load(self, key: bytes, retention: Retention, ancestors: bool) -> list[KeptTurn]:
+        def work() -> list[KeptTurn]:
             oldest = self._clock() - retention.seconds
             # What is kept must stay readable when the disk is full.
             with suppress(sqlite3.OperationalError), self._writing():
@@ -195,7 +195,7 @@ class SqliteState:
                 touch = "UPDATE turns SET used = ? WHERE key = ? AND (children > 0 OR used >= ?)"
                 self._db.execute(touch, (self._clock(), key, oldest))
             rows = self._rows(_LINE, {"key": key, "oldest": oldest, "ancestors": ancestors})
-            return [Turn(*row[1:]) for row in sorted(rows)]
+            return [KeptTurn(*row[1:]) for row in sorted(rows)]
 
         return await self._run(work)
 

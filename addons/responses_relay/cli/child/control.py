@@ -64,7 +64,7 @@ class Notices(logging.Handler):
             self.warnings.append(message)
 
 
-class Control:
+class ControlHooks:
     """A call named `x` runs the coroutine `on_x`."""
 
     name = "relay-control"

@@ -17,14 +17,14 @@ from mitmproxy.tools import main as tools
 from mitmproxy.tools.dump import DumpMaster
 
 from responses_relay.cli import SCRIPT
-from responses_relay.cli.child.control import Channel, Control, Notices
+from responses_relay.cli.child.control import Channel, ControlHooks, Notices
 from responses_relay.cli.child.handle import Ending, Launch
 from responses_relay.cli.child.proxies import ParentProxy
 from responses_relay.proxy.compat.master import is_unset
 from responses_relay.proxy.options import values
 
 
-def serve(kind: type[Control]) -> None:
+def serve(kind: type[ControlHooks]) -> None:
     channel, notices = Channel(), Notices()
     launch = Launch(**channel.receive())
     try:

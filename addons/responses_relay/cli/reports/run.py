@@ -13,7 +13,7 @@ from responses_relay.core.report.facts import Report
 from responses_relay.core.report.prices import Prices
 from responses_relay.core.report.prompt import part_of
 from responses_relay.core.report.tally import Rate, Tally, Tokens
-from responses_relay.core.report.turns import Place, Turn
+from responses_relay.core.report.turns import CountedTurn, Place
 from responses_relay.core.text import clip, inert
 from responses_relay.core.wire import items, jsontext
 
@@ -80,7 +80,9 @@ class Run:
         paid, due = (self.prices.of_turns(row.rate, one) for one in (tokens, intact))
         return None if paid is None or due is None else paid - due
 
-    def add(self, turn: Turn, report: Report, output: list[Any], recorded_id: str | None) -> None:
+    def add(
+        self, turn: CountedTurn, report: Report, output: list[Any], recorded_id: str | None
+    ) -> None:
         place, tally = turn.place, turn.place.conversation.tally
         if tally not in self._threads:
             self._threads[tally] = Thread(tally)

@@ -4,13 +4,13 @@ from contextlib import suppress
 
 import psutil
 
-from responses_relay.cli.child.control import Control
+from responses_relay.cli.child.control import ControlHooks
 from responses_relay.cli.child.serve import serve
 from responses_relay.cli.run import command
 from responses_relay.core.text import inert
 
 
-class RunControl(Control):
+class RunControl(ControlHooks):
     _command: psutil.Process | None = None
 
     def ready(self) -> None:

@@ -15,8 +15,8 @@ RETIRE_AFTER = 45 * 60
 
 
 @dataclass(eq=False)
-class Place:
-    """One socket's place in the pool."""
+class PooledSocket:
+    """What the pool knows of one socket."""
 
     opened: float
     checkpoints: Notes = field(default_factory=dict)
@@ -25,17 +25,17 @@ class Place:
 
 
 class Pool:
-    def __init__(self, clock: Callable[[], float], close: Callable[[Place], None]) -> None:
+    def __init__(self, clock: Callable[[], float], close: Callable[[PooledSocket], None]) -> None:
         self.idle_seconds = 300
         self._clock, self._close = clock, close
-        self._places: set[Place] = set()
-        self._idle: dict[bytes, Place] = {}  # Longest idle first.
+        self._places: set[PooledSocket] = set()
+        self._idle: dict[bytes, PooledSocket] = {}  # Longest idle first.
 
     def find(self, checkpoints: Checkpoints) -> bytes | None:
         """This changes nothing, so a thread may call it. The next call is then quick."""
         return checkpoints.find(self._idle)
 
-    def claim(self, checkpoints: Checkpoints) -> Place | None:
+    def claim(self, checkpoints: Checkpoints) -> PooledSocket | None:
         """Take the idle socket that this request continues on."""
         if (key := self.find(checkpoints)) is None:
             return None
@@ -46,7 +46,7 @@ class Pool:
         self._wake(place)
         return place
 
-    def add(self, first_turn: bool) -> Place | None:
+    def add(self, first_turn: bool) -> PooledSocket | None:
         """A place for a new socket, if there is room.
 
         In a full pool, a conversation that has lost its socket does not take one that is still in
@@ -60,11 +60,11 @@ class Pool:
             if not (first_turn or stale):
                 return None
             self.discard(oldest)
-        place = Place(self._clock())
+        place = PooledSocket(self._clock())
         self._places.add(place)
         return place
 
-    def release(self, place: Place, checkpoints: Notes) -> float | None:
+    def release(self, place: PooledSocket, checkpoints: Notes) -> float | None:
         """Keep a socket for the turn that continues from these. Returns for how many seconds."""
         now = self._clock()
         life = min(self.idle_seconds, place.opened + RETIRE_AFTER - now)
@@ -79,7 +79,7 @@ class Pool:
                 self.discard(rival)
         return life
 
-    def discard(self, place: Place) -> None:
+    def discard(self, place: PooledSocket) -> None:
         self._wake(place)
         if place in self._places:
             self._places.remove(place)
@@ -89,7 +89,7 @@ class Pool:
         for place in set(self._idle.values()):
             self.discard(place)
 
-    def _wake(self, place: Place) -> None:
+    def _wake(self, place: PooledSocket) -> None:
         for key in place.checkpoints:
             if self._idle.get(key) is place:
                 del self._idle[key]

@@ -31,7 +31,7 @@ class Match[R]:
 
 
 @dataclass(frozen=True)
-class Miss[R]:
+class Unmatched[R]:
     nearest: R | None
     difference: str = ""
 
@@ -70,7 +70,7 @@ class Script[R]:
             self._firsts.add(entry)
         self._latest[outline.conversation].append(entry)
 
-    def answer(self, asked: Asked) -> Match[R] | Miss[R]:
+    def answer(self, asked: Asked) -> Match[R] | Unmatched[R]:
         run, conversation = self._served.get(asked.parent) or (Run(), None)
         question = self._live.read(asked, run)
         outline, difference = Outline.of(asked, question, conversation), None
@@ -80,11 +80,11 @@ class Script[R]:
         elif outline.key in self._by_key:
             entry = self._take(outline.key)
         elif not self._entries:
-            return Miss(None)
+            return Unmatched(None)
         else:
             nearest = _nearest(outline, self._entries)
             if found := self._difference(question, nearest):
-                return Miss(nearest.source, found)
+                return Unmatched(nearest.source, found)
             entry = self._take(nearest.outline.key)
         if entry.response_id:
             self._served.put(entry.response_id, (question.run, outline.conversation))

@@ -10,7 +10,7 @@ from responses_relay.core.report.breaks import CacheBreak, Predecessor
 from responses_relay.core.report.lineage import Conversation, Lineage, Names
 from responses_relay.core.report.prompt import COMPACTIONS, MAX_NAME, Prompt
 from responses_relay.core.report.tally import Rate, Tally, Tokens
-from responses_relay.core.report.turns import Place, Reply, Turn
+from responses_relay.core.report.turns import CountedTurn, Place, ReplyFacts
 from responses_relay.core.text import clip, inert
 from responses_relay.core.wire import items, jsontext
 from responses_relay.core.wire.items import History
@@ -72,7 +72,7 @@ class Tracker:
         name = _digest([key, uses]).hex() if uses else key
         return self._lineage.begin(names, key, Tally(_shown(caller, name) or ""))
 
-    def close(self, place: Place, reply: Reply, now: float) -> Turn:
+    def close(self, place: Place, reply: ReplyFacts, now: float) -> CountedTurn:
         conversation, tally = place.conversation, place.conversation.tally
         rate = Rate(
             _shown(place.caller, string_at(place.request and place.request.fields, "model")),
@@ -86,7 +86,7 @@ class Tracker:
         for one in found:
             tally.add_break(one)
         self._lineage.remember(conversation, place.names, _predecessor(place, reply, now))
-        return Turn(place, tally.turns, rate, tokens, tally.tokens, now, found)
+        return CountedTurn(place, tally.turns, rate, tokens, tally.tokens, now, found)
 
     def _confirm(
         self, place: Place, tokens: Tokens, found: CacheBreak | None
@@ -107,7 +107,7 @@ class Tracker:
         return ()
 
 
-def _break_in(place: Place, reply: Reply, number: int) -> CacheBreak | None:
+def _break_in(place: Place, reply: ReplyFacts, number: int) -> CacheBreak | None:
     """A request to compact has other tools and settings, so it is not held to the turn before."""
     before, request = place.before, place.request
     if reply.compacts or not (before and request and request.comparable):
@@ -121,7 +121,7 @@ def _break_in(place: Place, reply: Reply, number: int) -> CacheBreak | None:
     return CacheBreak(number, lost, replace(change, reason=reason))
 
 
-def _predecessor(place: Place, reply: Reply, now: float) -> Predecessor:
+def _predecessor(place: Place, reply: ReplyFacts, now: float) -> Predecessor:
     prompt, before = place.prompt, place.before
     tokens = (reply.usage.input or 0) if place.request and place.request.comparable else 0
     if not reply.types.isdisjoint(_HOSTED_CALLS):

@@ -1,16 +1,14 @@
 """An item, or a part of a prompt, as a title and a text for a report."""
 
-import json
-import re
 from dataclasses import dataclass
 from typing import Any
 
+from responses_relay.core.report import item_text
+from responses_relay.core.report.layout import without_blobs
 from responses_relay.core.report.prompt import tool_name
-from responses_relay.core.text import size
 from responses_relay.core.wire import items
 from responses_relay.core.wire.jsontext import list_at, object_at, string_at
 
-_BLOB = re.compile(r"[A-Za-z0-9+/=_-]{200,}")
 _PAYLOADS = ("arguments", "input", "output")
 _PLUMBING = ("type", "id", "name", "call_id", "status")
 
@@ -56,6 +54,4 @@ def _text(value: Any) -> str:
 
 
 def _json(value: Any) -> str:
-    """Images and files are cut down to their size."""
-    text = json.dumps(value, ensure_ascii=False, default=lambda number: number.text)
-    return _BLOB.sub(lambda blob: f"{blob[0][:24]}… ({size(len(blob[0]))})", text)
+    return without_blobs(item_text.plain(value))

@@ -38,7 +38,7 @@ def block(title: str, parts: list[str], most: int) -> list[str]:
 
 def _folded(text: str, most: int) -> list[str]:
     """A long text loses its middle: a question often comes after the file that it is about."""
-    text = _BLOB.sub(lambda blob: f"{blob[0][:24]}… ({size(len(blob[0]))})", text)
+    text = without_blobs(text)
     room, half = most * WIDTH, most // 2
     start = _lines(text[:room])
     if len(text) <= room and len(start) <= most + 1:  # The gap would take a line too.
@@ -59,3 +59,8 @@ def _wrapped(line: str, width: int) -> list[str]:
     if len(line) <= width:
         return [line]
     return textwrap.wrap(line, width, break_on_hyphens=False) or [""]
+
+
+def without_blobs(text: str) -> str:
+    """Images and files are cut down to their size."""
+    return _BLOB.sub(lambda blob: f"{blob[0][:24]}… ({size(len(blob[0]))})", text)

@@ -7,7 +7,7 @@ from responses_relay.core.report import overview
 from responses_relay.core.report.facts import Decision, Report
 from responses_relay.core.report.prices import Prices
 from responses_relay.core.report.tally import Tally
-from responses_relay.core.report.turns import Turn
+from responses_relay.core.report.turns import CountedTurn
 from responses_relay.core.text import size
 
 FIRST_EVENT_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0)
@@ -28,7 +28,7 @@ class Totals:
         self.first_events = [0] * (len(FIRST_EVENT_BUCKETS) + 1)
         self.first_event_seconds = 0.0
 
-    def add(self, report: Report, turn: Turn) -> None:
+    def add(self, report: Report, turn: CountedTurn) -> None:
         self._add_turn(turn)
         self.exchanges[report.decision, report.outcome or ""] += 1
         if report.cause:
@@ -42,7 +42,7 @@ class Totals:
             self.first_events[bisect_left(FIRST_EVENT_BUCKETS, report.first_event_seconds)] += 1
             self.first_event_seconds += report.first_event_seconds
 
-    def _add_turn(self, turn: Turn) -> None:
+    def _add_turn(self, turn: CountedTurn) -> None:
         turn.add_to(self.tally)
         for found in turn.breaks:
             self.breaks[found.change.cause] += 1

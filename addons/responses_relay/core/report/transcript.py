@@ -11,9 +11,10 @@ from responses_relay.core.reply.observer import Observer, observer_for
 from responses_relay.core.reply.outcome import Cut, Failure
 from responses_relay.core.report import breaks, item_text
 from responses_relay.core.report.layout import block, divider, row
+from responses_relay.core.report.prompt import tool_name
 from responses_relay.core.text import clip, counted, size
 from responses_relay.core.wire import items, jsontext, sse
-from responses_relay.core.wire.jsontext import Object, list_at, object_at, string_at
+from responses_relay.core.wire.jsontext import Object, list_at
 
 type Facts = Mapping[str, Any]
 
@@ -113,16 +114,11 @@ def _settings(body: Object, changes: Mapping[str, str]) -> Iterator[str]:
     for name, value in given.items():
         yield from row(name, value)
     if tools := list_at(body, "tools"):
-        yield from row("tools", clip(", ".join(map(_tool_name, tools)), 400))
+        yield from row("tools", clip(", ".join(map(tool_name, tools)), 400))
 
 
 def _is_setting(name: str, value: Any) -> bool:
     return name not in _LONG_FIELDS and value is not None
-
-
-def _tool_name(tool: Any) -> str:
-    named = string_at(tool, "name") or string_at(object_at(tool, "function"), "name")
-    return named or string_at(tool, "type") or "?"
 
 
 def reply(api: Api, data: bytes, status: int, facts: Facts) -> str:

@@ -69,7 +69,7 @@ class Place:
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class ReplyFacts:
     answered: bool
     usage: Usage
     response: Object
@@ -81,7 +81,7 @@ class Reply:
     """All three are of its output. `sizes` has only the last few items."""
 
     @classmethod
-    def of(cls, observer: Observer, compacts: bool) -> "Reply":
+    def of(cls, observer: Observer, compacts: bool) -> "ReplyFacts":
         result = observer.outcome and observer.outcome.result
         answered = result in (Result.COMPLETED, Result.INCOMPLETE)
         if not isinstance(observer, ResponsesObserver):
@@ -98,7 +98,7 @@ class Reply:
 
 
 @dataclass(frozen=True, slots=True)
-class Turn:
+class CountedTurn:
     place: Place
     number: int
     rate: Rate

@@ -32,7 +32,7 @@ PART_BYTES, PART_ITEMS = 1024**2, 1000
 
 
 @dataclass(frozen=True)
-class Turn:
+class KeptTurn:
     """One response, with only the items that it added to its parent's."""
 
     key: bytes
@@ -64,7 +64,7 @@ class Turn:
         return found | {name: raw for raw in held if (name := string_at(jsontext.loads(raw), "id"))}
 
 
-type Line = Sequence[Turn]
+type Line = Sequence[KeptTurn]
 """A turn and then its ancestors, as far as they are still kept."""
 
 
@@ -77,7 +77,7 @@ def item_name(caller: bytes, item_id: str) -> bytes:
 
 
 def key_in(caller: bytes, item_id: str) -> bytes | None:
-    """The turn that an id from `Turn.id_at` names."""
+    """The turn that an id from `KeptTurn.id_at` names."""
     place = _PLACE.fullmatch(item_id)
     return caller + bytes.fromhex(place[1]) if place else None
 
@@ -199,7 +199,7 @@ class Answered:
     finished: list[Any]
     """Its items as the `output_item.done` events gave them."""
 
-    def turn(self, caller: bytes, name: str, parent: bytes | None, added: bytes) -> Turn:
+    def turn(self, caller: bytes, name: str, parent: bytes | None, added: bytes) -> KeptTurn:
         """`name` is the id to keep it under."""
         document = jsontext.scan(self.response)
         output = document.raw("output") or b"[]"
@@ -209,7 +209,7 @@ class Answered:
             changes[_OTHER_IDS] = dumps(others)
         # A response may echo its request's tools, with their keys.
         rest = credentials.replace_in_body(document.edit(changes), lambda _: "redacted")
-        return Turn(turn_key(caller, name), parent, added, output, rest)
+        return KeptTurn(turn_key(caller, name), parent, added, output, rest)
 
 
 def _other_ids(finished: list[Any], output: list[Any]) -> dict[str, int]:
@@ -219,7 +219,7 @@ def _other_ids(finished: list[Any], output: list[Any]) -> dict[str, int]:
     return {name: i for i, name in ids if name and name != string_at(output[i], "id")}
 
 
-def output_ids(turn: Turn) -> set[str]:
+def output_ids(turn: KeptTurn) -> set[str]:
     others = object_at(jsontext.load_object(turn.response), _OTHER_IDS)
     return {*others, *ids_in(turn.output)}
 
@@ -240,8 +240,8 @@ class Part:
     def size(self) -> int:
         return len(self.items) + _ROW_OVERHEAD * (2 + len(self.names))
 
-    def as_turn(self, key: bytes, parent: bytes | None) -> Turn:
-        return Turn(key, parent, self.items, b"[]", b"{}")
+    def as_turn(self, key: bytes, parent: bytes | None) -> KeptTurn:
+        return KeptTurn(key, parent, self.items, b"[]", b"{}")
 
 
 def parts_of(caller: bytes, array: bytes) -> list[Part]:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
-from responses_relay.core.delta.pool import Place
+from responses_relay.core.delta.pool import PooledSocket
 from responses_relay.proxy import tasks
 
 # A connection can die without a word while it is idle, as when a NAT forgets it. A slow model
@@ -22,7 +22,7 @@ _OF_ONE_MOMENT = re.compile(
 
 
 class Link:
-    def __init__(self, socket: ClientConnection, place: Place) -> None:
+    def __init__(self, socket: ClientConnection, place: PooledSocket) -> None:
         self.socket, self.place = socket, place
         self.last_size = 0
         self.timed_out = False

@@ -12,7 +12,7 @@ from websockets.frames import CloseCode
 from websockets.protocol import State
 
 from responses_relay.core.delta.checkpoints import Checkpoints
-from responses_relay.core.delta.pool import Place, Pool
+from responses_relay.core.delta.pool import Pool, PooledSocket
 from responses_relay.core.exchange import Exchange
 from responses_relay.core.lru import Lru
 from responses_relay.core.notes import Notes
@@ -33,8 +33,8 @@ _LIMIT_HEADER = "x-codex-websocket-max-message-bytes"
 class Sockets:
     def __init__(self) -> None:
         self.pool = Pool(time.monotonic, self._close)
-        self._links: dict[Place, Link] = {}
-        self._watchers: dict[Place, asyncio.Task[None]] = {}
+        self._links: dict[PooledSocket, Link] = {}
+        self._watchers: dict[PooledSocket, asyncio.Task[None]] = {}
         self._http_until: Lru[bytes, float] = Lru(4096)
         self._largest: Lru[bytes, int] = Lru(4096)
         self._closed = False
@@ -111,7 +111,7 @@ class Sockets:
         del self._watchers[link.place]
         self.pool.discard(link.place)
 
-    def _close(self, place: Place) -> None:
+    def _close(self, place: PooledSocket) -> None:
         if watcher := self._watchers.pop(place, None):
             watcher.cancel()
         if link := self._links.pop(place, None):

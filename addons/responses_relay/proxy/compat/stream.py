@@ -36,7 +36,7 @@ class RelayJobHook(commands.StartHook):
     job: Job
 
 
-class Stream(layer.HttpStream):
+class FilteredStream(layer.HttpStream):
     def __init__(self, parent: layer.HttpLayer, stream_id: int) -> None:
         super().__init__(parent.context.fork(), stream_id)
         self._parent, self._control = parent, Control()
@@ -208,7 +208,7 @@ def _event_for(part: Part, attempt: int) -> events.Event:
 
 
 def make_stream(parent: layer.HttpLayer, stream_id: int) -> CommandGenerator[None]:
-    parent.streams[stream_id] = Stream(parent, stream_id)
+    parent.streams[stream_id] = FilteredStream(parent, stream_id)
     yield from parent.event_to_child(parent.streams[stream_id], events.Start())
 
 

@@ -12,7 +12,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from mitmproxy import ctx, http
@@ -36,6 +36,9 @@ from responses_relay.proxy.compat import master
 from responses_relay.proxy.control import CONTROL
 from responses_relay.proxy.http import messages, other
 from responses_relay.proxy.http.driver import Driver
+
+if TYPE_CHECKING:
+    from responses_relay.proxy.compat.stream import Job
 
 logger = logging.getLogger(__name__)
 
@@ -169,7 +172,7 @@ class First:
         if driver := _DRIVER.get(flow):
             await _halt_if_given_up(driver, driver.see_error)
 
-    async def relay_job(self, job: Any) -> None:
+    async def relay_job(self, job: "Job") -> None:
         """What a `Control` has its stream wait for."""
         with bugs.contained():
             await job.run()

@@ -11,7 +11,7 @@ from mitmproxy import http
 
 from responses_relay.core.errors import ApiError
 from responses_relay.core.lru import Lru
-from responses_relay.core.replay.matching import Match, Miss, Script
+from responses_relay.core.replay.matching import Match, Script, Unmatched
 from responses_relay.core.replay.question import Asked
 from responses_relay.core.replay.renaming import renamed
 from responses_relay.core.replay.volatile import Patterns
@@ -20,7 +20,7 @@ from responses_relay.core.wire.jsontext import Unparsable
 from responses_relay.proxy import flows
 from responses_relay.proxy.recording import turns
 from responses_relay.proxy.recording.reader import FlowFile, FlowFileError
-from responses_relay.proxy.recording.turns import Turn
+from responses_relay.proxy.recording.turns import RecordedTurn
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ class Player:
 
     def _index(self) -> None:
         on_sockets: dict[str | None, _Source] = {}
-        recent: Lru[_Source, Turn] = Lru(_OPEN_CONVERSATIONS)
+        recent: Lru[_Source, RecordedTurn] = Lru(_OPEN_CONVERSATIONS)
         for number, flow in enumerate(self._file):
             for position, turn in enumerate(turns.turns_in(flow)):
                 parent = None if turn.output is None else on_sockets.get(turn.asked.parent)
@@ -87,10 +87,10 @@ class Player:
                     with suppress(Unparsable, RecursionError):  # Nor could a live one be compared.
                         self._script.add(source, turn.asked, turn.response_id)
 
-    def _turn(self, source: _Source) -> Turn:
+    def _turn(self, source: _Source) -> RecordedTurn:
         return turns.turns_in(self._file[source.flow])[source.turn]
 
-    def _whole(self, source: _Source) -> Turn:
+    def _whole(self, source: _Source) -> RecordedTurn:
         line = [source]
         while line[-1].parent:
             line.append(line[-1].parent)
@@ -128,7 +128,7 @@ class Player:
         flows.set_body(response, renamed(body, match.renaming) if match.renaming.changes else body)
         return response
 
-    def _explain(self, miss: Miss[_Source]) -> ApiError | None:
+    def _explain(self, miss: Unmatched[_Source]) -> ApiError | None:
         why = "has no reply to this request."
         if miss.nearest:
             route = self._turn(miss.nearest).asked.route

@@ -20,7 +20,7 @@ _RESPONSE_ID = re.compile(rb'"(?:response"\s*:\s*\{[^{}]*?")?id"\s*:\s*"([^"]+)"
 
 
 @dataclass(frozen=True)
-class Turn:
+class RecordedTurn:
     asked: Asked
     reply: http.Response | None
     """Its `raw_content` is None if the recording lacks some of it."""
@@ -42,7 +42,7 @@ def asked_in(request: http.Request, data: bytes) -> Asked:
     return Asked(route, body, caller.secrets, caller.conversation)
 
 
-def turns_in(flow: http.HTTPFlow) -> list[Turn]:
+def turns_in(flow: http.HTTPFlow) -> list[RecordedTurn]:
     if flows.is_upgrade(flow.request):
         return [turn.over_http(flow) for turn in _socket_turns(flow)]
     if (data := flows.body_of(flow.request, LIMIT).data) is None:
@@ -53,7 +53,7 @@ def turns_in(flow: http.HTTPFlow) -> list[Turn]:
         reply.headers.pop("content-encoding", None)
         named = flows.api_of(flow.request) and _RESPONSE_ID.search(reply.raw_content or b"")
     response_id = named[1].decode(errors="replace") if named else None
-    return [Turn(asked_in(flow.request, data), reply, response_id)]
+    return [RecordedTurn(asked_in(flow.request, data), reply, response_id)]
 
 
 def _is_cut(flow: http.HTTPFlow) -> bool:
@@ -75,14 +75,14 @@ class _SocketTurn:
             self.error = flows.json_response(status, data)
         self.events.append(sse.encode(data, type_of(event)))
 
-    def over_http(self, flow: http.HTTPFlow) -> Turn:
+    def over_http(self, flow: http.HTTPFlow) -> RecordedTurn:
         asked = asked_in(flow.request, self.request)
         route = f"POST {endpoints.bare_path(flow.request.path)}"
         headers = {"content-type": "text/event-stream"}
         reply = self.error or http.Response.make(200, b"".join(self.events), headers)
         if _is_cut(flow):
             reply.raw_content = None
-        return Turn(
+        return RecordedTurn(
             replace(asked, route=route, body=asked.body | {"stream": True}),
             reply,
             string_at(self.observer.response, "id"),
@@ -105,7 +105,7 @@ def _socket_turns(flow: http.HTTPFlow) -> list[_SocketTurn]:
     return turns
 
 
-def continued(earlier: Turn, turn: Turn) -> Turn:
+def continued(earlier: RecordedTurn, turn: RecordedTurn) -> RecordedTurn:
     """A socket's turn with the whole conversation in place of its parent's id."""
     before, made = earlier.asked.items, earlier.output or []
     body = turn.asked.body | {"input": [*before, *made, *turn.asked.items]}

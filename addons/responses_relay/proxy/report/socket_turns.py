@@ -14,7 +14,7 @@ _OF_ONE_PIECE = ("delta", "sequence_number", "obfuscation")
 
 
 @dataclass
-class Turn:
+class ShownTurn:
     request: WebSocketMessage | None = None
     replies: list[WebSocketMessage] = field(default_factory=list)
     ended: bool = False
@@ -25,25 +25,25 @@ class Turn:
         return self.replies[-1] if self.replies else self.request
 
 
-def turns_in(socket: WebSocketData) -> list[Turn]:
+def turns_in(socket: WebSocketData) -> list[ShownTurn]:
     """Each lane answers its requests in order. What was held back from the client is in no turn."""
-    turns: list[Turn] = []
-    waiting: dict[str | None, deque[Turn]] = defaultdict(deque)
-    errored: dict[str | None, Turn] = {}
+    turns: list[ShownTurn] = []
+    waiting: dict[str | None, deque[ShownTurn]] = defaultdict(deque)
+    errored: dict[str | None, ShownTurn] = {}
     for message in socket.messages:
         event = jsontext.load_object(message.content) or {}
         kind, name = type_of(event), string_at(event, "stream_id")
         lane = waiting[name]
         if message.from_client:
             if kind == "response.create":
-                turns.append(Turn(message))
+                turns.append(ShownTurn(message))
                 lane.append(turns[-1])
         elif not message.dropped and (kind == "error" or kind.startswith("response.")):
             if (before := errored.pop(name, None)) and kind == "response.failed":
                 before.replies.append(message)  # It gives the details of that error.
                 continue
             if not lane:  # The request has been trimmed away, or there was none.
-                turns.append(Turn())
+                turns.append(ShownTurn())
                 lane.append(turns[-1])
             lane[0].replies.append(message)
             if kind == "error":

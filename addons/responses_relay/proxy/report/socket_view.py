@@ -10,13 +10,13 @@ from responses_relay.core.text import counted
 from responses_relay.core.wire import jsontext
 from responses_relay.proxy import flows
 from responses_relay.proxy.report import socket_turns, ui
-from responses_relay.proxy.report.socket_turns import Turn
+from responses_relay.proxy.report.socket_turns import ShownTurn
 
 # A UI asks about each message by itself, so the turns are kept until the messages change.
-_TURNS = flows.Slot[tuple[object, list[Turn]]]("turns")
+_TURNS = flows.Slot[tuple[object, list[ShownTurn]]]("turns")
 
 
-def _turns(flow: http.HTTPFlow) -> list[Turn]:
+def _turns(flow: http.HTTPFlow) -> list[ShownTurn]:
     if not (flow.websocket and (messages := flow.websocket.messages)):
         return []
     state, known = (len(messages), id(messages[-1]), messages[-1].dropped), _TURNS.get(flow)
@@ -25,12 +25,12 @@ def _turns(flow: http.HTTPFlow) -> list[Turn]:
     return known[1]
 
 
-def turn_shown_at(flow: http.HTTPFlow, message: WebSocketMessage) -> Turn | None:
+def turn_shown_at(flow: http.HTTPFlow, message: WebSocketMessage) -> ShownTurn | None:
     """A reply is shown at its last message, which for a cut one is any event."""
     return next((t for t in _turns(flow) if message is t.request or message is t.last), None)
 
 
-def _facts(flow: http.HTTPFlow, turn: Turn) -> Facts:
+def _facts(flow: http.HTTPFlow, turn: ShownTurn) -> Facts:
     facts = ui.facts_of(flow)
     stamp = first.timestamp if (first := turn.request or turn.last) else None
     for report in facts.get("turns", ()):
@@ -42,11 +42,11 @@ def _facts(flow: http.HTTPFlow, turn: Turn) -> Facts:
     return facts if "turns" not in facts and len(_turns(flow)) == 1 else {}
 
 
-def _reply(turn: Turn, facts: Facts, brief: bool = False) -> str:
+def _reply(turn: ShownTurn, facts: Facts, brief: bool = False) -> str:
     return transcript.socket_reply([message.content for message in turn.replies], facts, brief)
 
 
-def message_text(flow: http.HTTPFlow, message: WebSocketMessage, turn: Turn) -> str:
+def message_text(flow: http.HTTPFlow, message: WebSocketMessage, turn: ShownTurn) -> str:
     facts = _facts(flow, turn)
     if message is not turn.request:
         return _reply(turn, facts)

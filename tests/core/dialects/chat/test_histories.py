@@ -69,8 +69,8 @@ def test_translation_only_appends(earlier, later):
 
 
 def test_only_new_items_are_translated_and_only_for_the_same_caller(monkeypatch):
-    added, add = [], messages.Conversation.add
-    monkeypatch.setattr(messages.Conversation, "add", lambda s, i: (added.append(i), add(s, i)))
+    added, add = [], messages.ChatHistory.add
+    monkeypatch.setattr(messages.ChatHistory, "add", lambda s, i: (added.append(i), add(s, i)))
     remembered = histories.Histories(shortest=1)
     for caller, texts in [(b"a", "12"), (b"a", "123"), (b"a", "123"), (b"b", "1234")]:
         remembered.read(caller, json.dumps({"input": [user(text) for text in texts]}).encode())

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from responses_relay.core.dialects.base import Untranslatable
-from responses_relay.core.dialects.chat.messages import Conversation
+from responses_relay.core.dialects.chat.messages import ChatHistory
 from responses_relay.core.dialects.chat.tools import Tools
 from responses_relay.core.dialects.chat.values import objects
 from responses_relay.core.effort import LARGE
@@ -21,7 +21,7 @@ from responses_relay.core.wire.fingerprint import Fingerprints
 from responses_relay.core.wire.items import items_in
 from responses_relay.core.wire.jsontext import Object, Unparsable
 
-type Reader = Callable[[bytes], tuple[Object, Conversation]]
+type Reader = Callable[[bytes], tuple[Object, ChatHistory]]
 
 _BUDGET = 32 * 1024**2
 _CALLERS = 256
@@ -58,9 +58,9 @@ class _Body:
         span = (member.value_start, ends[-1]) if member and ends else None
         return cls(fields, document.raw("tools"), items or items_in(given), span)
 
-    def translate(self, earlier: Conversation | None = None) -> Conversation:
+    def translate(self, earlier: ChatHistory | None = None) -> ChatHistory:
         """With `earlier`, the first item is only its placeholder."""
-        conversation = earlier.fork() if earlier else Conversation(Tools())
+        conversation = earlier.fork() if earlier else ChatHistory(Tools())
         if not earlier:
             conversation.tools.offer(objects(self.fields, "tools"))
         for index in range(1 if earlier else 0, len(self.items)):
@@ -69,7 +69,7 @@ class _Body:
         return conversation
 
 
-def read(data: bytes) -> tuple[Object, Conversation]:
+def read(data: bytes) -> tuple[Object, ChatHistory]:
     """A request's other fields, and its items. Raises `Unparsable` or `Untranslatable`."""
     body = _Body.parse(data)
     return body.fields, body.translate()
@@ -78,7 +78,7 @@ def read(data: bytes) -> tuple[Object, Conversation]:
 @dataclass(frozen=True)
 class _Known:
     tools: bytes | None
-    conversation: Conversation
+    conversation: ChatHistory
 
 
 class Histories:
@@ -88,7 +88,7 @@ class Histories:
         self._lengths: Lru[bytes, tuple[int, ...]] = Lru(_CALLERS)
         self._known: Lru[bytes, _Known] = Lru(_BUDGET)
 
-    def read(self, caller: bytes, data: bytes) -> tuple[Object, Conversation]:
+    def read(self, caller: bytes, data: bytes) -> tuple[Object, ChatHistory]:
         found = _INPUT.search(data, 0, LARGE)
         if not found or len(data) - found.end() < self._shortest:
             return read(data)

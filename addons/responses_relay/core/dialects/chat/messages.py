@@ -12,7 +12,7 @@ from typing import Any
 from responses_relay.core.dialects.base import Untranslatable
 from responses_relay.core.dialects.chat import content, reasoning
 from responses_relay.core.dialects.chat.tools import CUSTOM, FUNCTION, SEARCH, Tool, Tools
-from responses_relay.core.dialects.chat.turns import Turn
+from responses_relay.core.dialects.chat.turns import AssistantTurn
 from responses_relay.core.dialects.chat.values import (
     encode,
     not_stored,
@@ -39,7 +39,7 @@ _HOSTED = (
 
 
 @dataclass
-class Conversation:
+class ChatHistory:
     tools: Tools
     system: list[str] = field(default_factory=list)
     effort: str | None = None
@@ -49,14 +49,14 @@ class Conversation:
     _count: int = 0
     _blocks: tuple[bytes, ...] = ()
     _begun: bool = False
-    _entries: list[bytes | Turn] = field(default_factory=list)
-    _callers: dict[str, Turn] = field(default_factory=dict)
-    _open: Turn | None = None
+    _entries: list[bytes | AssistantTurn] = field(default_factory=list)
+    _callers: dict[str, AssistantTurn] = field(default_factory=dict)
+    _open: AssistantTurn | None = None
     _after_text: bool = False
 
     @property
     def unanswered(self) -> list[str]:
-        turns = (entry for entry in self._entries if isinstance(entry, Turn))
+        turns = (entry for entry in self._entries if isinstance(entry, AssistantTurn))
         return [clip(call_id, 60) for turn in turns for call_id in turn.waiting.elements()]
 
     @property
@@ -65,11 +65,11 @@ class Conversation:
 
     def messages(self) -> tuple[bytes, ...]:
         """All but the system message, in blocks: one for each fork, so that none is copied."""
-        groups = (e.messages() if isinstance(e, Turn) else [e] for e in self._entries)
+        groups = (e.messages() if isinstance(e, AssistantTurn) else [e] for e in self._entries)
         block = b",".join([message for group in groups for message in group])
         return (*self._blocks, block) if block else self._blocks
 
-    def fork(self) -> "Conversation":
+    def fork(self) -> "ChatHistory":
         """A copy of a settled conversation."""
         return replace(
             self,
@@ -120,9 +120,9 @@ class Conversation:
         else:
             raise unsupported("type", f"an item of type {quoted(kind)}")
 
-    def _turn(self) -> Turn:
+    def _turn(self) -> AssistantTurn:
         if self._open is None:
-            self._open, self._begun = Turn(), True
+            self._open, self._begun = AssistantTurn(), True
             self._entries.append(self._open)
         return self._open
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from responses_relay.core.dialects.base import Untranslatable
-from responses_relay.core.dialects.chat.messages import Conversation
+from responses_relay.core.dialects.chat.messages import ChatHistory
 from responses_relay.core.dialects.chat.tools import CUSTOM, FUNCTION, SEARCH, Tool, Tools
 from responses_relay.core.dialects.chat.values import (
     encode,
@@ -51,7 +51,7 @@ def check(fields: Object) -> None:
         raise Untranslatable("model", "`model` is missing.", "missing_required_parameter")
 
 
-def body(fields: Object, conversation: Conversation, changes: Object) -> bytes:
+def body(fields: Object, conversation: ChatHistory, changes: Object) -> bytes:
     """`changes` is `relay_chat_body`."""
     chat = {k: v for k, v in fields.items() if k not in _KNOWN}
     stream, tier = optional(fields, "stream", bool), fields.get("service_tier")
@@ -78,7 +78,7 @@ def body(fields: Object, conversation: Conversation, changes: Object) -> bytes:
     return b"".join([*parts, b"}"])
 
 
-def _messages(fields: Object, conversation: Conversation) -> list[bytes]:
+def _messages(fields: Object, conversation: ChatHistory) -> list[bytes]:
     """The pieces of the list, left for one join: copying a long history is most of the cost."""
     texts = (optional(fields, "instructions", str), *conversation.system)
     text, rest = "\n\n".join(filter(None, texts)), conversation.messages()
@@ -151,7 +151,7 @@ def _chosen(spec: Object, tools: Tools) -> str | None:
     return name
 
 
-def remarks(fields: Object, conversation: Conversation) -> tuple[str, ...]:
+def remarks(fields: Object, conversation: ChatHistory) -> tuple[str, ...]:
     left_out = [*conversation.tools.hosted, *conversation.left_out]
     if object_at(fields, "text").get("verbosity"):
         left_out.append("text.verbosity")

@@ -9,7 +9,7 @@ from responses_relay.core.wire.jsontext import Object
 
 
 @dataclass
-class Turn:
+class AssistantTurn:
     text: list[str] = field(default_factory=list)
     carried: Object = field(default_factory=dict)
     """Its reasoning."""
