@@ -55,7 +55,8 @@ class Client:
         self._chains = dice.choice((0, 0, 0.5, 1)) if can_chain else 0
         self._world.on_sockets[key] += route.wire is not Wire.HTTP
         self._points, self._turns = [Point()], 0
-        self._edited = self._deleted = False  # Then an id that it holds may name nothing.
+        # After any of these, an id that it holds may name nothing.
+        self._edited = self._deleted = self._unkept = False
 
     async def talk(self, length: int) -> None:
         dice, points = self._dice, self._points
@@ -121,6 +122,8 @@ class Client:
         point.checkpoint = point.checkpoint if route.wire is Wire.HTTP else None
         if not response:
             return None
+        # The relay does not keep a turn that lost its history, and says so.
+        self._unkept |= response["id"] is None and not response.get("store")
         output, whole = response["output"], response["status"] == "completed"
         echo = [*map(spellings.SPELLINGS[self._spelling], output)]
         items = [*point.items, turn.context[-1], *echo]
@@ -165,7 +168,7 @@ class Client:
             events = await self._connection().post(turn)
         else:
             events = await self._http.post(turn, api)
-        doubtful = self._edited or self._deleted or not self._kept
+        doubtful = self._edited or self._deleted or self._unkept or not self._kept
         if turn.route.policy == "local" and doubtful and not turn.parents:
             turn.excuse = turn.excuse or "an id that is not kept"
         if api is Api.COMPACT and turn.runs:
