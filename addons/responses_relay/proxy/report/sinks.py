@@ -125,5 +125,6 @@ class Reports:
     def close(self, title: str) -> None:
         if self.recorder:
             self.recorder.close()
+            self.recorder = None  # After a hot reload, exchanges that were open still end here.
         if self.totals.exchanges:
             say(f"{title}\n{self.totals.table()}\n\n{self.totals.conversations(self.prices)}")
