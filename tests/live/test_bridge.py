@@ -78,7 +78,8 @@ def test_a_refusal_or_lost_socket_goes_whole_on_a_new_one(talk, upstream, stream
 def test_sockets_that_are_always_lost_give_way_to_http(talk, upstream):
     upstream.tamper = lambda call, events: RESET if call.socket else events
     talk.say("a")
-    assert [bool(call.socket) for call in upstream.calls] == [True, True, False]
+    talk.say("b")
+    assert [bool(call.socket) for call in upstream.calls] == [True, True, False, False]
 
 
 @STREAMS

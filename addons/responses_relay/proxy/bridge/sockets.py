@@ -65,7 +65,10 @@ class Sockets:
             socket = await dial(flow, server, max(config.max_event, config.max_request))
             link = self._links[place] = Link(socket, place)
         except (OSError, ValueError, WebSocketException) as error:
-            self._use_http(caller, error)
+            status = error.response.status_code if isinstance(error, InvalidStatus) else 0
+            pause = REFUSAL_MEMORY if 0 < status < 500 and status != 429 else TROUBLE_MEMORY
+            # Not the error's own text, which may quote the URL and its keys.
+            self.use_http(caller, f"HTTP {status}" if status else type(error).__name__, pause)
             return None
         finally:
             if place not in self._links:
@@ -77,12 +80,8 @@ class Sockets:
     def _uses_http(self, caller: bytes) -> bool:
         return (self._http_until.get(caller) or 0) > time.monotonic()
 
-    def _use_http(self, caller: bytes, error: Exception) -> None:
-        status = error.response.status_code if isinstance(error, InvalidStatus) else 0
-        pause = REFUSAL_MEMORY if 0 < status < 500 and status != 429 else TROUBLE_MEMORY
+    def use_http(self, caller: bytes, cause: str, pause: int = REFUSAL_MEMORY) -> None:
         if not self._uses_http(caller):
-            # Not the error's own text, which may quote the URL and its keys.
-            cause = f"HTTP {status}" if status else type(error).__name__
             logger.warning(f"relay: the bridge got no socket ({cause}); using HTTP for {pause} s.")
         self._http_until.put(caller, time.monotonic() + pause)
 

@@ -37,6 +37,7 @@ class BridgedTurn:
         self._engine, self._sockets = runtime.engine, runtime.sockets
         self._flow, self._exchange, self._lost = flow, exchange, lost
         self._link: Link | None = None
+        self._new_sockets_lost = 0
         self._unsent: bytes | None = None
         self._reply = SocketReply(False, 0, {})
 
@@ -62,6 +63,8 @@ class BridgedTurn:
         """The second attempt gets a new socket. If that is lost as well, the third uses HTTP."""
         exchange, self.head = self._exchange, _NO_HEAD
         self.release({})
+        if self._new_sockets_lost == 2:  # Or every turn would be uploaded three times.
+            self._sockets.use_http(exchange.caller.digest, "two closed at their first message")
         bridged = exchange.transport is Transport.BRIDGE and len(exchange.sent) == 1
         if bridged and self._fits() and (server := await dial.server_for(self._flow)):
             self._link = await self._sockets.open(self._flow, server, exchange)
@@ -87,7 +90,8 @@ class BridgedTurn:
         try:
             parts = await self._receive(link, reply) if link else []
         except SocketLost:
-            if link is self._link:
+            if link and link is self._link:
+                self._new_sockets_lost += not link.place.checkpoints
                 self._lost()
             return []
         except Exception as error:
