@@ -56,6 +56,10 @@ class Stream:
         self._unwritten = bytearray()  # What has come, and has not gone on.
         self._blind = self._accepted = False
 
+    def skips(self, chunk: bytes) -> bool:
+        """Whether `feed` would do nothing with this chunk but deliver it."""
+        return not (self._decoder or self._translator) and self._tells_nothing(chunk)
+
     def feed(self, chunk: bytes) -> Commands:
         yield from self._read(self._translated(self._decoded(chunk)))
         if self.as_is:
@@ -166,6 +170,9 @@ class LateError:
     def __init__(self, exchange: Exchange, status: int, content_coding: str) -> None:
         self._exchange, self._status, self._coding = exchange, status, content_coding
         self._raw = bytearray()
+
+    def skips(self, chunk: bytes) -> bool:
+        return False
 
     def feed(self, chunk: bytes) -> Commands:
         self._raw += chunk[: self._exchange.config.max_event - len(self._raw)]

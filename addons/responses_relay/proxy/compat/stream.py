@@ -47,7 +47,11 @@ class FilteredStream(layer.HttpStream):
     def _handle_event(self, event: events.Event) -> CommandGenerator[None]:
         if isinstance(event, events.HookCompleted):
             return self._take_parts(event.command.args()[0])
-        if isinstance(event, layer.ResponseData) and self._control.limit:
+        if (
+            isinstance(event, layer.ResponseData)
+            and self._paused_event_queue
+            and self._control.limit
+        ):
             event = self._with_queued(event)
         if isinstance(event, _FROM_UPSTREAM):
             empty = isinstance(event, layer.ResponseData) and not event.data  # It reads as the end.

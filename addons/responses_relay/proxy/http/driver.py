@@ -202,6 +202,8 @@ class Driver:
 
     def _on_chunk(self, chunk: bytes) -> list[bytes]:
         self._heard, self._read, stream = time.monotonic(), self._read or not chunk, self._stream
+        if stream and self._output and self._output.is_plain and stream.skips(chunk):
+            return [chunk]
         if not stream:
             self._take(Deliver(chunk))
         elif not self._run_now(stream.feed(chunk) if chunk else stream.end(), chunk):

@@ -176,6 +176,7 @@ class First:
         """What a `Control` has its stream wait for."""
         with bugs.contained():
             await job.run()
+        raise AddonHalt  # No other addon has this hook, and asking each costs more than the job.
 
 
 async def _halt_if_given_up(driver: Driver, step: Callable[[], Awaitable[None]]) -> None:

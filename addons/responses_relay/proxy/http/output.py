@@ -33,6 +33,11 @@ class Output:
         self._next_refresh = 0.0
         self._refresh: asyncio.TimerHandle | None = None
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether bytes would go from `deliver` to `take` as they are, with nothing else done."""
+        return self.begun and not (self._coding or self._next or self._ready) and self._copy is None
+
     def hold(self, data: bytes) -> None:
         self._held += data
         if self.begun or len(self._held) > _MOST_HELD:
