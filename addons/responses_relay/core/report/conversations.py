@@ -17,7 +17,7 @@ from responses_relay.core.wire.items import History
 from responses_relay.core.wire.jsontext import object_at, string_at
 from responses_relay.core.wire.request import Request
 
-_BUDGET = 8 * 1024**2
+_BUDGET = 4 * 1024**2
 _MAX_CACHE_KEY = 64  # OpenAI's limit.
 _MOST_UNCONFIRMED = 8
 # What these find is billed as input, but is no part of the prompt that the next turn repeats.
