@@ -7,6 +7,13 @@ NO_KEY = "no-key-was-set-for-responses-relay"
 """For a client that will not start without a key, where none is needed."""
 
 
+def upstream_in(environment: Mapping[str, str]) -> tuple[str, str]:
+    """The server that a client with this environment would use, and where that came from."""
+    if earlier := environment.get("OPENAI_BASE_URL", "").strip():
+        return earlier, "OPENAI_BASE_URL"
+    return OPENAI, "the default"
+
+
 def pointing_at(base_url: str, environment: Mapping[str, str]) -> dict[str, str]:
     """The variables to change."""
     changes = {"OPENAI_BASE_URL": base_url}

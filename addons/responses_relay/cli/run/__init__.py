@@ -178,6 +178,4 @@ def choose_upstream(given: str | None, client: codex.Codex | None) -> tuple[str,
         return given, "--upstream"
     if client:
         return client.upstream(), f"Codex's provider {client.provider!r}"
-    if earlier := os.environ.get("OPENAI_BASE_URL", "").strip():
-        return earlier, "OPENAI_BASE_URL"
-    return environment.OPENAI, "the default"
+    return environment.upstream_in(os.environ)
