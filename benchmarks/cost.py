@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from statistics import median
 from typing import Any
 
-from benchmarks import rig
+from benchmarks import rig, servers
 from tests.harness.upstream import Upstream
 
 SIZES = {"100 kB": 100_000, "1 MB": 1_000_000, "10 MB": 10_000_000}
@@ -94,7 +94,7 @@ def row(label: str, values: dict[str, float], digits: int = 1) -> list[str]:
 
 
 def main() -> None:
-    names = [*rig.RELAYS, *(["litellm"] if rig.litellm_command() else [])]
+    names = [*rig.RELAYS, *(["litellm"] if servers.litellm_command() else [])]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--only", nargs="+", choices=names, default=names)

@@ -88,7 +88,7 @@ def compare(case: Case, way: str) -> tuple[bool, list[str]]:
 
 def main() -> int:
     bridge, unstored = {"relay_bridge": True}, {"store": False}
-    with servers.llama() as llama, servers.ogx(llama) as ogx:
+    with servers.llama() as llama, servers.ogx(llama.url) as ogx:
         cases = [
             Case("OGX", ogx, deltas=len(QUESTIONS) - 1),
             # OGX does not echo the parent there, so the second turn is spent on finding that out.

@@ -2,17 +2,15 @@
 
 import http.client
 import json
-import os
 import resource
-import secrets
-import shutil
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from benchmarks import servers
 from tests.harness import processes
 from tests.harness.upstream import Upstream, called, result, thought, user
 
@@ -23,22 +21,7 @@ RELAYS: dict[str, dict[str, Any]] = {
     "bridge": {"relay_bridge": True},
     "local": {"relay_store": "local"},
 }
-_KEY = f"sk-{secrets.token_hex(32)}"
-LITELLM_SETTINGS = {
-    "LITELLM_MASTER_KEY": _KEY,  # It does not start without one.
-    "LITELLM_MODE": "PRODUCTION",
-    "HF_HUB_OFFLINE": "1",
-    **{
-        f"LITELLM_LOCAL_{name}": "True"
-        for name in (
-            "MODEL_COST_MAP",
-            "ANTHROPIC_BETA_HEADERS",
-            "AUTOROUTER_PRESETS",
-            "BLOG_POSTS",
-            "POLICY_TEMPLATES",
-        )
-    },
-}
+_KEY = f"Bearer {servers.LITELLM_KEY}"
 _SCHEMA = {"type": "object", "properties": {f"p{n}": {"type": "string"} for n in range(8)}}
 _TOOLS = [
     {
@@ -51,36 +34,18 @@ _TOOLS = [
 ]
 
 
-def litellm_command() -> str | None:
-    return shutil.which("litellm", path=f"{processes.ROOT}/.tools/litellm/bin:{os.environ['PATH']}")
-
-
 @contextmanager
 def proxy(name: str, upstream: Upstream) -> Iterator[Any]:
     """A running proxy, with a `port` and a `process`."""
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(TemporaryDirectory()))
-        if name in RELAYS:
-            yield stack.enter_context(processes.Relay(upstream.url, folder, "-q", **RELAYS[name]))
-            return
-        model = {"model": "openai/m", "api_base": f"{upstream.url}/v1", "api_key": "sk-fake"}
-        config = {"model_list": [{"model_name": "m", "litellm_params": model}]}
-        (folder / "config.yaml").write_text(json.dumps(config))
-        port = processes.free_port()
-        command = [
-            litellm_command(),
-            "--config",
-            folder / "config.yaml",
-            "--host",
-            "127.0.0.1",
-            "--port",
-            port,
-        ]
-        env = processes.environment(HOME=str(folder), **LITELLM_SETTINGS)
-        peer: Any = stack.enter_context(processes.Process(command, env))
-        peer.port = port
-        peer.until(lambda: processes.listens(port), 180)
-        yield peer
+    if name not in RELAYS:
+        with servers.litellm(upstream.url, "openai/m") as peer:
+            yield peer.running
+        return
+    with (
+        TemporaryDirectory() as folder,
+        processes.Relay(upstream.url, Path(folder), "-q", **RELAYS[name]) as relay,
+    ):
+        yield relay
 
 
 def allow_many_files() -> None:
@@ -129,7 +94,7 @@ class Agent:
     def turn(self) -> float:
         """Returns the seconds until the first event."""
         body = b'{"input": [%b], %b' % (self._items, json.dumps(self._fields)[1:].encode())
-        headers = {"content-type": "application/json", "authorization": f"Bearer {_KEY}"}
+        headers = {"content-type": "application/json", "authorization": _KEY}
         started = time.perf_counter()
         self.connection.request("POST", "/v1/responses", body, headers)
         reply = self.connection.getresponse()

@@ -1,16 +1,32 @@
-"""Real servers with a small model, from `just servers`: llama-server, and OGX in front of it."""
+"""Real servers, from `just servers` and `just litellm`: llama-server, OGX and LiteLLM."""
 
+import json
+import os
+import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import httpx2
 
 from tests.harness import processes
 
 TOOLS = processes.ROOT / ".tools"
+LITELLM_KEY = f"sk-{secrets.token_hex(32)}"
+LITELLM_SETTINGS = {
+    "LITELLM_MASTER_KEY": LITELLM_KEY,  # It does not start without one.
+    "LITELLM_MODE": "PRODUCTION",
+    "HF_HUB_OFFLINE": "1",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LITELLM_LOCAL_AUTOROUTER_PRESETS": "True",
+    "LITELLM_LOCAL_BLOG_POSTS": "True",
+    "LITELLM_LOCAL_POLICY_TEMPLATES": "True",
+}
 
 
 @dataclass(frozen=True)
@@ -40,11 +56,11 @@ def llama() -> Iterator[Server]:
 
 
 @contextmanager
-def ogx(backend: Server) -> Iterator[Server]:
+def ogx(backend_url: str) -> Iterator[Server]:
     """It keeps conversations, and honours `previous_response_id`."""
     port = processes.free_port()
     config = (processes.SHARED / "tools/ogx.yaml").read_text()
-    config = config.replace("24020", str(port)).replace("http://127.0.0.1:24010", backend.url)
+    config = config.replace("24020", str(port)).replace("http://127.0.0.1:24010", backend_url)
     with TemporaryDirectory() as home:
         Path(home, "ogx.yaml").write_text(config)
         env = processes.environment(HOME=home, OTEL_SDK_DISABLED="true", HF_HUB_OFFLINE="1")
@@ -53,3 +69,24 @@ def ogx(backend: Server) -> Iterator[Server]:
             url = f"http://127.0.0.1:{port}"
             running.until(lambda: _answers(f"{url}/v1/models"), 180)
             yield Server(url, "llama/smol", running)
+
+
+def litellm_command() -> str | None:
+    return shutil.which("litellm", path=f"{TOOLS}/litellm/bin:{os.environ['PATH']}")
+
+
+@contextmanager
+def litellm(backend_url: str, route: str, **parameters: object) -> Iterator[Server]:
+    """It serves the model `m` by this route, such as `deepseek/m`, and wants `LITELLM_KEY`."""
+    port = processes.free_port()
+    model = {"model": route, "api_base": f"{backend_url}/v1", "api_key": "sk-fake", **parameters}
+    config = {"model_list": [{"model_name": "m", "litellm_params": model}]}
+    with TemporaryDirectory() as home:
+        Path(home, "config.yaml").write_text(json.dumps(config))
+        env = processes.environment(HOME=home, **LITELLM_SETTINGS)
+        options = f"--config config.yaml --host 127.0.0.1 --port {port}"
+        running: Any = processes.Process([litellm_command(), *options.split()], env, cwd=home)
+        running.port = port
+        with running:
+            running.until(lambda: processes.listens(port), 180)
+            yield Server(f"http://127.0.0.1:{port}", "m", running)

@@ -4,14 +4,13 @@ Bare mitmdump translates nothing. It carries the same turns to the stand-in's `/
 """
 
 import argparse
-import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks import cost, rig
+from benchmarks import cost, rig, servers
 from tests.harness import chat, processes
 
 CODEX_RELAY = processes.ROOT / ".tools/codex-relay/bin/codex-relay"
@@ -25,18 +24,14 @@ def translator(name: str, url: str) -> Iterator[Any]:
             with processes.Relay(url, Path(folder), "-q", relay_chat=True) as relay:
                 yield relay
             return
-        port = processes.free_port()
-        command: list[Any] = [CODEX_RELAY, "--upstream", f"{url}/v1", "--api-key", "sk-fake"]
         if name == "litellm":
-            model = {"model": "openai/m", "api_base": f"{url}/v1", "api_key": "sk-fake"}
-            entry = {
-                "model_name": "m",
-                "litellm_params": model | {"use_chat_completions_api": True},
-            }
-            Path(folder, "config.yaml").write_text(json.dumps({"model_list": [entry]}))
-            command = [rig.litellm_command(), "--config", "config.yaml", "--host", "127.0.0.1"]
-        env = processes.environment(HOME=folder, RUST_LOG="error", **rig.LITELLM_SETTINGS)
-        peer: Any = processes.Process([*command, "--port", port], env, cwd=folder)
+            with servers.litellm(url, "openai/m", use_chat_completions_api=True) as gateway:
+                yield gateway.running
+            return
+        port = processes.free_port()
+        command = [CODEX_RELAY, "--upstream", f"{url}/v1", "--api-key", "sk-fake", "--port", port]
+        env = processes.environment(HOME=folder, RUST_LOG="error")
+        peer: Any = processes.Process(command, env, cwd=folder)
         with peer:
             peer.port = port
             peer.until(lambda: processes.listens(port), 180)
@@ -44,7 +39,7 @@ def translator(name: str, url: str) -> Iterator[Any]:
 
 
 def main() -> None:
-    peers = {"codex-relay": CODEX_RELAY.exists(), "litellm": rig.litellm_command()}
+    peers = {"codex-relay": CODEX_RELAY.exists(), "litellm": servers.litellm_command()}
     names = ["relay", *(name for name, installed in peers.items() if installed)]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=9)

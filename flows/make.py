@@ -112,6 +112,6 @@ if __name__ == "__main__":
     with_stand_in()
     with_cache()
     with servers.llama() as llama:
-        with servers.ogx(llama) as ogx:
+        with servers.ogx(llama.url) as ogx:
             with_ogx(ogx)
         with_llama(llama)

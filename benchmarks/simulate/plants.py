@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from unittest import mock
 
+from responses_relay.core.delta.evidence import ItemKind, Shown
 from responses_relay.core.reply.from_socket import SocketLost
 
 
@@ -38,7 +39,8 @@ PLANTS = {
     "store": Plant("escape from never", "config.Policy.upstream_store", _ALWAYS_ONLY),
     "background": Plant("escape from never", "storage.policy.forbidden", _nothing),
     "twice": Plant("run twice", "reply.from_socket.SocketReply.lost", _always_lost),
-    "no-evidence": Plant("run twice", "delta.backoff.SocketEvidence.known", _nothing),
+    "no-evidence": Plant("run twice", "delta.evidence.SocketEvidence.shown", lambda *_: Shown()),
+    "one-kind": Plant("wrong context", "delta.evidence.kind_of", lambda *_, **__: ItemKind("any")),
     "no-recovery": Plant("an error that no fault explains", "delta.check.Check.status", _nothing),
     "spelling": Plant("too few deltas", "wire.items.CLIENT_ONLY", frozenset()),
     "no-pool": Plant("too few deltas", "delta.pool.Pool.claim", _nothing),

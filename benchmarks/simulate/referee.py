@@ -5,12 +5,14 @@ from collections.abc import Callable
 
 from benchmarks.simulate import reading
 from benchmarks.simulate.reading import Item
-from benchmarks.simulate.server import Habit, Server
+from benchmarks.simulate.server import UNECHOING, Habit, Server
 from benchmarks.simulate.turns import Finding, Run, Turn, Wire
 
 _RELAYS_OWN = frozenset({"input", "previous_response_id", "store", "type", "stream"})
 _PLAIN = ("message", "function_call", "function_call_output")
 _REFUSALS_BEFORE_PAUSE, _PAUSE = 3, 600
+_MOST_TESTS = 8
+_TEST_REPLY = 16
 MOST_CONVERSATIONS = 6
 
 
@@ -33,6 +35,8 @@ class Referee:
         if body.get("store") is not store:
             raise Finding("escape from never" if route.private else "another store", turn)
         added = {"prompt_cache_key"} if route.cache_key else set()
+        if on_socket and body.get("max_output_tokens") == _TEST_REPLY:
+            added.add("max_output_tokens")
         if any(body.get(k) != sent.get(k) for k in (body.keys() | sent) - _RELAYS_OWN - added):
             raise Finding("wrong context: a setting changed", turn)
 
@@ -55,6 +59,8 @@ class Referee:
             run = next((run for run in turn.runs if run.id in names), None)
             if run is None:
                 raise Finding("wrong context: the reply is another turn's", turn)
+            if run.cut_short:
+                raise Finding("wrong context: the client got the reply to a test", turn)
             if not self._context_holds(turn, run):
                 self._judge_loss(turn, run, done is not None)
                 return done and done | {"id": None}  # No client should chain from this.
@@ -88,19 +94,21 @@ class Referee:
 
     def _judge_runs(self, turn: Turn, finished: bool) -> None:
         for run in turn.runs[:-1]:
-            if len(turn.runs) > 2 or (run.echoed and not run.lost_history):
+            if len(turn.runs) > 2 or (run.echoed and not (run.lost_history or run.cut_short)):
                 raise Finding("run twice", turn)
             where = "on a socket" if run.on_socket else "over HTTP"
             self._counts[f"limit: an extra call {where} for a delta with no proof"] += 1
-            if self._server.habit not in (Habit.SILENT, Habit.IGNORES) or not finished:
+            if self._server.habit not in UNECHOING or not finished:
                 continue
             # Turns that are under way when the pause begins still go as deltas.
             pauses = 1 + self._clock() // _PAUSE
-            most = pauses * (1 if run.on_socket else _REFUSALS_BEFORE_PAUSE + MOST_CONVERSATIONS)
+            most = pauses * (_REFUSALS_BEFORE_PAUSE + MOST_CONVERSATIONS)
+            if run.on_socket:
+                most = _MOST_TESTS
             whose = turn.key, turn.body["model"] if run.on_socket else None
             self._extra_calls[whose] += 1
             # A delta that is accepted on a socket starts the count of refusals again.
-            mixed = self._server.habit is Habit.SILENT and not run.on_socket
+            mixed = self._server.habit is not Habit.IGNORES and not run.on_socket
             if self._extra_calls[whose] > most and not mixed:
                 raise Finding("run twice: more extra calls than the manual allows", turn)
 
@@ -114,7 +122,10 @@ class Referee:
             self._unsettled.add(key)
         if silent := server.habit is Habit.SILENT:
             settled = server.counts_tokens and key not in self._unsettled
+            testable = {*map(reading.kind, turn.context)} <= {*_PLAIN}
+            tests_left = self._extra_calls[key, turn.body["model"]] < _MOST_TESTS
             possible = settled and turn.route.wire is not Wire.HTTP
+            possible = possible and testable and tests_left and turn.alone
         else:
             possible = server.habit is Habit.FAITHFUL and not server.faults[key, "ignored id"]
         # Only one turn at a time finds out what a socket server does with an id.

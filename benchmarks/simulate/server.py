@@ -5,7 +5,7 @@ from collections import Counter
 from enum import StrEnum
 from random import Random
 
-from benchmarks.simulate.reading import Item
+from benchmarks.simulate.reading import Item, kind
 from benchmarks.simulate.turns import Finding, Run, Turn
 
 type Memory = dict[str, list[Item]]
@@ -19,6 +19,8 @@ class Habit(StrEnum):
     SILENT = "reads it without an echo"
     IGNORES = "ignores it"
     FORGETS = "echoes it and loses the history"
+    DROPS = "drops one kind of item, without an echo"
+    ECHOES_AND_DROPS = "echoes it and drops one kind of item"
     REFUSES = "answers 400"
     BAD_GATEWAY = "answers 502"
     STATELESS = "stores nothing"
@@ -26,6 +28,15 @@ class Habit(StrEnum):
 
 _BEFORE = ("HTTP 429", "HTTP 500", "no reply", "expired id", "expired id in an event", "ignored id")
 _DURING = ("cut reply", "terminal failure", "error event", "error, then failed", "incomplete reply")
+UNECHOING = (Habit.SILENT, Habit.IGNORES, Habit.DROPS)
+_KINDS: tuple[str, ...] = (
+    "user",
+    "assistant",
+    "function_call",
+    "function_call_output",
+    "reasoning",
+)
+_KINDS += ("web_search_call", "mcp_call", "compaction")
 _NOT_FOUND = "previous_response_not_found"
 
 
@@ -47,6 +58,11 @@ class Server:
         self._plain, self._renames, self._omits_output = (dice.random() < 0.3 for _ in range(3))
         self._owners: dict[str, str] = {}
         self._tokens: dict[str, int] = {}
+        self._dropped_kind = ""
+        if self.habit in (Habit.DROPS, Habit.ECHOES_AND_DROPS):
+            self._dropped_kind = dice.choice(_KINDS)
+        self._drops_only_its_own = dice.random() < 0.5
+        self._damaged: set[str] = set()
 
     def fault(self, turn: Turn, choices: tuple[str, ...]) -> str | None:
         if self._dice.random() >= self._fault_rate:
@@ -81,9 +97,11 @@ class Server:
         context = given if lost or not earlier else earlier + given
         name = f"resp_{next(self._numbers)}"
         tokens = self._tokens[name] = 10 * len(context) if self.counts_tokens else 1
-        echoed = not parent or habit not in (Habit.SILENT, Habit.IGNORES)
+        echoed = not parent or habit not in UNECHOING
         fell = tokens < self._tokens.get(parent or "", 0)
-        turn.runs.append(Run(name, context, socket is not None, echoed, lost, fell))
+        lost = lost or parent in self._damaged
+        limited = "max_output_tokens" in body
+        turn.runs.append(Run(name, context, socket is not None, echoed, lost, fell, limited))
         self._owners[name] = turn.key
 
         store = habit is not Habit.STATELESS and body.get("store") is not False
@@ -95,9 +113,17 @@ class Server:
             turn.excuse, events = fault, self._spoil(events, fault)
         if fault not in _DURING or fault == "incomplete reply":
             compacted = output and output[0]["type"] == "compaction"
+            before = [] if compacted else context
+            kept = before if self._drops_only_its_own else self._kept_of(before)
+            kept = kept + self._kept_of(output)
+            if lost or len(kept) < len(before) + len(output):
+                self._damaged.add(name)
             for memory in (self.stored if store else {}, {} if socket is None else socket):
-                memory[name] = output if compacted else context + output
+                memory[name] = kept
         return events
+
+    def _kept_of(self, items: list[Item]) -> list[Item]:
+        return [item for item in items if item.get("role", kind(item)) != self._dropped_kind]
 
     def _refusal(self, fault: str | None, found: bool) -> Item | None:
         if self.habit is Habit.BAD_GATEWAY:
@@ -167,6 +193,7 @@ class Server:
         if parent and parent not in self.stored:
             turn.excuse = None if turn.route.private else "its own id was refused"
             return error(400, _NOT_FOUND)
-        turn.runs.append(Run(name, self.stored.get(parent or "", []) + body["input"], False))
+        context = self.stored.get(parent or "", []) + body["input"]
+        turn.runs.append(Run(name, context, False, lost_history=parent in self._damaged))
         item = {"type": "compaction", "id": f"{name}_item", "encrypted_content": f"sealed {name}"}
         return {"id": name, "object": "response.compaction", "output": [item]}

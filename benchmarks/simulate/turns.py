@@ -37,6 +37,8 @@ class Run:
     """False if it was given a parent and its reply does not name it."""
     lost_history: bool = False
     tokens_fell: bool = False
+    cut_short: bool = False
+    """Its request had a limit on output that the client did not set."""
 
 
 @dataclass

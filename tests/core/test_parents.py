@@ -3,7 +3,7 @@
 import json
 
 from responses_relay.core.config import Policy
-from responses_relay.core.delta.check import Check
+from responses_relay.core.delta.check import TestingCheck as Check
 from responses_relay.core.delta.checkpoints import Delta
 from responses_relay.core.reply.outcome import Usage
 from tests.core.test_session import FIRST, THIRD, create, follow, name, server, turn
@@ -34,11 +34,12 @@ def test_one_lane_at_a_time_finds_out_whether_a_socket_server_reads_the_parent()
 def test_a_resend_that_ends_does_not_free_the_place_of_the_turn_that_is_finding_out():
     rig = Rig()
     context, request = rig.engine.context, rig.exchange({"input": "a"}).request
-    refused = Check(context, b"caller", b"model", Delta(b"", "1", 2, None), request)
+    delta, servers = Delta(b"", "1", 2, None), context.evidence
+    refused = Check(context.backoff, b"caller", delta, request, servers, b"model", frozenset())
     refused.replaced(Usage())
-    context.evidence.begin(b"model", object())
+    context.evidence.begin_test(b"model", object())
     refused.conclude(Usage(), refused=True)
-    assert context.evidence.is_tried(b"model")
+    assert context.evidence.is_testing(b"model")
 
 
 def test_no_delta_rests_on_a_turn_whose_own_parent_may_have_been_ignored():

@@ -299,6 +299,8 @@ class Exchange:
         if check and not self.recorded:
             refused = bool(self.miss and self.miss.cause is Cause.REFUSED)
             check.conclude(observer.usage if good and (refused or self.delta) else None, refused)
+            if check.finding and self.miss:
+                self.miss = Miss(self.miss.cause, f"{self.miss.text}; {check.finding}")
             self.lost_history = bool(good and self.delta and check.lost_history(observer.usage))
         if self.lost_history:
             self.context.backoff.stop(self.caller.digest)
@@ -308,7 +310,9 @@ class Exchange:
             return self._drop("its last delta did not complete")
         if self.transport is Transport.HTTP:
             return self._plan.checkpoint(observer, on_socket=False)
-        notes = {note.key: note.value for note in self._plan.checkpoint(observer, on_socket=True)}
+        believed = self.delta.held if self.delta else 0
+        made = self._plan.checkpoint(observer, on_socket=True, believed=believed)
+        notes = {note.key: note.value for note in made}
         own = self.transport is Transport.SOCKET
         self._end = End(notes, self._plan.conversation_after(observer) if own else None)
         return []

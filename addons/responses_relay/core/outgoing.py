@@ -5,6 +5,8 @@ from responses_relay.core.delta.checkpoints import Delta
 from responses_relay.core.wire import jsontext, socket_headers
 from responses_relay.core.wire.request import Request
 
+_SHORTEST_REPLY = b"16"  # OpenAI takes no lower limit.
+
 
 def edited(
     request: Request,
@@ -26,4 +28,6 @@ def edited(
     if delta:
         changes["input"] = request.items_from(delta.held)
         changes["previous_response_id"] = jsontext.dumps(delta.parent)
+    if delta and delta.is_test:
+        changes["max_output_tokens"] = _SHORTEST_REPLY
     return request.document.edit(changes)

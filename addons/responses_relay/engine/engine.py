@@ -9,6 +9,7 @@ from responses_relay.core.commands import Save
 from responses_relay.core.config import Api, Config, Policy
 from responses_relay.core.context import Context
 from responses_relay.core.delta.checkpoints import forget_checkpoints
+from responses_relay.core.delta.evidence import FIRST_EVENT_WAIT
 from responses_relay.core.delta.plan import Socket
 from responses_relay.core.errors import ApiError
 from responses_relay.core.exchange import Exchange
@@ -22,14 +23,22 @@ from responses_relay.engine import worker
 from responses_relay.engine.local import Conversations
 from responses_relay.state.guard import Guard
 
-_EVIDENCE_WAIT, _EVIDENCE_STEP = 1.0, 0.01
+_EVIDENCE_STEP = 0.01
+
+
+def _raise(error: Exception) -> None:
+    raise error
 
 
 class Engine:
     def __init__(
-        self, clock: Callable[[], float], notes: Guard, local: Conversations | None
+        self,
+        clock: Callable[[], float],
+        notes: Guard,
+        local: Conversations | None,
+        warn: Callable[[Exception], None] = _raise,
     ) -> None:
-        self.context = Context(clock)
+        self.context = Context(clock, warn)
         self.notes = notes
         self.local = local
 
@@ -72,7 +81,7 @@ class Engine:
 
     async def await_evidence(self, exchange: Exchange, socket: Socket) -> None:
         """Another socket's first event will soon show whether this upstream takes deltas."""
-        for _ in range(int(_EVIDENCE_WAIT / _EVIDENCE_STEP)):
+        for _ in range(int(FIRST_EVENT_WAIT / _EVIDENCE_STEP)):
             if not exchange.awaits_evidence(socket):
                 return
             await asyncio.sleep(_EVIDENCE_STEP)

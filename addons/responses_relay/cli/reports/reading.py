@@ -47,7 +47,7 @@ async def read_into(run: Run, path: Path) -> int:
         run.add(turn, report_of(exchange), _output(exchange, flow, turn.ended), recorded_id)
 
     dry_run = DryRun(finished)
-    dry_run.context.conversations = Tracker(_BUDGET)
+    dry_run.context.conversations = Tracker(dry_run.context.warn, _BUDGET)
     empty_sockets = 0  # As from a HAR, whose messages mitmproxy does not read.
     for flow in reader.read(path):
         await dry_run.feed(flow, _LOOKING_ON)

@@ -4,9 +4,10 @@ Servers word their refusals too differently to match on, so a delta is refused b
 does not show that it was read. Each method gives the reason for a refusal, or None.
 """
 
-from responses_relay.core.context import Context
-from responses_relay.core.delta.backoff import Parents
+from responses_relay.core.delta import evidence
+from responses_relay.core.delta.backoff import Backoff
 from responses_relay.core.delta.checkpoints import Delta
+from responses_relay.core.delta.evidence import ItemKind, SocketEvidence
 from responses_relay.core.reply.outcome import Usage
 from responses_relay.core.wire import items
 from responses_relay.core.wire.jsontext import Object, list_at, string_at
@@ -17,40 +18,44 @@ NO_ECHO = "the reply does not name its parent"
 _NOT_REFUSALS = (401, 403, 408, 429)
 
 
+def tool_types(request: Request) -> set[str | None]:
+    return {string_at(tool, "type") for tool in list_at(request.fields, "tools")}
+
+
+def can_test(request: Request, kinds: frozenset[ItemKind]) -> bool:
+    """With MCP tools there is no test, because what they do would be done twice."""
+    return all(kind.testable for kind in kinds) and "mcp" not in tool_types(request)
+
+
 class Check:
-    def __init__(
-        self, context: Context, caller: bytes, model: bytes | None, delta: Delta, request: Request
-    ) -> None:
-        """`model` is the key for evidence about a socket server, and None over HTTP."""
+    """For a server that is expected to echo the parent."""
+
+    def __init__(self, backoff: Backoff, caller: bytes, delta: Delta, request: Request) -> None:
         self.delta = delta
-        self._backoff, self._evidence = context.backoff, context.evidence
-        self._caller, self._model, self._request = caller, model, request
-        self._unechoed = self._learnt = False
-        self._tokens: int | None = None
+        self.finding = ""
+        """What an extra model call showed, in words for the log."""
+        self._backoff = backoff
+        self._caller = caller
+        self._request = request
 
     def status(self, status: int, body: bytes = b"") -> str | None:
         if status < 400:
             return None
         parent = self.delta.parent.encode(errors="replace")
         named = parent in body or b"previous_response" in body.lower().replace(b" ", b"_")
-        return f"HTTP {status}" if named or status not in _NOT_REFUSALS else None
+        if named or status not in _NOT_REFUSALS:
+            return f"HTTP {status}"
+        return None
 
     def response(self, response: Object) -> str | None:
         """`response` is the object in the first event, or the JSON reply."""
-        known = self._evidence.known(self._model) if self._model else None
         if response.get("previous_response_id") == self.delta.parent:
-            self._learn(Parents.ECHOED)
-        elif known is not Parents.READ:
-            self._unechoed = self._model is not None and known is None
-            return NO_ECHO
-        return None
+            return None
+        return NO_ECHO
 
     def worth_finishing(self) -> bool:
-        """Whether this refused reply's token count may show that the parent was read after all.
-
-        Not with MCP tools: what they do would be done twice.
-        """
-        return self._unechoed and "mcp" not in self._tool_types()
+        """Whether this refused reply's token count may show that the parent was read after all."""
+        return False
 
     def lost_history(self, usage: Usage) -> bool:
         """With reasoning, hosted tools or compaction, servers rightly count fewer tokens."""
@@ -58,35 +63,97 @@ class Check:
         if not before or usage.input is None or usage.input >= before:
             return False
         plain = not self._request.history.kinds.translate(None, items.PLAIN)
-        return plain and self._tool_types() <= {"function"}
-
-    def _tool_types(self) -> set[str | None]:
-        return {string_at(tool, "type") for tool in list_at(self._request.fields, "tools")}
+        return plain and tool_types(self._request) <= {"function"}
 
     def replaced(self, usage: Usage) -> None:
         """The delta is given up. `usage` is its own, as far as it was read."""
-        self._tokens = usage.input
-        if not self._unechoed:
-            self._learn(None)
 
     def conclude(self, usage: Usage | None, refused: bool) -> None:
         """`usage` is of the answer that the client got, and None if there was none.
 
         A refusal counts only if the whole request fared better.
         """
-        found = None
-        if self._unechoed and usage:
-            # A server that gives every request the same count shows nothing by it.
-            telling = self._tokens and self._tokens != self.delta.parent_tokens
-            found = Parents.READ if telling and self._tokens == usage.input else Parents.IGNORED
-        self._learn(found)
-        if usage and refused and not found:
+        if usage and refused:
             self._backoff.refused(self._caller)
-        elif usage and not refused:
+        elif usage:
             self._backoff.accepted(self._caller)
 
-    def _learn(self, found: Parents | None) -> None:
-        """Only once: by the second time, another turn may be the one that is finding out."""
-        if self._model and not self._learnt:
-            self._learnt = True
-            self._evidence.end(self._model, found)
+
+class ProvenCheck(Check):
+    """For a server that does not echo, but has shown that it keeps all that this delta rests on."""
+
+    def response(self, response: Object) -> str | None:
+        return None
+
+
+class TestingCheck(Check):
+    """For a delta that finds out whether a socket server echoes, or else whether it keeps `kinds`.
+
+    Without an echo the client does not get its reply. Its token count is compared with that of the
+    whole request, which follows.
+    """
+
+    def __init__(
+        self,
+        backoff: Backoff,
+        caller: bytes,
+        delta: Delta,
+        request: Request,
+        servers: SocketEvidence,
+        server: bytes,
+        kinds: frozenset[ItemKind],
+    ) -> None:
+        super().__init__(backoff, caller, delta, request)
+        self._servers = servers
+        self._server = server
+        self._kinds = kinds
+        self._is_running = True
+        self._made_call = False
+        self._tokens: int | None = None
+
+    def response(self, response: Object) -> str | None:
+        echoed = super().response(response) is None
+        if echoed:
+            self._servers.saw_echo(self._server)
+        else:
+            self._servers.made_extra_call(self._server)
+        if echoed and not self.delta.is_test:
+            self._end_test()
+            return None
+        self._made_call = True
+        self.finding = "an extra model call showed nothing"
+        if not self.worth_finishing():
+            self.finding = "that cost an extra model call"
+        return "it was only a test" if echoed else NO_ECHO
+
+    def worth_finishing(self) -> bool:
+        return can_test(self._request, self._kinds)
+
+    def replaced(self, usage: Usage) -> None:
+        self._tokens = usage.input
+        if not self._made_call:
+            self._end_test()
+
+    def conclude(self, usage: Usage | None, refused: bool) -> None:
+        if not self._made_call:
+            super().conclude(usage, refused)
+        elif usage and self.worth_finishing():
+            self._compare(usage)
+        self._end_test()
+
+    def _compare(self, whole: Usage) -> None:
+        names = evidence.names_of(self._kinds)
+        # A server that gives every request the same count shows nothing by it.
+        telling = self._tokens and self._tokens != self.delta.parent_tokens
+        if telling and self._tokens == whole.input:
+            self._servers.passed(self._server, self._kinds)
+            self.finding = f"an extra model call showed that the upstream keeps {names}"
+        elif self._tokens is not None or whole.input is None:
+            self._servers.failed(self._server)
+            self.finding = f"an extra model call did not show that the upstream keeps {names}"
+
+    def _end_test(self) -> None:
+        """Only once: by the second time, another turn may be the one that is testing."""
+        if self._is_running:
+            self._is_running = False
+            self._servers.end_test(self._server)

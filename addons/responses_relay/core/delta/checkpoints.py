@@ -42,6 +42,12 @@ class Delta:
     held: int
     """How many of the request's items the upstream already has."""
     parent_tokens: int | None
+    reply_start: int = 0
+    """The index of the first item of the parent's reply."""
+    believed: int = 0
+    """How many items the parent itself left out, as a delta that was accepted."""
+    is_test: bool = False
+    """Only its token count is wanted, so it asks for the shortest reply."""
 
 
 def settings_of(request: Request, store: bool | None) -> dict[str, bytes]:
@@ -128,7 +134,8 @@ class Checkpoints:
             return Miss(Cause.ITEM_DIFFERS, changed)
         if held >= len(self._request.history):
             return Miss.of(Cause.NOTHING_NEW)
-        return Delta(key, parent, held, integer_at(note, "tokens"))
+        believed = integer_at(note, "believed") or 0
+        return Delta(key, parent, held, integer_at(note, "tokens"), start, believed)
 
     def make(self, history: History, note: Object, first_items: list[Any]) -> list[Note]:
         """`first_items` has each form of the reply's first item."""

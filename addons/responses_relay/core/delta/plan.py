@@ -1,12 +1,11 @@
 """One request's part in the delta rules: choosing a delta, and leaving a checkpoint."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from responses_relay.core.config import Config, Policy
 from responses_relay.core.context import Context
-from responses_relay.core.delta import checkpoints, echo
-from responses_relay.core.delta.backoff import Parents
-from responses_relay.core.delta.check import Check
+from responses_relay.core.delta import check, checkpoints, echo, evidence
+from responses_relay.core.delta.check import Check, ProvenCheck, TestingCheck
 from responses_relay.core.delta.checkpoints import Checkpoints, Delta
 from responses_relay.core.delta.misses import Cause, LastTurn, Miss
 from responses_relay.core.notes import Note, Notes
@@ -78,7 +77,7 @@ class Plan:
 
     def awaits_evidence(self, socket: Socket) -> bool:
         """Whether another socket's first event is about to show if this upstream takes deltas."""
-        trying = self._context.evidence.tried_elsewhere(self._model, socket.identity)
+        trying = self._context.evidence.echo_is_awaited(self._model, socket.identity)
         return trying and bool(socket.checkpoints) and not self._barred()
 
     def choose(self, notes: Notes | None, socket: Socket | None) -> Check | Miss:
@@ -95,18 +94,35 @@ class Plan:
         if notes is None and not found and self._request.history.from_model(1):
             return Miss.of(Cause.STATE_DOWN)
         unstored = None if socket else self.told_not_to_store()
-        turns = self._context.last_turns
-        return found or turns.explain(self._conversation, self._request, self._settings, unstored)
+        return found or self._explain(unstored)
 
     def _checked(self, delta: Delta, socket: Socket | None) -> Check | Miss:
-        context = self._context
-        if socket and context.evidence.known(self._model) is Parents.IGNORED:
-            return Miss.of(Cause.PAUSED, "the upstream does not show that it reads the parent")
-        if socket and context.evidence.is_tried(self._model):
+        servers = self._context.evidence
+        backoff = self._context.backoff
+        request = self._request
+        shown = servers.shown(self._model)
+        if socket is None or self._recorded or shown.echoes:
+            return Check(backoff, self._caller, delta, request)
+        kinds = evidence.unproven(request, delta, shown.kept)
+        if shown.echoes is False:
+            if not kinds:
+                return ProvenCheck(backoff, self._caller, delta, request)
+            if not (shown.tests_left and check.can_test(request, kinds)):
+                why = f"the upstream has not shown that it keeps {evidence.names_of(kinds)}"
+                return Miss.of(Cause.PAUSED, why)
+            delta = replace(delta, is_test=True)
+        if servers.is_testing(self._model):
             return Miss.of(Cause.SOCKET, "another turn is testing whether deltas are read")
-        if socket and not self._recorded:
-            context.evidence.begin(self._model, socket.identity)
-        return Check(context, self._caller, self._model if socket else None, delta, self._request)
+        servers.begin_test(self._model, socket.identity)
+        return TestingCheck(backoff, self._caller, delta, request, servers, self._model, kinds)
+
+    def _explain(self, unstored: Miss | None) -> Miss:
+        turns = self._context.last_turns
+        try:
+            return turns.explain(self._conversation, self._request, self._settings, unstored)
+        except Exception as error:
+            self._context.warn(error)
+            return Miss.of(Cause.NO_CHECKPOINT)
 
     def _barred(self) -> Miss | None:
         if not self._config.delta:
@@ -134,8 +150,13 @@ class Plan:
             return None
         return self._history + History.of(output)
 
-    def checkpoint(self, observer: ResponsesObserver, on_socket: bool) -> list[Note]:
-        """The notes that a response leaves. If it leaves none, the reason is remembered."""
+    def checkpoint(
+        self, observer: ResponsesObserver, on_socket: bool, believed: int = 0
+    ) -> list[Note]:
+        """The notes that a response leaves. If it leaves none, the reason is remembered.
+
+        `believed` is how many items its request left out.
+        """
         if self._history is None or not self._config.delta:
             return []
         output = observer.output() or []
@@ -143,11 +164,16 @@ class Plan:
         shape = echo.shape_of(output, finished)
         unusable = _why_unusable(observer) or (None if on_socket else self._unstored(observer))
         last = LastTurn(self._history, self._settings, jsontext.dumps(shape), unusable)
-        self._context.last_turns.add(self._conversation, last)
+        try:
+            self._context.last_turns.add(self._conversation, last)
+        except Exception as error:
+            self._context.warn(error)
         if unusable:
             return []
         note: Object = {"id": observer.response["id"], "tokens": observer.usage.input}
         note |= {"generation": self._generation, "output": shape}
+        if on_socket:
+            note["believed"] = believed
         first_items = output[:1] + (finished[:1] if finished[:1] != output[:1] else [])
         return self.checkpoints.make(self._history, note, first_items)
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from responses_relay.core.commands import MOST_HOLD
 from responses_relay.core.errors import ApiError
+from responses_relay.core.reply import statuses
 from responses_relay.core.reply.events import Event, failed_event
 from responses_relay.core.reply.observer import ResponsesObserver
 from responses_relay.core.reply.outcome import Failure
 from responses_relay.core.reply.stream import DELTA_EVENT
-from responses_relay.core.wire import sse
+from responses_relay.core.wire import jsontext, sse
 from responses_relay.core.wire.jsontext import Object, dumps, object_at, string_at
 
 LOST = ApiError(
@@ -71,7 +72,9 @@ class SocketReply:
         if not self._head_sent and len(self._headers) < _MOST_HEADERS:
             self._headers |= {k.lower(): v for k, v in (event.headers | _limits(event)).items()}
         if event.kind == "error":
-            return self._fail(event, begun)
+            # In the middle of a stream, HTTP has no status to give either.
+            in_stream = begun and self._streamed
+            return self._fail(event if in_stream else _with_status(event), begun)
         if not (event.of_response or begun):
             return (
                 [*self._stream_head(), sse.KEEPALIVE]
@@ -91,8 +94,6 @@ class SocketReply:
         if error := self._error:
             if not self._head_sent:
                 return self._whole(error.status or 502, error.error_body())
-            if error.status is None:
-                return [None]
             return [failed_event(Failure.read(error.fields or {}), self._response or {}), None]
         return [] if self._head_sent else self._whole(LOST.status, LOST.body())
 
@@ -129,6 +130,15 @@ class SocketReply:
         begun = self._response is not None or not self._error
         overdue = self._response is None and not self._error
         return ReplyHead(status, headers | {"content-type": content_type}, begun, overdue)
+
+
+def _with_status(error: Event) -> Event:
+    if error.status or error.fields is None:
+        return error
+    status = statuses.implied_by(Failure.read(error.fields))
+    if status is None:
+        return error
+    return Event.read(jsontext.scan(error.data).edit({"status": dumps(status)}))
 
 
 def _limits(event: Event) -> dict[str, str]:

@@ -1,8 +1,10 @@
 """Each exchange as a turn of a conversation: placed when it starts, and counted when it ends."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from responses_relay.core import effort
 from responses_relay.core.caller import Caller
 from responses_relay.core.lru import Lru
 from responses_relay.core.report import breaks
@@ -25,13 +27,26 @@ _HOSTED_CALLS = ("web_search_call", "file_search_call", "code_interpreter_call",
 
 
 class Tracker:
-    def __init__(self, budget: int = _BUDGET) -> None:
+    def __init__(self, warn: Callable[[Exception], None], budget: int = _BUDGET) -> None:
+        """After a fault, which goes to `warn`, a turn stands in a conversation of its own."""
+        self._warn = warn
         self._lineage = Lineage(budget)
         self._uses: Lru[bytes, int] = Lru(budget // 2048)
         self._caching: Lru[bytes, bool] = Lru(budget // 2048)
         """The callers and models for which an upstream has shown that it has a cache."""
 
     def place(self, caller: Caller, request: Request | None, now: float) -> Place:
+        try:
+            return self._place(caller, request, now)
+        except effort.TooMuch:
+            raise
+        except Exception as error:
+            self._warn(error)
+        names = Names(caller.digest)
+        alone = Conversation(-1, names, "", Tally("unknown"))
+        return Place(caller, None, names, alone, Prompt(), None, now)
+
+    def _place(self, caller: Caller, request: Request | None, now: float) -> Place:
         fields = request.fields if request else {}
         # OpenAI's Conversations API keeps the history under this name.
         held = string_at(fields, "conversation") or object_at(fields, "conversation").get("id")
@@ -73,6 +88,14 @@ class Tracker:
         return self._lineage.begin(names, key, Tally(_shown(caller, name) or ""))
 
     def close(self, place: Place, reply: ReplyFacts, now: float) -> CountedTurn:
+        try:
+            return self._close(place, reply, now)
+        except Exception as error:
+            self._warn(error)
+        tokens = Tokens.of(reply.usage)
+        return CountedTurn(place, 1, Rate(), tokens, tokens, now, ())
+
+    def _close(self, place: Place, reply: ReplyFacts, now: float) -> CountedTurn:
         conversation, tally = place.conversation, place.conversation.tally
         rate = Rate(
             _shown(place.caller, string_at(place.request and place.request.fields, "model")),
