@@ -9,9 +9,19 @@ from responses_relay.proxy.report.health import HealthHooks
 from responses_relay.proxy.report.view import ResponsesView
 from responses_relay.proxy.sockets import SocketHooks
 
+_latest: tuple[Runtime, list[object]] | None = None
+
 
 def make_addons() -> list[object]:
-    runtime = Runtime()
+    """A hot reload does not load the package again, so it gets the same addons, turns and all."""
+    global _latest
+    if _latest is None or not _latest[0].unloading:
+        runtime = Runtime()
+        _latest = (runtime, _addons_for(runtime))
+    return list(_latest[1])
+
+
+def _addons_for(runtime: Runtime) -> list[object]:
     runtime.reports.sinks.append(ChatHints(runtime.reports.warn_once))
     hooks = (HealthHooks(runtime), HttpHooks(runtime), SocketHooks(runtime), DryRunHooks(runtime))
     # At exit, the hooks report before anything closes.

@@ -1,5 +1,6 @@
 """The addon that owns the options, and whatever they open."""
 
+import asyncio
 import importlib.util
 import logging
 import time
@@ -17,7 +18,7 @@ from responses_relay.core.text import inert
 from responses_relay.core.wire import endpoints
 from responses_relay.engine.engine import Engine
 from responses_relay.engine.local import Conversations
-from responses_relay.proxy import flows, tasks
+from responses_relay.proxy import bugs, flows, tasks
 from responses_relay.proxy.compat import master
 from responses_relay.proxy.options import settings as options
 from responses_relay.proxy.options.keystrokes import Keystrokes
@@ -65,7 +66,7 @@ class Runtime:
     settings: Settings
 
     def __init__(self) -> None:
-        self.engine = Engine(time.monotonic, location.open_state(""), None)
+        self.engine = Engine(time.monotonic, location.open_state(""), None, bugs.report)
         self.reports = Reports()
         self.player: Player | None = None
         self.sockets: Sockets | None = None
@@ -73,6 +74,9 @@ class Runtime:
         self._state_url = ""
         self._playing: object = None
         self._warned_always = False
+        self._is_running = False
+        self.unloading: asyncio.Handle | None = None
+        """Set for a moment after the script is removed, in case this is a hot reload."""
 
     @property
     def offline(self) -> bool:
@@ -94,6 +98,9 @@ class Runtime:
         return self.offline or config.chat or config.store.fails_closed
 
     def load(self, loader: Loader) -> None:
+        if self.unloading:
+            self.unloading.cancel()
+            self.unloading = None
         options.declare(loader)
         self.settings = options.read()
         with _at_startup():
@@ -110,10 +117,18 @@ class Runtime:
             self.keystrokes.changed(ours)
 
     def running(self) -> None:
+        self._is_running = True
         with _at_startup():
             options.check_spelling()
 
     def done(self) -> None:
+        if self._is_running and not ctx.master.should_exit.is_set():
+            self.unloading = asyncio.get_running_loop().call_soon(self._close)
+        else:
+            self._close()
+
+    def _close(self) -> None:
+        self.unloading = None
         self.reports.close("relay: summary")
         self._close_state()
         if self.sockets:

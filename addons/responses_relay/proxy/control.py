@@ -1,6 +1,6 @@
 """What the hooks can ask of a flow's stream, beyond what a hook can do by itself."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 
 from mitmproxy import http
@@ -21,6 +21,8 @@ class Control:
     """Buffer bodies up to this size, whatever `stream_large_bodies` says."""
     drop_excess: bool = False
     """Throw a larger request away. Otherwise it is streamed upstream."""
+    request_filter: Callable[[bytes], bytes | Iterable[bytes]] | None = None
+    """Another addon's stream callback, for a request that is streamed after all."""
     on_large_reply: Callable[[], None] | None = None
     hold_head: bool = False
     """Send the reply's head only with its first bytes."""

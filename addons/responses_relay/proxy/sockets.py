@@ -94,7 +94,8 @@ class SocketDriver:
             case Answer(frame):
                 self._trace(exchange, self._inject(frame, from_client=False))
             case End() if exchange:
-                self._report(exchange)
+                with bugs.contained():
+                    self._report(exchange)
 
     def _can_carry(self, message: WebSocketMessage, data: bytes) -> bool:
         """mitmproxy would hold up every stream to cut a large edited message into small frames."""

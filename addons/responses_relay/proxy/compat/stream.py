@@ -179,6 +179,7 @@ class FilteredStream(layer.HttpStream):
             buffer.clear()
             control.excess += len(start) if request else 0
             if request and not (control.drop_excess or self.flow.response):
+                self.flow.request.stream = control.request_filter or False
                 yield from self.start_request_stream()
                 yield from self.client_state(layer.RequestData(self.stream_id, start))
             elif not request and control.on_large_reply:

@@ -30,7 +30,7 @@ from responses_relay.engine import worker
 from responses_relay.proxy import bugs, flows, tasks
 from responses_relay.proxy.addon import Runtime
 from responses_relay.proxy.control import CONTROL, Control
-from responses_relay.proxy.http import messages
+from responses_relay.proxy.http import filters, messages
 from responses_relay.proxy.http.output import Output
 from responses_relay.proxy.report import sinks, ui
 
@@ -47,6 +47,7 @@ class Driver:
         self._bridge: BridgedTurn | None = None
         self._stream: Stream | LateError | None = None
         self._output: Output | None = None
+        self._filter: filters.Filter | None = None
         self._body: list[bytes] = []  # What is delivered of a reply that is not streamed.
         self._holding = self._answered = self._read = False
         self._heard = time.monotonic()
@@ -81,8 +82,9 @@ class Driver:
             send = await worker.run(step, exchange.large)
         flow.request = messages.upstream_request(self._request, send, exchange)
         if flows.has_ui():
-            sinks.annotate(flow, self._runtime.reports.so_far(exchange))
-            ui.sending(flow, self._request, exchange)
+            with bugs.contained():
+                sinks.annotate(flow, self._runtime.reports.so_far(exchange))
+                ui.sending(flow, self._request, exchange)
 
     async def _resend(self) -> None:
         try:
@@ -184,6 +186,7 @@ class Driver:
             return
         self._stream = messages.stream_for(response, exchange, continues=bool(self._output))
         if not self._stream:
+            self._filter = filters.of(response)
             response.stream, self._control.on_large_reply = False, self._pass_large_reply
             return
         self._install(response)
@@ -232,6 +235,7 @@ class Driver:
         self._read = True
         self._run_now(self.exchange.receive(Whole(response.status_code, None)))
         if not self.starting_over:
+            response.stream = self._filter or False
             self._install(response)
 
     async def see_reply(self) -> None:
@@ -251,6 +255,8 @@ class Driver:
         await self._run(read_whole(exchange, response.status_code, body, streamed))
         if body.data and self._body and (shown := b"".join(self._body)) != body.data:
             flows.set_body(response, body.encode(shown))
+        if self._filter and not self.starting_over:
+            filters.apply(self._filter, flow, response)
 
     async def see_error(self) -> None:
         flow, exchange = self._flow, self.exchange

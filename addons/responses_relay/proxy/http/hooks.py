@@ -34,7 +34,7 @@ from responses_relay.proxy import bugs, flows
 from responses_relay.proxy.addon import Runtime
 from responses_relay.proxy.compat import master
 from responses_relay.proxy.control import CONTROL
-from responses_relay.proxy.http import messages, other
+from responses_relay.proxy.http import filters, messages, other
 from responses_relay.proxy.http.driver import Driver
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _DRIVER = flows.Slot[Driver]("driver")
+_REQUEST_FILTER = flows.Slot[filters.Filter]("request_filter")
 
 
 class Last:
@@ -66,9 +67,15 @@ class Last:
             # mitmproxy could send the body before the `request` hook sees it.
             self._runtime.reports.warn_once("unset stream_large_bodies; requests are refused.")
             flow.kill()
+        _REQUEST_FILTER.set(flow, filters.of(request))
+        if control:
+            control.request_filter = filters.of(request)
         request.stream = False
 
     async def request(self, flow: http.HTTPFlow) -> None:
+        if request_filter := _REQUEST_FILTER.get(flow):
+            _REQUEST_FILTER.set(flow, None)
+            filters.apply(request_filter, flow, flow.request)
         if flow.intercepted:  # mitmproxy itself would wait only after this hook.
             master.refresh(flow)
             await flow.wait_for_resume()

@@ -2,18 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
 
 from mitmproxy import http
 
 from responses_relay.core.wire import coding
 from responses_relay.proxy import flows
 from responses_relay.proxy.compat import master
+from responses_relay.proxy.http import filters
 
 _UI_REFRESH = 0.5
 _MOST_HELD = 64 * 1024
-
-type Callback = Callable[[bytes], bytes | Iterable[bytes]]
 
 
 class Output:
@@ -24,7 +22,7 @@ class Output:
         """The client has the head, or is about to."""
         self.truncated = False
         self._flow, self._room, self._copy = flow, copy_limit, bytearray() if copy_limit else None
-        self._next: Callback | None = head.stream if callable(head.stream) else None
+        self._next = filters.of(head)
         self._coding = flows.content_coding(head)
         self._encoder: coding.Encoder | None = None
         self._held = b""
@@ -57,14 +55,11 @@ class Output:
             self._ready.append(self._encoder.finish() if last else self._encoder.flush())
             self._encoder = None if last else self._encoder
         data, self._ready = b"".join(self._ready), []
-        if data and self._copy is not None:
-            self._add_to_copy(self._copy, data)
         chunks = [data] if data else []  # An empty chunk would end an HTTP/1 body.
         if self._next:
-            given = map(self._next, [*chunks, *([b""] if last else [])])
-            chunks = [
-                c for some in given for c in ([some] if isinstance(some, bytes) else some) if c
-            ]
+            chunks = filters.passed_through(self._next, chunks, last)
+        if chunks and self._copy is not None:
+            self._add_to_copy(self._copy, b"".join(chunks))
         return chunks
 
     def _add_to_copy(self, copy: bytearray, data: bytes) -> None:
