@@ -29,14 +29,8 @@ class Habit(StrEnum):
 _BEFORE = ("HTTP 429", "HTTP 500", "no reply", "expired id", "expired id in an event", "ignored id")
 _DURING = ("cut reply", "terminal failure", "error event", "error, then failed", "incomplete reply")
 UNECHOING = (Habit.SILENT, Habit.IGNORES, Habit.DROPS)
-_KINDS: tuple[str, ...] = (
-    "user",
-    "assistant",
-    "function_call",
-    "function_call_output",
-    "reasoning",
-)
-_KINDS += ("web_search_call", "mcp_call", "compaction")
+_PLAIN_KINDS = ("user", "assistant", "function_call", "function_call_output")
+_KINDS = (*_PLAIN_KINDS, "reasoning", "web_search_call", "mcp_call", "compaction")
 _NOT_FOUND = "previous_response_not_found"
 
 
