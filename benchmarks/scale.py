@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import rig
-from responses_relay.core.wire import coding
+from responses_relay.api import coding
 from tests.harness import clients, processes
 from tests.harness.server import Reply
 from tests.harness.upstream import SSE, Upstream, event_bytes, tool_loop

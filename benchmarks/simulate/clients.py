@@ -8,8 +8,8 @@ from benchmarks.simulate.over_socket import Connection
 from benchmarks.simulate.reading import Item
 from benchmarks.simulate.turns import Finding, Route, Turn, Wire
 from benchmarks.simulate.world import THIEF
-from responses_relay.core.config import Api
-from responses_relay.core.wire.endpoints import StoredResponse
+from responses_relay.api.config import Api
+from responses_relay.api.endpoints import StoredResponse
 
 # So few that different conversations often start alike.
 _TEXTS = ("Go on.", "Überprüfe die Gezeiten 🌊.")

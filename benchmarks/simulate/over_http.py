@@ -10,20 +10,19 @@ from benchmarks.simulate.reading import Item
 from benchmarks.simulate.server import Memory, error
 from benchmarks.simulate.turns import Finding, Turn
 from benchmarks.simulate.world import World, config_for, encode, pause
-from responses_relay.core.commands import Command, Commands, Deliver, End, Hold, Resend, Send
-from responses_relay.core.config import Api, Transport
-from responses_relay.core.delta.plan import Socket
-from responses_relay.core.delta.pool import Pool, PooledSocket
-from responses_relay.core.dialects.base import Reply
-from responses_relay.core.dialects.choice import dialects_for
-from responses_relay.core.dialects.stack import Stack
-from responses_relay.core.exchange import Exchange
-from responses_relay.core.notes import Notes
-from responses_relay.core.reply.events import Ended, Head, Lost
-from responses_relay.core.reply.from_socket import Part, ReplyHead, SocketLost, SocketReply
-from responses_relay.core.reply.outcome import Cut
-from responses_relay.core.reply.stream import LateError, Stream, read_whole
-from responses_relay.core.wire.coding import Body
+from responses_relay.api.coding import Body
+from responses_relay.api.config import Api, Transport
+from responses_relay.api.events import Ended, Head, Lost
+from responses_relay.api.outcome import Cut
+from responses_relay.delta.plan import Socket
+from responses_relay.delta.pool import Pool, PooledSocket
+from responses_relay.dialects.base import Reply, Stack
+from responses_relay.dialects.choice import dialects_for
+from responses_relay.exchange.commands import Command, Commands, Deliver, End, Hold, Resend, Send
+from responses_relay.exchange.exchange import Exchange
+from responses_relay.exchange.socket_reply import Part, ReplyHead, SocketLost, SocketReply
+from responses_relay.exchange.stream import LateError, Stream, read_whole
+from responses_relay.storage.notes import Notes
 
 _SSE, _JSON = {"content-type": "text/event-stream"}, {"content-type": "application/json"}
 _HANG_UPS, _KEEPALIVES = 0.005, 0.1

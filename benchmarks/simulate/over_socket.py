@@ -12,9 +12,9 @@ from benchmarks.simulate.reading import Item
 from benchmarks.simulate.server import Memory
 from benchmarks.simulate.turns import Finding, Turn
 from benchmarks.simulate.world import World, config_for, encode, pause
-from responses_relay.core.commands import Deliver, Save, Send
-from responses_relay.core.reply.outcome import Cut
-from responses_relay.core.session import Answer, Session, Step
+from responses_relay.api.outcome import Cut
+from responses_relay.exchange.commands import Deliver, Save, Send
+from responses_relay.exchange.session import Answer, Session, Step
 
 type Lane = str | None
 

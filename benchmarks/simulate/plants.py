@@ -4,19 +4,19 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from unittest import mock
 
-from responses_relay.core.delta.evidence import ItemKind, Shown
-from responses_relay.core.reply.from_socket import SocketLost
+from responses_relay.delta.evidence import ItemKind, Shown
+from responses_relay.exchange.socket_reply import SocketLost
 
 
 @dataclass(frozen=True)
 class Plant:
     finding: str
     target: str
-    """Within `responses_relay.core`."""
+    """Within `responses_relay`."""
     replacement: object
 
     def patch(self) -> AbstractContextManager[object]:
-        return mock.patch(f"responses_relay.core.{self.target}", self.replacement)
+        return mock.patch(f"responses_relay.{self.target}", self.replacement)
 
 
 def _nothing(*_: object) -> None:
@@ -31,17 +31,17 @@ _ALWAYS_ONLY = property(lambda policy: policy == "always" or None)
 
 PLANTS = {
     "changed-echo": Plant("wrong context", "delta.echo.difference", _nothing),
-    "changed-detail": Plant("wrong context", "wire.items.details_of", lambda _: bytes(8)),
+    "changed-detail": Plant("wrong context", "api.items.details_of", lambda _: bytes(8)),
     "compaction": Plant("wrong context", "delta.plan._why_unusable", _nothing),
     "no-echo": Plant("wrong context", "delta.check.Check.response", _nothing),
     "lost-history": Plant("wrong context", "delta.check.Check.lost_history", _nothing),
-    "crossing": Plant("crossing between callers", "caller.digest", lambda _: bytes(16)),
-    "store": Plant("escape from never", "config.Policy.upstream_store", _ALWAYS_ONLY),
+    "crossing": Plant("crossing between callers", "api.caller.digest", lambda _: bytes(16)),
+    "store": Plant("escape from never", "api.config.Policy.upstream_store", _ALWAYS_ONLY),
     "background": Plant("escape from never", "storage.policy.forbidden", _nothing),
-    "twice": Plant("run twice", "reply.from_socket.SocketReply.lost", _always_lost),
+    "twice": Plant("run twice", "exchange.socket_reply.SocketReply.lost", _always_lost),
     "no-evidence": Plant("run twice", "delta.evidence.SocketEvidence.shown", lambda *_: Shown()),
     "one-kind": Plant("wrong context", "delta.evidence.kind_of", lambda *_, **__: ItemKind("any")),
     "no-recovery": Plant("an error that no fault explains", "delta.check.Check.status", _nothing),
-    "spelling": Plant("too few deltas", "wire.items.CLIENT_ONLY", frozenset()),
+    "spelling": Plant("too few deltas", "api.items.CLIENT_ONLY", frozenset()),
     "no-pool": Plant("too few deltas", "delta.pool.Pool.claim", _nothing),
 }

@@ -11,17 +11,17 @@ from benchmarks.simulate.reading import Item
 from benchmarks.simulate.referee import Referee
 from benchmarks.simulate.server import Memory, Server
 from benchmarks.simulate.turns import Route, Turn, Wire
-from responses_relay.core.caller import Caller
-from responses_relay.core.config import Config, Policy
-from responses_relay.core.delta.plan import Socket
-from responses_relay.core.dialects.chat.histories import Histories
-from responses_relay.core.exchange import Exchange
-from responses_relay.core.wire.prefixes import Prefixes
-from responses_relay.engine.engine import Engine
-from responses_relay.engine.local import Conversations
-from responses_relay.state.guard import Guard
-from responses_relay.state.interface import Retention
-from responses_relay.state.memory import MemoryState
+from responses_relay.api.caller import Caller
+from responses_relay.api.config import Config, Policy
+from responses_relay.api.prefixes import Prefixes
+from responses_relay.delta.plan import Socket
+from responses_relay.dialects.chat.histories import Histories
+from responses_relay.exchange.engine import Engine
+from responses_relay.exchange.exchange import Exchange
+from responses_relay.storage.local import Conversations
+from responses_relay.storage.state.guard import Guard
+from responses_relay.storage.state.interface import Retention
+from responses_relay.storage.state.memory import MemoryState
 
 # Some callers differ only in a gateway's header, or in a cookie.
 KEYS = {

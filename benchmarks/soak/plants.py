@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 _IMPORTS = """
 import asyncio, os
-from responses_relay.core import caller, config
-from responses_relay.core.reply import from_socket
-from responses_relay.core.wire import request
-from responses_relay.proxy import tasks
-from responses_relay.proxy.report import sinks
-from responses_relay.state import guard
+from responses_relay.api import caller, config, request
+from responses_relay.api import worker as tasks
+from responses_relay.exchange import socket_reply as from_socket
+from responses_relay.proxy import sinks
+from responses_relay.storage.state import guard
 def wrap(owner, name, change):
     old = getattr(owner, name)
     setattr(owner, name, lambda *arguments: change(old, *arguments))

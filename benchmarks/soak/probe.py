@@ -7,7 +7,7 @@ import sys
 
 from mitmproxy import ctx, http
 
-from responses_relay.core.lru import Lru
+from responses_relay.api.lru import Lru
 
 
 def _empty_caches() -> None:

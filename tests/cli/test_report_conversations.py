@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from responses_relay.core.caller import Caller
-from responses_relay.core.report.conversations import Tracker
+from responses_relay.api.caller import Caller
+from responses_relay.usage.conversations import Tracker
 from tests.harness import processes
 from tests.harness.recorded import Recording, usage
 from tests.harness.upstream import called, result, said, user

@@ -5,9 +5,9 @@ import json
 import re
 import subprocess
 
-from responses_relay.core.config import Config
-from responses_relay.core.dialects.base import Outgoing
-from responses_relay.core.dialects.chat.dialect import Chat
+from responses_relay.api.config import Config
+from responses_relay.dialects.base import Outgoing
+from responses_relay.dialects.chat.dialect import Chat
 from tests.harness import processes
 from tests.harness.server import Reply, Server
 from tests.harness.upstream import SSE, Call, Upstream, json_reply

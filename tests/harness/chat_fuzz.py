@@ -4,10 +4,10 @@ import contextlib
 import itertools
 import json
 
-from responses_relay.core.config import Config
-from responses_relay.core.dialects.base import Outgoing, Reply, Untranslatable
-from responses_relay.core.dialects.chat.dialect import Chat
-from responses_relay.core.dialects.chat.histories import Histories
+from responses_relay.api.config import Config
+from responses_relay.dialects.base import Outgoing, Reply, Untranslatable
+from responses_relay.dialects.chat.dialect import Chat
+from responses_relay.dialects.chat.histories import Histories
 from tests.harness import chat
 
 TOOLS = [

@@ -7,9 +7,9 @@ import json
 import re
 from itertools import pairwise
 
-from responses_relay.core.wire import jsontext, request, sse
-from responses_relay.core.wire.jsontext import Unparsable
-from responses_relay.core.wire.prefixes import Prefixes
+from responses_relay.api import jsontext, request, sse
+from responses_relay.api.jsontext import Unparsable
+from responses_relay.api.prefixes import Prefixes
 
 
 def plain_events(stream, limit):
@@ -50,7 +50,7 @@ def check_framer(stream, positions, limit):
     framer, events, out = sse.Framer(limit), [], b""
     for chunk in cut(stream, positions):
         for frame in framer.feed(chunk):
-            if isinstance(frame, sse.Event):
+            if isinstance(frame, sse.Message):
                 events.append((frame.name, frame.data, frame.last_id))
                 assert frame.with_data(frame.data) == frame.raw
                 edited = frame.with_data(b" x" + frame.data)

@@ -3,19 +3,19 @@
 import json
 from dataclasses import replace
 
-from responses_relay.core.caller import Caller
-from responses_relay.core.commands import Deliver, Hold, Resend
-from responses_relay.core.config import Config, Transport
-from responses_relay.core.exchange import Exchange
-from responses_relay.core.reply.events import Head
-from responses_relay.core.reply.stream import Stream, read_whole
-from responses_relay.core.report.build import report_of
-from responses_relay.core.wire.coding import Body
-from responses_relay.engine.engine import Engine
-from responses_relay.engine.local import Conversations
-from responses_relay.state.guard import Guard
-from responses_relay.state.interface import Retention
-from responses_relay.state.memory import MemoryState
+from responses_relay.api.caller import Caller
+from responses_relay.api.coding import Body
+from responses_relay.api.config import Config, Transport
+from responses_relay.api.events import Head
+from responses_relay.exchange.commands import Deliver, Hold, Resend
+from responses_relay.exchange.engine import Engine
+from responses_relay.exchange.exchange import Exchange
+from responses_relay.exchange.stream import Stream, read_whole
+from responses_relay.storage.local import Conversations
+from responses_relay.storage.state.guard import Guard
+from responses_relay.storage.state.interface import Retention
+from responses_relay.storage.state.memory import MemoryState
+from responses_relay.usage.build import report_of
 from tests.harness.clients import events_in
 from tests.harness.server import Request
 from tests.harness.upstream import Upstream

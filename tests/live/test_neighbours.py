@@ -91,11 +91,11 @@ def test_a_turn_in_flight_survives_a_hot_reload(start, upstream, stack, tmp_path
 @pytest.mark.parametrize(
     "target",
     [
-        "core.report.lineage.Lineage.find",
-        "core.report.lineage.Lineage.remember",
-        "core.report.tally.Tally.add_items",
-        "core.delta.misses.LastTurns.explain",
-        "core.delta.misses.LastTurns.add",
+        "usage.lineage.Lineage.find",
+        "usage.lineage.Lineage.remember",
+        "usage.tally.Tally.add_items",
+        "delta.misses.EarlierRequests.explain",
+        "delta.misses.EarlierRequests.add",
     ],
 )
 def test_a_fault_in_what_only_labels_changes_no_traffic(start, upstream, stack, tmp_path, target):

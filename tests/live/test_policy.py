@@ -139,10 +139,10 @@ def test_a_fault_lets_traffic_through_unless_it_could_be_stored(
     start, upstream, tmp_path, broken, policy, status
 ):
     (tmp_path / "fault.py").write_text(
-        f"from responses_relay.core.exchange import Exchange\n"
-        "from responses_relay.core.reply.events import Event\n"
-        "from responses_relay.core.report.totals import Totals\n"
-        "from responses_relay.state.guard import Guard\n"
+        f"from responses_relay.exchange.exchange import Exchange\n"
+        "from responses_relay.api.events import Event\n"
+        "from responses_relay.usage.totals import Totals\n"
+        "from responses_relay.storage.state.guard import Guard\n"
         f"{broken} = lambda *_: 1 / 0\n"
     )
     relay = start(scripts=[processes.SCRIPT, tmp_path / "fault.py"], relay_store=policy, faults=1)

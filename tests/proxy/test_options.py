@@ -6,11 +6,11 @@ import pytest
 from mitmproxy.exceptions import OptionsError
 from mitmproxy.test import taddons
 
-from responses_relay.core.config import Config
-from responses_relay.proxy.addon import Runtime
+from responses_relay.api.config import Config
 from responses_relay.proxy.compat import mitmweb
 from responses_relay.proxy.options import keystrokes, routes, values
 from responses_relay.proxy.options import settings as options
+from responses_relay.proxy.runtime import Runtime
 from tests.harness.processes import ROOT
 
 

@@ -9,13 +9,13 @@ from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
-from responses_relay.cli.reports import page, plain
-from responses_relay.cli.reports.reading import read_into
-from responses_relay.cli.reports.run import Run
-from responses_relay.cli.reports.texts import Texts
-from responses_relay.core.text import counted, inert
-from responses_relay.proxy.recording.reader import FlowFileError
-from responses_relay.proxy.report.prices import PricesError, read_prices
+from responses_relay.api.text import counted, inert
+from responses_relay.recording.files import FlowFileError
+from responses_relay.usage.price_file import PricesError, read_prices
+from responses_relay.views.report import page, plain
+from responses_relay.views.report.reading import read_into
+from responses_relay.views.report.run import Run
+from responses_relay.views.report.texts import Texts
 
 
 def _path(text: str) -> Path:

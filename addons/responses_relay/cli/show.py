@@ -5,11 +5,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from responses_relay.core.replay.review import Review
-from responses_relay.core.text import inert
-from responses_relay.core.wire.jsontext import Unparsable
-from responses_relay.proxy.recording import reader
-from responses_relay.proxy.recording.turns import turns_in
+from responses_relay.api.jsontext import Unparsable
+from responses_relay.api.text import inert
+from responses_relay.recording import files
+from responses_relay.recording.turns import turns_in
+from responses_relay.views.review import Review
 
 
 def main(argv: list[str]) -> int:
@@ -23,7 +23,7 @@ def main(argv: list[str]) -> int:
         for line in _lines(path):
             sys.stdout.buffer.write(f"{line}\n".encode())
         sys.stdout.flush()
-    except reader.FlowFileError as error:
+    except files.FlowFileError as error:
         print(f"responses-relay show: {inert(str(error))}", file=sys.stderr)
         return 1
     except BrokenPipeError:  # As after `| head`. Python would try to flush again at exit.
@@ -33,7 +33,7 @@ def main(argv: list[str]) -> int:
 
 def _lines(path: Path) -> Iterator[str]:
     review = Review()
-    for number, flow in enumerate(reader.read(path), 1):
+    for number, flow in enumerate(files.read(path), 1):
         for turn in turns_in(flow):
             status, body = (
                 (turn.reply.status_code, turn.reply.raw_content) if turn.reply else (0, None)

@@ -1,13 +1,13 @@
 """The mitmproxy side: hooks, options, views and recordings."""
 
-from responses_relay.proxy.addon import Runtime
-from responses_relay.proxy.http.hooks import HttpHooks
-from responses_relay.proxy.recording.dryrun import DryRunHooks
-from responses_relay.proxy.recording.hooks import RecordingHooks
-from responses_relay.proxy.report.chat_hints import ChatHints
-from responses_relay.proxy.report.health import HealthHooks
-from responses_relay.proxy.report.view import ResponsesView
+from responses_relay.proxy.chat_hints import ChatHints
+from responses_relay.proxy.health import HealthHooks
+from responses_relay.proxy.hooks import HttpHooks
+from responses_relay.proxy.recording_hooks import RecordingHooks
+from responses_relay.proxy.runtime import Runtime
 from responses_relay.proxy.sockets import SocketHooks
+from responses_relay.recording.dryrun import DryRunHooks
+from responses_relay.views.contentviews import ResponsesView
 
 _latest: tuple[Runtime, list[object]] | None = None
 

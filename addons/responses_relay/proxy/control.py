@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from mitmproxy import http
 from mitmproxy.websocket import WebSocketMessage
 
-from responses_relay.proxy import flows
+from responses_relay.api import flows
 
 type Part = http.Response | bytes | str | None
 """Of a reply with no HTTP upstream: its head, some bytes, why it broke off, or its end."""

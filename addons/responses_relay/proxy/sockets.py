@@ -8,17 +8,16 @@ from mitmproxy import ctx, http
 from mitmproxy.websocket import WebSocketData, WebSocketMessage
 from wsproto.frame_protocol import Opcode
 
-from responses_relay.core.commands import Deliver, End, Send
-from responses_relay.core.effort import LARGE
-from responses_relay.core.errors import FAULT
-from responses_relay.core.exchange import Exchange
-from responses_relay.core.reply.outcome import Cut
-from responses_relay.core.session import Answer, Session, Step
-from responses_relay.core.wire import jsontext
-from responses_relay.proxy import bugs, flows, tasks
-from responses_relay.proxy.addon import Runtime
+from responses_relay.api import faults, flows, jsontext, worker
+from responses_relay.api.errors import FAULT
+from responses_relay.api.outcome import Cut
+from responses_relay.api.pacing import LARGE
+from responses_relay.exchange.commands import Deliver, End, Send
+from responses_relay.exchange.exchange import Exchange
+from responses_relay.exchange.session import Answer, Session, Step
+from responses_relay.proxy import sinks, ui
 from responses_relay.proxy.control import CONTROL
-from responses_relay.proxy.report import sinks, ui
+from responses_relay.proxy.runtime import Runtime
 
 # mitmproxy would keep every message for as long as the socket lives.
 MOST_MESSAGES = 2000
@@ -94,7 +93,7 @@ class SocketDriver:
             case Answer(frame):
                 self._trace(exchange, self._inject(frame, from_client=False))
             case End() if exchange:
-                with bugs.contained():
+                with faults.contained():
                     self._report(exchange)
 
     def _can_carry(self, message: WebSocketMessage, data: bytes) -> bool:
@@ -176,7 +175,7 @@ class SocketDriver:
         self._retain(None)
         closed = Cut.CLIENT_LEFT if self._socket.closed_by_client else Cut.BETWEEN_EVENTS
         cut = cut or (Cut.IDLE if flows.timed_out(self._heard) else closed)
-        tasks.start(self._runtime.engine.run(self._session.interrupt(cut), self._take))
+        worker.start(self._runtime.engine.run(self._session.interrupt(cut), self._take))
 
 
 def _pass_on(message: WebSocketMessage, data: bytes) -> WebSocketMessage:
@@ -206,13 +205,13 @@ class SocketHooks:
         if not _DRIVER.get(flow):  # The script was loaded while this socket was open.
             self.websocket_start(flow)
         if (driver := _DRIVER.get(flow)) and flow.websocket:
-            with bugs.contained():
+            with faults.contained():
                 await driver.message(flow.websocket.messages[-1])
 
     def websocket_end(self, flow: http.HTTPFlow) -> None:
         if driver := _DRIVER.get(flow):
             _DRIVER.set(flow, None)
-            with bugs.contained():
+            with faults.contained():
                 driver.end()
 
     def done(self) -> None:

@@ -8,16 +8,15 @@ from typing import Any
 from mitmproxy import ctx, http
 from mitmproxy.exceptions import OptionsError
 
+from responses_relay.api import endpoints, flows, jsontext
 from responses_relay.cli.child.control import ControlHooks
 from responses_relay.cli.child.handle import Tally
 from responses_relay.cli.child.serve import serve
-from responses_relay.core.wire import endpoints, jsontext
-from responses_relay.proxy import flows
-from responses_relay.proxy.recording.reader import FlowFileError
-from responses_relay.proxy.recording.recorder import Recorder
-from responses_relay.proxy.recording.replay import Player
-from responses_relay.proxy.report.sinks import Finished
-from responses_relay.state import location
+from responses_relay.proxy.sinks import Finished
+from responses_relay.recording.files import FlowFileError
+from responses_relay.recording.recorder import Recorder
+from responses_relay.recording.replay import Player
+from responses_relay.storage.state import location
 
 _LAST_REPLY_SECONDS = 10
 

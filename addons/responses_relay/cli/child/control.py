@@ -15,11 +15,11 @@ from urllib.parse import SplitResult
 from mitmproxy import ctx, http
 from mitmproxy.exceptions import OptionsError
 
+from responses_relay.api.outcome import Result
 from responses_relay.cli.child import paths
 from responses_relay.cli.child.handle import Started, Tally
-from responses_relay.core.reply.outcome import Result
-from responses_relay.proxy.addon import Runtime
-from responses_relay.proxy.report.sinks import Finished
+from responses_relay.proxy.runtime import Runtime
+from responses_relay.proxy.sinks import Finished
 
 _MOST_WARNINGS = 10
 

@@ -4,8 +4,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from responses_relay.core.wire import endpoints
-from responses_relay.proxy.recording import reader
+from responses_relay.api import endpoints
+from responses_relay.recording import files
 
 _ENDPOINT = re.compile(r"/(responses|chat/completions)$")
 
@@ -13,8 +13,8 @@ _ENDPOINT = re.compile(r"/(responses|chat/completions)$")
 def recorded_base(recording: Path, live: str) -> str:
     """The path under which the recording has its exchanges: `live`, if it has any there."""
     first = None
-    with suppress(reader.FlowFileError):  # The player has read it, and reports what is wrong.
-        for flow in reader.read(recording):
+    with suppress(files.FlowFileError):  # The player has read it, and reports what is wrong.
+        for flow in files.read(recording):
             base, found = _ENDPOINT.subn("", endpoints.bare_path(flow.request.path))
             if found and (base == live or (live and base.startswith(f"{live}/"))):
                 return live

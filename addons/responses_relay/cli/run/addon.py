@@ -4,10 +4,10 @@ from contextlib import suppress
 
 import psutil
 
+from responses_relay.api.text import inert
 from responses_relay.cli.child.control import ControlHooks
 from responses_relay.cli.child.serve import serve
 from responses_relay.cli.run import command
-from responses_relay.core.text import inert
 
 
 class RunControl(ControlHooks):

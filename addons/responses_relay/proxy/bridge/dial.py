@@ -12,7 +12,7 @@ from mitmproxy import connection, ctx, http
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.extensions.permessage_deflate import ClientPerMessageDeflateFactory
 
-from responses_relay.proxy import flows
+from responses_relay.api import flows
 from responses_relay.proxy.compat import master
 
 _BETA = "responses_websockets=2026-02-06"  # The ChatGPT backend asks for it.

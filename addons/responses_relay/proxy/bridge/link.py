@@ -9,8 +9,8 @@ from contextlib import suppress
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
-from responses_relay.core.delta.pool import PooledSocket
-from responses_relay.proxy import tasks
+from responses_relay.api import worker
+from responses_relay.delta.pool import PooledSocket
 
 # A connection can die without a word while it is idle, as when a NAT forgets it. A slow model
 # says nothing either, so it is an unanswered ping that decides.
@@ -67,7 +67,7 @@ class Link:
                 return
             # A ping would wait behind a large message on a slow line.
             if not self.waited and self.last_size <= 4 * _FRAGMENT:
-                tasks.start(self._ping(self._sent))
+                worker.start(self._ping(self._sent))
             self._watch(idle_limit - silence, idle_limit)
 
         self._timer = asyncio.get_running_loop().call_later(delay, look)

@@ -11,16 +11,15 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 from websockets.frames import CloseCode
 from websockets.protocol import State
 
-from responses_relay.core.delta.checkpoints import Checkpoints
-from responses_relay.core.delta.pool import Pool, PooledSocket
-from responses_relay.core.exchange import Exchange
-from responses_relay.core.lru import Lru
-from responses_relay.core.notes import Notes
-from responses_relay.core.reply.events import Event
-from responses_relay.engine import worker
-from responses_relay.proxy import tasks
+from responses_relay.api import worker
+from responses_relay.api.events import Event
+from responses_relay.api.lru import Lru
+from responses_relay.delta.checkpoints import Checkpoints
+from responses_relay.delta.pool import Pool, PooledSocket
+from responses_relay.exchange.exchange import Exchange
 from responses_relay.proxy.bridge.dial import dial
 from responses_relay.proxy.bridge.link import Link
+from responses_relay.storage.notes import Notes
 
 logger = logging.getLogger(__name__)
 
@@ -114,7 +113,7 @@ class Sockets:
         if watcher := self._watchers.pop(place, None):
             watcher.cancel()
         if link := self._links.pop(place, None):
-            tasks.start(link.socket.close())
+            worker.start(link.socket.close())
 
     def close(self) -> None:
         """Close the idle sockets now, and the others as their turns end."""

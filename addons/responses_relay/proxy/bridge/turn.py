@@ -8,19 +8,18 @@ from functools import partial
 from mitmproxy import http
 from websockets.exceptions import ConnectionClosed
 
-from responses_relay.core.commands import Send
-from responses_relay.core.config import Transport
-from responses_relay.core.delta.plan import Socket
-from responses_relay.core.exchange import Exchange
-from responses_relay.core.notes import Notes
-from responses_relay.core.reply.from_socket import LOST, ReplyHead, SocketLost, SocketReply
-from responses_relay.engine import worker
-from responses_relay.proxy import bugs, flows
-from responses_relay.proxy.addon import Runtime
+from responses_relay.api import faults, flows, worker
+from responses_relay.api.config import Transport
+from responses_relay.delta.plan import Socket
+from responses_relay.exchange.commands import Send
+from responses_relay.exchange.exchange import Exchange
+from responses_relay.exchange.socket_reply import LOST, ReplyHead, SocketLost, SocketReply
 from responses_relay.proxy.bridge import dial
 from responses_relay.proxy.bridge.link import Link
 from responses_relay.proxy.compat import master
 from responses_relay.proxy.control import Part
+from responses_relay.proxy.runtime import Runtime
+from responses_relay.storage.notes import Notes
 
 _DETAILS_WAIT = 0.5
 _NO_HEAD = ReplyHead(0, {})
@@ -95,7 +94,7 @@ class BridgedTurn:
                 self._lost()
             return []
         except Exception as error:
-            bugs.report(error)
+            faults.report(error)
             parts = reply.cut()
         if link is not self._link:
             return []

@@ -4,7 +4,7 @@ import sys
 
 from mitmproxy import ctx, http
 
-from responses_relay.proxy import flows
+from responses_relay.api import flows
 
 
 def is_running() -> bool:

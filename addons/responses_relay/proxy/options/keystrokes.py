@@ -19,7 +19,7 @@ from typing import Any
 from mitmproxy import ctx
 from mitmproxy.exceptions import OptionsError
 
-from responses_relay.core.text import inert
+from responses_relay.api.text import inert
 from responses_relay.proxy.compat import mitmweb
 from responses_relay.proxy.options import settings as options
 from responses_relay.proxy.options import unfinished

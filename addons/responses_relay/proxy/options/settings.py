@@ -12,10 +12,10 @@ from mitmproxy import ctx, http
 from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 
-from responses_relay.core.config import TERMINAL_CODES, Config, Policy
+from responses_relay.api.config import TERMINAL_CODES, Config, Policy
 from responses_relay.proxy.compat import master
 from responses_relay.proxy.options import routes, values
-from responses_relay.state.interface import Retention
+from responses_relay.storage.state.interface import Retention
 
 _MAYBE = Optional[str]  # noqa: UP045 - mitmproxy compares option types with this spelling.
 _LIST = Sequence[str]

@@ -6,7 +6,7 @@ import re
 from mitmproxy.exceptions import OptionsError
 
 from responses_relay.proxy.options.settings import Settings
-from responses_relay.state import location
+from responses_relay.storage.state import location
 
 _FILE, _SIZE = r"\.(flows|mitm|har|json|toml|ya?ml)$", r"[kmgtb]$"
 _ENDINGS = {

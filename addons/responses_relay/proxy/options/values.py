@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
-from responses_relay.core.config import Policy
-from responses_relay.core.wire import jsontext
+from responses_relay.api import jsontext
+from responses_relay.api.config import Policy
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])i?)?b?", re.ASCII)
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(

@@ -1,0 +1,91 @@
+"""Who is asking. Every key in the relay's state starts with a caller's digest.
+
+The conversation store is keyed by it, so how it is computed is part of that format.
+"""
+
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from urllib.parse import parse_qsl
+
+from responses_relay.api import credentials
+from responses_relay.api.credentials import CredentialKind, HeaderNames, Headers
+from responses_relay.api.endpoints import bare_path, stored_response_at
+from responses_relay.api.jsontext import digest
+
+# These say what to fetch of a stored response, not who is asking.
+FETCHING = frozenset(
+    {"after", "before", "include", "include[]", "include_obfuscation", "limit", "order"}
+    | {"starting_after", "stream"}
+)
+_SELECTS_MODEL = "azureml-model-deployment"
+# Subagents share a session but not a thread.
+_CONVERSATION_HEADERS = ("thread-id", "session-id", "session_id")
+_EARLIER_HEADERS = re.compile(
+    r"(?!proxy-).*(authorization|api-?key|subscription-key|auth-token)"
+    r"|chatgpt-account-id|openai-organization|openai-project"
+)
+
+
+@dataclass(frozen=True)
+class Caller:
+    digest: bytes
+    conversation: str | None = None
+    _origin: str = field(default="", repr=False)
+    _target: str = field(default="", repr=False)
+    headers: Headers = field(default=(), repr=False)
+    _more: HeaderNames = field(default=frozenset(), repr=False)
+
+    @classmethod
+    def of(
+        cls, origin: str, target: str, headers: Headers, more: HeaderNames = frozenset()
+    ) -> "Caller":
+        lowered = [(name.lower(), value) for name, value in headers]
+        query = [pair for pair in _query(target) if pair[0] != "beta"]
+        kinds = {name: credentials.kind_of(name, more) for name, _ in [*lowered, *query]}
+        # What changes as it is used names a caller only when no key does.
+        keyed = any(
+            value and kinds[name] is CredentialKind.KEY for name, value in [*lowered, *query]
+        )
+        left_out = (None, CredentialKind.CHANGING) if keyed else (None,)
+        naming = [h for h in lowered if kinds[h[0]] not in left_out or h[0] == _SELECTS_MODEL]
+        # The version keeps every digest apart from every `earlier_digest`.
+        identity = [2, origin, _base(target), query, _by_name(naming)]
+        named = dict(lowered)
+        own_id = next((named[name] for name in _CONVERSATION_HEADERS if named.get(name)), None)
+        return cls(digest(identity), own_id, origin, target, lowered, more)
+
+    @cached_property
+    def earlier_digest(self) -> bytes:
+        """The key of conversations that were stored when fewer headers named a caller.
+
+        Several callers may share it, so nothing new is ever written under it.
+        """
+        naming = _by_name([h for h in self.headers if _EARLIER_HEADERS.fullmatch(h[0])])
+        return digest([self._origin, _base(self._target), _query(self._target), naming])
+
+    def redact(self, text: str) -> str:
+        """`text` without this caller's credentials, which upstreams quote in their errors."""
+        return credentials.redacted(text, self.secrets)
+
+    @cached_property
+    def secrets(self) -> list[str]:
+        return self.secrets_with(b"")
+
+    def secrets_with(self, body: bytes) -> list[str]:
+        return credentials.secrets(self._target, self.headers, self._more, body)
+
+
+def _base(target: str) -> str:
+    stored = stored_response_at(target)
+    return stored.base if stored else bare_path(target)
+
+
+def _query(target: str) -> list[tuple[str, str]]:
+    pairs = parse_qsl(target.partition("?")[2], keep_blank_values=True, errors="surrogateescape")
+    return sorted(pair for pair in pairs if pair[0] not in FETCHING)
+
+
+def _by_name(headers: Headers) -> Headers:
+    """The values of a repeated header keep their order, which a server may go by."""
+    return sorted(headers, key=lambda header: header[0])

@@ -1,0 +1,194 @@
+"""Content codings, decoded a bounded piece at a time: a small body may inflate to any size."""
+
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from io import BytesIO
+from typing import Any
+
+import brotli
+
+from responses_relay.api import pacing
+from responses_relay.api.text import size
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    try:
+        from backports import zstd
+    except ImportError:  # Early releases of mitmproxy 12 bring another library.
+        import zstandard
+
+        zstd = None  # type: ignore[assignment]
+
+_PIECE = 256 * 1024
+# A decoder copies what it has not used at the end of each member, so it is given little at a time.
+_FED = 16 * 1024
+# Each member or frame is a step, and costs microseconds however little it holds.
+_QUICK_STEPS, _MOST_EMPTY = 500, 1000
+# The libraries of early releases cannot bound their output. This much input gives 32 MB at most.
+_UNBOUNDED_FED = {"br": 8, "zstd": 1024}
+_ERRORS = (zlib.error, brotli.error, (zstd or zstandard).ZstdError)
+_ALIASES = {"identity": "", "x-gzip": "gzip"}
+
+
+class Undecodable(ValueError):
+    """The message completes the sentence "The body is …"."""
+
+
+def coding_of(header: str) -> str:
+    """The coding that a Content-Encoding header names; empty for none."""
+    name = header.strip().lower()
+    return _ALIASES.get(name, name)
+
+
+class Decoder:
+    def __init__(self, coding: str) -> None:
+        self._coding = coding
+        self._state: Any = None
+        self._head = b""
+
+    @property
+    def finished(self) -> bool:
+        if self._state is None or self._head:
+            return False
+        return bool(self._state.is_finished() if self._coding == "br" else self._state.eof)
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        for start in range(0, len(data) or 1, _FED):
+            yield from self._decode(data[start : start + _FED])
+
+    def _decode(self, data: bytes) -> Iterator[bytes]:
+        try:
+            match self._coding:
+                case "gzip" | "deflate":
+                    yield from self._zlib(data)
+                case "br" if hasattr(brotli.Decompressor, "can_accept_more_data"):
+                    yield from self._brotli(data)
+                case "zstd" if zstd:
+                    yield from self._zstd(data)
+                case "br" | "zstd":
+                    yield from filter(None, self._unbounded(data, _UNBOUNDED_FED[self._coding]))
+                case _:
+                    raise Undecodable("in a content coding that the relay cannot decode")
+        except _ERRORS:
+            raise Undecodable(f"not valid {self._coding}") from None
+
+    def _zlib(self, data: bytes) -> Iterator[bytes]:
+        data, self._head = self._head + data, b""
+        more = bool(data)
+        while more:
+            if self._state is None or self._state.eof:  # RFC 1952 allows several members.
+                if len(data) < 2:
+                    self._head = data
+                    return
+                wrapped = data[0] & 0x0F == 8 and int.from_bytes(data[:2]) % 31 == 0
+                bare = self._coding == "deflate" and not wrapped
+                self._state = zlib.decompressobj(-15 if bare else 47)
+            piece = self._state.decompress(data, _PIECE)
+            data = self._state.unused_data if self._state.eof else self._state.unconsumed_tail
+            more = bool(data) or (len(piece) == _PIECE and not self._state.eof)
+            yield piece
+
+    def _brotli(self, data: bytes) -> Iterator[bytes]:
+        self._state = self._state or brotli.Decompressor()
+        while True:
+            piece = self._state.process(data, output_buffer_limit=_PIECE)
+            data = b""
+            yield piece
+            if self._state.is_finished() or (not piece and self._state.can_accept_more_data()):
+                return
+
+    def _zstd(self, data: bytes) -> Iterator[bytes]:
+        more = bool(data)
+        while more:
+            if self._state is None or self._state.eof:
+                self._state = zstd.ZstdDecompressor()
+            yield self._state.decompress(data, _PIECE)
+            data = self._state.unused_data if self._state.eof else b""
+            more = bool(data) or not (self._state.eof or self._state.needs_input)
+
+    def _unbounded(self, data: bytes, fed: int) -> Iterator[bytes]:
+        for start in range(0, len(data), fed):
+            some = data[start : start + fed]
+            if self._coding == "br":
+                self._state = self._state or brotli.Decompressor()
+                yield self._state.process(some)
+            while self._coding == "zstd" and some:
+                if self._state is None or self._state.eof:
+                    self._state = zstandard.ZstdDecompressor().decompressobj()
+                yield self._state.decompress(some)
+                some = self._state.unused_data
+
+
+@dataclass(frozen=True)
+class Encoder:
+    write: Callable[[bytes], bytes]
+    flush: Callable[[], bytes]
+    finish: Callable[[], bytes]
+
+
+def encoder(coding: str) -> Encoder:
+    """A fast encoder for a coding that `Decoder` has read."""
+    if coding == "br":
+        br = brotli.Compressor(quality=1)
+        return Encoder(br.process, br.flush, br.finish)
+    if coding == "zstd" and not zstd:
+        early = zstandard.ZstdCompressor(level=1).compressobj()
+        flush = partial(early.flush, zstandard.COMPRESSOBJ_FLUSH_BLOCK)
+        return Encoder(early.compress, flush, early.flush)
+    if coding == "zstd":
+        zs = zstd.ZstdCompressor(level=1)
+        return Encoder(zs.compress, partial(zs.flush, zs.FLUSH_BLOCK), zs.flush)
+    gz = zlib.compressobj(1, wbits=31 if coding == "gzip" else 15)
+    return Encoder(gz.compress, partial(gz.flush, zlib.Z_SYNC_FLUSH), gz.flush)
+
+
+@dataclass(frozen=True)
+class Body:
+    """A whole body as it was on the wire, with either its decoded bytes or why there are none."""
+
+    raw: bytes
+    length: int
+    coding: str = ""
+    data: bytes | None = None
+    problem: str = ""
+    oversized: bool = False
+
+    @classmethod
+    def read(cls, raw: bytes, coding: str, limit: int) -> "Body":
+        if len(raw) > limit:
+            return cls.too_large(len(raw), limit, raw)
+        if not coding:
+            return cls(raw, len(raw), data=raw)
+        decoder, decoded, empty = Decoder(coding), BytesIO(), 0
+        try:
+            for step, piece in enumerate(decoder.feed(raw)):
+                empty += not decoded.write(piece) and decoder.finished
+                if empty > _MOST_EMPTY:
+                    raise Undecodable(f"{coding} with more than {_MOST_EMPTY} empty parts")
+                if decoded.tell() > limit:
+                    return cls.too_large(len(raw), limit, raw)
+                if decoded.tell() > pacing.LARGE or step > _QUICK_STEPS:
+                    pacing.take_time()
+        except Undecodable as error:
+            return cls(raw, len(raw), coding, problem=str(error))
+        if not decoder.finished:
+            return cls(raw, len(raw), coding, problem=f"{coding} that is cut short")
+        return cls(raw, len(raw), coding, decoded.getvalue())
+
+    @classmethod
+    def too_large(cls, length: int, limit: int, raw: bytes = b"") -> "Body":
+        problem = f"larger than relay_max_request ({size(limit)})"
+        return cls(raw, length, problem=problem, oversized=True)
+
+    def encode(self, data: bytes) -> bytes:
+        """`data` in this body's coding; the original bytes if nothing has changed."""
+        if data is self.data:
+            return self.raw
+        if not self.coding:
+            return data
+        encoding = encoder(self.coding)
+        return pacing.join([*map(encoding.write, pacing.cut(data)), encoding.finish()])

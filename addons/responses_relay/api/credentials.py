@@ -1,0 +1,182 @@
+"""What a credential is, and where one stands in a message's headers, target and body.
+
+The caller's digest, the recorder and the log all go by this one definition.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from enum import Enum, auto
+from functools import lru_cache
+from urllib.parse import unquote, unquote_plus
+
+from responses_relay.api.search import occurrences, replaced, search
+
+type Headers = Sequence[tuple[str, str]]
+type Replace = Callable[[str], str]
+type HeaderNames = frozenset[str]
+"""The user's further credential headers, in lower case."""
+
+
+class CredentialKind(Enum):
+    KEY = auto()
+    ACCOUNT = auto()
+    """It says whose bill a request goes on, and many callers may share it."""
+    CHANGING = auto()
+    """It changes as it is used: a cookie, or the signature of one request."""
+
+
+_ACCOUNT = re.compile(r"chatgpt-account-id|openai-organization|openai-project")
+_CHANGING = re.compile(r"(set-)?cookie|signature(-input)?|dpop|.*[cx]srf.*")
+_KEY = re.compile(
+    r"auth(?!enticate)|key(?![a-z])|token(?!s)|secret|passw|credential|signature|assertion|jwt"
+    r"|^(sig|code|x-bf-vk|sec-websocket-protocol)$"
+)
+# Named like keys, but made up for each request.
+_LABEL = re.compile(r"idempoten|dedup|nonce|(^|-)(trace|correlation|request)-key|sec-websocket-key")
+
+_SCHEME = re.compile(r"(?:bearer|basic|token) +", re.IGNORECASE)
+_COOKIE = re.compile(r'(^|; *)([^;=]*="?)?([^;]*?)(?="? *(?:;|$))')
+_PARAMETER = re.compile(r"(?<=[?&])([^=&]+)=([^&]+)")
+# A URL's user and password, or a part of its path that is long and neither words nor a number.
+_IN_URL = re.compile(r"(?<=/)(?:[^/?@]+(?=@)|(?=[a-z_-]*[\dA-Z])[\w=+%~-]{20,}(?=\\?/|\?|$))")
+
+# Inside a JSON string every quote is escaped, so these match only real members. No parser is
+# needed, and they serve streams, socket messages and broken JSON alike.
+_STRING = rb'"((?:[^"\\]++|\\.)*+)"'
+_MEMBER = re.compile(rb'"([\w-]{6,40}+)"\s{0,64}+:\s{0,64}+(?=["{\[])')
+_VALUE = re.compile(_STRING)
+_PAIR = re.compile(rb"%b\s*:\s*%b" % (_STRING, _STRING))
+_FLAT = re.compile(rb'\{(?:[^"{}\[]++|%b)*+\}|\[(?:[^"\[\]]++|%b)*+\]' % (_STRING, _STRING))
+# A function may have a parameter that is named like a credential.
+_SCHEMA = re.compile(rb'"(\$ref|description)"|"type"\s*:\s*"(object|string|array|bool|int|number)')
+_SECRET_FIELD = re.compile(
+    rb"authorization|.*(api|access|secret|private)[_-]?key(_id)?|.*_secret|.*credentials?"
+    rb"|(.*_)?(access|ad|api|auth|bearer|refresh|session)_token",
+    re.IGNORECASE,
+)
+_PLAIN_HEADER = re.compile(
+    rb"accept|content-type|user-agent|retry-after.*|x-(codex|ratelimit)-.*", re.IGNORECASE
+)
+
+# A shorter value, such as the "EMPTY" that local servers are given, is never looked for in text.
+_MIN_SEARCHED = 8
+_WORDS = re.compile(r"(?!sk-|(?i:.*secret))(\w[a-z_-]{,11}|[A-Z_-]{,12})|(sk-)?no-key-required")
+
+
+@lru_cache(1024)
+def kind_of(name: str, more: HeaderNames = frozenset()) -> CredentialKind | None:
+    """What sort of credential a header or query parameter of this name holds, if any."""
+    name = name.lower()
+    if name in more:
+        return CredentialKind.KEY
+    if _ACCOUNT.fullmatch(name):
+        return CredentialKind.ACCOUNT
+    if _CHANGING.fullmatch(name):
+        return CredentialKind.CHANGING
+    return CredentialKind.KEY if _KEY.search(name) and not _LABEL.search(name) else None
+
+
+def replace_in_header(name: str, value: str, replace: Replace, more: HeaderNames) -> str:
+    if name.lower() in ("cookie", "set-cookie"):
+        return _COOKIE.sub(
+            lambda m: m[1] + (m[2] or "") + (m[3] and replace(m[3])),
+            value,
+            count=1 if name.lower() == "set-cookie" else 0,  # The rest are its attributes.
+        )
+    return _after_scheme(value, replace) if kind_of(name, more) else value
+
+
+def _after_scheme(value: str, replace: Replace) -> str:
+    scheme = match[0] if (match := _SCHEME.match(value)) else ""
+    return value and scheme + replace(value[len(scheme) :])
+
+
+def replace_in_target(target: str, replace: Replace) -> str:
+    return _PARAMETER.sub(
+        lambda m: f"{m[1]}={replace(m[2])}" if kind_of(unquote(m[1])) else m[0], target
+    )
+
+
+def replace_in_body(data: bytes, replace: Replace) -> bytes:
+    """JSON text with `replace` applied to a hosted tool's credentials, and a gateway's."""
+    return replaced(data, _edits(data, replace))
+
+
+def _edits(data: bytes, replace: Replace) -> Iterator[tuple[int, int, bytes]]:
+    for name, value in _secret_strings(data):
+        with suppress(ValueError):
+            text = json.loads(b'"%b"' % value[value.re.groups], strict=False)
+            if name == b"server_url":
+                new = replace_in_target(_IN_URL.sub(lambda m: replace(m[0]), text), replace)
+            else:
+                new = _after_scheme(text, replace)
+            if new != text:
+                yield *value.span(value.re.groups), json.dumps(new)[1:-1].encode()
+
+
+def _secret_strings(data: bytes) -> Iterator[tuple[bytes, re.Match[bytes]]]:
+    """Each member's name, with a match whose last group is a string that holds a credential."""
+    for member in search(_MEMBER, data, longest=200):
+        name, start = member[1], member.end()
+        if not _may_hold_secret(name):
+            continue
+        if value := _VALUE.match(data, start):
+            yield name, value
+        elif (flat := _FLAT.match(data, start)) and not _SCHEMA.search(flat[0]):
+            for pair in _PAIR.finditer(data, *flat.span()):
+                named = pair[1] == b"value" or name != b"domain_secrets"
+                if named and not _PLAIN_HEADER.fullmatch(pair[1]):
+                    yield name, pair
+
+
+@lru_cache(1024)
+def _may_hold_secret(name: bytes) -> bool:
+    holders = (b"server_url", b"domain_secrets", b"headers", b"extra_headers", b"default_headers")
+    return name in holders or bool(_SECRET_FIELD.fullmatch(name))
+
+
+def secrets(target: str, headers: Headers, more: HeaderNames, body: bytes) -> list[str]:
+    """The `spellings` of a request's credentials."""
+    found: set[str] = set()
+
+    def collect(secret: str) -> str:
+        found.add(secret)
+        return secret
+
+    replace_in_target(target, collect)
+    for name, value in headers:
+        replace_in_header(name, value, collect, more)
+    replace_in_body(body, collect)
+    return spellings(found)
+
+
+def spellings(found: Iterable[str]) -> list[str]:
+    """How these credentials may be quoted in other text, longest first."""
+    quoted: set[str] = set()
+    for secret in found:
+        escaped, password = json.dumps(secret)[1:-1], secret.rpartition(":")[2]
+        quoted |= {secret, unquote(secret), unquote_plus(secret), password}
+        quoted |= {escaped, escaped.replace("/", "\\/")}
+    return sorted((s for s in quoted if len(s) >= _MIN_SEARCHED), key=len, reverse=True)
+
+
+def redacted(text: str, found: Iterable[str]) -> str:
+    for secret in found:
+        text = text.replace(secret, "[redacted]")
+    return text
+
+
+def replace_in_text(data: bytes, found: Iterable[str], replace: Replace) -> bytes:
+    for secret in found:
+        quoted = secret.encode(errors="replace")
+        if spans := list(occurrences(quoted, data)):
+            new = replace(secret).encode()
+            data = replaced(data, ((start, start + len(quoted), new) for start in spans))
+    return data
+
+
+def is_word(secret: str) -> bool:
+    """Whether this is a dummy key, such as "anything", that a conversation may use as a word."""
+    return bool(_WORDS.fullmatch(secret))

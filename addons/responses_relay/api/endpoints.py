@@ -1,0 +1,62 @@
+"""Which requests are the relay's business."""
+
+import functools
+import posixpath
+import re
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+from responses_relay.api.config import Api
+
+_STORED = re.compile(r"(.*/responses)/([^/]+)(/input_items)?", re.DOTALL | re.IGNORECASE)
+_PARAMETERS = re.compile(r"[;\0][^/]*|\s+(?=/|$)")
+_APIS = {
+    "/responses": Api.RESPONSES,
+    "/chat/completions": Api.CHAT,
+    "/responses/compact": Api.COMPACT,
+}
+
+
+@dataclass(frozen=True)
+class StoredResponse:
+    """The target of a request about an earlier response."""
+
+    base: str
+    id: str
+    input_items: bool
+
+
+def bare_path(target: str) -> str:
+    """A request target less its query and trailing slashes, as a server would route it."""
+    return unquote(target.partition("?")[0]).rstrip("/")
+
+
+def _routed(target: str) -> str:
+    """The path that the most forgiving server would read. The store policy must miss none."""
+    path = bare_path(target.partition("#")[0]).replace("\\", "/").lower()
+    return posixpath.normpath(_PARAMETERS.sub("", path))
+
+
+def api_at(target: str) -> Api | None:
+    path = target.partition("?")[0]
+    return _api_at(path) if len(path) < 200 else _api_at.__wrapped__(path)
+
+
+@functools.lru_cache(64)  # Each hook asks again.
+def _api_at(path: str) -> Api | None:
+    path = _routed(path)
+    return next((api for ending, api in _APIS.items() if path.endswith(ending)), None)
+
+
+def counts_tokens(target: str) -> bool:
+    return _routed(target).endswith("/responses/input_tokens")
+
+
+def stored_response_at(target: str) -> StoredResponse | None:
+    match = _STORED.fullmatch(bare_path(target))
+    return StoredResponse(match[1], match[2], bool(match[3])) if match else None
+
+
+def worth_recording(target: str) -> bool:
+    """Side requests that a replayed client may make. Others, such as logins, hold credentials."""
+    return stored_response_at(target) is not None or bare_path(target).endswith("/models")

@@ -1,0 +1,137 @@
+"""What an upstream sends, as the events that an attempt receives. Error frames are read here."""
+
+from dataclasses import dataclass
+
+from responses_relay.api import jsontext, sse
+from responses_relay.api.jsontext import Object, integer_at, object_at, string_at
+from responses_relay.api.observer import FINAL_EVENTS, type_of
+from responses_relay.api.outcome import Cut, Failure
+
+# Despite their names, these are about the connection and may come at any time.
+_ASIDES = ("response.metadata", "response.steer")
+_SOCKET_EXPIRED = "websocket_connection_limit_reached"
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    """The status of an HTTP reply. Events follow if it is `streamed`, and else a `Whole`."""
+
+    status: int
+    streamed: bool
+    begun: bool = False
+    """The upstream is known to have started the turn, whatever the status."""
+
+
+@dataclass(frozen=True, slots=True)
+class Whole:
+    status: int
+    data: bytes | None
+    """None if the body could not be read."""
+
+
+@dataclass(slots=True)
+class Event:
+    """One event of a stream, or one message on a socket."""
+
+    data: bytes
+    name: bytes
+    fields: Object | None
+    """None if the data is not a JSON object."""
+    kind: str
+
+    @classmethod
+    def read(cls, data: bytes, name: bytes = b"") -> "Event":
+        fields = jsontext.load_object(data)
+        return cls(data, name, fields, type_of(fields or {}, name))
+
+    @property
+    def of_response(self) -> bool:
+        return self.kind.startswith("response.") and not self.kind.startswith(_ASIDES)
+
+    @property
+    def response(self) -> Object:
+        return object_at(self.fields, "response")
+
+    @property
+    def response_id(self) -> str | None:
+        return string_at(self.response, "id")
+
+    @property
+    def status(self) -> int | None:
+        """The HTTP status that an error stands for, under either of its names."""
+        named = (integer_at(self.fields, key) or 0 for key in ("status", "status_code"))
+        return next((n for n in named if 400 <= n < 600), None) if self.kind == "error" else None
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """The HTTP headers that a message carries, inside its error or not."""
+        given = object_at(object_at(self.fields, "error"), "headers")
+        given = given | object_at(self.fields, "headers")
+        return {name: str(v) for name, v in given.items() if type(v) in (str, int, float)}
+
+    @property
+    def expires_socket(self) -> bool:
+        return self.kind == "error" and Failure.read(self.fields or {}).code == _SOCKET_EXPIRED
+
+    @property
+    def is_last(self) -> bool:
+        """Whether its turn has no further event.
+
+        An error ends a turn in any case. But after one with no status, a `response.failed` with
+        the details may still come.
+        """
+        return self.kind in FINAL_EVENTS or self.status is not None
+
+    def error_body(self) -> bytes:
+        """An error event as the body of an HTTP error."""
+        return b'{"error":%b}' % (jsontext.scan(self.data).raw("error") or self.data)
+
+
+@dataclass(frozen=True, slots=True)
+class Filler:
+    """Bytes of a stream that are no event, such as a keepalive comment."""
+
+    data: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Unread:
+    """An event that was not parsed. `data` is there if it is a socket's message."""
+
+    oversized: bool
+    data: bytes = b""
+    is_last: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Ended:
+    """Nothing more will come. `cut` says why, in case there is no outcome yet."""
+
+    cut: Cut
+    clean: bool = False
+    """The upstream finished its reply."""
+
+
+@dataclass(frozen=True, slots=True)
+class Lost:
+    """The bridge's socket closed before the upstream had begun the turn."""
+
+
+type Received = Head | Whole | Event | Filler | Unread | Ended | Lost
+
+
+def failed_event(failure: Failure, response: Object) -> bytes:
+    """`response.failed` as SSE. Codex shows its user no other kind of error in a stream."""
+    error = {"code": failure.code or failure.type, "type": failure.type, "message": failure.message}
+    failed = {"object": "response", "output": []} | response | {"status": "failed", "error": error}
+    data = jsontext.dumps({"type": "response.failed", "response": failed})
+    return sse.encode(data, "response.failed")
+
+
+def error_in_stream(status: int, body: bytes | None) -> bytes:
+    """An HTTP reply as the end of a stream whose head the client has already."""
+    failure = Failure.read(jsontext.load_object(body or b"") or {})
+    failure = failure.completed_by(Failure(str(status), None, f"The upstream answered {status}."))
+    error = {"type": failure.type, "code": failure.code, "message": failure.message}
+    event = jsontext.dumps({"type": "error", "status": status, "error": error})
+    return sse.encode(event, "error") + failed_event(failure, {})

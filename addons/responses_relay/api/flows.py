@@ -1,0 +1,152 @@
+"""Translating between mitmproxy's flows and the core's terms."""
+
+import time
+
+from mitmproxy import ctx, http
+from mitmproxy.net.http.url import hostport
+
+from responses_relay.api import endpoints
+from responses_relay.api.caller import Caller
+from responses_relay.api.coding import Body, coding_of
+from responses_relay.api.config import Api
+from responses_relay.api.errors import ApiError
+from responses_relay.proxy.options import values
+
+
+class Slot[T]:
+    """Keeps an object with a flow, whose `metadata` takes only plain data, or a connection."""
+
+    def __init__(self, name: str) -> None:
+        self._name = f"_relay_{name}"
+
+    def get(self, holder: object) -> T | None:
+        value: T | None = getattr(holder, self._name, None)
+        return value
+
+    def set(self, holder: object, value: T | None) -> None:
+        setattr(holder, self._name, value)
+
+
+def twin[M: http.Message](message: M) -> M:
+    """A copy with headers of its own. `message.copy()` checks every field's type, which is slow."""
+    other = _shallow(message)
+    other.data = _shallow(message.data)
+    other.data.headers = _shallow(message.headers)
+    return other
+
+
+def _shallow[T](original: T) -> T:
+    """As `copy.copy`, less its way round through the pickle protocol."""
+    other = object.__new__(type(original))
+    vars(other).update(vars(original))
+    return other
+
+
+def api_of(request: http.Request) -> Api | None:
+    return endpoints.api_at(request.path) if request.method == "POST" else None
+
+
+def is_upgrade(request: http.Request) -> bool:
+    """Whether this opens a Responses WebSocket."""
+    upgrade = "websocket" in request.headers.get("upgrade", "").lower()
+    return upgrade and endpoints.api_at(request.path) is Api.RESPONSES
+
+
+def header_pairs(headers: http.Headers) -> list[tuple[str, str]]:
+    return list(headers.items(multi=True))
+
+
+def authority(scheme: str, host: str, port: int) -> str:
+    """As in a URL or a Host header, where an IPv6 address needs its brackets."""
+    return hostport(scheme, f"[{host}]" if ":" in host else host, port)
+
+
+def caller_of(request: http.Request) -> Caller:
+    # In transparent mode the host is an address, which many sites may share.
+    origin = f"{request.scheme}://{request.host}:{request.port} {request.pretty_host}"
+    return Caller.of(origin, request.path, header_pairs(request.headers), credential_headers())
+
+
+_LAST_CALLER = Slot[tuple[object, Caller]]("caller")
+
+
+def caller_on(flow: http.HTTPFlow) -> Caller:
+    """As `caller_of`. The requests on one connection nearly always differ only in their length."""
+    head = flow.request.data
+    fields = [field for field in head.headers.fields if field[0].lower() != b"content-length"]
+    key = (
+        head.scheme,
+        head.host,
+        head.port,
+        head.authority,
+        head.path,
+        fields,
+        credential_headers(),
+    )
+    last = _LAST_CALLER.get(flow.client_conn)
+    if last is None or last[0] != key:
+        _LAST_CALLER.set(flow.client_conn, last := (key, caller_of(flow.request)))
+    return last[1]
+
+
+def credential_headers() -> frozenset[str]:
+    """`relay_credential_headers`. A recording can be read and written with no mitmproxy running."""
+    names = getattr(getattr(ctx, "options", None), "relay_credential_headers", None)
+    return values.header_names(names) if names else frozenset()
+
+
+def content_coding(message: http.Message) -> str:
+    return coding_of(message.headers.get("content-encoding", ""))
+
+
+def body_of(message: http.Message, limit: int) -> Body:
+    """A message's body. Unlike `message.content`, this does not inflate without bound."""
+    if message.raw_content is None:
+        return Body(b"", 0, problem="missing: mitmproxy streamed it without keeping a copy")
+    return Body.read(message.raw_content, content_coding(message), limit)
+
+
+def set_body(message: http.Message, raw: bytes) -> None:
+    """Set a body that is already in the message's coding."""
+    message.raw_content = raw
+    if "transfer-encoding" not in message.headers:
+        message.headers["content-length"] = str(len(raw))
+
+
+def says_sse(response: http.Response) -> bool:
+    media_type: str = response.headers.get("content-type", "").partition(";")[0]
+    return media_type.strip().lower() == "text/event-stream"
+
+
+def is_stream(response: http.Response, asked: bool) -> bool:
+    """One backend streams with no Content-Type, so a request for a stream is believed."""
+    if not 200 <= response.status_code < 300:
+        return False
+    return says_sse(response) or (
+        asked and "json" not in response.headers.get("content-type", "").lower()
+    )
+
+
+def json_response(status: int, body: bytes) -> http.Response:
+    return http.Response.make(status, body, {"content-type": "application/json"})
+
+
+def error_response(error: ApiError) -> http.Response:
+    response = json_response(error.status, error.body())
+    if error.status < 500 and error.status not in (408, 429):
+        response.headers["x-should-retry"] = "false"
+    return response
+
+
+def idle_limit() -> int:
+    """After how many silent seconds mitmproxy closes a connection."""
+    return int(ctx.options.tcp_timeout) if "tcp_timeout" in ctx.options else 600
+
+
+def timed_out(last_heard: float) -> bool:
+    """Whether a connection closed for its silence, which mitmproxy reports as a disconnect."""
+    return time.monotonic() - last_heard >= 0.95 * idle_limit()
+
+
+def has_ui() -> bool:
+    return ctx.master.addons.get("view") is not None

@@ -1,0 +1,199 @@
+"""Observers read a reply's events and give it one outcome. Bad events are counted, not raised."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from responses_relay.api import jsontext
+from responses_relay.api.config import Api
+from responses_relay.api.jsontext import Object, integer_at, list_at, object_at, string_at
+from responses_relay.api.outcome import Cut, Failure, Outcome, Result, Usage
+
+DONE = b"[DONE]"
+FINAL_EVENTS = frozenset({"response.completed", "response.incomplete", "response.failed"})
+_MAX_ERROR_TEXT = 4000
+
+
+def type_of(event: Object, name: bytes = b"") -> str:
+    """An event's type. A bare `{"error": …}` is an error."""
+    kind = event.get("type")
+    if name == b"error" or kind == "response.error" or (not kind and event.get("error")):
+        return "error"
+    return kind if isinstance(kind, str) else name.decode(errors="replace")
+
+
+class Observer(ABC):
+    def __init__(self) -> None:
+        self.outcome: Outcome | None = None
+        self.failures: list[Failure] = []
+        """Each report of the one failure: an `error` event may differ from `response.failed`."""
+        self.usage = Usage()
+        self.oversized = self.not_utf8 = self.not_json = 0
+
+    def read_event(self, data: bytes, name: bytes = b"") -> Object | None:
+        """Observe one event, and return it if it is a JSON object."""
+        event = jsontext.load_object(data)
+        self.see(event, data, name)
+        return event
+
+    def see(self, event: Object | None, data: bytes, name: bytes) -> None:
+        """Observe one event. `event` is its data parsed, or None if that is no JSON object."""
+        if event is not None:
+            self.see_event(event, data, name)
+        elif name == b"error":
+            self.see_error(data)
+        elif data.strip() == DONE:
+            self._see_done()
+        elif data:
+            self.see_unread(data, oversized=False)
+
+    def see_unread(self, data: bytes, oversized: bool) -> None:
+        if oversized:
+            self.oversized += 1
+        elif data.decode(errors="ignore").encode() == data:
+            self.not_json += 1
+        else:
+            self.not_utf8 += 1
+
+    def see_error(self, data: bytes, why: str | None = None) -> None:
+        """Observe an error's body, which need not be JSON."""
+        if (error := jsontext.load_object(data)) is not None:
+            self._fail(Failure.read(error), why)
+        else:
+            self._fail(Failure(message=data[:_MAX_ERROR_TEXT].decode(errors="replace")), why)
+
+    def end(self, cut: Cut, overruling: bool = False) -> Outcome:
+        """`overruling` if the client never got the outcome that was seen."""
+        if overruling or self.outcome is None:
+            self.outcome = Outcome(Result.INTERRUPTED, cut)
+        return self.outcome
+
+    def _fail(self, failure: Failure, why: str | None = None) -> None:
+        if self.outcome is None:
+            self.failures.append(failure)
+            self.outcome = Outcome(Result.FAILED, why, failure)
+
+    @abstractmethod
+    def see_event(self, event: Object, data: bytes, name: bytes = b"") -> None: ...
+
+    @abstractmethod
+    def see_reply(self, reply: Object, data: bytes) -> None:
+        """Observe a successful JSON reply."""
+
+    @abstractmethod
+    def _see_done(self) -> None: ...
+
+
+class ResponsesObserver(Observer):
+    def __init__(self, limit: int) -> None:
+        super().__init__()
+        self.response: Object = {}
+        """The response as the deciding event or the JSON reply gave it."""
+        self._data = b""
+        self._streamed = False
+        self._done: dict[int, bytes] = {}
+        self._room = limit
+
+    def see_event(self, event: Object, data: bytes, name: bytes = b"") -> None:
+        kind = type_of(event, name)
+        if self.outcome:
+            if kind == "response.failed" and len(self.failures) == 1 and not self.response:
+                self.response = object_at(event, "response")
+                self.failures.append(Failure.read(event))
+                merged = self.failures[0].completed_by(self.failures[1])
+                self.outcome = Outcome(Result.FAILED, self.outcome.why, merged)
+        elif kind == "response.output_item.done":
+            self._room -= len(data) + 100
+            if self._room >= 0 and isinstance(event.get("item"), dict):
+                index = integer_at(event, "output_index")  # llama-server has none.
+                if index is None or index in self._done:
+                    index = 2**53 + len(self._done)
+                self._done[index] = data
+        elif kind == "error":
+            self._fail(Failure.read(event))
+        elif kind in FINAL_EVENTS:
+            response = object_at(event, "response")
+            status = kind.removeprefix("response.")
+            if status == "completed" and response.get("status") in ("failed", "incomplete"):
+                status = response["status"]
+            self._data, self._streamed = data, True
+            self._conclude(response, status, event)
+
+    def see_reply(self, reply: Object, data: bytes) -> None:
+        self._data = data
+        status = "failed" if reply.get("error") else string_at(reply, "status")
+        if status or isinstance(reply.get("output"), list):
+            self._conclude(reply, status or "completed", reply)
+
+    def _see_done(self) -> None:
+        """Some gateways add `[DONE]`. It says nothing about the response."""
+
+    def _conclude(self, response: Object, status: str, holder: Object) -> None:
+        self.response, self.usage = response, Usage.read(response)
+        if status == "failed":
+            self._fail(Failure.read(holder))
+        elif status == "completed":
+            self.outcome = Outcome(Result.COMPLETED)
+        else:
+            reason = string_at(object_at(response, "incomplete_details"), "reason")
+            why = reason if status == "incomplete" else status
+            self.outcome = Outcome(Result.INCOMPLETE, why)
+
+    def finished_items(self) -> list[Any]:
+        """The items of the `output_item.done` events, by index."""
+        return [jsontext.loads(data)["item"] for _, data in sorted(self._done.items())]
+
+    def output(self) -> list[Any] | None:
+        """What the response added to the conversation, or None if some may have been missed."""
+        if self.oversized:
+            return None
+        if output := list_at(self.response, "output"):
+            return output
+        return None if self._room < 0 or self.not_json or self.not_utf8 else self.finished_items()
+
+    def raw_response(self) -> bytes:
+        """The response in the upstream's own bytes, with its output even if that came apart."""
+        data = (jsontext.scan(self._data).raw("response") or b"") if self._streamed else self._data
+        if list_at(self.response, "output"):
+            return data
+        done = [jsontext.scan(event).raw("item") or b"" for _, event in sorted(self._done.items())]
+        return jsontext.scan(data).edit({"output": jsontext.join(done)})
+
+
+class ChatObserver(Observer):
+    """A finish reason means completed, but only at the end: some providers send an error next."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._finished = False
+
+    def see_event(self, event: Object, data: bytes, name: bytes = b"") -> None:
+        if (
+            name == b"error"
+            or event.get("error")
+            or "error" in (event.get("type"), event.get("object"))
+        ):
+            self._fail(Failure.read(event))
+        if event.get("usage"):
+            self.usage = Usage.read(event, "prompt", "completion")
+        for choice in list_at(event, "choices"):
+            if (reason := string_at(choice, "finish_reason")) == "error":
+                self._fail(Failure.read(choice))
+            elif reason:
+                self._finished = True
+
+    def see_reply(self, reply: Object, data: bytes) -> None:
+        self.see_event(reply, data)
+        if list_at(reply, "choices"):
+            self._see_done()
+
+    def _see_done(self) -> None:
+        self.outcome = self.outcome or Outcome(Result.COMPLETED)
+
+    def end(self, cut: Cut, overruling: bool = False) -> Outcome:
+        if self._finished:
+            self._see_done()
+        return super().end(cut, overruling)
+
+
+def observer_for(api: Api, limit: int) -> Observer:
+    return ChatObserver() if api is Api.CHAT else ResponsesObserver(limit)

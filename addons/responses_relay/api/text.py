@@ -1,0 +1,59 @@
+"""Text for people: what came from traffic must stay text wherever it is shown."""
+
+import re
+
+# Joiners, no-break spaces and direction marks are not here: emoji and many scripts need them.
+_ACTIVE = re.compile(
+    r"(?P<flag>\U0001f3f4[\U000e0061-\U000e007a]{5}\U000e007f)"  # Scotland's is spelt in tags.
+    r"|[\x00-\x1f\x7f-\x9f\u2028\u2029"  # Controls and line breaks.
+    r"\u202a-\u202e\u2066-\u206f"  # Overrides, embeddings and isolates, which reorder text.
+    r"\ufff9-\ufffb\U000e0000-\U000e007f"  # Annotations and tags, which hide text.
+    r"\ud800-\udfff]"  # Lone surrogates, which cannot be encoded.
+)
+
+
+def clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def inert(text: str, keep: str = "") -> str:
+    """Escape what could drive a terminal, or make text read as something else."""
+
+    def escaped(found: re.Match[str]) -> str:
+        harmless = found["flag"] or found[0] in keep
+        return found[0] if harmless else found[0].encode("unicode_escape").decode()
+
+    return text if text.isprintable() else _ACTIVE.sub(escaped, text)
+
+
+def size(count: int) -> str:
+    for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if abs(count) >= scale:
+            digits = 1 if abs(count) < 10 * scale else 0
+            return f"{count / scale:.{digits}f}".removesuffix(".0") + f" {unit}"
+    return f"{count} B"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def dollars(cost: float | None) -> str:
+    if cost is None:
+        return "unknown"
+    if 0 < cost < 0.0001:
+        return "under $0.0001"
+    return f"${cost:,.2f}" if cost >= 1 else f"${cost:.4f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def share(part: float | None) -> str:
+    return "unknown" if part is None else f"{part:.0%}"

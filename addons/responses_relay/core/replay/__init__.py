@@ -1,1 +1,0 @@
-"""Finding the recorded reply to a live request."""

@@ -1,1 +1,0 @@
-"""Reading a reply: its stream, its events and its outcome."""

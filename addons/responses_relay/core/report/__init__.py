@@ -1,1 +1,0 @@
-"""What the relay tells of its exchanges: facts, totals and transcripts."""

@@ -1,0 +1,115 @@
+"""A dialect lets an upstream that speaks another API answer a request.
+
+It stands between the relay and the upstream's bytes. Everything else, from the store policy to the
+observer and the recording, sees only the API that the client speaks. One instance serves one
+exchange. Dialects stack: each is given the request that the one before it made, and the reply
+passes through them in the opposite order.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from responses_relay.api.errors import ApiError, unreadable_request
+
+
+class Untranslatable(Exception):
+    """The request cannot be served in this dialect. The client gets `error`."""
+
+    def __init__(
+        self, param: str | None, message: str, code: str = "invalid_value", status: int = 400
+    ) -> None:
+        self.error = ApiError(status, message, code, param=param)
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    """A request on its way upstream."""
+
+    target: str
+    """A path and query on the client's upstream, or the whole URL of another server."""
+    body: bytes
+    """With no content coding."""
+    content_type: str = "application/json"
+    remarks: tuple[str, ...] = ()
+    """What the translation left out or mended, a few words each, for the log line."""
+    hosted: tuple[str, ...] = ()
+    """The hosted tools that it left out, which the user is warned of."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A reply that has all arrived."""
+
+    status: int
+    body: bytes | None
+    """With no content coding. None if it could not be read."""
+    streamed: bool = False
+    """The body is SSE."""
+
+
+class StreamTranslator(ABC):
+    """Translates one SSE reply as it arrives."""
+
+    @abstractmethod
+    def feed(self, chunk: bytes) -> bytes:
+        """The SSE for the client that these bytes of the upstream's complete."""
+
+    @abstractmethod
+    def end(self, clean: bool) -> bytes:
+        """The rest. `clean` if the upstream's body came to its end, and was not cut."""
+
+
+class Dialect(ABC):
+    name: str
+    """For error messages, as in "cannot be translated for Petals"."""
+
+    @abstractmethod
+    def request(self, outgoing: Outgoing) -> Outgoing:
+        """Raises `Untranslatable`."""
+
+    @abstractmethod
+    def reply(self, reply: Reply) -> Reply:
+        """Translate any reply that `stream` did not take, errors included."""
+
+    def stream(self) -> StreamTranslator | None:
+        """For a successful SSE reply. None has it buffered and given to `reply`."""
+        return None
+
+    def no_reply(self, problem: str) -> ApiError | None:
+        """What the client gets when the upstream gave no reply. None leaves it to mitmproxy."""
+        return None
+
+
+class Stack:
+    def __init__(self, dialects: Sequence[Dialect]) -> None:
+        self._dialects = dialects
+        self.name = dialects[-1].name
+        self.outgoing: Outgoing | None = None
+        self.remarks: list[str] = []
+        self.hosted: list[str] = []
+
+    def unreadable(self, problem: str, oversized: bool) -> ApiError:
+        message = f"This request cannot be translated for {self.name}: it is {problem}."
+        return unreadable_request(message, oversized)
+
+    def request(self, target: str, body: bytes) -> None:
+        """Sets `outgoing`. Raises `Untranslatable`."""
+        outgoing = Outgoing(target, body)
+        for dialect in self._dialects:
+            outgoing = dialect.request(outgoing)
+            self.remarks += outgoing.remarks
+            self.hosted += outgoing.hosted
+        self.outgoing = outgoing
+
+    def reply(self, reply: Reply) -> Reply:
+        for dialect in reversed(self._dialects):
+            reply = dialect.reply(reply)
+        return reply
+
+    def stream(self) -> StreamTranslator | None:
+        """A reply that passes through several dialects is buffered."""
+        return self._dialects[0].stream() if len(self._dialects) == 1 else None
+
+    def no_reply(self, problem: str) -> ApiError | None:
+        return self._dialects[-1].no_reply(problem)

@@ -1,0 +1,180 @@
+"""Reads a chat reply, and decides how its response ends.
+
+Invariants:
+- Where the bytes are cut into chunks changes nothing.
+- A response is finished by `[DONE]`, or by a finish reason and then the clean end of the body. A
+  finish reason alone is not enough: usage or an error may follow it.
+- A stream that was cut gets no final event, just as a cut Responses stream has none.
+"""
+
+import re
+
+from responses_relay.api import jsontext, sse
+from responses_relay.api.config import Config
+from responses_relay.api.jsontext import Object, list_at, object_at
+from responses_relay.api.observer import DONE
+from responses_relay.api.outcome import Failure
+from responses_relay.dialects.base import StreamTranslator
+from responses_relay.dialects.chat import failures, response
+from responses_relay.dialects.chat.events import Events
+from responses_relay.dialects.chat.output import Output
+from responses_relay.dialects.chat.tools import Tools
+
+_ONE_EVENT = re.compile(rb"data: (.*)\n\n")
+_MOST_ITEMS = 2000
+_INCOMPLETE = {
+    **dict.fromkeys(("length", "max_tokens", "model_length"), "max_output_tokens"),
+    **dict.fromkeys(
+        ("content_filter", "safety", "sensitive", "recitation", "prohibited_content"),
+        "content_filter",
+    ),
+}
+_FAILED = (
+    "error",
+    "abort",
+    "network_error",
+    "insufficient_system_resource",
+    "malformed_function_call",
+    "model_context_window_exceeded",
+)
+
+
+class Translator(StreamTranslator):
+    def __init__(self, started: Object, tools: Tools, config: Config) -> None:
+        self.events = Events(started)
+        self._output = Output(self.events, tools)
+        self._config = config
+        self._framer = sse.Framer(config.max_event)
+        self._room = config.max_request  # More could not come back in the next request.
+        self._finish = ""
+        self._usage: Object = {}
+        self._over = False
+
+    def feed(self, chunk: bytes) -> bytes:
+        if self._over:
+            return b""
+        plain = self._framer.at_rest and len(chunk) < self._config.max_event and b"\r" not in chunk
+        if plain and (event := _ONE_EVENT.fullmatch(chunk)):  # As nearly every chunk is.
+            self._event(event[1], b"")
+            return self.events.take()
+        for frame in self._framer.feed(chunk):
+            if isinstance(frame, sse.Message):
+                self._event(frame.data, frame.name)
+            elif isinstance(frame, sse.ErrorField):
+                self._fail(failures.read(frame.value))
+            elif isinstance(frame, sse.Oversized):
+                self._fail(Failure(message="The upstream sent an event over relay_max_event."))
+            elif frame.startswith(b":"):
+                self.events.keep_alive()
+            elif frame.startswith((b"{", b"[")):  # An error or a whole reply, mislabelled as SSE.
+                self._whole(frame)
+            if self._over:
+                break
+        return self.events.take()
+
+    def end(self, clean: bool) -> bytes:
+        if not clean or self._over:
+            return self.events.take()
+        # Some servers leave out the blank line after their last event.
+        rest = self._framer.flush().strip()
+        data = rest.rpartition(b"data:")[2].strip()
+        if data == DONE or jsontext.load_object(data.removeprefix(b"error:")) is not None:
+            self._framer = sse.Framer(self._config.max_event)
+            return self.feed(rest + b"\n\n") + self.end(clean)
+        if self._finish and not rest:
+            self._conclude()
+        return self.events.take()
+
+    def whole(self, body: bytes) -> bytes:
+        """Read a reply that was not streamed."""
+        self._whole(body)
+        return self.events.take()
+
+    def _whole(self, body: bytes) -> None:
+        completion = jsontext.load_object(body) or {}
+        messages = [object_at(choice, "message") for choice in list_at(completion, "choices")]
+        if not (messages and messages[0]):
+            return self._fail(failures.read(body.strip()))
+        # Copilot gives a reply's text and its calls as separate choices.
+        calls = [c for m in messages for c in list_at(m, "tool_calls") if isinstance(c, dict)]
+        messages[0]["tool_calls"] = [call | {"index": index} for index, call in enumerate(calls)]
+        self._read(completion)
+        return self._conclude()
+
+    def _event(self, data: bytes, name: bytes) -> None:
+        if name == b"error":
+            self._fail(failures.read(data))
+        elif (chunk := jsontext.load_object(data)) is not None:
+            self._read(chunk)
+        elif data.strip() == DONE:
+            # A gateway may add this to a stream that was cut.
+            if self._finish or not self._output.mid_call:
+                self._conclude()
+            self._over = True
+        elif data.lstrip().startswith(b"{"):  # Part of the answer is lost.
+            self._fail(Failure(message="The upstream sent an event that is not valid JSON."))
+
+    def _read(self, chunk: Object) -> None:
+        if "usage" in chunk or "x_groq" in chunk:
+            self._count(chunk, object_at(chunk, "x_groq"))
+        choices = chunk.get("choices")
+        try:
+            if isinstance(choices, list) and choices and isinstance(choices[0], dict):
+                self._choice(choices[0])
+        except RecursionError:
+            self._fail(Failure(message="The upstream's reply is nested too deeply."))
+        if chunk.get("error") or (not choices and _is_flat_error(chunk)):
+            self._fail(failures.in_object(chunk))
+        elif "x_groq" in chunk and object_at(chunk, "x_groq").get("error"):
+            self._fail(failures.in_object(chunk["x_groq"]))
+        elif self._finish in _FAILED:
+            message = f"The upstream stopped with the finish reason {self._finish}."
+            self._fail(Failure(self._finish, None, message))
+
+    def _choice(self, choice: Object) -> None:
+        delta = choice.get("delta")
+        if not delta and not self.events.items:  # Beside deltas, `message` only repeats them.
+            delta = choice.get("message")
+        if isinstance(delta, dict):
+            self._room -= len(str(delta))
+            self._output.add(delta)
+            if self._room < 0 or self._output.size > _MOST_ITEMS:
+                limits = f"relay_max_request, or has more than {_MOST_ITEMS // 2} parts"
+                self._fail(Failure(message=f"The upstream's reply is larger than {limits}."))
+        if "usage" in choice:
+            self._count(choice)
+        if choice.get("error"):
+            self._fail(failures.in_object(choice))
+        reason = choice.get("finish_reason")
+        if reason and isinstance(reason, str) and self._finish not in _INCOMPLETE:
+            self._finish = reason.lower()
+
+    def _count(self, *holders: Object) -> None:
+        for holder in holders:
+            self._usage |= {k: v for k, v in object_at(holder, "usage").items() if v is not None}
+
+    def _conclude(self) -> None:
+        if self._over:
+            return
+        if reason := _INCOMPLETE.get(self._finish):
+            self._output.close("incomplete")
+            self._end("incomplete", incomplete_details={"reason": reason})
+        elif self._output.nameless_call:
+            self._fail(Failure(message="The upstream sent a tool call with no name."))
+        else:
+            self._output.close("completed")
+            self._end("completed", completed_at=self.events.response["created_at"])
+
+    def _fail(self, failure: Failure) -> None:
+        self._end("failed", error=failures.response_error(failure, self._config.terminal_codes))
+
+    def _end(self, status: str, **fields: object) -> None:
+        if not self._over:
+            self._over = True
+            usage = response.usage(self._usage) if self._usage else None
+            self.events.end(status, usage=usage, **fields)
+
+
+def _is_flat_error(chunk: Object) -> bool:
+    kinds = (chunk.get("object"), chunk.get("type"))
+    return "error" in kinds or bool(chunk.get("code") and "message" in chunk) or "detail" in chunk

@@ -1,0 +1,63 @@
+"""The parts of a message, or of a tool's output, as chat content."""
+
+from responses_relay.api.jsontext import Object
+from responses_relay.dialects.chat.values import (
+    objects,
+    optional,
+    present,
+    quoted,
+    required,
+    unsupported,
+)
+
+_CIPHERTEXT = "gAAAAA"  # How all of OpenAI's begins.
+
+
+def parts_of(item: Object, key: str) -> list[Object]:
+    if isinstance(item.get(key), str):
+        return [text_part(item[key])]
+    return [_part(part) for part in objects(item, key)]
+
+
+def text_part(text: str) -> Object:
+    return {"type": "text", "text": text}
+
+
+def text_of(parts: list[Object]) -> str:
+    return "\n".join(part["text"] for part in parts if part["type"] == "text")
+
+
+def media_of(parts: list[Object]) -> list[Object]:
+    return [part for part in parts if part["type"] != "text"]
+
+
+def from_user(parts: list[Object]) -> Object:
+    """Text alone goes as a string, which every server takes."""
+    return {"role": "user", "content": parts if media_of(parts) else text_of(parts)}
+
+
+def _part(part: Object) -> Object:
+    match kind := required(part, "type", str):
+        case "input_text" | "output_text" | "text":
+            return text_part(required(part, "text", str))
+        case "refusal":
+            return text_part(required(part, "refusal", str))
+        case "encrypted_content" if not required(part, kind, str).startswith(_CIPHERTEXT):
+            # Codex labels what one agent writes to another so, expecting OpenAI to encrypt it.
+            return text_part(part[kind])
+        case "input_image":
+            if part.get("file_id") and not part.get("image_url"):
+                raise unsupported("file_id", "an `input_image` by `file_id`", "Send `image_url`.")
+            detail = optional(part, "detail", str)
+            detail = "high" if detail == "original" else detail  # The most that chat has.
+            image = present(url=required(part, "image_url", str), detail=detail)
+            return {"type": "image_url", "image_url": image}
+        case "input_file":
+            if part.get("file_url") and not part.get("file_data"):
+                raise unsupported("file_url", "an `input_file` by `file_url`", "Send `file_data`.")
+            required(part, "file_id" if part.get("file_id") else "file_data", str)
+            fields = {key: optional(part, key, str) for key in ("filename", "file_data", "file_id")}
+            return {"type": "file", "file": present(**fields)}
+        case "input_audio":
+            return {"type": kind, kind: required(part, kind, dict)}
+    raise unsupported("type", f"content of type {quoted(kind)}")

@@ -1,0 +1,82 @@
+"""The dialect that puts the request and the reply together."""
+
+from responses_relay.api import jsontext
+from responses_relay.api.config import Config
+from responses_relay.api.errors import ApiError
+from responses_relay.dialects.base import Dialect, Outgoing, Reply, Untranslatable
+from responses_relay.dialects.chat import failures, histories, request, response
+from responses_relay.dialects.chat.chunks import Translator
+from responses_relay.dialects.chat.values import encode
+
+
+class Chat(Dialect):
+    name = "chat completions"
+    _streams: bool
+    _translator: Translator
+
+    def __init__(
+        self, config: Config, name: str, now: int, read: histories.Reader = histories.read
+    ) -> None:
+        self._config, self._name, self._now, self._read = config, name, now, read
+
+    def request(self, outgoing: Outgoing) -> Outgoing:
+        changes = jsontext.loads(self._config.chat_body or b"{}")
+        if self._config.store.fails_closed and changes.get("store"):
+            changes["store"] = False
+        try:
+            fields, conversation = self._read(outgoing.body)
+            request.check(fields)
+            body = request.body(fields, conversation, changes)
+            started = response.started(fields, self._name, self._now)
+            self._translator = Translator(started, conversation.tools, self._config)
+        except (jsontext.Unparsable, RecursionError) as error:
+            problem = "nested too deeply" if isinstance(error, RecursionError) else error
+            message = f"This request cannot be translated for {self.name}: it is {problem}."
+            raise Untranslatable(None, message, "invalid_json") from None
+        self._streams = fields.get("stream", False)
+        path, mark, query = outgoing.target.partition("?")
+        target = path.rstrip("/").rpartition("/")[0] + "/chat/completions" + mark + query
+        remarks, hosted = request.remarks(fields, conversation), tuple(conversation.tools.hosted)
+        return Outgoing(target, body, remarks=remarks, hosted=hosted)
+
+    def stream(self) -> Translator | None:
+        return self._translator if self._streams else None
+
+    def reply(self, reply: Reply) -> Reply:
+        if reply.status >= 300:
+            return _http_error(reply)
+        body, translator = reply.body or b"", self._translator
+        if body.lstrip().startswith((b"{", b"[")):
+            events = translator.whole(body)
+        elif reply.streamed or body.lstrip().startswith((b"data:", b":")):
+            events = translator.feed(body) + translator.end(clean=True)
+        else:
+            return _bad_gateway("The upstream's reply is not a chat completion.")
+        if self._streams:
+            return Reply(200, events, streamed=True)
+        ended = translator.events.response
+        if ended["status"] == "in_progress":
+            return _bad_gateway("The upstream's reply was cut short.")
+        if error := ended["error"]:
+            status = {failures.CONTEXT_FULL: 400, "rate_limit_exceeded": 429}.get(
+                error["code"], 502
+            )
+            kind = error.get("type", "api_error")
+            return _error(ApiError(status, error["message"], error["code"], kind))
+        return Reply(200, encode(ended))
+
+
+def _http_error(reply: Reply) -> Reply:
+    """Clients stop at once only for a 400, and some servers call a full context a 500."""
+    failure = failures.read(reply.body or b"")
+    if reply.status != 429 and failures.context_is_full(failure):
+        return _error(ApiError(400, failure.message, failures.CONTEXT_FULL, param="input"))
+    return reply
+
+
+def _bad_gateway(message: str) -> Reply:
+    return _error(ApiError(502, message, "bad_gateway", "api_error"))
+
+
+def _error(error: ApiError) -> Reply:
+    return Reply(error.status, error.body())

@@ -1,0 +1,86 @@
+"""A chat server's errors, in the words that Responses clients act on."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from responses_relay.api import jsontext
+from responses_relay.api.jsontext import Object, object_at, string_at
+from responses_relay.api.outcome import Failure
+from responses_relay.api.text import clip
+
+CONTEXT_FULL = "context_length_exceeded"
+
+_LONGEST_TEXT = 4000
+_CONTEXT = r"context.(?:length|window|size|limit)"
+_INPUT = r"\b(?:prompt|inputs?|messages|conversation)\b"
+_FULL = re.compile(
+    "|".join(
+        (
+            rf"(?:exceed|overflow|(?:greater|longer|larger|more) than).{{0,80}}{_CONTEXT}",
+            rf"{_CONTEXT}.{{0,30}}(?:exceed|overflow|reached|is full|is only|of only)",
+            r"context.(?:is.)?(?:full|overflow)",
+            r"maximum (?:context|prompt) length",
+            r"(?:than|exceeds?) the max(?:imum)?.model.len",
+            rf"{_INPUT}[\w ()]{{0,30}}too long",
+            rf"{_INPUT}.{{0,20}}(?:token|length).{{0,60}}(?:exceed|must be <)",
+            rf"{_INPUT} exceeds? .{{0,30}}(?:length|token)",
+            r"reduce the length of the (?:messages|prompt)",
+            r"range of input length should be",
+            r"exceed(?:s|ed) .{0,12}(?:model|message) tokens?",
+            r"too many (?:input |prompt )?tokens",
+            r"tokens? in request more than max",
+            r"but the configured context size is",
+        )
+    ),
+    re.IGNORECASE,
+)
+# Limits for each minute or day are worded much like a full context.
+_RATE = re.compile(
+    r"rate.?limit|per.(?:min|hour|day)|\bTPM\b|quota|throttl|please wait|too many requests",
+    re.IGNORECASE,
+)
+# The SDKs' type for a failed response allows few codes. Codex acts on some more.
+_KNOWN_CODES = frozenset(
+    {CONTEXT_FULL, "rate_limit_exceeded", "invalid_prompt", "insufficient_quota"}
+    | {"server_is_overloaded", "slow_down", "usage_not_included"}
+)
+
+
+def read(data: bytes) -> Failure:
+    """An error's body, which need not be JSON."""
+    try:
+        value: Any = jsontext.loads(data)
+    except jsontext.Unparsable:
+        value = None
+    value = value[0] if isinstance(value, list) and value else value  # As Gemini's are.
+    failure = in_object(value) if isinstance(value, dict) else Failure()
+    text = data[:_LONGEST_TEXT].decode(errors="replace")
+    return failure.completed_by(Failure(message=text))
+
+
+def in_object(holder: Object) -> Failure:
+    failure = Failure.read(holder)
+    # OpenRouter keeps the provider's own words apart.
+    if raw := string_at(object_at(object_at(holder, "error"), "metadata"), "raw"):
+        return replace(failure, message=f"{failure.message}: {clip(raw, _LONGEST_TEXT)}")
+    return failure
+
+
+def context_is_full(failure: Failure) -> bool:
+    words = f"{failure.code}\n{failure.type}\n{failure.message[:_LONGEST_TEXT]}"
+    limited = failure.code == "429" or _RATE.search(words)
+    return failure.code == CONTEXT_FULL or (not limited and bool(_FULL.search(words)))
+
+
+def response_error(failure: Failure, terminal_codes: frozenset[str]) -> Object:
+    """The `error` of a failed response. A code that clients do not know goes in its `type`."""
+    code, kind = failure.code, failure.type
+    if context_is_full(failure):
+        code = CONTEXT_FULL
+    elif code not in _KNOWN_CODES and code not in terminal_codes:
+        limited = code == "429" or "rate_limit" in f"{code} {kind}"
+        kind = kind if kind in terminal_codes else code or kind
+        code = "rate_limit_exceeded" if limited else "server_error"
+    message = failure.message or "The upstream reported an error and gave no reason."
+    return {"code": code, "message": message, **({"type": kind} if kind else {})}

@@ -1,0 +1,147 @@
+"""Every tool that the client runs, as a chat function with a name of its own.
+
+Invariant: a name that has been given out never changes, whatever tools come after it.
+"""
+
+import re
+from dataclasses import dataclass, field
+from itertools import count
+
+from responses_relay.api import jsontext
+from responses_relay.api.jsontext import Object, object_at, string_at
+from responses_relay.api.text import clip
+from responses_relay.dialects.chat.values import (
+    encode,
+    objects,
+    optional,
+    present,
+    quoted,
+    required,
+    unsupported,
+)
+
+FUNCTION, CUSTOM, SEARCH = "function", "custom", "tool_search"
+
+_LONGEST_NAME = 64
+_ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
+_HOSTED = re.compile(
+    r"web_search.*|file_search|code_interpreter|image_generation|mcp|clock|x_search"
+    r"|programmatic_tool_calling"
+)
+_NO_PARAMETERS = {"type": "object", "properties": {}}
+_ONE_STRING = {
+    "type": "object",
+    "properties": {"input": {"type": "string", "description": "The tool's whole input, as text."}},
+    "required": ["input"],
+    "additionalProperties": False,
+}
+
+
+@dataclass(frozen=True)
+class Tool:
+    kind: str
+    name: str
+    namespace: str | None = None
+
+    @classmethod
+    def named_in(cls, holder: Object, kind: str, namespace: str | None = None) -> "Tool":
+        if kind == SEARCH:
+            return cls(kind, kind)
+        namespace = namespace or optional(holder, "namespace", str) or None
+        return cls(kind, required(holder, "name", str), namespace)
+
+
+@dataclass
+class Tools:
+    names: dict[Tool, str] = field(default_factory=dict)
+    by_name: dict[str, Tool] = field(default_factory=dict)
+    offered: dict[str, bytes] = field(default_factory=dict)
+    """Each function's definition. A tool that only the history mentions has a name but none."""
+    hosted: dict[str, None] = field(default_factory=dict)
+
+    def copy(self) -> "Tools":
+        return Tools(dict(self.names), dict(self.by_name), dict(self.offered), dict(self.hosted))
+
+    def offer(self, specs: list[Object]) -> list[str]:
+        """Returns the names that the model will know them by."""
+        for spec in specs:  # Plain tools have the first claim to their own names.
+            if spec.get("type") in (FUNCTION, CUSTOM):
+                self.name_of(Tool.named_in(spec, spec["type"]))
+        return [name for spec in specs for name in self._offer(spec)]
+
+    def _offer(self, spec: Object, namespace: str | None = None, about: str = "") -> list[str]:
+        kind = required(spec, "type", str)
+        if kind == "namespace" and namespace is None:
+            namespace, names = required(spec, "name", str), list[str]()
+            if description := optional(spec, "description", str):
+                about = f"About all the {namespace} tools: {description}"
+            for member in objects(spec, "tools"):
+                names += self._offer(member, namespace, "" if names else about)
+            return names
+        if _is_hosted(kind, spec):
+            self.hosted[clip(kind, 40)] = None
+            return []
+        if kind not in (FUNCTION, CUSTOM, SEARCH):
+            raise unsupported("tools", f"a tool of type {quoted(kind)}")
+        name = self.name_of(Tool.named_in(spec, kind, namespace))
+        texts = [optional(spec, "description", str), about]
+        if kind == CUSTOM:
+            texts.append(_input_rules(object_at(spec, "format")))
+        parameters = _ONE_STRING if kind == CUSTOM else optional(spec, "parameters", dict)
+        function = present(
+            name=name,
+            description="\n\n".join(filter(None, texts)) or None,
+            parameters=parameters or _NO_PARAMETERS,
+            strict=optional(spec, "strict", bool),
+        )
+        self.offered[name] = encode({"type": "function", "function": function})
+        return [name]
+
+    def name_of(self, tool: Tool) -> str:
+        if tool not in self.names:
+            name = next(n for i in count() if (n := _flat(tool, i)) and n not in self.by_name)
+            self.names[tool], self.by_name[name] = name, tool
+        return self.names[tool]
+
+    def called(self, name: str) -> Tool:
+        """The tool that a model means. Some leave out the namespace, or invent a tool."""
+        if name not in self.offered:
+            alike = [self.by_name[n] for n in self.offered if self.by_name[n].name == name]
+            if len(alike) == 1:
+                return alike[0]
+        return self.by_name.get(name) or Tool(FUNCTION, name)
+
+    def could_grow(self, name: str) -> bool:
+        """Whether this is only the start of a function's name."""
+        return name not in self.offered and any(n.startswith(name) for n in self.offered)
+
+
+def _is_hosted(kind: str, spec: Object) -> bool:
+    if kind == SEARCH:
+        return spec.get("execution") != "client"
+    if kind == "shell":
+        return (string_at(object_at(spec, "environment"), "type") or "").startswith("container")
+    return bool(_HOSTED.fullmatch(kind))
+
+
+def _input_rules(form: Object) -> str:
+    rules = "Call this tool with its raw input as the one string argument, `input`."
+    if grammar := string_at(form, "definition"):
+        syntax = string_at(form, "syntax") or "formal"
+        rules += f" That string must follow this {syntax} grammar:\n{grammar}"
+    return rules
+
+
+def _flat(tool: Tool, attempt: int) -> str:
+    """A legal name that ends in the tool's own, or in as much of that as can fit."""
+    own = _ILLEGAL.sub("_", tool.name)
+    space = _ILLEGAL.sub("_", f"{tool.namespace}__") if tool.namespace else ""
+    if attempt == 0 and len(space + own) <= _LONGEST_NAME:
+        return space + own
+    mark = f"t{jsontext.digest([tool.kind, tool.namespace, tool.name, attempt]).hex()[:6]}_"
+    room = _LONGEST_NAME - len(own)
+    if room >= len(mark):
+        return space[: room - len(mark)] + mark + own
+    if room >= 0 and attempt < 16:
+        return mark[:room] + own
+    return mark + own[len(mark) - _LONGEST_NAME :]

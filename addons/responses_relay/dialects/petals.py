@@ -1,0 +1,224 @@
+"""Translation between chat completions and Petals' `POST /api/v1/generate`."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlencode
+
+from responses_relay.api import jsontext, sse
+from responses_relay.api.errors import ApiError
+from responses_relay.api.jsontext import Object, dumps, object_at, string_at
+from responses_relay.api.observer import DONE
+from responses_relay.api.outcome import Failure
+from responses_relay.api.text import clip
+from responses_relay.dialects.base import Dialect, Outgoing, Reply, Untranslatable
+
+DEFAULT_MODEL = "stabilityai/StableBeluga2"
+_DEFAULT_TOKENS, _MOST_TOKENS = 256, 4096
+_TOKEN_LIMITS = ("max_new_tokens", "max_completion_tokens", "max_output_tokens", "max_tokens")
+_SAMPLING = ("temperature", "top_k", "top_p")
+_END_OF_TEXT = ("</s>", "<|endoftext|>", "<|end_of_text|>", "<|eot_id|>", "<|im_end|>")
+_NEXT_TURN = re.compile(r"###|(?:^|\n)[ \t]*User:")  # Petals' chat models end a turn with ###.
+_SPEAKERS = {"user": "User", "assistant": "Assistant"}
+_ERROR_TYPES = {401: "authentication_error", 403: "authentication_error", 429: "rate_limit_error"}
+
+_TRANSLATED = frozenset(
+    {"model", "prompt", "input", "messages", "stop", "stream", "stream_options"}
+    | {"repetition_penalty", *_SAMPLING, *_TOKEN_LIMITS}
+)
+# These label a request and cannot change its answer.
+_LABELS = frozenset(
+    {"metadata", "user", "safety_identifier", "prompt_cache_key", "prompt_cache_retention"}
+    | {"service_tier", "parallel_tool_calls"}
+)
+# Any other field is refused, unless it is empty or has one of these values, which ask for nothing.
+_ASKS_NOTHING: dict[str, tuple[Any, ...]] = {
+    "n": (1,),
+    "response_format": ({"type": "text"},),
+    "modalities": (["text"],),
+    "tool_choice": ("none", "auto"),
+    "function_call": ("none", "auto"),
+    "frequency_penalty": (0,),
+    "presence_penalty": (0,),
+    "logprobs": (False,),
+    "top_logprobs": (0,),
+    "store": (False,),
+}
+_DESCRIPTIONS = {
+    "n": "`n` above 1",
+    "response_format": "a JSON `response_format`",
+    "modalities": "audio, or any `modalities` but text",
+    "functions": "tools (`functions`)",
+    "tool_choice": "tools (`tool_choice`)",
+}
+
+
+def _unsupported(param: str, what: str) -> Untranslatable:
+    return Untranslatable(param, f"Petals does not support {what}.", "unsupported_parameter")
+
+
+@dataclass(frozen=True)
+class Job:
+    model: str
+    prompt: str
+    form: bytes
+    stops: tuple[str, ...]
+    stream: bool
+    stream_usage: bool
+
+
+def translate(request: Object) -> Job:
+    """Raises `Untranslatable`."""
+    request = {key: value for key, value in request.items() if value is not None}
+    for key, value in request.items():
+        if key not in _TRANSLATED | _LABELS and value not in ([], {}, *_ASKS_NOTHING.get(key, ())):
+            raise _unsupported(clip(key, 100), _DESCRIPTIONS.get(key, f"`{clip(key, 100)}`"))
+    model = request.get("model") or DEFAULT_MODEL
+    stop = request.get("stop", [])
+    stops = [stop] if isinstance(stop, str) else stop
+    if not isinstance(model, str):
+        raise Untranslatable("model", "`model` takes a string.")
+    if not (isinstance(stops, list) and all(isinstance(s, str) for s in stops)):
+        raise Untranslatable("stop", "`stop` takes a string or a list of strings.")
+    prompt = _prompt(request)
+    try:
+        form = urlencode({"model": model, "inputs": prompt, **_generation(request)}).encode()
+    except UnicodeEncodeError:
+        raise Untranslatable("messages", "The prompt holds a lone surrogate.") from None
+    usage = object_at(request, "stream_options").get("include_usage") is True
+    return Job(
+        model, prompt, form, tuple(filter(None, stops)), request.get("stream") is True, usage
+    )
+
+
+def _prompt(request: Object) -> str:
+    for key in ("prompt", "input"):
+        if given := request.get(key):
+            if not isinstance(given, str):
+                raise Untranslatable(key, f"`{key}` takes a string.")
+            if given.strip():
+                return given
+    messages = request.get("messages", [])
+    if not (isinstance(messages, list) and all(isinstance(m, dict) for m in messages)):
+        raise Untranslatable("messages", "`messages` takes a list of objects.")
+    said = [(string_at(message, "role") or "", _text(message)) for message in messages]
+    if not any(text.strip() for _, text in said):
+        message = "There is no prompt: send `messages`, `prompt` or `input` with some text."
+        raise Untranslatable("messages", message, "missing_required_parameter")
+    system = [text for role, text in said if role not in _SPEAKERS and text]
+    turns = [f"{_SPEAKERS[role]}: {text}" for role, text in said if role in _SPEAKERS]
+    if not (turns and turns[-1].startswith("Assistant")):
+        turns.append("Assistant:")
+    return "\n\n".join(["System:\n" + "\n\n".join(system), *turns] if system else turns)
+
+
+def _text(message: Object) -> str:
+    role = string_at(message, "role")
+    if role in ("tool", "function") or message.get("tool_calls") or message.get("function_call"):
+        raise _unsupported("messages", "tools (a message holds a tool call or its result)")
+    if role not in ("system", "developer", *_SPEAKERS):
+        raise _unsupported("messages", f"the role {clip(str(message.get('role')), 100)!r}")
+    if message.get("audio"):
+        raise _unsupported("messages", "audio")
+    content = message.get("content")
+    if content is None or isinstance(content, str):
+        return content or ""
+    if not isinstance(content, list):
+        raise Untranslatable("messages", "A message's `content` takes a string or a list of parts.")
+    for part in content:
+        if (kind := string_at(part, "type")) not in ("text", "input_text"):
+            raise _unsupported("messages", f"content of type `{clip(str(kind), 100)}`")
+        if string_at(part, "text") is None:
+            raise Untranslatable("messages", "A text part's `text` takes a string.")
+    return "\n".join(part["text"] for part in content)
+
+
+def _generation(request: Object) -> dict[str, float]:
+    numbers: dict[str, float] = {}
+    for key in (*_TOKEN_LIMITS, *_SAMPLING, "repetition_penalty"):
+        if key in request:
+            if type(request[key]) not in (int, float):
+                raise Untranslatable(key, f"`{key}` takes a number.")
+            numbers[key] = request[key]
+    limits = [numbers.pop(key) for key in _TOKEN_LIMITS if key in numbers]
+    tokens = next((limit for limit in limits if limit > 0), _DEFAULT_TOKENS)
+    if "top_k" in numbers:
+        numbers["top_k"] = max(1, int(numbers["top_k"]))
+    sample = numbers.get("temperature") != 0 and any(key in numbers for key in _SAMPLING)
+    if numbers.get("temperature") == 0:
+        del numbers["temperature"]  # Greedy needs none, and a sampler would divide by it.
+    return {
+        "max_new_tokens": max(1, min(int(tokens), _MOST_TOKENS)),
+        "do_sample": int(sample),
+        **numbers,
+    }
+
+
+def bad_gateway(message: str) -> ApiError:
+    return ApiError(502, clip(message, 2000), "petals_error", "api_error")
+
+
+def generated(status: int, body: bytes | None, model: str) -> str | ApiError:
+    """The text in a reply of Petals', or the error to give the client."""
+    reply = jsontext.load_object(body or b"")
+    # The rest of a traceback shows the server's paths and code.
+    cause = (string_at(reply, "traceback") or "").strip().rpartition("\n")[2].strip()
+    if status >= 400:
+        detail = cause or Failure.read(reply or {}).message
+        message = clip(f"Petals answered HTTP {status}" + (f": {detail}" if detail else "."), 2000)
+        return ApiError(status, message, "petals_error", _ERROR_TYPES.get(status, "api_error"))
+    if reply is None or status >= 300:
+        return bad_gateway(f"Petals answered HTTP {status} with something that is not JSON.")
+    if reply.get("ok") is False:
+        if cause == f"KeyError: {model!r}":  # Its look-up of the model.
+            message = f"This Petals server does not have the model {clip(model, 200)!r}."
+            return ApiError(400, message, "model_not_found", param="model")
+        return bad_gateway(cause or "Petals failed and gave no reason.")
+    text = string_at(reply, "outputs")
+    return bad_gateway("Petals' reply has no `outputs` text.") if text is None else text
+
+
+def completion(job: Job, output: str, name: str, created: int) -> bytes:
+    """The body of the reply: a `chat.completion`, or a stream of its chunks."""
+    cuts = [at for mark in (*_END_OF_TEXT, *job.stops) if (at := output.find(mark)) >= 0]
+    cuts += [turn.start() for turn in [_NEXT_TURN.search(output)] if turn]
+    text, finish = output[: min(cuts, default=None)].strip(), "stop" if cuts else "length"
+    asked, given = math.ceil(len(job.prompt) / 4), math.ceil(len(text) / 4)
+    usage = {"prompt_tokens": asked, "completion_tokens": given, "total_tokens": asked + given}
+    head = {"id": f"chatcmpl-{name}", "created": created, "model": job.model}
+    if not job.stream:
+        message = {"role": "assistant", "content": text}
+        choice = {"index": 0, "message": message, "finish_reason": finish}
+        return dumps({**head, "object": "chat.completion", "choices": [choice], "usage": usage})
+    steps = [({"role": "assistant", "content": ""}, None), ({"content": text}, None), ({}, finish)]
+    chunks: list[Object] = [
+        {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
+        for delta, reason in steps
+    ]
+    if job.stream_usage:
+        chunks.append({"choices": [], "usage": usage})
+    events = [dumps({**head, "object": "chat.completion.chunk", **chunk}) for chunk in chunks]
+    return b"".join(map(sse.encode, [*events, DONE]))
+
+
+class Petals(Dialect):
+    name = "Petals"
+    _job: Job
+
+    def __init__(self, url: str, name: str, now: int) -> None:
+        self._url, self._name, self._now = url, name, now
+
+    def request(self, outgoing: Outgoing) -> Outgoing:
+        self._job = translate(jsontext.loads(outgoing.body))
+        form = "application/x-www-form-urlencoded"
+        return Outgoing(self._url, self._job.form, form)
+
+    def reply(self, reply: Reply) -> Reply:
+        output = generated(reply.status, reply.body, self._job.model)
+        if isinstance(output, ApiError):
+            return Reply(output.status, output.body())
+        return Reply(200, completion(self._job, output, self._name, self._now), self._job.stream)
+
+    def no_reply(self, problem: str) -> ApiError:
+        return bad_gateway(f"Petals gave no answer: {problem}")

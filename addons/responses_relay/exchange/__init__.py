@@ -1,0 +1,1 @@
+"""One request, from its arrival to its record. `driver.py` takes it through."""

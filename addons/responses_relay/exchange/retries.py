@@ -1,0 +1,139 @@
+"""Remembering a failure that a retry cannot cure, and recognising that retry.
+
+A note is keyed on the client's request before any rewrite. Answering exactly one retry is the
+state's part: the note is taken, not just read.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from responses_relay.api import items, jsontext
+from responses_relay.api.config import Config
+from responses_relay.api.credentials import redacted
+from responses_relay.api.errors import ApiError
+from responses_relay.api.items import History
+from responses_relay.api.jsontext import list_at, string_at
+from responses_relay.api.observer import Observer, ResponsesObserver
+from responses_relay.api.outcome import Failure
+from responses_relay.api.request import Request
+from responses_relay.api.text import clip
+from responses_relay.storage.notes import Note, Notes
+
+MAX_CODE = 100
+MAX_MESSAGE = 2000
+_PREFACE = "responses-relay stopped this retry: the same request has just failed for good. "
+_MOST_FINISHED = 1024
+
+# Codex stamps `client_metadata` anew on each attempt. The rest only address a message on a socket.
+_INCIDENTAL = frozenset({"client_metadata", "type", "stream_id"})
+# A gateway may wrap any of these in a general terminal type, yet another try or a trim cures them.
+_CURABLE = re.compile(
+    r"rate.?limit|overload|slow.?down|unavailable|context.?(length|size)|408|429|50[234]"
+    r"|time.?(d.?)?out|deadline|connect|conn(reset|refused|abort)|network|socket|transport|epipe"
+    r"|(?<!up)stream|read.?(error|fail)|broken.?pipe|reset|closed|interrupt|(?<![a-z])eof",
+    re.IGNORECASE,
+)
+
+
+def is_terminal(failure: Failure, codes: frozenset[str]) -> bool:
+    names = {name for name in (failure.code, failure.type) if name}
+    curable = any(map(_CURABLE.search, names - codes))
+    return bool(names & codes) and not curable
+
+
+def stops_a_client(failure: Failure, status: int | None) -> bool:
+    """Whether a client would give up on this error frame, had it come as an HTTP status.
+
+    In the middle of a stream it cannot, so the relay answers the retry instead.
+    """
+    names = f"{failure.code} {failure.type}"
+    if status == 429:
+        return "usage_limit" in names or "quota" in names
+    return status == 400 and not re.search("previous_response|connection", names)
+
+
+@dataclass(frozen=True)
+class StoppedRetry:
+    key: bytes
+    error: ApiError
+
+
+class Retries:
+    """The failures that one request could be a retry of, and the note for its own."""
+
+    def __init__(self, caller: bytes, request: Request, inherited: History | None) -> None:
+        """`inherited` is the conversation behind the request's own parent id, where it is known."""
+        self._request = request
+        self._inherited = len(inherited or ())
+        self._history = history = (inherited or History()) + request.history
+        ignored = _INCIDENTAL if inherited is None else _INCIDENTAL | {"previous_response_id"}
+        fields = {k: v.hex() for k, v in request.field_digests.items() if k not in ignored}
+        self._stem = caller + b"f" + jsontext.digest(fields)
+        spoken = max(history.kinds.rfind(items.USER), history.kinds.rfind(items.SYSTEM))
+        self._first = max(spoken + 1, self._inherited)
+        ((_, since_spoken),) = history.prefixes([spoken + 1])
+        self.flag = self._stem + since_spoken + b"!"
+        """Set beside each failure, for any request with the same last message to find at once."""
+        self._candidates: dict[bytes, int] = {}
+
+    def wanted_further(self, found: Notes) -> list[bytes]:
+        if self.flag in found:
+            history = self._history
+            starts = (i for i in history.from_model(_MOST_FINISHED) if i >= self._first)
+            prefixes = history.prefixes({len(history), *starts})
+            self._candidates = {self._stem + digest: length for length, digest in prefixes}
+        return list(self._candidates)
+
+    def notes(
+        self, observer: Observer, status: int | None, config: Config, secrets: list[str]
+    ) -> list[Note]:
+        """None unless a retry cannot cure the failure. `status` is of an error frame, if any."""
+        for failure in observer.failures:
+            if is_terminal(failure, config.terminal_codes) or stops_a_client(failure, status):
+                break
+        else:
+            return []
+        message = failure.message or next((f.message for f in observer.failures if f.message), "")
+        finished = observer.finished_items() if isinstance(observer, ResponsesObserver) else []
+        ttl = config.failure_ttl
+        note = {
+            "code": clip(redacted(failure.code or failure.type or "", secrets), MAX_CODE),
+            "message": clip(_PREFACE + redacted(message, secrets), MAX_MESSAGE),
+            "exact": None if self._inherited else jsontext.digest(self._items()).hex(),
+            "finished": [items.digest_of(item).hex() for item in finished],
+            "calls": [jsontext.digest(i["call_id"]).hex() for i in finished if "call_id" in i],
+        }
+        key = self._stem + self._history.digest()
+        return [Note(key, jsontext.dumps(note), ttl), Note(self.flag, b"{}", ttl)]
+
+    def match(self, notes: Notes) -> Iterator[StoppedRetry]:
+        for key in filter(notes.__contains__, reversed(self._candidates)):
+            note = jsontext.load_object(notes[key]) or {}
+            if self._repeats(note, self._candidates[key] - self._inherited):
+                message, code = string_at(note, "message") or _PREFACE, string_at(note, "code")
+                yield StoppedRetry(key, ApiError(400, message, code, "upstream_terminal_error"))
+
+    def _repeats(self, note: jsontext.Object, count: int) -> bool:
+        sent = self._items()
+        # Spelling counts here: a client that mends one field of an item deserves another try.
+        exact = note.get("exact")
+        if exact and not self._inherited and exact != jsontext.digest(sent[:count]).hex():
+            return False
+        return all(map(_left_by(note), sent[count:]))
+
+    def _items(self) -> list[Any]:
+        return self._request.items()
+
+
+def _left_by(note: jsontext.Object) -> Callable[[Any], bool]:
+    """A test for the items that the failed stream had finished, and the outputs of their calls."""
+    finished, calls = list_at(note, "finished"), list_at(note, "calls")
+    return lambda item: (
+        items.digest_of(item).hex() in finished
+        or (
+            items.type_of(item).endswith("_output")
+            and jsontext.digest(item.get("call_id")).hex() in calls
+        )
+    )

@@ -1,0 +1,38 @@
+"""Another addon's stream callback. It must also see a body that the relay buffers."""
+
+from collections.abc import Callable, Iterable
+
+from mitmproxy import http
+
+from responses_relay.api import flows
+
+type Filter = Callable[[bytes], bytes | Iterable[bytes]]
+
+
+def of(message: http.Message) -> Filter | None:
+    return message.stream if callable(message.stream) else None
+
+
+def passed_through(callback: Filter, chunks: list[bytes], last: bool) -> list[bytes]:
+    """As mitmproxy does, this ends a body with an empty chunk."""
+    if last:
+        chunks = [*chunks, b""]
+    passed: list[bytes] = []
+    for chunk in chunks:
+        given = callback(chunk)
+        if isinstance(given, bytes):
+            given = [given]
+        passed += filter(None, given)
+    return passed
+
+
+def apply(callback: Filter, flow: http.HTTPFlow, message: http.Message) -> None:
+    """If the callback fails, the body must not go on without what it would have done."""
+    if not message.raw_content:
+        return
+    try:
+        chunks = passed_through(callback, [message.raw_content], last=True)
+    except Exception:
+        flow.kill()
+        raise
+    flows.set_body(message, b"".join(chunks))

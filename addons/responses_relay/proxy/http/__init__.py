@@ -1,1 +1,0 @@
-"""HTTP requests: the hooks, and the driver that carries out an exchange's commands."""

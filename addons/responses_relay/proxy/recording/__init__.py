@@ -1,1 +1,0 @@
-"""Flow files: recording, replay and dry runs."""

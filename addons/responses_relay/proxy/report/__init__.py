@@ -1,1 +1,0 @@
-"""Where reports go: the log, comments, metrics and the content view."""

@@ -1,0 +1,1 @@
+"""Recordings: their files, their turns, and replay."""

@@ -1,1 +1,0 @@
-"""Where notes and kept conversations live: memory, SQLite or Redis, behind `interface.State`."""

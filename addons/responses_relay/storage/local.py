@@ -1,0 +1,195 @@
+"""`relay_store=local` against the state: expanding requests, keeping turns, serving them back."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import AsyncIterator, Container, Iterable, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
+from itertools import batched
+
+from responses_relay.api import worker
+from responses_relay.api.caller import Caller
+from responses_relay.api.config import Api
+from responses_relay.api.endpoints import StoredResponse
+from responses_relay.api.errors import ApiError
+from responses_relay.api.jsontext import DIGEST_SIZE, dumps, string_at
+from responses_relay.api.pacing import PIECE
+from responses_relay.api.request import Request
+from responses_relay.api.text import clip
+from responses_relay.exchange.exchange import Exchange
+from responses_relay.storage import kept, listing
+from responses_relay.storage.kept import Answered, Expansion, KeptTurn, Line, Part
+from responses_relay.storage.state.guard import Guard
+from responses_relay.storage.state.interface import Retention, Saved, StateError
+
+logger = logging.getLogger(__name__)
+
+_NOT_SAVED = {
+    Saved.PARENT_GONE: "its earlier turns were deleted or evicted",
+    Saved.TOO_LARGE: "its conversation alone is larger than relay_local_size",
+}
+
+
+class _NotKept(Exception):
+    pass
+
+
+class Conversations:
+    def __init__(self, guard: Guard, retention: Retention) -> None:
+        self.guard = guard
+        self._state = guard.state
+        self._retention = retention
+
+    async def _load(self, key: bytes, ancestors: bool = True) -> Line:
+        return await self.guard.run(self._state.load(key, self._retention, ancestors))
+
+    async def _find(self, names: Iterable[bytes]) -> dict[bytes, bytes]:
+        return await self.guard.run(self._state.find(some)) if (some := [*names]) else {}
+
+    async def _line(self, caller: Caller, response_id: str, ancestors: bool = True) -> Line:
+        line = await self._load(kept.turn_key(caller.digest, response_id), ancestors)
+        earlier = None if line else kept.turn_key(caller.earlier_digest, response_id)
+        return await self._load(earlier, ancestors) if earlier else line
+
+    async def expand(
+        self, exchange: Exchange, request: Request, on_socket: Container[str]
+    ) -> Expansion | ApiError:
+        """Put the whole conversation into a request."""
+        if not request.comparable:
+            return kept.NOT_COMPARABLE
+        parent, caller = request.fields.get("previous_response_id"), exchange.caller
+        limit = exchange.config.max_request
+        try:
+            line = [] if parent is None else await self._line(caller, str(parent))
+            if parent is not None and not kept.is_whole(line):
+                # The socket still has that response, though the client had it not kept.
+                if isinstance(parent, str) and parent in on_socket:
+                    return Expansion(request, dumps(parent))
+                return kept.not_found("Previous response", parent)
+            references = await worker.run(partial(kept.references, request), request.large)
+            ids = {string_at(item, "id") or "" for item in references.values()}
+            known = await self._named(caller, ids, line) if ids else {}
+            resolve = partial(kept.resolve, request, references, known, limit)
+            added = await (worker.run(resolve, True) if request.large else worker.attempt(resolve))
+        except StateError:
+            return kept.UNAVAILABLE
+        if isinstance(added, ApiError):
+            return added
+        if line or references:
+            whole = await worker.attempt(
+                partial(kept.with_conversation, request, line, added, limit)
+            )
+            if isinstance(whole, ApiError):
+                return whole
+            request = await worker.attempt(partial(exchange.read, whole))
+        keep = exchange.api is Api.RESPONSES and request.fields.get("store") is not False
+        above = line[0].key if line else None
+        return Expansion(request, dumps(parent), keep, self.guard.down, above, added)
+
+    async def _named(self, caller: Caller, ids: set[str], line: Line) -> dict[str, bytes]:
+        """The items behind references. The conversation's own come first, as ids may repeat."""
+        known = await worker.attempt(partial(kept.items_by_id, line))
+        loaded: set[bytes] = set()
+        for digest in (caller.digest, caller.earlier_digest):
+            for missing in batched(ids - known.keys(), kept.PART_ITEMS):
+                found = await self._find(kept.item_name(digest, name) for name in missing)
+                placed = filter(None, (kept.key_in(digest, name) for name in missing))
+                for key in {*found.values(), *placed} - loaded:
+                    loaded.add(key)
+                    turns = await self._load(key, ancestors=False)
+                    more = await worker.attempt(partial(kept.items_by_id, turns))
+                    known |= {name: raw for name, raw in more.items() if name not in known}
+        return known
+
+    async def keep(self, caller: bytes, answered: Answered) -> str | None:
+        """Returns the id that the response is kept under."""
+        parent, added = answered.expansion.parent, answered.expansion.added
+        request, name = answered.expansion.request, answered.id
+        try:
+            if parent is None and request.history.from_model(1):
+                parent, added = await self._keep_history(caller, request), b"[]"
+            async with self._in_parts(caller, parent, added) as (above, last):
+                turn = partial(answered.turn, caller, parent=above, added=last.items)
+                while not await self._save(caller, turn(name), last):
+                    # Some servers repeat ids, and this one names another conversation.
+                    name = f"{answered.id}_{secrets.token_hex(8)}"
+            return name
+        except _NotKept as why:
+            logger.warning(f"relay: a response was not kept: {why}.")
+        except StateError:
+            pass  # The guard has warned.
+        return None
+
+    async def _keep_history(self, caller: bytes, request: Request) -> bytes:
+        """A client that resends its whole history should not have it kept again on every turn."""
+        key, earlier, held = kept.history_key(caller, request.history), None, 0
+        lengths = kept.earlier_histories(caller, request.history)
+        if found := await self._find(lengths):
+            earlier = max(found, key=lengths.__getitem__)
+            held = lengths[earlier]
+        if earlier != key:
+            added = await worker.attempt(partial(request.items_from, held))
+            async with self._in_parts(caller, earlier, added) as (above, last):
+                if not await self._save(caller, last.as_turn(key, above), last):
+                    await self._discard(above, down_to=earlier)  # Another request was first.
+        return key
+
+    @asynccontextmanager
+    async def _in_parts(
+        self, caller: bytes, parent: bytes | None, added: bytes
+    ) -> AsyncIterator[tuple[bytes | None, Part]]:
+        """Saves all but the last part of these items. Gives the parent for that part, and it."""
+        *leading, last = parts = await worker.attempt(partial(kept.parts_of, caller, added))
+        if leading and sum(part.size for part in parts) > self._retention.size:
+            raise _NotKept(_NOT_SAVED[Saved.TOO_LARGE])  # Before any part evicts another turn.
+        above = parent
+        try:
+            for part in leading:
+                key = caller + kept.HISTORY + secrets.token_bytes(DIGEST_SIZE)
+                await self._save(caller, part.as_turn(key, above), part)
+                above = key
+                if part.size > PIECE:
+                    await asyncio.sleep(0)  # A state in memory never waits.
+            yield above, last
+        except _NotKept:
+            await self._discard(above, down_to=parent)
+            raise
+
+    async def _discard(self, part: bytes | None, down_to: bytes | None) -> None:
+        if part and part != down_to:
+            await self.guard.run(self._state.delete(part))
+
+    async def _save(self, caller: bytes, turn: KeptTurn, part: Part) -> bool:
+        """False if its key is taken. Raises `_NotKept`."""
+        # An id that the client sent back goes on naming the turn that has it already.
+        names = part.names - (await self._find(part.names)).keys()
+        names |= {kept.item_name(caller, name) for name in kept.output_ids(turn)}
+        names |= {turn.key} if kept.is_history(turn.key) else set()
+        save = self._state.save(turn, [*names], self._retention)
+        if (saved := await self.guard.run(save, size=turn.size(()))) in _NOT_SAVED:
+            raise _NotKept(_NOT_SAVED[saved])
+        return saved is Saved.YES
+
+    async def serve(
+        self, caller: Caller, method: str, target: StoredResponse, query: Mapping[str, str]
+    ) -> bytes | ApiError:
+        """Answer a GET or DELETE of a kept response."""
+        if query.get("stream") == "true":
+            message = "relay_store=local keeps responses, not their events."
+            return ApiError(400, message, "unsupported_parameter", param="stream")
+        try:
+            if method == "DELETE":
+                digests = (caller.digest, caller.earlier_digest)
+                keys = [kept.turn_key(digest, target.id) for digest in digests]
+                if any([await self.guard.run(self._state.delete(key)) for key in keys]):
+                    return dumps({"id": target.id, "object": "response", "deleted": True})
+            elif line := await self._line(caller, target.id, ancestors=target.input_items):
+                if not target.input_items:
+                    return line[0].whole_response()
+                if kept.is_whole(line):
+                    large = sum(turn.size(()) for turn in line) > PIECE
+                    return await worker.run(partial(listing.input_items, line, query), large)
+        except StateError:
+            return kept.UNAVAILABLE
+        return ApiError(404, f"Response with id '{clip(target.id, 200)}' not found.", "not_found")

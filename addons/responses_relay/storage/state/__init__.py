@@ -1,0 +1,1 @@
+"""Where notes and kept turns live: in memory, SQLite or Redis."""

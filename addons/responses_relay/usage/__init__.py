@@ -1,0 +1,1 @@
+"""Conversations, tokens, prices and cache breaks, counted from the records of exchanges."""

@@ -1,0 +1,191 @@
+"""Which conversation a request continues. This only labels: what the model sees never rests on it.
+
+The first of these that applies decides:
+1. The thread that it names: its `thread-id` header, or a `conversation` that the upstream holds.
+2. The response that it names as its parent.
+3. The conversation whose latest request it repeats, with one reply and new input after it.
+4. The conversation that has most of its items: it was edited, trimmed, compacted or forked.
+5. The session or cache key that it names, unless it looks like a fresh start.
+
+Two requests that name different sessions, as a subagent and its parent do, never share one.
+
+Each finished turn leaves a few *clues*, which lead a later request to its conversation without a
+search. Every clue starts with the caller's digest.
+"""
+
+from dataclasses import dataclass, field
+from itertools import count
+
+from responses_relay.api import items
+from responses_relay.api.items import History
+from responses_relay.api.lru import Lru
+from responses_relay.usage.breaks import CacheBreak, Predecessor
+from responses_relay.usage.prompt import shared
+from responses_relay.usage.tally import Tally
+
+_RECENT = 4
+_LONG = 10_000
+"""Of a conversation with this many items, only the latest turn is kept."""
+_PER_CLUE = 8
+_COMPARED = 256
+_BYTES_PER_CLUE = 600
+_NOT_FROM_MODEL = bytes(kind for kind in range(256) if kind not in items.FROM_MODEL)
+
+
+@dataclass(frozen=True, slots=True)
+class Names:
+    """What a request says of where it belongs, as digests. What it does not say is empty."""
+
+    caller: bytes
+    thread: bytes = b""
+    session: bytes = b""
+    """From the `thread-id` or `session-id` header."""
+    cache_key: bytes = b""
+    parent: bytes = b""
+
+    @property
+    def own(self) -> bytes:
+        return self.thread or self.session or self.cache_key
+
+
+@dataclass(eq=False)
+class Conversation:
+    number: int
+    names: Names
+    cache_key: str
+    """What `relay_cache_key` sends."""
+    tally: Tally
+    recent: list[Predecessor] = field(default_factory=list)
+    """Its last few turns, latest first."""
+    unconfirmed: list[CacheBreak] = field(default_factory=list)
+    """Breaks from before the upstream had shown that it has a cache."""
+
+    def predecessor_of(self, history: History) -> Predecessor | None:
+        answered = (turn for turn in self.recent if turn.answered)
+        return max(answered, key=lambda turn: shared(history, turn.ended), default=None)
+
+    def weight(self) -> int:
+        tally = self.tally
+        turns = (
+            1500 + 2 * len(turn.ended.digests) + 200 * len(turn.prompt.tools)
+            for turn in self.recent
+        )
+        entries = len(tally.bill) + len(tally.breaks) + len(self.unconfirmed)
+        return 2500 + sum(turns) + 500 * entries
+
+
+class Lineage:
+    def __init__(self, budget: int) -> None:
+        """`budget` is the conversations' bytes. Their clues take up to half as much again."""
+        self._conversations: Lru[int, Conversation] = Lru(budget)
+        self._clues: Lru[bytes, tuple[int, ...]] = Lru(budget // _BYTES_PER_CLUE)
+        self._numbers = count()
+
+    def begin(self, names: Names, cache_key: str, tally: Tally) -> Conversation:
+        conversation = Conversation(next(self._numbers), names, cache_key, tally)
+        self._keep(conversation, [b"n" + names.own] if names.own else [])
+        return conversation
+
+    def find(
+        self, names: Names, history: History, instructions: bytes | None
+    ) -> Conversation | None:
+        named = next(iter(self._led_to(names, b"n" + names.own)), None) if names.own else None
+        if names.thread:
+            return named
+        if names.parent:
+            parents = self._led_to(names, b"p" + names.parent)
+            return next((one for one in parents if _may_join(names, one)), named)
+        found = self._continued(names, history) or self._overlapping(names, history)
+        return found or (named if named and _belongs(names, history, instructions, named) else None)
+
+    def remember(self, conversation: Conversation, names: Names, turn: Predecessor) -> None:
+        answered = [earlier for earlier in conversation.recent if earlier.answered]
+        conversation.recent = [turn, *answered][: _RECENT if len(turn.ended) < _LONG else 1]
+        asked, ended = turn.prompt.history, turn.ended
+        ends = (asked.at(len(asked) - 1), asked.at(asked.kinds.rfind(items.USER)))
+        clues = [b"i" + digest for digest in {*ends, ended.at(len(ended) - 1)} if digest]
+        clues.append(b"h" + asked.digest())
+        clues += [b"p" + turn.response_id] if turn.response_id else []
+        clues += [b"n" + names.own] if names.own else []
+        self._keep(conversation, clues)
+
+    def _keep(self, conversation: Conversation, clues: list[bytes]) -> None:
+        number = conversation.number
+        self._conversations.put(number, conversation, conversation.weight())
+        for clue in clues:
+            key = conversation.names.caller + clue
+            others = [other for other in self._clues.get(key) or () if other != number]
+            self._clues.put(key, (number, *others)[:_PER_CLUE])
+
+    def _led_to(self, names: Names, clue: bytes) -> list[Conversation]:
+        """The conversations that left a clue, latest first."""
+        numbers = self._clues.get(names.caller + clue) or ()
+        return [found for number in numbers if (found := self._conversations.get(number))]
+
+    def _continued(self, names: Names, history: History) -> Conversation | None:
+        """A request with no reply in it continues only a turn that failed. Else it starts anew."""
+        replied = history.kinds.rstrip(_NOT_FROM_MODEL)
+        length = len(replied.rstrip(items.FROM_MODEL)) if replied else len(history)
+        ((_, digest),) = history.prefixes([length])
+        found = [
+            one
+            for one in self._led_to(names, b"h" + digest)
+            if _may_join(names, one)
+            and len(one.recent[0].prompt.history) == length
+            and (replied or not one.recent[0].answered)
+        ]
+        return max(
+            found,
+            key=lambda one: (shared(history, one.recent[0].ended), one.names.own == names.own),
+            default=None,
+        )
+
+    def _overlapping(self, names: Names, history: History) -> Conversation | None:
+        """System messages prove nothing, since unrelated conversations share them."""
+        end = len(history.kinds.rstrip(_NOT_FROM_MODEL)) or len(history) - 1
+        start = max(_system_items(history), end - _COMPARED)
+        past = {history.at(index) for index in range(start, end)}
+        found = {one for digest in past for one in self._led_to(names, b"i" + digest)}
+
+        def rank(one: Conversation) -> tuple[int, bool, float, int]:
+            latest = one.recent[0]
+            held = _latest_items(latest.prompt.history) | _latest_items(latest.ended)
+            return len(past & held), one.names.own == names.own, latest.time, one.number
+
+        ranks = {rank(one): one for one in found if _may_join(names, one)}
+        best = max(ranks, default=None)
+        return ranks[best] if best and 2 * best[0] >= len(past) else None
+
+
+def _system_items(history: History) -> int:
+    """How many it opens with."""
+    return len(history) - len(history.kinds.lstrip(bytes([items.SYSTEM])))
+
+
+def _latest_items(history: History) -> set[bytes]:
+    return set(map(history.at, range(len(history))[-4 * _COMPARED :]))
+
+
+def _may_join(names: Names, conversation: Conversation) -> bool:
+    return names.session in (b"", conversation.names.session)
+
+
+def _belongs(
+    names: Names, history: History, instructions: bytes | None, named: Conversation
+) -> bool:
+    """Whether a request that no earlier item ties to the conversation that it names is part of it.
+
+    One with other instructions is a subagent's. A cache key is often shared by many conversations,
+    so there the request must also be shorter, as a summary is.
+    """
+    if history.from_model(1):
+        return True
+    if not named.recent:
+        return bool(names.session)
+    latest = named.recent[0].prompt
+    if history.digests == latest.history.digests:
+        return True
+    prompts = {one.at(0) for one in (history, latest.history) if _system_items(one)}
+    if instructions != latest.parts.get("instructions") or len(prompts) > 1:
+        return False
+    return bool(names.session) or len(history) < len(latest.history)

@@ -1,0 +1,115 @@
+"""A client's socket, as tables: each message, and the steps that it leads to."""
+
+import json
+
+import pytest
+
+from responses_relay.api.caller import Caller
+from responses_relay.api.config import Policy
+from responses_relay.exchange.commands import Send
+from responses_relay.exchange.session import Session
+from tests.harness.rig import Rig, at_once
+from tests.harness.upstream import said, user
+
+SAID = said("Hello.")
+
+
+def create(*texts, **fields):
+    items = [item for text in texts for item in (user(text), SAID)][:-1]
+    return "client", {"type": "response.create", "input": items, **fields}
+
+
+def server(kind, name, parent=None, tokens=None, **fields):
+    response = {"id": name, "previous_response_id": parent, "usage": {"input_tokens": tokens}}
+    output = [SAID] if kind == "completed" else []
+    return "server", {
+        "type": f"response.{kind}",
+        "response": response | {"output": output},
+    } | fields
+
+
+def error(**fields):
+    return "server", {"type": "error", "error": {"code": "oops"}, **fields}
+
+
+def turn(name, parent=None, tokens=None):
+    events = [server("created", name, parent), server("completed", name, parent, tokens)]
+    return list(zip(events, ("Deliver", "Deliver End"), strict=True))
+
+
+def unechoed(delta_tokens, whole_tokens):
+    return [
+        (create("a", "b"), "delta"),
+        (server("created", "2"), ""),
+        (server("completed", "2", None, delta_tokens), "whole"),
+        *turn("3", None, whole_tokens),
+    ]
+
+
+FIRST = [(create("a"), "whole"), *turn("1", None, 10)]
+SECOND, THIRD = (create("a", "b"), "delta"), create("a", "b", "c")
+TABLES = {
+    "a delta": [*FIRST, SECOND, *turn("2", "1")],
+    "a refusal": [*FIRST, SECOND, (error(status=400), "whole"), *turn("2"), (THIRD, "delta")],
+    "a refusal in two events": [
+        *[*FIRST, SECOND, (error(), "whole"), (server("failed", "2"), ""), *turn("3")]
+    ],
+    "an error in two events": [
+        *[FIRST[0], FIRST[1], (error(), "Deliver End"), (server("failed", "1"), "Deliver")]
+    ],
+    "a rate limit": [*FIRST, SECOND, (error(status_code=429), "Deliver End")],
+    "an error of the socket's": [*FIRST, (error(status=400), "Deliver"), (SECOND[0], "whole")],
+    "a turn behind a delta waits": [
+        *[*FIRST, SECOND, (create("x"), ""), (server("created", "2", "1"), "Deliver whole")]
+    ],
+    "another lane does not wait": [*FIRST, SECOND, (create("x", stream_id="other"), "whole")],
+    "a server that reads the parent unechoed": [
+        *[*FIRST, *unechoed(30, 30), (THIRD, "delta"), *turn("4", None, 50)]
+    ],
+    "a server that ignores the parent": [*FIRST, *unechoed(8, 30), (THIRD, "whole")],
+    "a server that counts the same always": [*FIRST, *unechoed(10, 10), (THIRD, "whole")],
+    "a server that counts nothing": [*FIRST, *unechoed(None, None), (THIRD, "whole")],
+    "a message that is not followed": [
+        *[*FIRST, (("client", {"type": "response.steer"}), "passes"), (SECOND[0], "whole")]
+    ],
+}
+
+
+def follow(rig, table):
+    session, given = Session(rig.engine.context, Caller(b"caller")), []
+    for (side, message), _ in table:
+        steps, data = [], json.dumps(message).encode()
+        if side == "server":
+            at_once(rig.engine.run(session.from_server(data), steps.append))
+        elif not at_once(rig.engine.from_client(session, data, rig.config, steps.append)):
+            steps = None
+        given.append(steps)
+    return given
+
+
+def name(command):
+    if isinstance(command, Send):
+        return "delta" if b"previous_response_id" in command.body else "whole"
+    return type(command).__name__
+
+
+@pytest.mark.parametrize("table", TABLES.values(), ids=TABLES)
+def test_each_message_leads_to_its_steps(table):
+    given = [
+        "passes" if steps is None else " ".join(name(command) for _, command in steps)
+        for steps in follow(Rig(), table)
+    ]
+    assert given == [steps for _, steps in table]
+
+
+@pytest.mark.parametrize("kind", [{}, {"type": None}, {"type": "Response.Create"}, {"type": 7}])
+def test_never_holds_for_a_message_of_any_type(kind):
+    message = {"model": "m", "store": True, "input": "a", **kind}
+    (((_, send),),) = follow(Rig(store=Policy.NEVER), [(("client", message), "")])
+    assert json.loads(send.body) == message | {"store": False}
+
+
+def test_never_refuses_a_request_that_is_nested():
+    message = {"type": "response.create", "response": {"store": True}}
+    (steps,) = follow(Rig(store=Policy.NEVER), [(("client", message), "")])
+    assert [name(command) for _, command in steps] == ["Answer", "End"]

@@ -1,0 +1,64 @@
+import re
+from unittest import mock
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from responses_relay.api import jsontext
+from responses_relay.api.caller import Caller
+from responses_relay.api.coding import Body
+from responses_relay.api.config import Config, Policy
+from responses_relay.exchange import stream
+from responses_relay.exchange.commands import Deliver
+from responses_relay.exchange.context import Context
+from responses_relay.exchange.exchange import Exchange
+from responses_relay.usage.build import report_of
+
+TYPE = b'"type":"response.output_text.delta"'
+DELTA = (
+    b'event: response.output_text.delta\ndata: {%b,"index":10,"delta":"\xc3\xa9\\n","x":[]}\n\n'
+    % TYPE
+)
+ODD = [
+    b'"type":"error"',
+    b'"error":"x"',
+    b'"response":{}',
+    b'"a":01',
+    b'"a":"\xff"',
+    b'"a":"\\x"',
+    b'"a":"\r"',
+    b'"a":"%b"' % (b"x" * 200),
+    b'"\\u0074ype":"response.completed"',
+    b"",
+]
+CHUNKS = st.sampled_from(
+    [DELTA] * 12
+    + [b"data: {%b,%b}\n\n" % pair for odd in ODD for pair in ((TYPE, odd), (odd, TYPE))]
+    + [b"event: error\n", b"data: ", b"\r", b"\n", b"\xef", b"error: x\n\n"]
+)
+
+
+def delivered(commands):
+    return b"".join(command.data for command in commands if isinstance(command, Deliver))
+
+
+def observed(chunks, policy):
+    config = Config(store=policy, max_event=150)
+    exchange = Exchange(Context(lambda: 0), Caller(b""), config, Body.read(b"{}", "", 9))
+    reader = stream.Stream(exchange, "")
+    given = [*map(delivered, map(reader.feed, chunks)), delivered(reader.end())]
+    return given, report_of(exchange)
+
+
+@settings(max_examples=500)
+@given(st.lists(CHUNKS, min_size=2, max_size=8), st.sampled_from([Policy.CLIENT, Policy.NEVER]))
+def test_skipping_text_deltas_decides_as_parsing_them_does(chunks, policy):
+    fast = observed(chunks, policy)
+    with mock.patch.object(stream, "_ONLY_DELTAS", re.compile(b"(?!)")):
+        assert observed(chunks, policy) == fast
+
+
+def test_text_deltas_after_the_first_event_are_not_parsed():
+    with mock.patch.object(jsontext, "load_object", wraps=jsontext.load_object) as parse:
+        assert b"".join(observed([DELTA] * 5, Policy.NEVER)[0]) == DELTA * 5
+    assert parse.call_count == 1
