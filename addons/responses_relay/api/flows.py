@@ -10,7 +10,7 @@ from responses_relay.api.caller import Caller
 from responses_relay.api.coding import Body, coding_of
 from responses_relay.api.config import Api
 from responses_relay.api.errors import ApiError
-from responses_relay.proxy.options import values
+from responses_relay.api.text import words
 
 
 class Slot[T]:
@@ -92,7 +92,7 @@ def caller_on(flow: http.HTTPFlow) -> Caller:
 def credential_headers() -> frozenset[str]:
     """`relay_credential_headers`. A recording can be read and written with no mitmproxy running."""
     names = getattr(getattr(ctx, "options", None), "relay_credential_headers", None)
-    return values.header_names(names) if names else frozenset()
+    return frozenset(map(str.lower, words(names or ())))
 
 
 def content_coding(message: http.Message) -> str:

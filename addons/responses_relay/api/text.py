@@ -1,6 +1,7 @@
 """Text for people: what came from traffic must stay text wherever it is shown."""
 
 import re
+from collections.abc import Sequence
 
 # Joiners, no-break spaces and direction marks are not here: emoji and many scripts need them.
 _ACTIVE = re.compile(
@@ -24,6 +25,11 @@ def inert(text: str, keep: str = "") -> str:
         return found[0] if harmless else found[0].encode("unicode_escape").decode()
 
     return text if text.isprintable() else _ACTIVE.sub(escaped, text)
+
+
+def words(texts: Sequence[str]) -> frozenset[str]:
+    """Each text may hold several, between commas or spaces."""
+    return frozenset(",".join(texts).replace(",", " ").split())
 
 
 def size(count: int) -> str:

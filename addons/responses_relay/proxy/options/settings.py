@@ -13,6 +13,7 @@ from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 
 from responses_relay.api.config import TERMINAL_CODES, Config, Policy
+from responses_relay.api.text import words
 from responses_relay.proxy.compat import master
 from responses_relay.proxy.options import routes, values
 from responses_relay.storage.state.interface import Retention
@@ -205,7 +206,7 @@ def read(held: Mapping[str, Any] | None = None) -> Settings:
         chat=ctx.options.relay_chat,
         chat_body=option("relay_chat_body", values.json_object),
         petals=option("relay_petals", values.http_url),
-        terminal_codes=option("relay_terminal_codes", values.words, as_text=False),
+        terminal_codes=option("relay_terminal_codes", words, as_text=False),
         failure_ttl=option("relay_failure_ttl", values.whole_number),
         max_event=option("relay_max_event", values.size),
         max_request=option("relay_max_request", values.size),

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from responses_relay.api import jsontext
 from responses_relay.api.config import Policy
+from responses_relay.api.text import words
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])i?)?b?", re.ASCII)
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
@@ -83,11 +84,6 @@ def patterns(texts: Sequence[str]) -> tuple[re.Pattern[str], ...]:
     except re.error as error:
         problem = f"has {error.pattern!r}, which is not a regular expression: {error}"
         raise ValueError(problem) from None
-
-
-def words(texts: Sequence[str]) -> frozenset[str]:
-    """Each text may hold several, between commas or spaces."""
-    return frozenset(",".join(texts).replace(",", " ").split())
 
 
 def header_names(texts: Sequence[str]) -> frozenset[str]:
