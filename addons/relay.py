@@ -1,5 +1,5 @@
 """responses-relay: `mitmdump -s addons/relay.py --mode reverse:https://api.openai.com`."""
 
-from responses_relay.proxy import make_addons
+from responses_relay.proxy.hooks import make_addons
 
 addons = make_addons()

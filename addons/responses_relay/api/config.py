@@ -34,7 +34,9 @@ class Policy(StrEnum):
     @property
     def upstream_store(self) -> bool | None:
         """What the upstream is told, if the policy has a say."""
-        return None if self is Policy.CLIENT else self is Policy.ALWAYS
+        if self is Policy.CLIENT:
+            return None
+        return self is Policy.ALWAYS
 
 
 class Api(StrEnum):

@@ -10,7 +10,7 @@ class ApiError:
     status: int
     message: str
     code: str | None = None
-    type: str = "invalid_request_error"
+    type: str | None = "invalid_request_error"
     param: str | None = None
 
     def envelope(self) -> Object:

@@ -1,8 +1,10 @@
 """What an upstream sends, as the events that an attempt receives. Error frames are read here."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from responses_relay.api import jsontext, sse
+from responses_relay.api.errors import ApiError
 from responses_relay.api.jsontext import Object, integer_at, object_at, string_at
 from responses_relay.api.observer import FINAL_EVENTS, type_of
 from responses_relay.api.outcome import Cut, Failure
@@ -14,10 +16,9 @@ _SOCKET_EXPIRED = "websocket_connection_limit_reached"
 
 @dataclass(frozen=True, slots=True)
 class Head:
-    """The status of an HTTP reply. Events follow if it is `streamed`, and else a `Whole`."""
+    """The status of an HTTP reply. Events follow, or a `Whole`."""
 
     status: int
-    streamed: bool
     begun: bool = False
     """The upstream is known to have started the turn, whatever the status."""
 
@@ -59,8 +60,13 @@ class Event:
     @property
     def status(self) -> int | None:
         """The HTTP status that an error stands for, under either of its names."""
-        named = (integer_at(self.fields, key) or 0 for key in ("status", "status_code"))
-        return next((n for n in named if 400 <= n < 600), None) if self.kind == "error" else None
+        if self.kind != "error":
+            return None
+        for key in ("status", "status_code"):
+            status = integer_at(self.fields, key)
+            if status and 400 <= status < 600:
+                return status
+        return None
 
     @property
     def headers(self) -> dict[str, str]:
@@ -120,10 +126,28 @@ class Lost:
 type Received = Head | Whole | Event | Filler | Unread | Ended | Lost
 
 
+def says_sse(headers: Mapping[str, str]) -> bool:
+    media_type = headers.get("content-type", "").partition(";")[0]
+    return media_type.strip().lower() == "text/event-stream"
+
+
+def is_stream(status: int, headers: Mapping[str, str], asked: bool) -> bool:
+    """One backend streams with no Content-Type, so a request for a stream is believed."""
+    if not 200 <= status < 300:
+        return False
+    if says_sse(headers):
+        return True
+    return asked and "json" not in headers.get("content-type", "").lower()
+
+
+def _as_error(status: int, failure: Failure) -> ApiError:
+    return ApiError(status, failure.message, failure.code or failure.type, failure.type)
+
+
 def failed_event(failure: Failure, response: Object) -> bytes:
     """`response.failed` as SSE. Codex shows its user no other kind of error in a stream."""
-    error = {"code": failure.code or failure.type, "type": failure.type, "message": failure.message}
-    failed = {"object": "response", "output": []} | response | {"status": "failed", "error": error}
+    failed = {"object": "response", "output": []} | response | {"status": "failed"}
+    failed |= _as_error(0, failure).envelope()
     data = jsontext.dumps({"type": "response.failed", "response": failed})
     return sse.encode(data, "response.failed")
 
@@ -132,6 +156,4 @@ def error_in_stream(status: int, body: bytes | None) -> bytes:
     """An HTTP reply as the end of a stream whose head the client has already."""
     failure = Failure.read(jsontext.load_object(body or b"") or {})
     failure = failure.completed_by(Failure(str(status), None, f"The upstream answered {status}."))
-    error = {"type": failure.type, "code": failure.code, "message": failure.message}
-    event = jsontext.dumps({"type": "error", "status": status, "error": error})
-    return sse.encode(event, "error") + failed_event(failure, {})
+    return sse.encode(_as_error(status, failure).frame(None), "error") + failed_event(failure, {})

@@ -1,6 +1,4 @@
-"""Translating between mitmproxy's flows and the core's terms."""
-
-import time
+"""Translating between mitmproxy's flows and the rules' terms."""
 
 from mitmproxy import ctx, http
 from mitmproxy.net.http.url import hostport
@@ -27,6 +25,10 @@ class Slot[T]:
         setattr(holder, self._name, value)
 
 
+REPLAYED = Slot[bool]("replayed")
+"""Set on a flow whose reply came from a recording."""
+
+
 def twin[M: http.Message](message: M) -> M:
     """A copy with headers of its own. `message.copy()` checks every field's type, which is slow."""
     other = _shallow(message)
@@ -43,7 +45,9 @@ def _shallow[T](original: T) -> T:
 
 
 def api_of(request: http.Request) -> Api | None:
-    return endpoints.api_at(request.path) if request.method == "POST" else None
+    if request.method != "POST":
+        return None
+    return endpoints.api_at(request.path)
 
 
 def is_upgrade(request: http.Request) -> bool:
@@ -58,7 +62,9 @@ def header_pairs(headers: http.Headers) -> list[tuple[str, str]]:
 
 def authority(scheme: str, host: str, port: int) -> str:
     """As in a URL or a Host header, where an IPv6 address needs its brackets."""
-    return hostport(scheme, f"[{host}]" if ":" in host else host, port)
+    if ":" in host:
+        host = f"[{host}]"
+    return hostport(scheme, host, port)
 
 
 def caller_of(request: http.Request) -> Caller:
@@ -85,7 +91,8 @@ def caller_on(flow: http.HTTPFlow) -> Caller:
     )
     last = _LAST_CALLER.get(flow.client_conn)
     if last is None or last[0] != key:
-        _LAST_CALLER.set(flow.client_conn, last := (key, caller_of(flow.request)))
+        last = (key, caller_of(flow.request))
+        _LAST_CALLER.set(flow.client_conn, last)
     return last[1]
 
 
@@ -113,20 +120,6 @@ def set_body(message: http.Message, raw: bytes) -> None:
         message.headers["content-length"] = str(len(raw))
 
 
-def says_sse(response: http.Response) -> bool:
-    media_type: str = response.headers.get("content-type", "").partition(";")[0]
-    return media_type.strip().lower() == "text/event-stream"
-
-
-def is_stream(response: http.Response, asked: bool) -> bool:
-    """One backend streams with no Content-Type, so a request for a stream is believed."""
-    if not 200 <= response.status_code < 300:
-        return False
-    return says_sse(response) or (
-        asked and "json" not in response.headers.get("content-type", "").lower()
-    )
-
-
 def json_response(status: int, body: bytes) -> http.Response:
     return http.Response.make(status, body, {"content-type": "application/json"})
 
@@ -136,16 +129,6 @@ def error_response(error: ApiError) -> http.Response:
     if error.status < 500 and error.status not in (408, 429):
         response.headers["x-should-retry"] = "false"
     return response
-
-
-def idle_limit() -> int:
-    """After how many silent seconds mitmproxy closes a connection."""
-    return int(ctx.options.tcp_timeout) if "tcp_timeout" in ctx.options else 600
-
-
-def timed_out(last_heard: float) -> bool:
-    """Whether a connection closed for its silence, which mitmproxy reports as a disconnect."""
-    return time.monotonic() - last_heard >= 0.95 * idle_limit()
 
 
 def has_ui() -> bool:

@@ -1,4 +1,4 @@
-"""Runs the work on large bodies in threads, so that the event loop goes on serving streams."""
+"""Work beside the event loop's own: threads for large bodies, and tasks from plain callbacks."""
 
 import asyncio
 import gc

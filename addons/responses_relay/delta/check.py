@@ -101,6 +101,10 @@ class Check:
         plain = not self._request.history.kinds.translate(None, items.PLAIN)
         return plain and tool_types(self._request) <= {"function"}
 
+    def stop_deltas(self) -> None:
+        """The upstream has lost history, and the client has had the reply."""
+        self._backoff.stop(self._caller)
+
     def replaced(self, usage: Usage) -> None:
         """The delta is given up. `usage` is its own, as far as it was read."""
 

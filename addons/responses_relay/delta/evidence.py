@@ -41,6 +41,13 @@ class Shown:
     tests_left: int = MOST_TESTS
 
 
+@dataclass(frozen=True)
+class _RunningTest:
+    socket: object
+    since: float
+    waiting: list[Callable[[], None]] = field(default_factory=list)
+
+
 def kind_of(item: Any, from_reply: bool) -> ItemKind:
     """Equal counts prove nothing about reasoning, which a prompt may have in one turn and not in
     the next. Nor do they about a reference or a sealed item, which may stand for reasoning.
@@ -94,27 +101,38 @@ class SocketEvidence:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._shown: Lru[bytes, Shown] = Lru(_MOST_SERVERS)
-        self._testing: Lru[bytes, tuple[object, float]] = Lru(_MOST_SERVERS)
+        self._testing: Lru[bytes, _RunningTest] = Lru(_MOST_SERVERS)
 
     def shown(self, key: bytes) -> Shown:
         return self._shown.get(key) or Shown()
 
     def is_testing(self, key: bytes) -> bool:
         testing = self._testing.get(key)
-        return testing is not None and self._clock() < testing[1] + _LONGEST_TEST
+        return testing is not None and self._clock() < testing.since + _LONGEST_TEST
 
     def echo_is_awaited(self, key: bytes, socket: object) -> bool:
         """Whether another socket has only just sent the first delta."""
         testing = self._testing.get(key)
         if testing is None or self.shown(key).echoes is not None:
             return False
-        other, since = testing
-        return other is not socket and self._clock() < since + FIRST_EVENT_WAIT
+        return testing.socket is not socket and self._clock() < testing.since + FIRST_EVENT_WAIT
+
+    def when_echo_is_known(self, key: bytes, callback: Callable[[], None]) -> None:
+        """Also if the test ends without a first event."""
+        testing = self._testing.get(key)
+        if testing:
+            testing.waiting.append(callback)
+
+    def _wake(self, key: bytes) -> None:
+        testing = self._testing.get(key)
+        while testing and testing.waiting:
+            testing.waiting.pop()()
 
     def begin_test(self, key: bytes, socket: object) -> None:
-        self._testing.put(key, (socket, self._clock()))
+        self._testing.put(key, _RunningTest(socket, self._clock()))
 
     def end_test(self, key: bytes) -> None:
+        self._wake(key)
         self._testing.pop(key)
 
     def saw_echo(self, key: bytes) -> None:
@@ -123,6 +141,7 @@ class SocketEvidence:
     def made_extra_call(self, key: bytes) -> None:
         shown = self.shown(key)
         self._shown.put(key, replace(shown, echoes=False, tests_left=shown.tests_left - 1))
+        self._wake(key)
 
     def passed(self, key: bytes, kinds: frozenset[ItemKind]) -> None:
         """A server that keeps what it made also keeps such an item when it is sent one."""

@@ -27,7 +27,8 @@ class PooledSocket:
 class Pool:
     def __init__(self, clock: Callable[[], float], close: Callable[[PooledSocket], None]) -> None:
         self.idle_seconds = 300
-        self._clock, self._close = clock, close
+        self._clock = clock
+        self._close = close
         self._places: set[PooledSocket] = set()
         self._idle: dict[bytes, PooledSocket] = {}  # Longest idle first.
 
@@ -37,7 +38,8 @@ class Pool:
 
     def claim(self, checkpoints: Checkpoints) -> PooledSocket | None:
         """Take the idle socket that this request continues on."""
-        if (key := self.find(checkpoints)) is None:
+        key = self.find(checkpoints)
+        if key is None:
             return None
         place = self._idle[key]
         if place.expires <= self._clock():
@@ -72,7 +74,9 @@ class Pool:
             self.discard(place)
             return None
         rivals = {self._idle.pop(key) for key in checkpoints if key in self._idle}
-        place.checkpoints, place.idle_since, place.expires = checkpoints, now, now + life
+        place.checkpoints = checkpoints
+        place.idle_since = now
+        place.expires = now + life
         self._idle |= dict.fromkeys(checkpoints, place)
         for rival in rivals:
             if not any(self._idle.get(key) is rival for key in rival.checkpoints):

@@ -1,214 +1,354 @@
-"""One attempt to get a request answered, as a state machine: events go in, commands come out.
+"""One sending of an exchange: its body, the commands for its reply, and the record that it ends in.
 
-An exchange makes one attempt. It makes another only if the first was a delta that the upstream
-refused, or went on a socket of the bridge's that was lost. Invariants:
-
-- No event of a response reaches the client while its attempt can still be replaced.
-- An attempt is replaced only before the upstream has accepted it.
-- What a reply teaches is saved before the event that ends it is delivered, so the client's next
-  request finds it.
-
-Each event is read as one `Sign`. The table then gives the next state and the commands.
+`states.py` says which commands an event calls for. This says what they carry.
 """
 
-from enum import Enum, auto
-from typing import Protocol
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
-from responses_relay.api import jsontext
-from responses_relay.api.events import Ended, Event, Filler, Head, Lost, Received, Unread, Whole
-from responses_relay.api.observer import Observer
-from responses_relay.api.outcome import Cut
-from responses_relay.delta.check import NO_ECHO, Check
-from responses_relay.exchange.commands import Commands, Deliver, End, Hold, Resend, Save
+from responses_relay.api import credentials
+from responses_relay.api.config import Transport
+from responses_relay.api.events import Event, Filler, Received, Unread, Whole
+from responses_relay.api.items import History
+from responses_relay.api.jsontext import Object, Unparsable, dumps, string_at
+from responses_relay.api.observer import ResponsesObserver, observer_for
+from responses_relay.api.outcome import Failure, Outcome, Result
+from responses_relay.delta import checkpoints
+from responses_relay.delta.check import Check
+from responses_relay.delta.checkpoints import Delta
+from responses_relay.delta.misses import Cause, Miss
+from responses_relay.delta.plan import Socket
+from responses_relay.exchange import socket_headers
+from responses_relay.exchange.admission import Admitted
+from responses_relay.exchange.commands import (
+    AttemptCommands,
+    Deliver,
+    End,
+    Hold,
+    Resend,
+    Save,
+    Send,
+)
+from responses_relay.exchange.record import (
+    FORWARDED,
+    AttemptRecord,
+    Decision,
+    Record,
+    Translation,
+    UnreadEvents,
+)
+from responses_relay.exchange.services import Services
+from responses_relay.exchange.states import Stage, StateMachine
+from responses_relay.storage.notes import Note, Notes
 
-
-class State(Enum):
-    CHECKING = auto()
-    """A delta, until the upstream shows that it has the parent."""
-    STARTING = auto()
-    """A whole request, until its first event."""
-    PASSING = auto()
-    ERRORED = auto()
-    """An error has ended the turn, and a `response.failed` may follow."""
-    DISCARDING = auto()
-    """Refused, but the reply must run to its end unseen."""
-    REPLACED = auto()
-    ENDED = auto()
-
-
-class Sign(Enum):
-    FILLER = auto()
-    """Nothing of a response: a head, a keepalive, rate limits."""
-    PROGRESS = auto()
-    ERROR = auto()
-    LAST = auto()
-    """The event or body that decides the outcome."""
-    REFUSAL = auto()
-    DOUBT = auto()
-    """A refusal whose reply cannot be cancelled, or may yet prove that the parent was read."""
-    LOST = auto()
-    CUT = auto()
-
-
-_S = State
-_FINISH, _REPLACE, _STOP = (Save, Deliver, End), (Save, Resend), (Save, End)
-_RUNNING = {
-    Sign.PROGRESS: (_S.PASSING, (Deliver,)),
-    Sign.ERROR: (_S.ERRORED, _FINISH),
-    Sign.LAST: (_S.ENDED, _FINISH),
-    Sign.CUT: (_S.ENDED, _STOP),
-}
-_OVER = dict.fromkeys((Sign.FILLER, Sign.PROGRESS, Sign.ERROR, Sign.LAST), (_S.ENDED, (Deliver,)))
-
-# A sign that is not listed for a state changes nothing, and the client does not get its event.
-TABLE: dict[State, dict[Sign, tuple[State, tuple[type, ...]]]] = {
-    _S.CHECKING: {
-        **_RUNNING,
-        Sign.FILLER: (_S.CHECKING, (Hold,)),
-        Sign.REFUSAL: (_S.REPLACED, _REPLACE),
-        Sign.DOUBT: (_S.DISCARDING, ()),
-        Sign.LOST: (_S.REPLACED, _REPLACE),
-    },
-    _S.STARTING: {
-        **_RUNNING,
-        Sign.FILLER: (_S.STARTING, (Deliver,)),
-        Sign.LOST: (_S.REPLACED, _REPLACE),
-    },
-    _S.PASSING: {**_RUNNING, Sign.FILLER: (_S.PASSING, (Deliver,))},
-    _S.ERRORED: {
-        **_OVER,
-        Sign.FILLER: (_S.ERRORED, (Deliver,)),
-        Sign.LAST: (_S.ENDED, (Save, Deliver)),
-    },
-    _S.DISCARDING: {
-        Sign.ERROR: (_S.REPLACED, _REPLACE),
-        Sign.LAST: (_S.REPLACED, _REPLACE),
-        Sign.REFUSAL: (_S.REPLACED, _REPLACE),
-        Sign.CUT: (_S.ENDED, _STOP),
-    },
-    _S.REPLACED: {Sign.CUT: (_S.ENDED, _STOP)},
-    _S.ENDED: {**_OVER},
-}
+_SHORTEST_REPLY = b"16"  # OpenAI takes no lower limit.
 
 
-class Owner(Protocol):
-    """The exchange, which says what the commands carry."""
+@dataclass(frozen=True)
+class _Conclusion:
+    notes: list[Note]
+    socket_checkpoints: Notes
+    conversation: History | None = None
+    lost_history: bool = False
 
-    def shown(self, received: Received) -> bytes: ...
-    def to_save(self, attempt: "Attempt") -> Save | None: ...
-    def ending(self) -> End: ...
+
+def first_attempt(
+    services: Services, admitted: Admitted, transport: Transport, socket: Socket | None = None
+) -> tuple["Attempt", Send]:
+    """Choose delta or whole."""
+    chosen: Check | Miss | None = admitted.miss
+    if admitted.plan:
+        chosen = admitted.plan.choose(admitted.notes, socket)
+    if isinstance(chosen, Check):
+        send = _send(admitted, transport, chosen.delta)
+        return Attempt(services, admitted, transport, send, chosen.delta, chosen), send
+    send = _send(admitted, transport, None)
+    return Attempt(services, admitted, transport, send, miss=chosen), send
+
+
+def _send(admitted: Admitted, transport: Transport, delta: Delta | None) -> Send:
+    """What goes upstream is the client's bytes, but for the members that a rule sets."""
+    exchange = admitted.exchange
+    request = admitted.request
+    if admitted.dialects and admitted.dialects.outgoing:
+        return Send(admitted.dialects.outgoing.body, admitted.dialects.outgoing)
+    if request is None:
+        return Send(exchange.body.raw)
+    changes = admitted.changes()
+    if transport is Transport.BRIDGE:
+        changes |= socket_headers.as_message(exchange.caller.headers, request)
+    if delta:
+        changes["input"] = request.items_from(delta.held)
+        changes["previous_response_id"] = dumps(delta.parent)
+    if delta and delta.is_test:
+        changes["max_output_tokens"] = _SHORTEST_REPLY
+    body = request.document.edit(changes)
+    if transport is Transport.HTTP:
+        body = exchange.body.encode(body)
+    return Send(body)
 
 
 class Attempt:
-    def __init__(self, observer: Observer, check: Check | None, cancellable: bool = True) -> None:
-        """`check` is there for a delta. A client's own socket is not `cancellable`."""
-        self.observer = observer
-        self._check, self._cancellable = check, cancellable
-        self._state = State.CHECKING if check else State.STARTING
-        self._refusal: str | None = None
-        self._response_id: str | None = None
-        self._awaits_failed = False
+    def __init__(
+        self,
+        services: Services,
+        admitted: Admitted,
+        transport: Transport,
+        send: Send | None = None,
+        delta: Delta | None = None,
+        check: Check | None = None,
+        miss: Miss | None = None,
+        earlier: tuple[AttemptRecord, ...] = (),
+    ) -> None:
+        """Without `send`, it only reads a reply. `check` is the first attempt's, also in a resend."""
+        exchange = admitted.exchange
+        self.admitted = admitted
+        self.transport = transport
+        self.earlier = earlier
+        self.observer = observer_for(exchange.api, exchange.config.max_request)
+        self._services = services
+        self._delta = delta
+        self._check = check
+        self._miss = miss or admitted.miss
+        self._retries = admitted.retries
+        self._size: int | None = None
+        if send:
+            self._size = len(send.body) or exchange.body.length
+        # A recorded reply knows nothing of the delta that would have been sent.
+        if exchange.recorded or not delta:
+            check = None
+        self.machine = StateMachine(self.observer, check, transport is not Transport.SOCKET)
+        self._first_event: float | None = None
+        self._status: int | None = None
+        self._conclusion: _Conclusion | None = None
 
-    @property
-    def state(self) -> State:
-        return self._state
+    def again(self, transport: Transport) -> tuple["Attempt", Send]:
+        """The whole attempt that a `Resend` has asked for."""
+        assert self.machine.stage is Stage.REPLACED
+        miss = self._miss
+        if not self.earlier and self.machine.refusal:
+            miss = Miss.of(Cause.REFUSED, f"{self.machine.refusal}; resent")
+        elif not self.earlier:
+            miss = Miss.of(Cause.SOCKET_LOST, "resent")
+        send = _send(self.admitted, transport, None)
+        following = Attempt(
+            self._services, self.admitted, transport, send, None, self._check, miss, self._so_far()
+        )
+        following._retries = self._retries
+        return following, send
 
-    @property
-    def refusal(self) -> str | None:
-        """Why the delta counts as refused."""
-        return self._refusal
+    def withdraw(self) -> None:
+        """Its body will not be sent after all."""
+        if self._check:
+            self._check.conclude(None, refused=False)
 
-    def receive(self, received: Received, owner: Owner) -> Commands:
-        """The owner is not kept, since a cycle would keep its request in memory too."""
-        sign = self._read(received)
-        self._state, commands = TABLE[self._state].get(sign, (self._state, ()))
-        for command in commands:
-            if command is Save:
-                yield from filter(None, [owner.to_save(self)])
-            elif command is End:
-                yield owner.ending()
+    def lose_track(self) -> None:
+        """The events that follow may be another request's: remember no failure, keep no turn."""
+        self._retries = None
+        self._kept_as(None)
+
+    def receive(self, received: Received) -> AttemptCommands:
+        self._note_arrival(received)
+        for command in self.machine.receive(received):
+            if command is Deliver:
+                yield Deliver(self._shown(received))
+            elif command is Hold:
+                yield Hold(self._shown(received))
+            elif command is Save:
+                yield from self._saves()
+            elif command is Resend:
+                yield Resend()
             else:
-                yield Resend() if command is Resend else command(owner.shown(received))
+                conclusion = self._conclusion or _Conclusion([], {})
+                yield End(self.record(), conclusion.socket_checkpoints, conclusion.conversation)
 
-    def is_detailed_by(self, event: Event) -> bool:
-        """Whether this is the `response.failed` for the error that has just ended the turn."""
-        ours = self._response_id in (None, event.response_id)
-        return self._awaits_failed and event.kind == "response.failed" and ours
+    def _note_arrival(self, received: Received) -> None:
+        if isinstance(received, Event):
+            self._status = self._status or received.status
+            if self._first_event is None:
+                self._first_event = self._services.clock() - self.admitted.exchange.started
+        elif isinstance(received, Whole) and not 200 <= received.status < 300:
+            self._status = received.status
 
-    def _read(self, received: Received) -> Sign:
-        """Have the observer see an event, and say what it means for this attempt."""
-        check = self._check if self._state is State.CHECKING else None
+    def _shown(self, received: Received) -> bytes:
+        """What the client gets of an event: the same object if no rule changes it."""
+        storage = self.admitted.storage
         match received:
-            case Event():
-                return self._read_event(received, check)
-            case Filler():
-                return Sign.FILLER
-            case Head(status, _, begun):
-                if begun and status >= 400:
-                    return Sign.PROGRESS
-                return self._refused(check.status(status) if check else None) or Sign.FILLER
-            case Whole():
-                return self._read_whole(received, check)
-            case Unread(oversized, data, is_last):
-                if data or oversized:
-                    self.observer.see_unread(data, oversized)
-                if check and oversized:
-                    self._refusal = "its first event is over relay_max_event"
-                    return Sign.REFUSAL if is_last or self._cancellable else Sign.DOUBT
-                if is_last:
-                    self.observer.end(Cut.UNREADABLE)
-                return Sign.LAST if is_last else Sign.FILLER
-            case Lost():
-                return Sign.LOST
-            case Ended():
-                return self._read_end(received, check)
+            case Event(data) if storage and received.response:
+                return storage.shown(data, in_event=True)
+            case Whole(status, data) if storage and data and 200 <= status < 300:
+                return storage.shown(data, in_event=False)
+            case Event(data) | Filler(data) | Unread(_, data) | Whole(_, data):
+                return data or b""
+        return b""
 
-    def _read_event(self, event: Event, check: Check | None) -> Sign:
-        observer, error = self.observer, event.kind == "error"
-        decided = observer.outcome is not None
-        observer.see(event.fields, event.data, event.name)
-        self._response_id = self._response_id or event.response_id
-        if error or event.of_response:
-            self._awaits_failed = error and bool(self._response_id or not event.is_last)
-        if check and (error or event.kind == "response.failed"):
-            status = None if self._cancellable else event.status
-            why = check.status(status, event.data) if status else "its first event is an error"
-            return self._refused(why) or Sign.ERROR
-        if check and event.of_response and (why := check.response(event.response)):
-            self._refusal = why
-            runs_on = not event.is_last and (check.worth_finishing() or not self._cancellable)
-            return Sign.DOUBT if runs_on else Sign.REFUSAL
-        if event.is_last or (observer.outcome and not decided and not error):
-            return Sign.LAST
-        return Sign.ERROR if error else Sign.PROGRESS if event.of_response else Sign.FILLER
+    # What the reply teaches.
 
-    def _read_whole(self, whole: Whole, check: Check | None) -> Sign:
-        observer, data, why = self.observer, whole.data or b"", None
-        if not 200 <= whole.status < 300:
-            observer.see_error(data, f"HTTP {whole.status}")
-            why = check.status(whole.status, data) if check else None
-        elif (reply := jsontext.load_object(data)) is None:
-            why = "its reply could not be read" if check else None
+    def _saves(self) -> list[Save]:
+        """What to write to the state, now that the attempt is over."""
+        observer = self.observer
+        notes: list[Note] = []
+        answered = None
+        slow = None
+        if self.machine.stage is Stage.REPLACED:
+            notes = self._drop("its delta was refused")
+            if self._check and self._delta:
+                self._check.replaced(observer.usage)
         else:
-            observer.see_reply(reply, data)
-            why = check.response(reply) if check else None
-            if check and not why and check.lost_history(observer.usage):
-                why = "input_tokens fell"
-        observer.end(Cut.UNREADABLE)
-        return self._refused(why) or Sign.LAST
+            failed = observer.outcome is not None and observer.outcome.failure is not None
+            if failed and self.admitted.large:
+                slow = self._failure_notes
+            elif failed:
+                notes = self._failure_notes()
+            if self._conclusion is None and isinstance(observer, ResponsesObserver):
+                self._conclusion = self._conclude(observer)
+                notes += self._conclusion.notes
+                if self.admitted.storage:
+                    answered = self.admitted.storage.answered(observer)
+        if not (notes or answered or slow):
+            return []
+        return [Save(self.admitted.exchange.caller.digest, notes, answered, self._kept_as, slow)]
 
-    def _read_end(self, ended: Ended, check: Check | None) -> Sign:
-        if check and ended.clean and ended.cut is not Cut.INSIDE_EVENT:
-            self._refusal = (
-                "its reply could not be read" if ended.cut is Cut.UNREADABLE else NO_ECHO
-            )
-            return Sign.REFUSAL
-        by_upstream = ended.cut in (Cut.BETWEEN_EVENTS, Cut.INSIDE_EVENT, Cut.UNREADABLE)
-        if self._state is State.DISCARDING and self._cancellable and by_upstream:
-            return Sign.REFUSAL
-        self.observer.end(ended.cut, overruling=self._state is State.REPLACED)
-        return Sign.CUT
+    def _kept_as(self, name: str | None) -> None:
+        if self.admitted.storage:
+            self.admitted.storage.kept_as(name)
 
-    def _refused(self, why: str | None) -> Sign | None:
-        self._refusal = why or self._refusal
-        return Sign.REFUSAL if why else None
+    def _drop(self, why: str) -> list[Note]:
+        if self._delta and self.transport is Transport.HTTP:
+            return [checkpoints.drop(self._delta, why)]
+        return []
+
+    def _conclude(self, observer: ResponsesObserver) -> _Conclusion:
+        """Leave a checkpoint, or drop the one that has not served."""
+        plan = self.admitted.plan
+        answered = observer.outcome is not None and observer.outcome.answered
+        if self._check and not self.admitted.exchange.recorded:
+            self._conclude_check(self._check, answered)
+            if answered and self._delta and self._check.lost_history(observer.usage):
+                self._check.stop_deltas()
+                self._kept_as(None)
+                return _Conclusion(self._drop("the upstream lost history"), {}, lost_history=True)
+        if not (answered and plan):
+            return _Conclusion(self._drop("its last delta did not complete"), {})
+        if self.transport is Transport.HTTP:
+            return _Conclusion(plan.checkpoint(observer), {})
+        for_socket = plan.socket_checkpoint(observer, self._delta)
+        if self.transport is Transport.BRIDGE:
+            return _Conclusion([], for_socket)
+        return _Conclusion([], for_socket, plan.conversation_after(observer))
+
+    def _conclude_check(self, check: Check, answered: bool) -> None:
+        refused = self._miss is not None and self._miss.cause is Cause.REFUSED
+        usage = None
+        if answered and (refused or self._delta):
+            usage = self.observer.usage
+        check.conclude(usage, refused)
+        if check.finding and self._miss:
+            self._miss = Miss(self._miss.cause, f"{self._miss.text}; {check.finding}")
+
+    def _failure_notes(self) -> list[Note]:
+        """Clients know what to do with an HTTP status, so only a failure inside a 200 counts."""
+        exchange = self.admitted.exchange
+        secrets = exchange.secrets  # The record will need them too, and cannot wait for a thread.
+        is_http_error = self._status is not None and self._first_event is None
+        if self._retries is None or is_http_error:
+            return []
+        frame_status = None
+        if self.transport is Transport.BRIDGE:
+            frame_status = self._status
+        notes = self._retries.notes(self.observer, frame_status, exchange.config, secrets)
+        if notes:
+            self._retries = None
+        return notes
+
+    # The record.
+
+    def record(self) -> Record:
+        """The exchange as it stands now."""
+        admitted = self.admitted
+        exchange = admitted.exchange
+        observer = self.observer
+        response: Object = {}
+        if isinstance(observer, ResponsesObserver):
+            response = observer.response
+        decision = admitted.decision
+        if self._delta:
+            decision = Decision.DELTA
+        first_event = self._first_event
+        if exchange.recorded:
+            first_event = None
+        model = None
+        if exchange.request:
+            model = string_at(exchange.request.fields, "model")
+        kept = None
+        stored_regardless = False
+        if admitted.storage:
+            kept = admitted.storage.kept
+            told_not_to = admitted.storage.policy.fails_closed and not exchange.recorded
+            stored_regardless = told_not_to and response.get("store") is True
+        return Record(
+            started=exchange.started,
+            ended=self._services.clock(),
+            first_event_seconds=first_event,
+            caller=exchange.caller,
+            config=exchange.config,
+            api=exchange.api,
+            transport=self.transport,
+            request=admitted.request,
+            size=exchange.body.length,
+            model=model,
+            decision=decision,
+            miss=self._miss,
+            translation=self._translation(),
+            attempts=self._so_far(),
+            outcome=self._redacted_outcome(),
+            usage=observer.usage,
+            response_id=string_at(response, "id"),
+            served_by=string_at(response, "model"),
+            service_tier=string_at(response, "service_tier"),
+            output=self._output(),
+            unread=UnreadEvents(observer.oversized, observer.not_utf8, observer.not_json),
+            kept=kept,
+            lost_history=self._conclusion is not None and self._conclusion.lost_history,
+            stored_regardless=stored_regardless,
+        )
+
+    def is_described_by(self, record: Record) -> bool:
+        """Whether no event has changed anything since that record was made."""
+        observer = self.observer
+        unread = UnreadEvents(observer.oversized, observer.not_utf8, observer.not_json)
+        return record.outcome is observer.outcome and record.unread == unread
+
+    def _so_far(self) -> tuple[AttemptRecord, ...]:
+        if self._size is None or self.admitted.decision not in FORWARDED:
+            return self.earlier
+        attempt = AttemptRecord(self.transport, self._size, None, 0, self.observer.usage)
+        if self._delta:
+            attempt = replace(attempt, parent=self._delta.parent, items_left_out=self._delta.held)
+        return (*self.earlier, attempt)
+
+    def _translation(self) -> Translation | None:
+        dialects = self.admitted.dialects
+        if dialects is None:
+            return None
+        remarks = tuple(dialects.remarks)
+        return Translation(dialects.name, dialects.outgoing, remarks, tuple(dialects.hosted))
+
+    def _redacted_outcome(self) -> Outcome | None:
+        outcome = self.observer.outcome
+        if outcome is None or outcome.failure is None:
+            return outcome
+        redact = partial(credentials.redacted, found=self.admitted.exchange.secrets)
+        failure = outcome.failure
+        code = redact(failure.code or "") or None
+        kind = redact(failure.type or "") or None
+        return Outcome(Result.FAILED, outcome.why, Failure(code, kind, redact(failure.message)))
+
+    def _output(self) -> list[Any]:
+        if not isinstance(self.observer, ResponsesObserver):
+            return []
+        try:
+            return self.observer.output() or []
+        except (Unparsable, RecursionError):
+            return []

@@ -1,24 +1,22 @@
-"""What an exchange asks of whoever drives it: HTTP, a socket, a dry run or a test."""
+"""What an attempt asks of its driver, and what the driver asks of whoever carries the traffic."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
+from responses_relay.api.errors import ApiError
 from responses_relay.api.items import History
-from responses_relay.dialects.base import Outgoing
+from responses_relay.dialects.base import Outgoing, Reply
+from responses_relay.exchange.record import Record
+from responses_relay.exchange.sources import Source
 from responses_relay.storage.kept import Answered
 from responses_relay.storage.notes import Note, Notes
 
-# Clients time out on silence, so a reply's head and its keepalives are held for no more seconds.
 MOST_HOLD = 1.0
+"""Clients time out on silence, so a reply's head is held for no more seconds than this."""
 
 
-@dataclass(frozen=True, slots=True)
-class Send:
-    """Send this body upstream. It is the client's own object if no rule changed it."""
-
-    body: bytes
-    translated: Outgoing | None = None
-    """Where it goes instead, if a dialect has translated it."""
+# From an attempt.
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,18 +51,95 @@ class Save:
 
 @dataclass(frozen=True, slots=True)
 class Resend:
-    """Give up this attempt and what is held. Call `Exchange.resend` for the next one."""
+    """Give up this attempt and what is held. The attempt's `again` then makes the next."""
 
 
 @dataclass(frozen=True, slots=True)
 class End:
-    """The exchange has its outcome."""
+    """The exchange has its outcome, which the client has not yet been given."""
 
-    checkpoints: Notes = field(default_factory=dict)
+    record: Record
+    checkpoints: Notes
     """They hold only on the socket that carried it."""
-    conversation: History | None = None
+    conversation: History | None
     """What the response's id stands for on that socket."""
 
 
-type Command = Deliver | Hold | Save | Resend | End
+type AttemptCommand = Deliver | Hold | Save | Resend | End
+type AttemptCommands = Iterator[AttemptCommand]
+
+
+# From the driver, to begin an attempt.
+
+
+@dataclass(frozen=True, slots=True)
+class Send:
+    """Send this body upstream. It is the client's own object if no rule changed it."""
+
+    body: bytes
+    translated: Outgoing | None = None
+    """Where it goes instead, if a dialect has translated it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Supply:
+    """Make no connection, and take the reply from this source."""
+
+    source: Source
+    message: bytes
+    """What the source sends upstream, for a user to see."""
+
+
+@dataclass(frozen=True, slots=True)
+class Refuse:
+    """Answer with this error of the relay's own."""
+
+    error: ApiError
+    closes: bool = False
+    """The client should not use its connection again."""
+
+
+type Dispatch = Send | Supply | Refuse
+
+
+# From the driver, while the reply comes.
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """Finish this work before asking for the next command."""
+
+    work: Callable[[], Coroutine[Any, Any, None]]
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    """Send the client these bytes of a stream. Even with none, send the head if it is held."""
+
+    data: bytes
+    last: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    """Give the client this body, in the same coding, in place of the one that was buffered."""
+
+    body: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Translate:
+    """Give the client this reply in place of the one that was buffered."""
+
+    reply: Reply
+
+
+@dataclass(frozen=True, slots=True)
+class StartOver:
+    """Cancel the attempt, and do what `dispatch` says. No further command follows."""
+
+    dispatch: Callable[[], Awaitable[Dispatch]]
+
+
+type Command = Wait | Write | Edit | Translate | StartOver | End
 type Commands = Iterator[Command]

@@ -5,7 +5,6 @@ state's part: the note is taken, not just read.
 """
 
 import re
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,8 +66,12 @@ class Retries:
         """`inherited` is the conversation behind the request's own parent id, where it is known."""
         self._request = request
         self._inherited = len(inherited or ())
-        self._history = history = (inherited or History()) + request.history
-        ignored = _INCIDENTAL if inherited is None else _INCIDENTAL | {"previous_response_id"}
+        history = request.history
+        ignored = _INCIDENTAL
+        if inherited is not None:
+            history = inherited + history
+            ignored |= {"previous_response_id"}
+        self._history = history
         fields = {k: v.hex() for k, v in request.field_digests.items() if k not in ignored}
         self._stem = caller + b"f" + jsontext.digest(fields)
         spoken = max(history.kinds.rfind(items.USER), history.kinds.rfind(items.SYSTEM))
@@ -89,51 +92,57 @@ class Retries:
     def notes(
         self, observer: Observer, status: int | None, config: Config, secrets: list[str]
     ) -> list[Note]:
-        """None unless a retry cannot cure the failure. `status` is of an error frame, if any."""
-        for failure in observer.failures:
-            if is_terminal(failure, config.terminal_codes) or stops_a_client(failure, status):
-                break
-        else:
+        """Empty unless a retry cannot cure the failure. `status` is of an error frame, if any."""
+        incurable = [
+            failure
+            for failure in observer.failures
+            if is_terminal(failure, config.terminal_codes) or stops_a_client(failure, status)
+        ]
+        if not incurable:
             return []
+        failure = incurable[0]
         message = failure.message or next((f.message for f in observer.failures if f.message), "")
-        finished = observer.finished_items() if isinstance(observer, ResponsesObserver) else []
+        finished = []
+        if isinstance(observer, ResponsesObserver):
+            finished = observer.finished_items()
+        exact = None
+        if not self._inherited:
+            exact = jsontext.digest(self._request.items()).hex()
         ttl = config.failure_ttl
         note = {
             "code": clip(redacted(failure.code or failure.type or "", secrets), MAX_CODE),
             "message": clip(_PREFACE + redacted(message, secrets), MAX_MESSAGE),
-            "exact": None if self._inherited else jsontext.digest(self._items()).hex(),
+            "exact": exact,
             "finished": [items.digest_of(item).hex() for item in finished],
             "calls": [jsontext.digest(i["call_id"]).hex() for i in finished if "call_id" in i],
         }
         key = self._stem + self._history.digest()
         return [Note(key, jsontext.dumps(note), ttl), Note(self.flag, b"{}", ttl)]
 
-    def match(self, notes: Notes) -> Iterator[StoppedRetry]:
+    def match(self, notes: Notes) -> list[StoppedRetry]:
+        """The failures that this request retries, latest first."""
+        stopped = []
         for key in filter(notes.__contains__, reversed(self._candidates)):
             note = jsontext.load_object(notes[key]) or {}
             if self._repeats(note, self._candidates[key] - self._inherited):
-                message, code = string_at(note, "message") or _PREFACE, string_at(note, "code")
-                yield StoppedRetry(key, ApiError(400, message, code, "upstream_terminal_error"))
+                message = string_at(note, "message") or _PREFACE
+                error = ApiError(400, message, string_at(note, "code"), "upstream_terminal_error")
+                stopped.append(StoppedRetry(key, error))
+        return stopped
 
     def _repeats(self, note: jsontext.Object, count: int) -> bool:
-        sent = self._items()
+        sent = self._request.items()
         # Spelling counts here: a client that mends one field of an item deserves another try.
         exact = note.get("exact")
         if exact and not self._inherited and exact != jsontext.digest(sent[:count]).hex():
             return False
-        return all(map(_left_by(note), sent[count:]))
-
-    def _items(self) -> list[Any]:
-        return self._request.items()
+        return all(_is_left_by(note, item) for item in sent[count:])
 
 
-def _left_by(note: jsontext.Object) -> Callable[[Any], bool]:
-    """A test for the items that the failed stream had finished, and the outputs of their calls."""
-    finished, calls = list_at(note, "finished"), list_at(note, "calls")
-    return lambda item: (
-        items.digest_of(item).hex() in finished
-        or (
-            items.type_of(item).endswith("_output")
-            and jsontext.digest(item.get("call_id")).hex() in calls
-        )
-    )
+def _is_left_by(note: jsontext.Object, item: Any) -> bool:
+    """Whether the failed stream had finished this item, or the call that it answers."""
+    if items.digest_of(item).hex() in list_at(note, "finished"):
+        return True
+    if not items.type_of(item).endswith("_output"):
+        return False
+    return jsontext.digest(item.get("call_id")).hex() in list_at(note, "calls")

@@ -10,34 +10,39 @@ remembers its latest response. Invariants:
 
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
+from responses_relay.api import worker
 from responses_relay.api.caller import Caller
 from responses_relay.api.coding import Body
 from responses_relay.api.config import Config, Transport
 from responses_relay.api.errors import ApiError
-from responses_relay.api.events import Ended, Event, Received, Unread
+from responses_relay.api.events import Ended, Event, Received, Unread, Whole
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import string_at
 from responses_relay.api.observer import ResponsesObserver
 from responses_relay.api.outcome import Cut
 from responses_relay.api.request import Request
 from responses_relay.delta.plan import Recorded, Socket
-from responses_relay.exchange.attempt import Attempt, State
+from responses_relay.exchange import admission
+from responses_relay.exchange.admission import Admitted, Exchange
+from responses_relay.exchange.attempt import Attempt, first_attempt
 from responses_relay.exchange.commands import Deliver, End, Hold, Resend, Save, Send
-from responses_relay.exchange.context import Context
-from responses_relay.exchange.exchange import Exchange
+from responses_relay.exchange.services import Services
+from responses_relay.exchange.states import Stage
 from responses_relay.storage.notes import Notes
 
 _MOST_OPEN = 128
 _MOST_IDLE_LANES = 128
 _MOST_KNOWN = 32
 _LOOKS_FINAL = re.compile(rb'\{\s*"type"\s*:\s*"response\.(completed|incomplete|failed)"')
-_UNDECIDED = (State.CHECKING, State.DISCARDING)
+_UNDECIDED = (Stage.CHECKING, Stage.DISCARDING)
 _BUSY = ApiError(
     429, "Too many turns are open on this socket.", "rate_limit_exceeded", "rate_limit_error"
 )
+_UNASKED = "a response that the upstream started by itself"
 
 
 @dataclass(frozen=True)
@@ -49,73 +54,87 @@ class Answer:
 
 type Step = tuple[Exchange | None, Send | Deliver | Answer | End]
 """A command, and whose it is. A message that gets no `Send` or `Deliver` is dropped."""
-type Steps = Iterator[Step | Save]
+type _Steps = Iterator[Step | Save]
 
 
 @dataclass
 class _Lane:
     name: str | None
-    running: deque[Exchange] = field(default_factory=deque)
-    waiting: deque[tuple[Exchange, ApiError | None]] = field(default_factory=deque)
+    running: deque[Attempt] = field(default_factory=deque)
+    waiting: deque[Admitted] = field(default_factory=deque)
     latest: Notes = field(default_factory=dict)
     response_id: str | None = None
-    """Of the first running exchange."""
-    over: tuple[Exchange, Attempt] | None = None
+    """Of the first running attempt."""
+    over: Attempt | None = None
     """The attempt that ended last, for which one more event may come."""
+
+    @property
+    def stage(self) -> Stage | None:
+        if not self.running:
+            return None
+        return self.running[0].machine.stage
 
 
 class Session:
-    def __init__(self, context: Context, caller: Caller, recorded: Recorded | None = None) -> None:
-        self._context, self._caller, self._recorded = context, caller, recorded
+    def __init__(
+        self, services: Services, caller: Caller, recorded: Recorded | None = None
+    ) -> None:
+        self._services = services
+        self._caller = caller
+        self._recorded = recorded
         self._lanes: dict[str | None, _Lane] = {}
         self._known: dict[str, History] = {}
+        """The conversation behind each of the latest responses on this socket."""
         self._config = Config()
-        self._lost_track = self._unechoed = False
+        self._has_lost_track = False
+        self._missed_an_echo = False
         self._identity = object()
 
     @property
-    def known(self) -> Mapping[str, History]:
-        """The conversation behind each of the latest responses on this socket."""
-        return self._known
+    def open_exchanges(self) -> int:
+        return sum(len(lane.running) + len(lane.waiting) for lane in self._lanes.values())
 
     def lose_track(self) -> None:
-        self._lost_track = True
-        for exchange in self._open():
-            exchange.lose_track()
+        self._has_lost_track = True
+        for lane in self._lanes.values():
+            for attempt in lane.running:
+                attempt.lose_track()
 
-    def _open(self) -> list[Exchange]:
-        lanes = self._lanes.values()
-        return [e for lane in lanes for e in (*lane.running, *(e for e, _ in lane.waiting))]
+    # From the client.
 
-    def exchange_for(self, body: Body, config: Config) -> Exchange:
-        """Whatever the message is. This touches nothing of the session's."""
-        context, caller, transport = self._context, self._caller, Transport.SOCKET
-        return Exchange(context, caller, config, body, transport=transport, recorded=self._recorded)
-
-    def takes(self, exchange: Exchange) -> bool:
-        """Whether a client's message starts a turn. If not, it is to pass as it is."""
-        self._config = exchange.config
-        if _creates(exchange.request, exchange.config):
-            return True
+    async def read(self, message: bytes, config: Config) -> Exchange | None:
+        """The exchange that a message starts. If there is none, it is to pass as it is."""
+        self._config = config
+        body = Body.read(message, "", config.max_request)
+        exchange = await admission.read(self._services, self._arrived(body))
+        if _starts_a_turn(exchange.request, config):
+            return exchange
         self.lose_track()
-        return False
+        return None
 
-    def socket_for(self, exchange: Exchange) -> Socket:
-        lane, obstacle = self._lane(_lane_of(exchange)), None
-        if self._lost_track:
-            obstacle = "it carried a message that the relay does not follow"
-        elif lane.running:
-            obstacle = "an earlier turn is still running"
-        return Socket(self._identity, lane.latest, obstacle)
+    def _arrived(self, body: Body) -> Exchange:
+        return Exchange(
+            self._caller,
+            self._config,
+            body,
+            transport=Transport.SOCKET,
+            recorded=self._recorded,
+            started=self._services.clock(),
+            problem=body.problem,
+        )
 
-    def from_client(self, exchange: Exchange, error: ApiError | None) -> Steps:
-        """`error` is the relay's own answer, if the exchange was not admitted."""
+    async def start(self, exchange: Exchange, cache_key: str | None = None) -> list[Step]:
+        admitted = await admission.admit(self._services, exchange, cache_key, self._known)
         lane = self._lane(_lane_of(exchange))
-        if len(self._open()) >= _MOST_OPEN:
-            yield from _answer(exchange, error or exchange.answer(_BUSY), lane)
-        else:
-            lane.waiting.append((exchange, error))
-            yield from self._advance(lane)
+        if admitted.plan and admitted.plan.awaits_echo(self._socket_for(lane)):
+            await self._services.await_echo(admitted.plan, self._socket_for(lane))
+        if self.open_exchanges >= _MOST_OPEN:
+            if not admitted.refusal:
+                admitted = admission.refused(exchange, _BUSY)
+            return await self._save(self._answer(admitted, lane))
+        lane.waiting.append(admitted)
+        advance = partial(list[Step | Save], self._advance(lane))
+        return await self._save(await worker.run(advance, admitted.large))
 
     def _lane(self, name: str | None) -> _Lane:
         if name not in self._lanes:
@@ -126,45 +145,79 @@ class Session:
         self._lanes[name] = lane  # Now the last to be forgotten.
         return lane
 
-    def _advance(self, lane: _Lane) -> Steps:
+    def _socket_for(self, lane: _Lane) -> Socket:
+        obstacle = None
+        if self._has_lost_track:
+            obstacle = "it carried a message that the relay does not follow"
+        elif lane.running:
+            obstacle = "an earlier turn is still running"
+        return Socket(self._identity, lane.latest, obstacle)
+
+    def _advance(self, lane: _Lane) -> _Steps:
         """Start the waiting exchanges that may start."""
-        while lane.waiting:
-            exchange, error = lane.waiting[0]
-            if lane.running and (error or lane.running[0].attempt.state in _UNDECIDED):
-                return
-            if not error and self._awaits_evidence(exchange, lane):
-                return
-            lane.waiting.popleft()
-            if error:
-                yield from _answer(exchange, error, lane)
+        while lane.waiting and self._may_start(lane.waiting[0], lane):
+            admitted = lane.waiting.popleft()
+            if admitted.refusal:
+                yield from self._answer(admitted, lane)
                 continue
-            send = exchange.start(Transport.SOCKET, self.socket_for(exchange))
-            if self._lost_track:
-                exchange.lose_track()
-            lane.running.append(exchange)
+            socket = self._socket_for(lane)
+            attempt, send = first_attempt(self._services, admitted, Transport.SOCKET, socket)
+            if self._has_lost_track:
+                attempt.lose_track()
+            lane.running.append(attempt)
             lane.latest = {}
-            yield exchange, send
+            yield admitted.exchange, send
 
-    def _awaits_evidence(self, exchange: Exchange, lane: _Lane) -> bool:
-        """Whether another lane's first event is about to show if this upstream takes deltas."""
-        firsts = (other.running[0].attempt for other in self._lanes.values() if other.running)
-        checking = any(attempt.state is State.CHECKING for attempt in firsts)
-        return checking and exchange.awaits_evidence(Socket(checkpoints=lane.latest))
+    def _may_start(self, admitted: Admitted, lane: _Lane) -> bool:
+        if admitted.refusal:
+            return not lane.running
+        if lane.stage in _UNDECIDED:
+            return False
+        # Another lane's first event may be about to show whether this upstream takes deltas.
+        is_checking = any(other.stage is Stage.CHECKING for other in self._lanes.values())
+        if is_checking and admitted.plan:
+            return not admitted.plan.awaits_echo(Socket(checkpoints=lane.latest))
+        return True
 
-    def from_server(self, data: bytes) -> Steps:
-        oversized = len(data) > self._config.max_event
-        if oversized or (event := Event.read(data)).fields is None:
-            yield from self._unread(data, oversized)
+    def _answer(self, admitted: Admitted, lane: _Lane) -> _Steps:
+        error = admitted.refusal
+        assert error
+        yield admitted.exchange, Answer(error.frame(lane.name))
+        yield from self._end(self._unsent(admitted), Whole(error.status, error.body()))
+
+    def _unsent(self, admitted: Admitted) -> Attempt:
+        return Attempt(self._services, admitted, Transport.SOCKET)
+
+    # From the upstream.
+
+    async def from_server(self, data: bytes) -> list[Step]:
+        return await self._save(self._from_server(data))
+
+    def _from_server(self, data: bytes) -> _Steps:
+        if len(data) > self._config.max_event:
+            yield from self._unread(data, oversized=True)
+            return
+        event = Event.read(data)
+        if event.fields is None:
+            yield from self._unread(data, oversized=False)
             return
         lane = self._lane(string_at(event.fields, "stream_id"))
-        if not (event.of_response or event.kind == "error"):
-            yield (lane.running[0] if lane.running else None), Deliver(data)
-            return
-        over, lane.over = lane.over, None
-        if over and over[1].is_detailed_by(event):
-            for command in over[1].receive(event, over[0]):
-                if isinstance(command, Save | Deliver):
-                    yield command if isinstance(command, Save) else (over[0], command)
+        if event.of_response or event.kind == "error":
+            yield from self._from_turn(lane, event)
+        elif lane.running:
+            yield lane.running[0].admitted.exchange, Deliver(data)
+        else:
+            yield None, Deliver(data)
+
+    def _from_turn(self, lane: _Lane, event: Event) -> _Steps:
+        over = lane.over
+        lane.over = None
+        if over and over.machine.is_detailed_by(event):
+            for command in over.receive(event):
+                if isinstance(command, Save):
+                    yield command
+                elif isinstance(command, Deliver):
+                    yield over.admitted.exchange, command
             return
         if event.kind == "response.created" and lane.response_id:  # Its last event was not read.
             yield from self._receive(lane, Unread(oversized=False, is_last=True), shown=False)
@@ -173,48 +226,61 @@ class Session:
         if lane.running:
             lane.response_id = lane.response_id or event.response_id
             yield from self._receive(lane, event)
-        else:  # An error about the socket, which now remembers nothing.
-            for other in self._lanes.values():
-                other.latest = {}
-            yield None, Deliver(data)
+            return
+        # This is an error about the socket, which now remembers nothing.
+        for other in self._lanes.values():
+            other.latest = {}
+        yield None, Deliver(event.data)
 
-    def _receive(self, lane: _Lane, received: Received, shown: bool = True) -> Steps:
-        exchange = lane.running[0]
-        awaited = exchange.attempt.state is State.CHECKING
-        for command in exchange.receive(received):
+    def _receive(self, lane: _Lane, received: Received, shown: bool = True) -> _Steps:
+        attempt = lane.running[0]
+        exchange = attempt.admitted.exchange
+        was_awaited = lane.stage is Stage.CHECKING
+        for command in attempt.receive(received):
             match command:
                 case Save():
                     yield command
                 case Deliver(data) | Hold(data) if shown:
                     yield exchange, Deliver(data)
                 case Resend():
-                    lane.over, lane.response_id = (exchange, exchange.attempt), None
-                    yield exchange, exchange.resend(Transport.SOCKET)
+                    lane.over = attempt
+                    lane.response_id = None
+                    lane.running[0], send = attempt.again(Transport.SOCKET)
+                    yield exchange, send
                 case End():
                     self._finish(lane, command)
                     yield exchange, command
-        for each in list(self._lanes.values()) if awaited else (lane,):
+        freed = [lane]
+        if was_awaited:
+            freed = list(self._lanes.values())
+        for each in freed:
             yield from self._advance(each)
 
     def _finish(self, lane: _Lane, end: End) -> None:
-        exchange = lane.running.popleft()
-        if end.conversation is not None and lane.response_id and not self._lost_track:
+        attempt = lane.running.popleft()
+        if end.conversation is not None and lane.response_id and not self._has_lost_track:
             self._known[lane.response_id] = end.conversation
-            lane.latest = {} if self._rests_on_doubt(exchange) else end.checkpoints
             if len(self._known) > _MOST_KNOWN:
                 del self._known[next(iter(self._known))]
-        errored = exchange.attempt.state is State.ERRORED
-        lane.over, lane.response_id = ((exchange, exchange.attempt) if errored else None), None
+            lane.latest = end.checkpoints
+            if self._rests_on_doubt(attempt):
+                lane.latest = {}
+        lane.response_id = None
+        lane.over = None
+        if attempt.machine.stage is Stage.ERRORED:
+            lane.over = attempt
 
-    def _rests_on_doubt(self, exchange: Exchange) -> bool:
+    def _rests_on_doubt(self, attempt: Attempt) -> bool:
         """Whether this turn's history came by the client's own id, which may have been ignored."""
-        observer, field = exchange.observer, "previous_response_id"
-        parent = string_at(exchange.request and exchange.request.fields, field)
-        if parent and isinstance(observer, ResponsesObserver):
-            self._unechoed |= observer.response.get(field) != parent
-        return bool(parent) and self._unechoed
+        request = attempt.admitted.request
+        if request is None or not isinstance(attempt.observer, ResponsesObserver):
+            return False
+        parent = string_at(request.fields, "previous_response_id")
+        if parent and attempt.observer.response.get("previous_response_id") != parent:
+            self._missed_an_echo = True
+        return bool(parent) and self._missed_an_echo
 
-    def _unread(self, data: bytes, oversized: bool) -> Steps:
+    def _unread(self, data: bytes, oversized: bool) -> _Steps:
         """A message that was not parsed names no lane, so it counts against every running turn."""
         lanes = [lane for lane in self._lanes.values() if lane.running]
         if len(lanes) == 1:
@@ -223,39 +289,59 @@ class Session:
             return
         for lane in lanes:
             yield from self._receive(lane, Unread(oversized, data), shown=False)
-        if not lanes or any(lane.running[0].attempt.state not in _UNDECIDED for lane in lanes):
+        if not lanes or any(lane.stage not in _UNDECIDED for lane in lanes):
             yield None, Deliver(data)
 
-    def _unasked(self) -> Exchange:
+    def _unasked(self) -> Attempt:
         """For a response that no `response.create` started, as after `response.steer`."""
         self.lose_track()
-        body = Body(b"", 0, problem="a response that the upstream started by itself")
-        return self.exchange_for(body, self._config)
+        exchange = self._arrived(Body(b"", 0, problem=_UNASKED))
+        return self._unsent(admission.unasked(exchange))
 
-    def interrupt(self, cut: Cut) -> Steps:
+    # The end.
+
+    async def interrupt(self, cut: Cut) -> list[Step]:
         """End every open exchange."""
-        exchanges = self._open()
-        self._lanes = {name: _Lane(name, latest=lane.latest) for name, lane in self._lanes.items()}
-        for exchange in exchanges:
-            yield from (c for c in exchange.receive(Ended(cut)) if isinstance(c, Save))
-            yield exchange, End()
+        attempts: list[Attempt] = []
+        for name, lane in self._lanes.items():
+            attempts += lane.running
+            attempts += map(self._unsent, lane.waiting)
+            self._lanes[name] = _Lane(name, latest=lane.latest)
+        steps: list[Step] = []
+        for attempt in attempts:
+            steps += await self._save(self._end(attempt, Ended(cut)))
+        return steps
+
+    def _end(self, attempt: Attempt, received: Received) -> _Steps:
+        for command in attempt.receive(received):
+            if isinstance(command, Save):
+                yield command
+            elif isinstance(command, End):
+                yield attempt.admitted.exchange, command
+
+    async def _save(self, steps: Iterable[Step | Save]) -> list[Step]:
+        """Carry out each `Save` in its place, and return the other steps."""
+        others = []
+        for step in steps:
+            if isinstance(step, Save):
+                await self._services.save(step)
+            else:
+                others.append(step)
+        return others
 
 
-def _creates(request: Request | None, config: Config) -> bool:
+def _starts_a_turn(request: Request | None, config: Config) -> bool:
     """Some servers start a turn for a message of any type, or none. The policy must hold there."""
     if request is None:
         return config.store.fails_closed
     kinds = [member.value for member in request.document.members if member.key == "type"]
     if "response.create" in kinds:
         return True
-    like_one = not any(kinds) or any(map(request.names, ("model", "store", "response")))
-    return like_one and config.store.fails_closed
+    looks_like_one = not any(kinds) or any(map(request.names, ("model", "store", "response")))
+    return looks_like_one and config.store.fails_closed
 
 
 def _lane_of(exchange: Exchange) -> str | None:
-    return string_at(exchange.request and exchange.request.fields, "stream_id")
-
-
-def _answer(exchange: Exchange, error: ApiError, lane: _Lane) -> Steps:
-    yield exchange, Answer(error.frame(lane.name))
-    yield exchange, End()
+    if exchange.request is None:
+        return None
+    return string_at(exchange.request.fields, "stream_id")

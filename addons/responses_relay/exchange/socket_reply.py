@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from responses_relay.api import jsontext, sse, statuses
 from responses_relay.api.errors import ApiError
@@ -11,35 +10,23 @@ from responses_relay.api.jsontext import Object, dumps, object_at, string_at
 from responses_relay.api.observer import ResponsesObserver
 from responses_relay.api.outcome import Failure
 from responses_relay.exchange.commands import MOST_HOLD
+from responses_relay.exchange.sources import ReplyEnd, ReplyHead, ReplyPart
 from responses_relay.exchange.stream import DELTA_EVENT
 
 LOST = ApiError(
     502, "The upstream's WebSocket was lost during this turn.", "socket_lost", "api_error"
 )
 _DELTA = re.compile(DELTA_EVENT)
-_HEADER_NAME, _HEADER_VALUE = re.compile(r"[!#-'*+.^-`|~\w-]+", re.ASCII), re.compile(r"[ -~]*")
+_HEADER_NAME = re.compile(r"[!#-'*+.^-`|~\w-]+", re.ASCII)
+_HEADER_VALUE = re.compile(r"[ -~]*")
 _OF_THE_SOCKET = re.compile(
     r"connection|upgrade|keep-alive|trailer|transfer-encoding|(content|sec-websocket|proxy)-.*"
 )
 _MOST_HEADERS = 200
 
 
-@dataclass(frozen=True)
-class ReplyHead:
-    status: int
-    headers: Mapping[str, str]
-    begun: bool = False
-    """The upstream may have started the turn."""
-    overdue: bool = False
-    """The head could wait no longer for the turn's first event."""
-
-
 class SocketLost(Exception):
     """The socket can take no more turns, and this one has not begun."""
-
-
-type Part = ReplyHead | bytes | None
-"""None is the end of the reply."""
 
 
 class SocketReply:
@@ -50,7 +37,12 @@ class SocketReply:
 
     def __init__(self, streamed: bool, limit: int, headers: Mapping[str, str]) -> None:
         """`headers` are those of the socket's upgrade."""
-        self._streamed, self._headers = streamed, dict(headers)
+        self.head_follows_start = False
+        """When the head was given, the upstream may have started the turn."""
+        self.head_is_overdue = False
+        """The head could wait no longer for the turn's first event."""
+        self._streamed = streamed
+        self._headers = dict(headers)
         self._observer = ResponsesObserver(limit)
         self._response: Object | None = None  # As the turn's first event gave it.
         self._head_sent = False
@@ -61,74 +53,96 @@ class SocketReply:
         """An error has come, and a `response.failed` may follow at once or never."""
         return self._error is not None
 
-    def feed(self, data: bytes, waited: float = 0) -> list[Part]:
+    def feed(self, data: bytes, waited: float = 0) -> list[ReplyPart]:
         """`waited` is the time since the request was sent. Raises `SocketLost`."""
-        if self._head_sent and self._response is not None and (delta := _DELTA.fullmatch(data)):
-            return [b"event: %b\ndata: %b\n\n" % (delta[1], data)]
-        event, begun = Event.read(data), self._response is not None
+        begun = self._response is not None
+        if self._head_sent and begun:
+            delta = _DELTA.fullmatch(data)
+            if delta:
+                return [b"event: %b\ndata: %b\n\n" % (delta[1], data)]
+        event = Event.read(data)
         if event.expires_socket and not begun:
             raise SocketLost
         if not self._head_sent and len(self._headers) < _MOST_HEADERS:
-            self._headers |= {k.lower(): v for k, v in (event.headers | _limits(event)).items()}
+            for name, value in (event.headers | _limits(event)).items():
+                self._headers[name.lower()] = value
         if event.kind == "error":
-            # In the middle of a stream, HTTP has no status to give either.
-            in_stream = begun and self._streamed
-            return self._fail(event if in_stream else _with_status(event), begun)
-        if not (event.of_response or begun):
-            return (
-                [*self._stream_head(), sse.KEEPALIVE]
-                if self._streamed and waited >= MOST_HOLD
-                else []
-            )
+            return self._fail(event, begun)
+        if event.of_response or begun:
+            return self._pass_on(event)
+        if self._streamed and waited >= MOST_HOLD:
+            return [*self._stream_head(), sse.KEEPALIVE]
+        return []
+
+    def _pass_on(self, event: Event) -> list[ReplyPart]:
         self._response = self._response or event.response
         if self._streamed:
-            return [*self._stream(event), *([None] if event.is_last else [])]
-        self._observer.see(event.fields, data, b"")
+            parts = self._stream(event)
+            if event.is_last:
+                parts.append(ReplyEnd())
+            return parts
+        self._observer.see(event.fields, event.data, b"")
         if not event.is_last:
             return []
-        return self._whole(200, self._observer.raw_response()) if event.response else self.cut()
+        if not event.response:
+            return self.cut()
+        return self._whole(200, self._observer.raw_response())
 
-    def cut(self) -> list[Part]:
+    def cut(self) -> list[ReplyPart]:
         """The rest, when no more messages come. Nothing, if that breaks a stream off."""
-        if error := self._error:
-            if not self._head_sent:
-                return self._whole(error.status or 502, error.error_body())
-            return [failed_event(Failure.read(error.fields or {}), self._response or {}), None]
-        return [] if self._head_sent else self._whole(LOST.status, LOST.body())
+        error = self._error
+        if error and self._head_sent:
+            failure = Failure.read(error.fields or {})
+            return [failed_event(failure, self._response or {}), ReplyEnd()]
+        if error:
+            return self._whole(error.status or 502, error.error_body())
+        if self._head_sent:
+            return []
+        return self._whole(LOST.status, LOST.body())
 
-    def lost(self) -> list[Part]:
+    def lost(self) -> list[ReplyPart]:
         """As `cut`, when the socket has closed. Raises `SocketLost`."""
         if self._response is None and not self._error:
             raise SocketLost
         return self.cut()
 
-    def _fail(self, event: Event, begun: bool) -> list[Part]:
+    def _fail(self, event: Event, begun: bool) -> list[ReplyPart]:
+        # In the middle of a stream, HTTP has no status to give either.
+        if not (begun and self._streamed):
+            event = _with_status(event)
         self._error = event
-        in_stream = self._head_sent or (self._streamed and event.status is None)
-        parts = self._stream(event) if in_stream else []
-        return parts + (self.cut() if event.is_last or not begun else [])
+        parts = []
+        if self._head_sent or (self._streamed and event.status is None):
+            parts += self._stream(event)
+        if event.is_last or not begun:
+            parts += self.cut()
+        return parts
 
-    def _stream(self, event: Event) -> list[Part]:
+    def _stream(self, event: Event) -> list[ReplyPart]:
         return [*self._stream_head(), sse.encode(event.data, event.kind)]
 
-    def _stream_head(self) -> list[Part]:
-        return [] if self._head_sent else [self._head(200, "text/event-stream; charset=utf-8")]
+    def _stream_head(self) -> list[ReplyPart]:
+        if self._head_sent:
+            return []
+        return [self._head(200, "text/event-stream; charset=utf-8")]
 
-    def _whole(self, status: int, body: bytes) -> list[Part]:
-        return [self._head(status, "application/json"), body, None]
+    def _whole(self, status: int, body: bytes) -> list[ReplyPart]:
+        head = self._head(status, "application/json")
+        headers = {**head.headers, "content-length": str(len(body))}
+        return [ReplyHead(status, headers), body, ReplyEnd()]
 
     def _head(self, status: int, content_type: str) -> ReplyHead:
         self._head_sent = True
-        headers = {
-            name: value
-            for name, value in self._headers.items()
-            if _HEADER_NAME.fullmatch(name)
-            and _HEADER_VALUE.fullmatch(value)
-            and not _OF_THE_SOCKET.fullmatch(name)
-        }
-        begun = self._response is not None or not self._error
-        overdue = self._response is None and not self._error
-        return ReplyHead(status, headers | {"content-type": content_type}, begun, overdue)
+        self.head_follows_start = self._response is not None or not self._error
+        self.head_is_overdue = self._response is None and not self._error
+        headers = {name: value for name, value in self._headers.items() if _fits_http(name, value)}
+        return ReplyHead(status, headers | {"content-type": content_type})
+
+
+def _fits_http(name: str, value: str) -> bool:
+    if _OF_THE_SOCKET.fullmatch(name):
+        return False
+    return bool(_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value))
 
 
 def _with_status(error: Event) -> Event:
@@ -150,11 +164,12 @@ def _limits(event: Event) -> dict[str, str]:
     groups = {f"x-{limit}-{name}": object_at(windows, name) for name in ("primary", "secondary")}
     groups["x-codex-credits"] = object_at(fields, "credits")
     groups["x-codex"] = {"plan_type": string_at(fields, "plan_type")}
-    return {
-        f"{stem}-{key}".replace("_", "-"): value
-        if isinstance(value, str)
-        else dumps(value).decode()
-        for stem, group in groups.items()
-        for key, value in group.items()
-        if isinstance(value, str | int | float)
-    }
+    headers = {}
+    for stem, group in groups.items():
+        for key, value in group.items():
+            name = f"{stem}-{key}".replace("_", "-")
+            if isinstance(value, str):
+                headers[name] = value
+            elif isinstance(value, int | float):
+                headers[name] = dumps(value).decode()
+    return headers

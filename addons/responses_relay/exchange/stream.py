@@ -1,4 +1,4 @@
-"""An HTTP reply's body on its way to the client: decoded, translated, framed and received.
+"""A streamed reply on its way to the client: decoded, translated, framed, and held or written.
 
 Once its attempt is accepted, a stream that no rule edits goes on chunk by chunk as it came.
 Otherwise each event goes on when it is whole, in the coding that the client was told.
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from responses_relay.api import coding, sse
 from responses_relay.api.coding import Body
-from responses_relay.api.config import Api, Policy
+from responses_relay.api.config import Api
 from responses_relay.api.events import (
     Ended,
     Event,
@@ -21,9 +21,9 @@ from responses_relay.api.events import (
 )
 from responses_relay.api.outcome import Cut
 from responses_relay.dialects.base import StreamTranslator
-from responses_relay.exchange.attempt import State
-from responses_relay.exchange.commands import Commands, Deliver, Hold, Resend
-from responses_relay.exchange.exchange import Exchange
+from responses_relay.exchange.attempt import Attempt
+from responses_relay.exchange.commands import AttemptCommands, Deliver, Hold, Resend
+from responses_relay.exchange.states import Stage
 
 # Nearly every chunk is some whole `….delta` events, which tell the observer nothing. This matches
 # only those that are flat, valid JSON of that one type, so skipping them cannot change a count.
@@ -32,6 +32,7 @@ _STRING = rb'"(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"'
 _MEMBER = rb'"(?!type")[a-z_]++": ?(?:%b|0|[1-9][0-9]{0,15}|\[\]|null)' % _STRING
 DELTA_EVENT = rb'\{(?:%b, ?)*+"type": ?"(%b)"(?:, ?%b)*+\}' % (_MEMBER, _NAME, _MEMBER)
 _ONLY_DELTAS = re.compile(rb"(?:(?:event: %b\n)?data: %b\n\n)++" % (_NAME, DELTA_EVENT))
+_MOST_HELD = 64 * 1024
 
 
 class Stream:
@@ -39,127 +40,137 @@ class Stream:
 
     def __init__(
         self,
-        exchange: Exchange,
-        content_coding: str,
+        attempt: Attempt,
+        content_coding: str = "",
         translator: StreamTranslator | None = None,
         continues: bool = False,
     ) -> None:
         """`continues` if the client already has the head of an earlier attempt."""
-        self._exchange, self._translator = exchange, translator
-        self._decoder = coding.Decoder(content_coding) if content_coding else None
-        self._framer = sse.Framer(exchange.config.max_event)
-        self._edits = exchange.storage.policy is not Policy.CLIENT
-        checking = exchange.attempt.state is State.CHECKING
-        self.as_is = not (self._edits or checking or translator or continues)
+        exchange = attempt.admitted.exchange
+        self._attempt = attempt
+        self._translator = translator
+        self._decoder: coding.Decoder | None = None
+        if content_coding:
+            self._decoder = coding.Decoder(content_coding)
+        self._max_event = exchange.config.max_event
+        self._framer = sse.Framer(self._max_event)
+        self._has_text_deltas = exchange.api is Api.RESPONSES
+        self._edits = attempt.admitted.storage is not None
+        self._by_event = self._edits or attempt.machine.stage is Stage.CHECKING
+        self.as_is = not (self._by_event or translator or continues)
         """The client gets the upstream's very bytes, in their coding and of their length."""
-        self._by_event = self._edits or checking
         self._unwritten = bytearray()  # What has come, and has not gone on.
-        self._blind = self._accepted = False
+        self._has_stopped_reading = False
+        self._accepted = False
 
     def skips(self, chunk: bytes) -> bool:
         """Whether `feed` would do nothing with this chunk but deliver it."""
         return not (self._decoder or self._translator) and self._tells_nothing(chunk)
 
-    def feed(self, chunk: bytes) -> Commands:
-        yield from self._read(self._translated(self._decoded(chunk)))
+    def feed(self, chunk: bytes) -> AttemptCommands:
+        for piece in self._decoded(chunk):
+            if piece is None:
+                yield from self._stop_reading(Ended(Cut.UNREADABLE, clean=True))
+                self.as_is = True
+            elif self._translator and piece:
+                yield from self._read(self._translator.feed(piece))
+            else:
+                yield from self._read(piece)
         if self.as_is:
             yield Deliver(chunk)
 
-    def end(self, cut: Cut | None = None, clean: bool = True) -> Commands:
+    def end(self, cut: Cut | None = None, clean: bool = True) -> AttemptCommands:
         """`clean` if the body came to its end; `cut` if something else is the cause."""
-        if self._translator and not self._blind:
-            yield from self._read(iter([self._translator.end(clean)]))
-        where = Cut.INSIDE_EVENT if self._framer.inside_event else Cut.BETWEEN_EVENTS
-        yield from self._stop_reading(Ended(cut or where, clean))
+        if self._translator and not self._has_stopped_reading:
+            yield from self._read(self._translator.end(clean))
+        if cut is None and self._framer.inside_event:
+            cut = Cut.INSIDE_EVENT
+        yield from self._stop_reading(Ended(cut or Cut.BETWEEN_EVENTS, clean))
 
-    def give_up(self, chunk: bytes) -> Commands:
+    def give_up(self, chunk: bytes) -> AttemptCommands:
         """After a fault with this chunk: hand over what is held, and let the rest through."""
         if self.as_is:
             yield Deliver(chunk)
         yield from self._stop_reading(Ended(Cut.UNREADABLE, clean=True))
 
-    def _stop_reading(self, ended: Ended) -> Commands:
-        rest, self._blind = bytes(self._unwritten), True
-        self._unwritten.clear()
-        commands = list(self._exchange.receive(ended))
+    def _stop_reading(self, ended: Ended) -> AttemptCommands:
+        self._has_stopped_reading = True
+        rest = self._take_unwritten()
+        commands = list(self._attempt.receive(ended))
         if rest and not any(isinstance(command, Resend) for command in commands):
             yield Deliver(rest)
         yield from commands
 
+    def _take_unwritten(self) -> bytes:
+        rest = bytes(self._unwritten)
+        self._unwritten.clear()
+        return rest
+
     def _decoded(self, chunk: bytes) -> Iterator[bytes | None]:
         """None where the coding turns out to be broken."""
+        if self._decoder is None:
+            yield chunk
+            return
         try:
-            yield from self._decoder.feed(chunk) if self._decoder else (chunk,)
+            yield from self._decoder.feed(chunk)
         except coding.Undecodable:
             self._decoder = None
             yield None
 
-    def _translated(self, pieces: Iterator[bytes | None]) -> Iterator[bytes | None]:
-        for piece in pieces:
-            yield self._translator.feed(piece) if self._translator and piece else piece
-
-    def _read(self, pieces: Iterator[bytes | None]) -> Commands:
-        for piece in pieces:
-            if piece is None:
-                yield from self._stop_reading(Ended(Cut.UNREADABLE, clean=True))
-                self.as_is = True
-                continue
-            skipped = self._blind or self._tells_nothing(piece)
-            if not skipped:
-                self._unwritten += b"" if self.as_is else piece
-                for frame in self._framer.feed(piece):
-                    yield from self._receive(frame)
-            if skipped and not self.as_is:
+    def _read(self, piece: bytes) -> AttemptCommands:
+        if self._has_stopped_reading or self._tells_nothing(piece):
+            if not self.as_is:
                 yield Deliver(piece)
-            self._by_event &= self._edits or not self._accepted
-            if self._unwritten and not self._by_event:
-                rest = bytes(self._unwritten)
-                self._unwritten.clear()
-                yield Deliver(rest)
+        else:
+            if not self.as_is:
+                self._unwritten += piece
+            for frame in self._framer.feed(piece):
+                yield from self._receive(frame)
+        if self._accepted and not self._edits:
+            self._by_event = False
+        if self._unwritten and not self._by_event:
+            yield Deliver(self._take_unwritten())
 
     def _tells_nothing(self, piece: bytes) -> bool:
-        exchange = self._exchange
-        if not (self._accepted and exchange.api is Api.RESPONSES and self._framer.at_rest):
+        if not (self._accepted and self._has_text_deltas and self._framer.at_rest):
             return False
-        if len(piece) > exchange.config.max_event or not _ONLY_DELTAS.fullmatch(piece):
+        if len(piece) > self._max_event or not _ONLY_DELTAS.fullmatch(piece):
             return False
         return piece.isascii() or piece.decode(errors="ignore").encode() == piece
 
-    def _receive(self, frame: sse.Frame) -> Commands:
-        received: Received
-        match frame:
-            case sse.Message():
-                received, raw = Event.read(frame.data, frame.name), frame.raw
-            case sse.ErrorField():
-                received, raw = Event.read(frame.value, b"error"), b""
-            case sse.Oversized():
-                received, raw = Unread(oversized=True), b""
-            case _:
-                received, raw = Filler(frame), frame
+    def _receive(self, frame: sse.Frame) -> AttemptCommands:
+        received, raw = _received_in(frame)
         passed = False
-        for command in self._exchange.receive(received):
+        for command in self._attempt.receive(received):
             if not isinstance(command, Deliver | Hold):
                 yield command
                 continue
             passed = True
-            self._accepted |= isinstance(command, Deliver) and isinstance(received, Event)
-            if self._by_event and isinstance(frame, sse.Message) and command.data is not frame.data:
+            if isinstance(command, Deliver) and isinstance(received, Event):
+                self._accepted = True
+            if not self._by_event:
+                continue
+            if isinstance(frame, sse.Message) and command.data is not frame.data:
                 yield Deliver(frame.with_data(command.data))
-            elif self._by_event:
+            else:
                 yield type(command)(raw)
-        del self._unwritten[: len(raw) if self._by_event else 0]
+        if self._by_event:
+            del self._unwritten[: len(raw)]
         if not passed:  # The client is to wait through a reply that it does not get.
             yield Hold(sse.KEEPALIVE)
 
 
-def read_whole(exchange: Exchange, status: int, body: Body, streamed: bool) -> Commands:
-    """Receive a reply that has all arrived. What is delivered is its body, in no coding."""
-    if streamed and body.data is not None:
-        stream = Stream(exchange, "")
-        yield from stream.feed(body.data)
-        yield from stream.end()
-    else:
-        yield from exchange.receive(Whole(status, body.data))
+def _received_in(frame: sse.Frame) -> tuple[Received, bytes]:
+    """With the bytes of the stream that it accounts for."""
+    match frame:
+        case sse.Message():
+            return Event.read(frame.data, frame.name), frame.raw
+        case sse.ErrorField():
+            return Event.read(frame.value, b"error"), b""
+        case sse.Oversized():
+            return Unread(oversized=True), b""
+        case _:
+            return Filler(frame), frame
 
 
 class LateError:
@@ -167,23 +178,65 @@ class LateError:
 
     as_is = False
 
-    def __init__(self, exchange: Exchange, status: int, content_coding: str) -> None:
-        self._exchange, self._status, self._coding = exchange, status, content_coding
+    def __init__(self, attempt: Attempt, status: int, content_coding: str) -> None:
+        self._attempt = attempt
+        self._status = status
+        if status < 400:
+            self._status = 502
+        self._coding = content_coding
+        self._limit = attempt.admitted.exchange.config.max_event
         self._raw = bytearray()
 
     def skips(self, chunk: bytes) -> bool:
         return False
 
-    def feed(self, chunk: bytes) -> Commands:
-        self._raw += chunk[: self._exchange.config.max_event - len(self._raw)]
+    def feed(self, chunk: bytes) -> AttemptCommands:
+        self._raw += chunk[: self._limit - len(self._raw)]
         return iter(())
 
-    def end(self, cut: Cut | None = None, clean: bool = True) -> Commands:
-        body = Body.read(bytes(self._raw), self._coding, self._exchange.config.max_event).data
-        status = self._status if self._status >= 400 else 502
-        for command in self._exchange.receive(Whole(status, body)):
-            yield (
-                Deliver(error_in_stream(status, body)) if isinstance(command, Deliver) else command
-            )
+    def end(self, cut: Cut | None = None, clean: bool = True) -> AttemptCommands:
+        body = Body.read(bytes(self._raw), self._coding, self._limit).data
+        for command in self._attempt.receive(Whole(self._status, body)):
+            if isinstance(command, Deliver):
+                yield Deliver(error_in_stream(self._status, body))
+            else:
+                yield command
 
     give_up = feed
+
+
+class Outbox:
+    """What the client is to get of a stream. It outlasts an attempt once the client has the head."""
+
+    def __init__(self, content_coding: str) -> None:
+        self.begun = False
+        """The client has the head, or is about to."""
+        self.coding = content_coding
+        self._encoder: coding.Encoder | None = None
+        self._held = b""
+        self._ready: list[bytes] = []
+
+    def hold(self, data: bytes) -> None:
+        self._held += data
+        if self.begun or len(self._held) > _MOST_HELD:
+            self.deliver(b"")
+
+    def deliver(self, data: bytes, encoded: bool = False) -> None:
+        """Data that is not `encoded` gets the coding that the head names."""
+        data = self._held + data
+        self._held = b""
+        self.begun = True
+        if data and self.coding and not encoded:
+            self._encoder = self._encoder or coding.encoder(self.coding)
+            data = self._encoder.write(data)
+        self._ready.append(data)
+
+    def take(self, last: bool) -> bytes:
+        if self._encoder and last:
+            self._ready.append(self._encoder.finish())
+            self._encoder = None
+        elif self._encoder and self._ready:
+            self._ready.append(self._encoder.flush())
+        data = b"".join(self._ready)
+        self._ready.clear()
+        return data

@@ -10,13 +10,18 @@ type Filter = Callable[[bytes], bytes | Iterable[bytes]]
 
 
 def of(message: http.Message) -> Filter | None:
-    return message.stream if callable(message.stream) else None
+    if callable(message.stream):
+        return message.stream
+    return None
 
 
-def passed_through(callback: Filter, chunks: list[bytes], last: bool) -> list[bytes]:
+def passed_through(callback: Filter, data: bytes, last: bool) -> list[bytes]:
     """As mitmproxy does, this ends a body with an empty chunk."""
+    chunks = []
+    if data:
+        chunks.append(data)
     if last:
-        chunks = [*chunks, b""]
+        chunks.append(b"")
     passed: list[bytes] = []
     for chunk in chunks:
         given = callback(chunk)
@@ -31,7 +36,7 @@ def apply(callback: Filter, flow: http.HTTPFlow, message: http.Message) -> None:
     if not message.raw_content:
         return
     try:
-        chunks = passed_through(callback, [message.raw_content], last=True)
+        chunks = passed_through(callback, message.raw_content, last=True)
     except Exception:
         flow.kill()
         raise

@@ -19,8 +19,10 @@ _NO_EXTRA = ApiError(
 _NO_ROUTE = ApiError(404, "The relay serves GET /_relay/health and /_relay/metrics.", "not_found")
 
 
-def _addressed_to_relay(flow: http.HTTPFlow) -> bool:
+def is_asked_for(flow: http.HTTPFlow) -> bool:
     """As a regular proxy, the relay leaves other hosts' `/_relay/` paths alone."""
+    if not flow.request.path.startswith("/_relay/"):
+        return False
     if isinstance(flow.client_conn.proxy_mode, ReverseMode):
         return True
     host, port = flow.client_conn.sockname[:2]
@@ -28,36 +30,37 @@ def _addressed_to_relay(flow: http.HTTPFlow) -> bool:
     return flow.request.port == port and flow.request.host in names
 
 
-class HealthHooks:
-    name = "relay-health"
+def answer(runtime: Runtime, request: http.Request) -> http.Response:
+    path = endpoints.bare_path(request.path)
+    if request.method not in ("GET", "HEAD") or path not in _ROUTES:
+        response = flows.error_response(_NO_ROUTE)
+    else:
+        response = _ROUTES[path](runtime)
+    if request.method == "HEAD":
+        response.raw_content = b""
+    return response
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
 
-    def request(self, flow: http.HTTPFlow) -> None:
-        request = flow.request
-        if flow.response or not (flow.live and request.path.startswith("/_relay/")):
-            return
-        if _addressed_to_relay(flow):
-            path = endpoints.bare_path(request.path) if request.method in ("GET", "HEAD") else ""
-            serve = {"/_relay/health": self._health, "/_relay/metrics": self._metrics}.get(path)
-            flow.response = serve() if serve else flows.error_response(_NO_ROUTE)
-            if request.method == "HEAD":
-                flow.response.raw_content = b""
+def _state_is_up(runtime: Runtime) -> bool:
+    local = runtime.services.local
+    return not (runtime.services.notes.down or (local and local.guard.down))
 
-    def _state_up(self) -> bool:
-        engine = self._runtime.engine
-        return not (engine.notes.down or (engine.local and engine.local.guard.down))
 
-    def _health(self) -> http.Response:
-        """200 even while the state is down: requests still pass, and it is down for every relay."""
-        health = {"status": "ok", "state": "ok" if self._state_up() else "unavailable"}
-        return flows.json_response(200, dumps(health))
+def _health(runtime: Runtime) -> http.Response:
+    """200 even while the state is down: requests still pass, and it is down for every relay."""
+    state = "unavailable"
+    if _state_is_up(runtime):
+        state = "ok"
+    return flows.json_response(200, dumps({"status": "ok", "state": state}))
 
-    def _metrics(self) -> http.Response:
-        try:
-            from responses_relay.proxy import metrics
-        except ImportError:
-            return flows.error_response(_NO_EXTRA)
-        body = metrics.render(self._runtime.reports.totals, self._state_up())
-        return http.Response.make(200, body, {"content-type": metrics.CONTENT_TYPE})
+
+def _metrics(runtime: Runtime) -> http.Response:
+    try:
+        from responses_relay.proxy import metrics
+    except ImportError:
+        return flows.error_response(_NO_EXTRA)
+    body = metrics.render(runtime.reports.counts.totals, _state_is_up(runtime))
+    return http.Response.make(200, body, {"content-type": metrics.CONTENT_TYPE})
+
+
+_ROUTES = {"/_relay/health": _health, "/_relay/metrics": _metrics}

@@ -1,14 +1,12 @@
-"""The HTTP hooks. They stand at three places among mitmproxy's addons:
+"""The traffic hooks. They stand at three places among mitmproxy's addons:
 
-- `First` sees a reply before any other addon, so that none meets an attempt that is given up.
-- `HttpHooks` stands where the script does, and reports each exchange before `-w` saves it.
-- `Last` plans a request once every other addon and the user have had their say.
+- `LastHooks` plans a request once every other addon and the user have had their say.
+- `FirstHooks` sees a reply before any other addon, so that none meets an attempt that is given up.
+- `ScriptHooks` stands where the script does, and reports each exchange before `-w` saves it.
 """
 
 import gc
 import logging
-import secrets
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
@@ -22,217 +20,305 @@ from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 
 from responses_relay.api import endpoints, faults, flows, worker
 from responses_relay.api.coding import Body
-from responses_relay.api.config import Api, Policy
-from responses_relay.api.errors import FAULT, ApiError, unreadable_request
-from responses_relay.delta.misses import Cause, Miss
-from responses_relay.dialects.base import Stack
-from responses_relay.dialects.choice import dialects_for
-from responses_relay.exchange.exchange import Exchange
-from responses_relay.proxy import filters, messages, other
+from responses_relay.api.config import Api, Config, Policy
+from responses_relay.api.errors import FAULT
+from responses_relay.api.outcome import Cut
+from responses_relay.exchange import admission
+from responses_relay.exchange.admission import Exchange
+from responses_relay.proxy import filters, messages, side_requests
 from responses_relay.proxy.compat import master
-from responses_relay.proxy.control import CONTROL
-from responses_relay.proxy.driver import Driver
+from responses_relay.proxy.compat.channel import CHANNEL, Buffer
+from responses_relay.proxy.dryrun import FileFlows
+from responses_relay.proxy.http_adapter import HttpAdapter
 from responses_relay.proxy.runtime import Runtime
-from responses_relay.usage.facts import Decision
+from responses_relay.proxy.socket_adapter import SOCKET_ADAPTER, SocketAdapter
+from responses_relay.views.contentviews import ResponsesView
 
 if TYPE_CHECKING:
     from responses_relay.proxy.compat.stream import Job
 
 logger = logging.getLogger(__name__)
 
-_DRIVER = flows.Slot[Driver]("driver")
-_REQUEST_FILTER = flows.Slot[filters.Filter]("request_filter")
+_ADAPTER = flows.Slot[HttpAdapter]("adapter")
+_BUFFER = flows.Slot[Buffer]("buffer")
 
 
-class Last:
+class LastHooks:
     name = "relay-last"
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, file_flows: FileFlows) -> None:
         self.open: WeakSet[http.HTTPFlow] = WeakSet()
         self._runtime = runtime
+        self._file_flows = file_flows
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
-        request, control = flow.request, CONTROL.get(flow)
+        """Have the body buffered, since it may be edited."""
         if not (flow.live and self._api_of(flow)):
             return
-        must_read = self._runtime.must_read(flow)
-        if control:
-            control.limit = self._runtime.settings.base.max_request
-            control.drop_excess = must_read
-        large = request.stream or "content-length" not in request.headers
-        streams = large and getattr(ctx.options, "stream_large_bodies", None)
-        if must_read and streams and not (control and control.buffers):
+        request = flow.request
+        must_read = self._must_read(flow)
+        limit = self._runtime.settings.base.max_request
+        buffer = Buffer(limit, must_read, filters.of(request))
+        _BUFFER.set(flow, buffer)
+        channel = CHANNEL.get(flow)
+        if channel:
+            channel.give(buffer)
+        if must_read and _may_be_streamed(request) and not (channel and channel.buffers):
             # mitmproxy could send the body before the `request` hook sees it.
-            self._runtime.reports.warn_once("unset stream_large_bodies; requests are refused.")
+            self._runtime.reports.log.warn_once("unset stream_large_bodies; requests are refused.")
             flow.kill()
-        _REQUEST_FILTER.set(flow, filters.of(request))
-        if control:
-            control.request_filter = filters.of(request)
         request.stream = False
 
     async def request(self, flow: http.HTTPFlow) -> None:
-        if request_filter := _REQUEST_FILTER.get(flow):
-            _REQUEST_FILTER.set(flow, None)
-            filters.apply(request_filter, flow, flow.request)
+        """When this returns, the flow has what goes upstream, or the relay's own answer."""
+        buffer = _BUFFER.get(flow)
+        if buffer and buffer.request_filter:
+            filters.apply(buffer.request_filter, flow, flow.request)
         if flow.intercepted:  # mitmproxy itself would wait only after this hook.
             master.refresh(flow)
             await flow.wait_for_resume()
+        if not (flow.live or buffer):
+            await self._file_flows.add(flow)
+            return
         if flow.error or not flow.live:
             return
-        if not (api := self._api_of(flow)):
-            await other.answer(self._runtime, flow)
+        api = self._api_of(flow)
+        if api is None:
+            await side_requests.answer(self._runtime, flow)
             return
-        exchange = None
+        adapter = None
         try:
-            exchange = await self._exchange(flow, api)
-            _DRIVER.set(flow, driver := Driver(self._runtime, flow, exchange))
+            exchange = await self._read(flow, api)
+            adapter = HttpAdapter(self._runtime, flow, exchange)
+            _ADAPTER.set(flow, adapter)
             self.open.add(flow)
-            if not self._answered(flow, exchange):
-                await driver.send()
+            await adapter.start(was_dropped=self._was_dropped(flow))
         except Exception as error:
             faults.report(error)
-            if not flow.response and self._runtime.must_read(flow):
-                flow.response = flows.error_response(exchange.answer(FAULT) if exchange else FAULT)
-            elif exchange:
-                exchange.observe_only(Decision.WHOLE, Miss.of(Cause.FAULT))
+            self._after_fault(flow, adapter)
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
-        if driver := _DRIVER.get(flow):
-            with faults.contained():
-                driver.open_stream()
-        elif flow.live and flow.response and flow.response.raw_content is None:
-            flow.response.stream = flow.response.stream or flows.says_sse(flow.response)
+        adapter = _ADAPTER.get(flow)
+        if adapter is None:
+            side_requests.stream_reply(self._runtime, flow)
+            return
+        try:
+            adapter.open_reply()
+        except Exception as error:
+            faults.report(error)
 
     def _api_of(self, flow: http.HTTPFlow) -> Api | None:
         """Under `local`, a count of tokens needs its ids expanded just as a compaction does."""
-        if (api := flows.api_of(flow.request)) or not _counts_tokens(flow):
-            return api
-        return Api.COMPACT if self._runtime.config_for(flow, None).store is Policy.LOCAL else None
+        api = flows.api_of(flow.request)
+        if api is None and _counts_tokens(flow):
+            is_local = self._runtime.config_for(flow, None).store is Policy.LOCAL
+            if is_local:
+                return Api.COMPACT
+        return api
 
-    async def _exchange(self, flow: http.HTTPFlow, api: Api) -> Exchange:
-        runtime, control = self._runtime, CONTROL.get(flow)
-        limit = runtime.settings.base.max_request
-        if control and not control.limit:  # Another addon has made this request ours.
-            control.limit = limit
-        if control and control.excess:
-            declared = flow.request.headers.get("content-length", "")
-            body = Body.too_large(int(declared) if declared.isdecimal() else control.excess, limit)
+    def _must_read(self, flow: http.HTTPFlow) -> bool:
+        """Whether this request is turned down, rather than sent on, if it cannot be read."""
+        config = self._runtime.config_for(flow, None)
+        if self._runtime.offline:
+            return True
+        if flows.api_of(flow.request) is Api.CHAT:
+            return bool(config.petals)
+        return config.chat or config.store.fails_closed
+
+    def _was_dropped(self, flow: http.HTTPFlow) -> bool:
+        buffer = _BUFFER.get(flow)
+        channel = CHANNEL.get(flow)
+        return bool(buffer and buffer.drop_excess and channel and channel.excess)
+
+    async def _read(self, flow: http.HTTPFlow, api: Api) -> Exchange:
+        limit = self._runtime.settings.base.max_request
+        channel = CHANNEL.get(flow)
+        if channel and not _BUFFER.get(flow):  # Another addon has made this request ours.
+            channel.give(Buffer(limit))
+        if channel and channel.excess:
+            body = Body.too_large(_declared_length(flow.request) or channel.excess, limit)
         else:
             body = await worker.attempt(partial(flows.body_of, flow.request, limit))
-        config = runtime.config_for(flow, body.data)
-        if not control:  # Nothing could resend a refused delta.
+        config = self._config_for(flow, body)
+        arrived = Exchange(flows.caller_on(flow), config, body, api, flow.request.path)
+        return await admission.read(self._runtime.services, arrived)
+
+    def _config_for(self, flow: http.HTTPFlow, body: Body) -> Config:
+        config = self._runtime.config_for(flow, body.data)
+        if not CHANNEL.get(flow):  # Nothing could resend a refused delta.
             config = replace(config, delta=False, bridge=False)
         if flow.is_replay == "request":  # A person asks again on purpose.
             config = replace(config, failure_ttl=0)
-        context, caller, stack = runtime.engine.context, flows.caller_on(flow), None
-        if config.chat or config.petals:
-            read = partial(context.histories.read, caller.digest)
-            dialects = dialects_for(api, config, secrets.token_hex(12), int(time.time()), read)
-            stack = Stack(dialects) if dialects else None
-        make = partial(Exchange, context, caller, config, body, api, dialects=stack)
-        return await worker.attempt(make)
+        return config
 
-    def _answered(self, flow: http.HTTPFlow, exchange: Exchange) -> bool:
-        """By another addon, or from a recording."""
-        player, control = self._runtime.player, CONTROL.get(flow)
-        if flow.response:
-            replayed = flow.is_replay == "response"
-            exchange.observe_only(Decision.REPLAYED if replayed else Decision.OTHER_ADDON)
-            return True
-        reply = player.answer(flow.request, exchange.body.data) if player else None
-        if not reply and control and control.excess and control.drop_excess:
-            reply = exchange.screen() or unreadable_request(f"This is {exchange.problem}.", True)
-        if isinstance(reply, ApiError):
-            flow.response = flows.error_response(exchange.answer(reply))
-        elif reply:
-            flow.response = reply
-            exchange.observe_only(Decision.REPLAYED)
-        return bool(reply)
+    def _after_fault(self, flow: http.HTTPFlow, adapter: HttpAdapter | None) -> None:
+        if flow.response is None and self._must_read(flow):
+            flow.response = flows.error_response(FAULT)
+            if adapter:
+                adapter.driver.refuse(FAULT)
+        elif adapter:
+            adapter.driver.let_through()
 
 
-def _counts_tokens(flow: http.HTTPFlow) -> bool:
-    return flow.request.method == "POST" and endpoints.counts_tokens(flow.request.path)
-
-
-class First:
+class FirstHooks:
     name = "relay-first"
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
 
     async def responseheaders(self, flow: http.HTTPFlow) -> None:
-        if driver := _DRIVER.get(flow):
-            await _halt_if_given_up(driver, driver.see_head)
+        adapter = _ADAPTER.get(flow)
+        if adapter:
+            await _halt_if_given_up(adapter, adapter.see_head)
 
     async def response(self, flow: http.HTTPFlow) -> None:
-        driver = _DRIVER.get(flow)
+        adapter = _ADAPTER.get(flow)
         if flow.live and flow.response and 300 <= flow.response.status_code < 400:
-            body = driver.exchange.body.data if driver else None
-            if flows.api_of(flow.request) is Api.RESPONSES or flows.is_upgrade(flow.request):
-                messages.keep_redirect_here(flow, lambda f: self._runtime.config_for(f, body).store)
-        if driver:
-            await _halt_if_given_up(driver, driver.see_reply)
+            self._see_redirect(flow, adapter)
+        if adapter:
+            await _halt_if_given_up(adapter, adapter.see_reply)
 
     async def error(self, flow: http.HTTPFlow) -> None:
-        if driver := _DRIVER.get(flow):
-            await _halt_if_given_up(driver, driver.see_error)
+        adapter = _ADAPTER.get(flow)
+        if adapter:
+            await _halt_if_given_up(adapter, adapter.see_error)
 
     async def relay_job(self, job: "Job") -> None:
-        """What a `Control` has its stream wait for."""
-        with faults.contained():
+        """The work of a command to the stream."""
+        try:
             await job.run()
+        except Exception as error:
+            faults.report(error)
         raise AddonHalt  # No other addon has this hook, and asking each costs more than the job.
 
+    def _see_redirect(self, flow: http.HTTPFlow, adapter: HttpAdapter | None) -> None:
+        body = None
+        if adapter:
+            body = adapter.driver.exchange.body.data
+        if flows.api_of(flow.request) is Api.RESPONSES or flows.is_upgrade(flow.request):
+            messages.keep_redirect_here(flow, partial(self._runtime.config_for, body=body))
 
-async def _halt_if_given_up(driver: Driver, step: Callable[[], Awaitable[None]]) -> None:
-    with faults.contained():
-        await step()
-    if driver.starting_over:
-        raise AddonHalt
 
-
-class HttpHooks:
-    name = "relay-http"
+class ScriptHooks:
+    name = "relay-hooks"
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._first, self._last = First(runtime), Last(runtime)
+        self._file_flows = FileFlows(runtime)
+        self._first = FirstHooks(runtime)
+        self._last = LastHooks(runtime, self._file_flows)
+        self._sockets: WeakSet[SocketAdapter] = WeakSet()
+
+    def response(self, flow: http.HTTPFlow) -> None:
+        adapter = _ADAPTER.get(flow)
+        _ADAPTER.set(flow, None)
+        is_exchange = adapter is not None and not _counts_tokens(flow)
+        try:
+            if adapter:
+                adapter.finish(report=is_exchange)
+            if flow.live and not (is_exchange or flow.error):
+                side_requests.record(self._runtime, flow)
+        except Exception as error:
+            faults.report(error)
+
+    error = response
+
+    def websocket_start(self, flow: http.HTTPFlow) -> None:
+        if flow.live and flows.is_upgrade(flow.request):
+            adapter = SocketAdapter(self._runtime, flow)
+            SOCKET_ADAPTER.set(flow, adapter)
+            self._sockets.add(adapter)
+
+    async def websocket_message(self, flow: http.HTTPFlow) -> None:
+        if not SOCKET_ADAPTER.get(flow):  # The script was loaded while this socket was open.
+            self.websocket_start(flow)
+        adapter = SOCKET_ADAPTER.get(flow)
+        if adapter and flow.websocket:
+            with faults.contained():
+                await adapter.see_message(flow.websocket.messages[-1])
+
+    def websocket_end(self, flow: http.HTTPFlow) -> None:
+        adapter = SOCKET_ADAPTER.get(flow)
+        if adapter:
+            SOCKET_ADAPTER.set(flow, None)
+            with faults.contained():
+                adapter.end()
+
+    def server_connect(self, data: ServerConnectionHookData) -> None:
+        if self._runtime.offline:
+            data.server.error = "relay_replay is set, so no upstream is contacted."
 
     def load(self, loader: Loader) -> None:
         master.add_first(self._first)
         ctx.master.addons.add(self._last)
-        if ctx.master.addons.get("proxyserver") and not master.install_stream():
+        problem = None
+        if ctx.master.addons.get("proxyserver"):
+            problem = master.install_stream()
+        if problem:
             logger.warning(
-                "relay: this mitmproxy cannot hold a reply or resend a request as the relay needs, "
-                "so deltas and the bridge are off, and relay_store=local keeps no streamed reply."
+                "relay: this mitmproxy cannot hold a reply or resend a request as the relay needs "
+                f"({problem}), so deltas and the bridge are off, and relay_store=local keeps no "
+                "streamed reply."
             )
 
     def running(self) -> None:
+        self._file_flows.begin()
         # A full collection stops every stream, mostly to walk the modules that are loaded by now.
         gc.freeze()
 
     def done(self) -> None:
         gc.unfreeze()
         master.uninstall_stream()
-        for addon in (self._first, self._last):
-            ctx.master.addons.remove(addon)
-        for flow in list(self._last.open) if ctx.master.should_exit.is_set() else ():
-            if driver := _DRIVER.get(flow):
-                driver.stop()
+        ctx.master.addons.remove(self._first)
+        ctx.master.addons.remove(self._last)
+        if ctx.master.should_exit.is_set():
+            self._stop_open_exchanges()
+        self._file_flows.end()
+
+    def _stop_open_exchanges(self) -> None:
+        for flow in list(self._last.open):
+            adapter = _ADAPTER.get(flow)
+            if adapter:
+                adapter.stop()
                 self.response(flow)
+        for socket in list(self._sockets):
+            socket.end(Cut.RELAY_STOPPED)
 
-    def server_connect(self, data: ServerConnectionHookData) -> None:
-        if self._runtime.offline:
-            data.server.error = "relay_replay is set, so no upstream is contacted."
 
-    def response(self, flow: http.HTTPFlow) -> None:
-        driver = _DRIVER.get(flow)
-        reported = bool(driver) and not _counts_tokens(flow)
-        _DRIVER.set(flow, None)
-        with faults.contained():
-            if driver:
-                driver.finish(reported)
-            if flow.live and not (reported or flow.error):
-                self._runtime.reports.record_other(flow, self._runtime.settings.base.max_request)
+async def _halt_if_given_up(adapter: HttpAdapter, step: Callable[[], Awaitable[None]]) -> None:
+    try:
+        await step()
+    except Exception as error:
+        faults.report(error)
+    if adapter.driver.starting_over:
+        raise AddonHalt
 
-    error = response
+
+def _counts_tokens(flow: http.HTTPFlow) -> bool:
+    return flow.request.method == "POST" and endpoints.counts_tokens(flow.request.path)
+
+
+def _may_be_streamed(request: http.Request) -> bool:
+    may_be_large = request.stream or "content-length" not in request.headers
+    return bool(may_be_large and getattr(ctx.options, "stream_large_bodies", None))
+
+
+def _declared_length(request: http.Request) -> int | None:
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal():
+        return int(declared)
+    return None
+
+
+_latest: tuple[Runtime, ScriptHooks] | None = None
+
+
+def make_addons() -> list[object]:
+    """A hot reload does not load the package again, so it gets the same addons, turns and all."""
+    global _latest
+    if _latest is None or not _latest[0].unloading:
+        runtime = Runtime()
+        _latest = (runtime, ScriptHooks(runtime))
+    runtime, hooks = _latest
+    # At exit, the hooks report before the runtime closes anything.
+    return [runtime.keystrokes, hooks, runtime, ResponsesView()]

@@ -12,7 +12,7 @@ from prometheus_client.core import (
     Metric,
 )
 
-from responses_relay.usage.facts import Decision
+from responses_relay.exchange.record import Decision
 from responses_relay.usage.totals import FIRST_EVENT_BUCKETS, Totals
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -28,7 +28,8 @@ def _counter(name: str, about: str, labels: str, counts: Mapping[Any, int]) -> M
 
 class _Snapshot:
     def __init__(self, totals: Totals, state_up: bool) -> None:
-        self._totals, self._state_up = totals, state_up
+        self._totals = totals
+        self._state_up = state_up
 
     def collect(self) -> Iterator[Metric]:
         totals = self._totals

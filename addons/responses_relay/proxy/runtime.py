@@ -7,21 +7,20 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from mitmproxy import ctx, http
 from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 
 from responses_relay.api import endpoints, faults, flows, worker
-from responses_relay.api.config import Api, Config, Policy
+from responses_relay.api.config import Config, Policy
 from responses_relay.api.text import inert
-from responses_relay.exchange.engine import Engine
+from responses_relay.exchange.services import Engine
 from responses_relay.proxy.compat import master
 from responses_relay.proxy.options import settings as options
 from responses_relay.proxy.options.keystrokes import Keystrokes
 from responses_relay.proxy.options.settings import Settings
-from responses_relay.proxy.sinks import Reports
+from responses_relay.proxy.sinks import Reports, warn
 from responses_relay.recording.files import FlowFileError
 from responses_relay.recording.recorder import Recorder
 from responses_relay.recording.replay import Player
@@ -29,9 +28,6 @@ from responses_relay.storage.local import Conversations
 from responses_relay.storage.state import location
 from responses_relay.storage.state.interface import StateError
 from responses_relay.usage.price_file import PricesError, read_prices
-
-if TYPE_CHECKING:
-    from responses_relay.proxy.bridge.sockets import Sockets
 
 logger = logging.getLogger(__name__)
 
@@ -65,10 +61,10 @@ class Runtime:
     settings: Settings
 
     def __init__(self) -> None:
-        self.engine = Engine(time.monotonic, location.open_state(""), None, faults.report)
+        self.services = Services(time.monotonic, location.open_state(""), None, faults.report)
         self.reports = Reports()
         self.player: Player | None = None
-        self.sockets: Sockets | None = None
+        self.bridge: Bridge | None = None
         self.keystrokes = Keystrokes(self._apply)
         self._state_url = ""
         self._playing: object = None
@@ -89,12 +85,12 @@ class Runtime:
         stored = self.settings.routes and endpoints.stored_response_at(flow.request.path)
         return self.settings.config_for(flow, body, stored.base if stored else None)
 
-    def must_read(self, flow: http.HTTPFlow) -> bool:
-        """Whether this request is turned down, rather than sent on, if it cannot be read."""
-        config = self.config_for(flow, None)
-        if flows.api_of(flow.request) is Api.CHAT:
-            return self.offline or bool(config.petals)
-        return self.offline or config.chat or config.store.fails_closed
+    def bridge_for(self, flow: http.HTTPFlow) -> tuple[Bridge, Dialer] | None:
+        if self.bridge is None:
+            return None
+        from responses_relay.proxy.bridge.dial import FlowDialer
+
+        return self.bridge, FlowDialer(flow)
 
     def load(self, loader: Loader) -> None:
         if self.unloading:
@@ -128,10 +124,10 @@ class Runtime:
 
     def _close(self) -> None:
         self.unloading = None
-        self.reports.close("relay: summary")
+        self.reports.close()
         self._close_state()
-        if self.sockets:
-            self.sockets.close()
+        if self.bridge:
+            self.bridge.close()
 
     def _apply(self) -> None:
         """If this raises, mitmproxy restores the old values and it runs again with those."""
@@ -140,7 +136,7 @@ class Runtime:
         if ctx.options.server or not getattr(ctx.options, "rfile", None):
             with _opening("relay_state"):
                 self._open_state(settings)
-            self._open_sockets(settings)
+            self._open_bridge(settings)
             if settings.uses(Policy.ALWAYS) and not self._warned_always:
                 logger.warning(
                     "relay: with store=always the upstream keeps every conversation, "
@@ -148,43 +144,42 @@ class Runtime:
                 )
             self._warned_always = settings.uses(Policy.ALWAYS)
         with _opening("relay_prices"):
-            self.reports.prices = read_prices(settings.prices)
+            self.reports.counts.prices = read_prices(settings.prices)
         with _opening("relay_replay"):
             self._open_player(settings)
         with _opening("relay_record"):
             self._open_recorder(settings)
 
     def _open_state(self, settings: Settings) -> None:
-        engine = self.engine
+        services = self.services
         if settings.state != self._state_url:
             guard = location.open_state(settings.state)
             self._close_state()
-            engine.notes, engine.local, self._state_url = guard, None, settings.state
-        if engine.local:
-            engine.local = Conversations(engine.local.guard, settings.retention)
+            services.notes, services.local, self._state_url = guard, None, settings.state
+        if services.local:
+            services.local = Conversations(services.local.guard, settings.retention)
         elif settings.uses(Policy.LOCAL):
             default = Path(ctx.options.confdir).expanduser() / DEFAULT_STORE
-            guard = engine.notes if settings.state else location.open_file(default)
-            engine.local = Conversations(guard, settings.retention)
+            guard = services.notes if settings.state else location.open_file(default)
+            services.local = Conversations(guard, settings.retention)
 
     def _close_state(self) -> None:
-        local = self.engine.local
-        for guard in {self.engine.notes, local.guard if local else self.engine.notes}:
+        local = self.services.local
+        for guard in {self.services.notes, local.guard if local else self.services.notes}:
             worker.start(guard.close())
 
-    def _open_sockets(self, settings: Settings) -> None:
+    def _open_bridge(self, settings: Settings) -> None:
         wanted = any(config.bridge for config in settings.configs)
-        if wanted and not self.sockets:
+        if wanted and not self.bridge:
             if importlib.util.find_spec("websockets") is None:
                 raise OptionsError("relay_bridge needs the `websockets` package")
-            from responses_relay.proxy.bridge.sockets import Sockets
-
-            self.sockets = Sockets()
-        elif self.sockets and not wanted:
-            self.sockets.close()
-            self.sockets = None
-        if self.sockets:
-            self.sockets.pool.idle_seconds = settings.bridge_idle
+            importlib.import_module("responses_relay.proxy.bridge.dial")  # Not in a first turn.
+            self.bridge = Bridge(time.monotonic, warn)
+        elif self.bridge and not wanted:
+            self.bridge.close()
+            self.bridge = None
+        if self.bridge:
+            self.bridge.pool.idle_seconds = settings.bridge_idle
 
     def _open_player(self, settings: Settings) -> None:
         how = (settings.replay_match, settings.replay_ignore, _records_misses(settings))
@@ -204,6 +199,7 @@ class Runtime:
         reading = getattr(ctx.options, "rfile", None)
         if settings.record and reading and Path(reading).resolve() == settings.record.resolve():
             raise FlowFileError(f"{settings.record} is also the file that is being read")
-        self.reports.recorder = Recorder(settings.record, misses_only) if settings.record else None
-        if current:
-            current.close()
+        recorder = None
+        if settings.record:
+            recorder = Recorder(settings.record, misses_only)
+        self.reports.recording.use(recorder)

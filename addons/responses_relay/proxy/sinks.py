@@ -1,30 +1,48 @@
-"""A finished exchange gives one report to each sink: the log, totals, the flow, a recording."""
+"""Where a finished exchange goes: to the log, the totals, its flow and the recording."""
 
 import logging
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
 
 from mitmproxy import ctx, http
 
-from responses_relay.api import endpoints, faults, flows
+from responses_relay.api import faults, flows
+from responses_relay.api.config import Api
 from responses_relay.api.outcome import Result
-from responses_relay.exchange.exchange import Exchange
+from responses_relay.api.text import inert
+from responses_relay.exchange.record import FORWARDED, Decision, Record, Translation
 from responses_relay.recording.recorder import Recorder
-from responses_relay.usage import build
-from responses_relay.usage.facts import Report
+from responses_relay.usage.conversations import CountedTurn, Tracker
+from responses_relay.usage.facts import Report, report_of
 from responses_relay.usage.prices import Prices
 from responses_relay.usage.totals import Totals
+from responses_relay.views import summary
 
 logger = logging.getLogger(__name__)
 
-SYNTHETIC, FAILED, RESENT, BREAK = ":no_entry_sign:", ":x:", ":repeat:", ":money_with_wings:"
-_SAVERS = ("save_stream_file", "hardump", "store_streamed_bodies")
+SYNTHETIC = ":no_entry_sign:"
+FAILED = ":x:"
+RESENT = ":repeat:"
+BREAK = ":money_with_wings:"
+
+_LOST_HISTORY = (
+    "the upstream accepted a delta but counted fewer input tokens than for its parent, so that "
+    "turn probably lost its history. Deltas are off for this caller."
+)
+_STORED_REGARDLESS = "the upstream was sent store=false, but answered store=true."
+_NOT_FOUND = (
+    "the upstream answered 404 to /responses. If it speaks only chat completions, "
+    "set relay_chat=true."
+)
+_MOST_HOSTED_TOOLS = 32
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Finished:
-    exchange: Exchange
+    record: Record
+    turn: CountedTurn
     report: Report
     flow: http.HTTPFlow | None
     """The exchange as the client saw it, if a flow shows just that."""
@@ -32,17 +50,157 @@ class Finished:
     """Whether the flow's copy of a stream stops short. None if it has no copy."""
 
 
-type Sink = Callable[[Finished], None]
+class Sink(Protocol):
+    def add(self, finished: Finished) -> None: ...
+
+    def close(self) -> None: ...
 
 
-def mark_for(report: Report) -> str:
-    if report.decision.is_synthetic:
-        return SYNTHETIC
-    if report.outcome in (Result.FAILED, Result.INTERRUPTED):
-        return FAILED
-    if report.cache_break:
-        return BREAK
-    return RESENT if report.resent else ""
+class LogSink:
+    """One line for each exchange, and the warnings that it calls for."""
+
+    def __init__(self) -> None:
+        self._warned: set[str] = set()
+        self._hosted_tools: set[str] = set()
+
+    def add(self, finished: Finished) -> None:
+        record = finished.record
+        report = finished.report
+        say(f"{report.line()} [{report.conversation[-8:]}]")
+        if record.lost_history:
+            warn(_LOST_HISTORY)
+        if record.stored_regardless:
+            self.warn_once(_STORED_REGARDLESS)
+        if record.translation:
+            self._name_hosted_tools(record, record.translation)
+        elif _lacks_endpoint(record, report):
+            self.warn_once(_NOT_FOUND)
+
+    def _name_hosted_tools(self, record: Record, translation: Translation) -> None:
+        new = [name for name in translation.hosted if name not in self._hosted_tools]
+        del new[_MOST_HOSTED_TOOLS - len(self._hosted_tools) :]
+        if new:
+            self._hosted_tools.update(new)
+            names = inert(record.caller.redact(", ".join(new)))
+            self.warn_once(f"a chat server runs no hosted tools, so left out: {names}.")
+
+    def warn_once(self, warning: str) -> None:
+        if warning not in self._warned:
+            self._warned.add(warning)
+            warn(warning)
+
+    def close(self) -> None:
+        pass
+
+
+def _lacks_endpoint(record: Record, report: Report) -> bool:
+    """A server that has the endpoint answers 404 too, for a model or an id that it does not know."""
+    if record.api is not Api.RESPONSES or record.decision is not Decision.WHOLE:
+        return False
+    knows_endpoint = (report.error_code or "").startswith(("model_", "previous_response_"))
+    return report.why == "HTTP 404" and not knows_endpoint
+
+
+class TotalsSink:
+    """At its close, it logs a summary."""
+
+    def __init__(self, title: str) -> None:
+        self.totals = Totals()
+        self.prices = Prices({})
+        self._title = title
+
+    def add(self, finished: Finished) -> None:
+        self.totals.add(finished.report, finished.turn)
+
+    def summary(self) -> str:
+        return summary.render(f"relay: {self._title}", self.totals, self.prices)
+
+    def close(self) -> None:
+        if self.totals.exchanges:
+            say(self.summary())
+
+
+class FlowSink:
+    def add(self, finished: Finished) -> None:
+        if finished.flow is None:
+            return
+        annotate(finished.flow, finished.report)
+        if finished.truncated is not None:
+            finished.flow.metadata["relay"]["truncated"] = finished.truncated
+
+    def close(self) -> None:
+        pass
+
+
+class RecordingSink:
+    def __init__(self) -> None:
+        self.recorder: Recorder | None = None
+
+    def use(self, recorder: Recorder | None) -> None:
+        earlier = self.recorder
+        self.recorder = recorder
+        if earlier:
+            earlier.close()
+
+    def add(self, finished: Finished) -> None:
+        if self.recorder and finished.flow:
+            self.recorder.add(finished.flow, finished.record.config.max_request)
+
+    def close(self) -> None:
+        self.use(None)
+
+
+class Reports:
+    def __init__(self, title: str = "summary") -> None:
+        self.tracker = Tracker(faults.report)
+        self.log = LogSink()
+        self.counts = TotalsSink(title)
+        self.recording = RecordingSink()
+        self._sinks: list[Sink] = [self.log, self.counts, FlowSink(), self.recording]
+
+    @property
+    def recorder(self) -> Recorder | None:
+        return self.recording.recorder
+
+    @cached_property
+    def has_ui(self) -> bool:
+        return flows.has_ui()
+
+    @property
+    def wants_bodies(self) -> bool:
+        """Whether anything will look at a stream once it has passed."""
+        if self.recorder or self.has_ui or saves_flows():
+            return True
+        return bool(getattr(ctx.options, "store_streamed_bodies", False))
+
+    def attach(self, sink: Sink) -> None:
+        self._sinks.append(sink)
+
+    def add(
+        self,
+        record: Record,
+        turn: CountedTurn,
+        flow: http.HTTPFlow | None,
+        truncated: bool | None = None,
+    ) -> Report:
+        finished = Finished(record, turn, report_of(record, turn.place, turn), flow, truncated)
+        for sink in self._sinks:
+            try:
+                sink.add(finished)
+            except Exception as error:
+                faults.report(error)
+        return finished.report
+
+    def close(self) -> None:
+        """The recording is whole before the summary is logged."""
+        for sink in reversed(self._sinks):
+            with faults.contained():
+                sink.close()
+
+
+def saves_flows() -> bool:
+    """Whether mitmproxy itself writes flows to a file."""
+    return any(getattr(ctx.options, name, None) for name in ("save_stream_file", "hardump"))
 
 
 def annotate(flow: http.HTTPFlow, report: Report) -> None:
@@ -51,7 +209,19 @@ def annotate(flow: http.HTTPFlow, report: Report) -> None:
     if not flow.comment or flow.comment.startswith("relay: "):
         flow.comment = f"{report.line()} [{report.conversation}]"
     if flow.marked in ("", SYNTHETIC, FAILED, RESENT, BREAK):
-        flow.marked = mark_for(report)
+        flow.marked = _mark_for(report)
+
+
+def _mark_for(report: Report) -> str:
+    if report.decision not in FORWARDED:
+        return SYNTHETIC
+    if report.outcome in (Result.FAILED, Result.INTERRUPTED):
+        return FAILED
+    if report.cache_break:
+        return BREAK
+    if report.resent:
+        return RESENT
+    return ""
 
 
 def say(line: str) -> None:
@@ -62,68 +232,5 @@ def say(line: str) -> None:
     logger.info(line)
 
 
-class Reports:
-    def __init__(self) -> None:
-        self.totals = Totals()
-        self.prices = Prices({})
-        self.recorder: Recorder | None = None
-        self.sinks: list[Sink] = [self._log, self._count, self._annotate, self._record]
-        self._warned: set[str] = set()
-
-    @property
-    def wants_bodies(self) -> bool:
-        """Whether anything will look at a stream once it has passed."""
-        return bool(
-            self.recorder or flows.has_ui() or any(getattr(ctx.options, o, 0) for o in _SAVERS)
-        )
-
-    def so_far(self, exchange: Exchange) -> Report:
-        """For a UI, while the exchange runs."""
-        return build.report_of(exchange)
-
-    def add(
-        self, exchange: Exchange, flow: http.HTTPFlow | None, truncated: bool | None = None
-    ) -> Report:
-        exchange.count()  # One that the relay answered itself has had no attempt.
-        finished = Finished(exchange, build.report_of(exchange), flow, truncated)
-        for sink in self.sinks:
-            with faults.contained():
-                sink(finished)
-        return finished.report
-
-    def _log(self, finished: Finished) -> None:
-        say(f"{finished.report.line()} [{finished.report.conversation[-8:]}]")
-        if finished.exchange.lost_history:
-            logger.warning(f"relay: {build.LOST_HISTORY}")
-        if build.stored_regardless(finished.exchange):
-            self.warn_once(build.STORED_REGARDLESS)
-
-    def _count(self, finished: Finished) -> None:
-        self.totals.add(finished.report, finished.exchange.count())
-
-    def _annotate(self, finished: Finished) -> None:
-        if finished.flow:
-            annotate(finished.flow, finished.report)
-            if finished.truncated is not None:
-                finished.flow.metadata["relay"]["truncated"] = finished.truncated
-
-    def _record(self, finished: Finished) -> None:
-        if self.recorder and finished.flow:
-            self.recorder.add(finished.flow, finished.exchange.config.max_request)
-
-    def record_other(self, flow: http.HTTPFlow, limit: int) -> None:
-        """A request that is no exchange, but that a replayed client may make too."""
-        if self.recorder and endpoints.worth_recording(flow.request.path):
-            self.recorder.add(flow, limit)
-
-    def warn_once(self, warning: str) -> None:
-        if warning not in self._warned:
-            self._warned.add(warning)
-            logger.warning(f"relay: {warning}")
-
-    def close(self, title: str) -> None:
-        if self.recorder:
-            self.recorder.close()
-            self.recorder = None  # After a hot reload, exchanges that were open still end here.
-        if self.totals.exchanges:
-            say(f"{title}\n{self.totals.table()}\n\n{self.totals.conversations(self.prices)}")
+def warn(warning: str) -> None:
+    logger.warning(f"relay: {warning}")

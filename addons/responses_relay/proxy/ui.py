@@ -8,13 +8,15 @@ from mitmproxy import ctx, http
 
 from responses_relay.api import flows
 from responses_relay.dialects.base import Outgoing
-from responses_relay.exchange.exchange import Exchange
+from responses_relay.exchange.record import Record
+from responses_relay.proxy import sinks
+from responses_relay.usage.conversations import Place
+from responses_relay.usage.facts import report_of
 from responses_relay.proxy.compat import mitmweb
 from responses_relay.views import socket_turns
 
 # In the metadata, so that it follows the report through Duplicate and Revert.
 _KEY = "relay_view"
-_SAVERS = ("save_stream_file", "hardump")  # They are to get each message as it came.
 
 
 @dataclass(frozen=True)
@@ -30,27 +32,28 @@ class Sent:
 SENT = flows.Slot[Sent]("sent")
 
 
-def sending(flow: http.HTTPFlow, client: http.Request, exchange: Exchange) -> None:
-    _note(flow, client, exchange, flow.request)
+def sending(flow: http.HTTPFlow, client: http.Request, record: Record, place: Place) -> None:
+    sinks.annotate(flow, report_of(record, place, None))
+    _note(flow, client, record, flow.request)
 
 
-def reported(flow: http.HTTPFlow, exchange: Exchange) -> None:
-    if not flows.has_ui():
-        return
-    if flow.websocket and not any(getattr(ctx.options, o, 0) for o in _SAVERS):
+def reported(flow: http.HTTPFlow, record: Record) -> None:
+    if flow.websocket and not sinks.saves_flows():  # A file is to get each message as it came.
         socket_turns.join_deltas(flow.websocket)
-    _note(flow, flow.request, exchange, None)
+    _note(flow, flow.request, record, None)
 
 
 def _note(
-    flow: http.HTTPFlow, client: http.Request, exchange: Exchange, upstream: http.Request | None
+    flow: http.HTTPFlow, client: http.Request, record: Record, upstream: http.Request | None
 ) -> None:
-    translated = exchange.dialects.outgoing if exchange.dialects else None
+    translated = None
+    if record.translation:
+        translated = record.translation.outgoing
     SENT.set(flow, Sent(client, upstream, translated))
     flow.metadata[_KEY] = {
         "request": _checksum(client),
         "response": _checksum(flow.response),
-        "cache_key": exchange.config.cache_key,
+        "cache_key": record.config.cache_key,
     }
     mitmweb.redraw(flow)
 

@@ -3,21 +3,19 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import AsyncIterator, Container, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Container, Iterable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 from itertools import batched
 
 from responses_relay.api import worker
 from responses_relay.api.caller import Caller
-from responses_relay.api.config import Api
 from responses_relay.api.endpoints import StoredResponse
 from responses_relay.api.errors import ApiError
-from responses_relay.api.jsontext import DIGEST_SIZE, dumps, string_at
+from responses_relay.api.jsontext import DIGEST_SIZE, Object, dumps, string_at
 from responses_relay.api.pacing import PIECE
 from responses_relay.api.request import Request
 from responses_relay.api.text import clip
-from responses_relay.exchange.exchange import Exchange
 from responses_relay.storage import kept, listing
 from responses_relay.storage.kept import Answered, Expansion, KeptTurn, Line, Part
 from responses_relay.storage.state.guard import Guard
@@ -45,47 +43,73 @@ class Conversations:
         return await self.guard.run(self._state.load(key, self._retention, ancestors))
 
     async def _find(self, names: Iterable[bytes]) -> dict[bytes, bytes]:
-        return await self.guard.run(self._state.find(some)) if (some := [*names]) else {}
+        wanted = list(names)
+        if not wanted:
+            return {}
+        return await self.guard.run(self._state.find(wanted))
 
     async def _line(self, caller: Caller, response_id: str, ancestors: bool = True) -> Line:
         line = await self._load(kept.turn_key(caller.digest, response_id), ancestors)
-        earlier = None if line else kept.turn_key(caller.earlier_digest, response_id)
-        return await self._load(earlier, ancestors) if earlier else line
+        if line:
+            return line
+        return await self._load(kept.turn_key(caller.earlier_digest, response_id), ancestors)
 
     async def expand(
-        self, exchange: Exchange, request: Request, on_socket: Container[str]
+        self,
+        caller: Caller,
+        request: Request,
+        parse: Callable[[bytes], Request],
+        limit: int,
+        keeps: bool,
+        on_socket: Container[str],
     ) -> Expansion | ApiError:
-        """Put the whole conversation into a request."""
+        """Put the whole conversation into a request, which may grow to `limit` bytes."""
         if not request.comparable:
             return kept.NOT_COMPARABLE
-        parent, caller = request.fields.get("previous_response_id"), exchange.caller
-        limit = exchange.config.max_request
+        parent = request.fields.get("previous_response_id")
+        line: Line = []
         try:
-            line = [] if parent is None else await self._line(caller, str(parent))
+            if parent is not None:
+                line = await self._line(caller, str(parent))
             if parent is not None and not kept.is_whole(line):
                 # The socket still has that response, though the client had it not kept.
                 if isinstance(parent, str) and parent in on_socket:
                     return Expansion(request, dumps(parent))
                 return kept.not_found("Previous response", parent)
             references = await worker.run(partial(kept.references, request), request.large)
-            ids = {string_at(item, "id") or "" for item in references.values()}
-            known = await self._named(caller, ids, line) if ids else {}
-            resolve = partial(kept.resolve, request, references, known, limit)
-            added = await (worker.run(resolve, True) if request.large else worker.attempt(resolve))
+            added = await self._resolve(caller, request, references, line, limit)
         except StateError:
             return kept.UNAVAILABLE
         if isinstance(added, ApiError):
             return added
         if line or references:
-            whole = await worker.attempt(
-                partial(kept.with_conversation, request, line, added, limit)
-            )
+            join = partial(kept.with_conversation, request, line, added, limit)
+            whole = await worker.attempt(join)
             if isinstance(whole, ApiError):
                 return whole
-            request = await worker.attempt(partial(exchange.read, whole))
-        keep = exchange.api is Api.RESPONSES and request.fields.get("store") is not False
-        above = line[0].key if line else None
+            request = await worker.attempt(partial(parse, whole))
+        keep = keeps and request.fields.get("store") is not False
+        above = None
+        if line:
+            above = line[0].key
         return Expansion(request, dumps(parent), keep, self.guard.down, above, added)
+
+    async def _resolve(
+        self,
+        caller: Caller,
+        request: Request,
+        references: dict[int, Object],
+        line: Line,
+        limit: int,
+    ) -> bytes | ApiError:
+        known = {}
+        if references:
+            ids = {string_at(item, "id") or "" for item in references.values()}
+            known = await self._named(caller, ids, line)
+        resolve = partial(kept.resolve, request, references, known, limit)
+        if request.large:
+            return await worker.run(resolve, large=True)
+        return await worker.attempt(resolve)
 
     async def _named(self, caller: Caller, ids: set[str], line: Line) -> dict[str, bytes]:
         """The items behind references. The conversation's own come first, as ids may repeat."""
@@ -104,11 +128,14 @@ class Conversations:
 
     async def keep(self, caller: bytes, answered: Answered) -> str | None:
         """Returns the id that the response is kept under."""
-        parent, added = answered.expansion.parent, answered.expansion.added
-        request, name = answered.expansion.request, answered.id
+        parent = answered.expansion.parent
+        added = answered.expansion.added
+        request = answered.expansion.request
+        name = answered.id
         try:
             if parent is None and request.history.from_model(1):
-                parent, added = await self._keep_history(caller, request), b"[]"
+                parent = await self._keep_history(caller, request)
+                added = b"[]"
             async with self._in_parts(caller, parent, added) as (above, last):
                 turn = partial(answered.turn, caller, parent=above, added=last.items)
                 while not await self._save(caller, turn(name), last):
@@ -123,9 +150,12 @@ class Conversations:
 
     async def _keep_history(self, caller: bytes, request: Request) -> bytes:
         """A client that resends its whole history should not have it kept again on every turn."""
-        key, earlier, held = kept.history_key(caller, request.history), None, 0
+        key = kept.history_key(caller, request.history)
+        earlier = None
+        held = 0
         lengths = kept.earlier_histories(caller, request.history)
-        if found := await self._find(lengths):
+        found = await self._find(lengths)
+        if found:
             earlier = max(found, key=lengths.__getitem__)
             held = lengths[earlier]
         if earlier != key:
@@ -140,7 +170,8 @@ class Conversations:
         self, caller: bytes, parent: bytes | None, added: bytes
     ) -> AsyncIterator[tuple[bytes | None, Part]]:
         """Saves all but the last part of these items. Gives the parent for that part, and it."""
-        *leading, last = parts = await worker.attempt(partial(kept.parts_of, caller, added))
+        parts = await worker.attempt(partial(kept.parts_of, caller, added))
+        *leading, last = parts
         if leading and sum(part.size for part in parts) > self._retention.size:
             raise _NotKept(_NOT_SAVED[Saved.TOO_LARGE])  # Before any part evicts another turn.
         above = parent
@@ -165,9 +196,11 @@ class Conversations:
         # An id that the client sent back goes on naming the turn that has it already.
         names = part.names - (await self._find(part.names)).keys()
         names |= {kept.item_name(caller, name) for name in kept.output_ids(turn)}
-        names |= {turn.key} if kept.is_history(turn.key) else set()
+        if kept.is_history(turn.key):
+            names.add(turn.key)
         save = self._state.save(turn, [*names], self._retention)
-        if (saved := await self.guard.run(save, size=turn.size(()))) in _NOT_SAVED:
+        saved = await self.guard.run(save, size=turn.size(()))
+        if saved in _NOT_SAVED:
             raise _NotKept(_NOT_SAVED[saved])
         return saved is Saved.YES
 
@@ -180,16 +213,28 @@ class Conversations:
             return ApiError(400, message, "unsupported_parameter", param="stream")
         try:
             if method == "DELETE":
-                digests = (caller.digest, caller.earlier_digest)
-                keys = [kept.turn_key(digest, target.id) for digest in digests]
-                if any([await self.guard.run(self._state.delete(key)) for key in keys]):
-                    return dumps({"id": target.id, "object": "response", "deleted": True})
-            elif line := await self._line(caller, target.id, ancestors=target.input_items):
-                if not target.input_items:
-                    return line[0].whole_response()
-                if kept.is_whole(line):
-                    large = sum(turn.size(()) for turn in line) > PIECE
-                    return await worker.run(partial(listing.input_items, line, query), large)
+                body = await self._delete(caller, target.id)
+            else:
+                body = await self._fetch(caller, target, query)
         except StateError:
             return kept.UNAVAILABLE
-        return ApiError(404, f"Response with id '{clip(target.id, 200)}' not found.", "not_found")
+        message = f"Response with id '{clip(target.id, 200)}' not found."
+        return body or ApiError(404, message, "not_found")
+
+    async def _delete(self, caller: Caller, response_id: str) -> bytes | ApiError | None:
+        body = None
+        for digest in (caller.digest, caller.earlier_digest):
+            if await self.guard.run(self._state.delete(kept.turn_key(digest, response_id))):
+                body = dumps({"id": response_id, "object": "response", "deleted": True})
+        return body
+
+    async def _fetch(
+        self, caller: Caller, target: StoredResponse, query: Mapping[str, str]
+    ) -> bytes | ApiError | None:
+        line = await self._line(caller, target.id, ancestors=target.input_items)
+        if line and not target.input_items:
+            return line[0].whole_response()
+        if not kept.is_whole(line):
+            return None
+        large = sum(turn.size(()) for turn in line) > PIECE
+        return await worker.run(partial(listing.input_items, line, query), large)

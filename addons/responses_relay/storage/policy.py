@@ -14,6 +14,8 @@ from responses_relay.api.request import Request
 from responses_relay.storage import kept
 from responses_relay.storage.kept import Answered, Expansion
 
+_OR_LOCAL = ", or have the relay keep it with relay_store=local"
+
 
 def unreadable(policy: Policy, problem: str, oversized: bool) -> ApiError:
     message = (
@@ -25,25 +27,30 @@ def unreadable(policy: Policy, problem: str, oversized: bool) -> ApiError:
 
 def forbidden(policy: Policy, request: Request, transport: Transport) -> ApiError | None:
     """The error for a request that works only if the upstream stores the conversation."""
-    fields = ["conversation", "background"]
-    # A socket remembers its latest response without storing it, and `local` has its own copy.
-    if policy is Policy.NEVER and transport is not Transport.SOCKET:
-        fields.insert(0, "previous_response_id")
-    field = next(filter(request.names, fields), None)
-    what, local_serves = f"`{field}`", field == "previous_response_id"
-    if field is None and "previous_response_id" in fields:
-        if "item_reference" in map(items.type_of, kept.references(request).values()):
-            field, what, local_serves = "input", "an `item_reference`", True
-    elif transport is Transport.SOCKET and request.names("response"):
+    if request.names("conversation"):
+        return _needs_storage(policy, "conversation", "`conversation`")
+    if request.names("background"):
+        return _needs_storage(policy, "background", "`background`")
+    if transport is Transport.SOCKET:
+        # A socket remembers its latest response without storing it.
+        if not request.names("response"):
+            return None
         message = f"relay_store={policy} needs the request's fields beside `type`, not nested."
         return ApiError(400, message, "unsupported_parameter", param="response")
-    if field is None:
+    if policy is not Policy.NEVER:
         return None
+    if request.names("previous_response_id"):
+        return _needs_storage(policy, "previous_response_id", "`previous_response_id`", _OR_LOCAL)
+    if "item_reference" in map(items.type_of, kept.references(request).values()):
+        return _needs_storage(policy, "input", "an `item_reference`", _OR_LOCAL)
+    return None
+
+
+def _needs_storage(policy: Policy, field: str, what: str, other_cure: str = "") -> ApiError:
     message = (
         f"relay_store={policy} forbids {what}, which needs the upstream to store the "
-        "conversation. Send the whole history in `input` instead"
+        f"conversation. Send the whole history in `input` instead{other_cure}."
     )
-    message += ", or have the relay keep it with relay_store=local." if local_serves else "."
     return ApiError(400, message, "unsupported_parameter", param=field)
 
 
@@ -53,12 +60,15 @@ def redirect(url: str, location: str, reverse: bool, holds_at: Callable[[str], b
     In `reverse` mode only a path leads back to the relay. None if the policy would not hold there.
     """
     with suppress(ValueError):
-        asked, there = urlsplit(url), urlsplit(urljoin(url, location))
+        there = urlsplit(urljoin(url, location))
         target = urlunsplit(("", "", "/" + there.path.lstrip("/\\"), there.query, ""))
-        same_server = _origin(asked) == _origin(there)
-        handled = endpoints.api_at(target) is Api.RESPONSES and (same_server or not reverse)
-        if handled and holds_at(there.geturl()):
-            return target if reverse else location
+        is_same_server = _origin(urlsplit(url)) == _origin(there)
+        if endpoints.api_at(target) is not Api.RESPONSES or not holds_at(there.geturl()):
+            return None
+        if not reverse:
+            return location
+        if is_same_server:
+            return target
     return None
 
 
@@ -71,52 +81,69 @@ def redirect_refused(policy: Policy) -> ApiError:
 
 
 def _origin(url: SplitResult) -> tuple[str, str | None, int]:
-    return url.scheme, url.hostname, url.port or (443 if url.scheme in ("https", "wss") else 80)
+    default_port = {"https": 443, "wss": 443}.get(url.scheme, 80)
+    return url.scheme, url.hostname, url.port or default_port
 
 
 class Storage:
-    def __init__(self, policy: Policy, expansion: Expansion | None = None) -> None:
+    """What one exchange's reply is made to say about storage, and what the relay keeps of it."""
+
+    def __init__(self, policy: Policy, expansion: Expansion | None) -> None:
         self.policy = policy
         self._expansion = expansion
-        self._kept = bool(expansion and expansion.keep)
+        self._kept = expansion is not None and expansion.keep
         # While the state is down, no event may say that the response is kept until it is.
-        self._in_doubt = bool(expansion and expansion.state_down)
+        self._in_doubt = expansion is not None and expansion.state_down
         self._new_id: str | None = None
 
     @property
     def kept(self) -> bool | None:
         """Under `local`, whether the relay keeps the response."""
-        return self._kept if self._expansion else None
+        if self._expansion is None:
+            return None
+        return self._kept
 
     def answered(self, observer: ResponsesObserver) -> Answered | None:
         """What there is to keep, now that the reply has its outcome."""
-        name, outcome = string_at(observer.response, "id"), observer.outcome
-        good = outcome and outcome.result in (Result.COMPLETED, Result.INCOMPLETE)
-        if self._expansion and self._kept and good and name and observer.output() is not None:
-            self._kept = False  # Until `kept_as` says otherwise.
-            finished = observer.finished_items()
-            return Answered(self._expansion, name, observer.raw_response(), finished)
-        self._kept = False
-        return None
+        is_wanted = self._kept
+        self._kept = False  # Until `kept_as` says otherwise.
+        name = string_at(observer.response, "id")
+        if not (self._expansion and is_wanted and name):
+            return None
+        if not (observer.outcome and observer.outcome.answered) or observer.output() is None:
+            return None
+        return Answered(self._expansion, name, observer.raw_response(), observer.finished_items())
 
     def kept_as(self, name: str | None) -> None:
         """The id differs from the upstream's if that one was taken."""
-        self._kept, self._in_doubt, self._new_id = name is not None, False, name
+        self._kept = name is not None
+        self._in_doubt = False
+        self._new_id = name
 
     def shown(self, data: bytes, in_event: bool) -> bytes:
         """A response object, or an event with one, as the client is to get it."""
-        if self.policy is Policy.CLIENT:
+        try:
+            document = jsontext.scan(data)
+            if not in_event:
+                return self._edited(document)
+            response = jsontext.scan(document.raw("response") or b"")
+        except jsontext.Unparsable:
             return data
+        return document.edit({"response": self._edited(response)})
+
+    def _edited(self, response: jsontext.Document) -> bytes:
         stored = self.policy is Policy.ALWAYS or (self._kept and not self._in_doubt)
         changes = {"store": dumps(stored)}
         if self._expansion and self._expansion.previous_id:
             changes["previous_response_id"] = self._expansion.previous_id
-        try:
-            event = jsontext.scan(data)
-            response = jsontext.scan(event.raw("response") or b"") if in_event else event
-        except jsontext.Unparsable:
-            return data
-        if self._new_id and (own := response.find("id")) and own.value != self._new_id:
+        own_id = response.find("id")
+        if self._new_id and own_id and own_id.value != self._new_id:
             changes["id"] = dumps(self._new_id)
-        edited = response.edit(changes)
-        return event.edit({"response": edited}) if in_event else edited
+        return response.edit(changes)
+
+
+def storage_for(policy: Policy, expansion: Expansion | None = None) -> Storage | None:
+    """None where the client's own `store` stands."""
+    if policy is Policy.CLIENT:
+        return None
+    return Storage(policy, expansion)

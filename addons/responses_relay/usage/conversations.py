@@ -1,114 +1,175 @@
-"""Each exchange as a turn of a conversation: placed when it starts, and counted when it ends."""
+"""Each exchange as a turn of a conversation: placed when it arrives, and counted from its record."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from heapq import nlargest
+from itertools import chain, count
+from operator import sub
 from typing import Any
 
-from responses_relay.api import items, jsontext, pacing
+from responses_relay.api import items, jsontext
 from responses_relay.api.caller import Caller
+from responses_relay.api.config import Api
 from responses_relay.api.items import History
-from responses_relay.api.jsontext import object_at, string_at
+from responses_relay.api.jsontext import Object, object_at, string_at
 from responses_relay.api.lru import Lru
 from responses_relay.api.request import Request
 from responses_relay.api.text import clip, inert
+from responses_relay.exchange.admission import Exchange
+from responses_relay.exchange.record import Record
 from responses_relay.usage import breaks
 from responses_relay.usage.breaks import CacheBreak, Predecessor
 from responses_relay.usage.lineage import Conversation, Lineage, Names
-from responses_relay.usage.prompt import COMPACTIONS, MAX_NAME, Prompt
-from responses_relay.usage.tally import Rate, Tally, Tokens
-from responses_relay.usage.turns import CountedTurn, Place, ReplyFacts
+from responses_relay.usage.prompt import COMPACTIONS, MAX_NAME, Prompt, shared
+from responses_relay.usage.tally import LARGEST, LargeItem, Rate, Tally, Tokens
 
 _BUDGET = 4 * 1024**2
 _MAX_CACHE_KEY = 64  # OpenAI's limit.
 _MOST_UNCONFIRMED = 8
+_MEASURED = 64
 # What these find is billed as input, but is no part of the prompt that the next turn repeats.
 _HOSTED_CALLS = ("web_search_call", "file_search_call", "code_interpreter_call", "mcp_call")
 
 
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where a request stands in its conversation."""
+
+    caller: Caller
+    request: Request | None
+    names: Names
+    conversation: Conversation
+    prompt: Prompt
+    before: Predecessor | None
+    started: float
+
+    @property
+    def inherited(self) -> int:
+        """How many items the request leaves to its parent."""
+        if self.request is None:
+            return 0
+        return len(self.prompt.history) - len(self.request.history)
+
+    @property
+    def known(self) -> int:
+        """How many first items the conversation had already."""
+        if self.before is None:
+            return 0
+        return shared(self.prompt.history, self.before.ended)
+
+
+@dataclass(frozen=True, slots=True)
+class CountedTurn:
+    place: Place
+    number: int
+    rate: Rate
+    tokens: Tokens
+    totals: Tokens
+    """The conversation's, up to and including this turn."""
+    ended: float
+    breaks: tuple[CacheBreak, ...]
+    """Its own, after any earlier ones that its cache hit confirms."""
+
+    @property
+    def cache_break(self) -> CacheBreak | None:
+        return next((one for one in self.breaks if one.turn == self.number), None)
+
+    def add_to(self, total: Tally) -> None:
+        total.add_turn(self.rate, self.tokens, self.place.started, self.ended)
+        for found in self.breaks:
+            total.add_break(found)
+
+
 class Tracker:
-    def __init__(self, warn: Callable[[Exception], None], budget: int = _BUDGET) -> None:
-        """After a fault, which goes to `warn`, a turn stands in a conversation of its own."""
-        self._warn = warn
+    def __init__(self, report_fault: Callable[[Exception], None], budget: int = _BUDGET) -> None:
+        """This only labels. After a fault, a turn stands in a conversation of its own."""
+        self._report_fault = report_fault
         self._lineage = Lineage(budget)
         self._uses: Lru[bytes, int] = Lru(budget // 2048)
         self._caching: Lru[bytes, bool] = Lru(budget // 2048)
         """The callers and models for which an upstream has shown that it has a cache."""
 
-    def place(self, caller: Caller, request: Request | None, now: float) -> Place:
+    def place(self, exchange: Exchange) -> Place:
         try:
-            return self._place(caller, request, now)
-        except pacing.TooMuch:
-            raise
+            return self._place(exchange)
         except Exception as error:
-            self._warn(error)
-        names = Names(caller.digest)
+            self._report_fault(error)
+        names = Names(exchange.caller.digest)
         alone = Conversation(-1, names, "", Tally("unknown"))
-        return Place(caller, None, names, alone, Prompt(), None, now)
+        return Place(exchange.caller, None, names, alone, Prompt(), None, exchange.started)
 
-    def _place(self, caller: Caller, request: Request | None, now: float) -> Place:
-        fields = request.fields if request else {}
+    def count(self, place: Place, record: Record) -> CountedTurn:
+        """Call this once, and before the client can send its next request."""
+        try:
+            return self._count(place, record)
+        except Exception as error:
+            self._report_fault(error)
+        tokens = Tokens.of(record.usage)
+        return CountedTurn(place, 1, Rate(), tokens, tokens, record.ended, ())
+
+    def _place(self, exchange: Exchange) -> Place:
+        caller = exchange.caller
+        request = exchange.request
+        fields: Object = {}
+        history = History()
+        instructions = None
+        if request:
+            fields = request.fields
+            # Without its `details`, which do not matter here, a history takes a third less memory.
+            history = History(request.history.digests, request.history.kinds)
+            instructions = request.field_digests.get("instructions")
         # OpenAI's Conversations API keeps the history under this name.
         held = string_at(fields, "conversation") or object_at(fields, "conversation").get("id")
-        key, parent = fields.get("prompt_cache_key"), fields.get("previous_response_id")
-        thread = dict(caller.headers).get("thread-id") or held
-        said = (thread, caller.conversation, key, parent)
-        names = Names(caller.digest, *map(_digest, said))
-        # Without its `details`, which do not matter here, a history takes a third less memory.
-        history = History(request.history.digests, request.history.kinds) if request else History()
-        instructions = request.field_digests.get("instructions") if request else None
+        names = Names(
+            caller.digest,
+            thread=_digest(dict(caller.headers).get("thread-id") or held),
+            session=_digest(caller.conversation),
+            cache_key=_digest(fields.get("prompt_cache_key")),
+            parent=_digest(fields.get("previous_response_id")),
+        )
         conversation = self._lineage.find(names, history, instructions)
-        conversation = conversation or self._begin(caller, request, names)
-        if parent or held:
-            turns = (turn for turn in conversation.recent if turn.answered)
-            before = next(
-                (turn for turn in turns if held or turn.response_id == names.parent), None
-            )
-            history = before.ended + history if before else history
+        if conversation is None:
+            key = _cache_key(caller, fields, names, history, instructions)
+            conversation = self._begin(caller, names, key)
+
+        if held or names.parent:
+            before = _named_predecessor(conversation, names, any_will_do=bool(held))
+            if before:
+                history = before.ended + history
         else:
             before = conversation.predecessor_of(history)
-        prompt = before.prompt if before else Prompt()
-        prompt = prompt.followed_by(request, history) if request else Prompt()
-        return Place(caller, request, names, conversation, prompt, before, now)
+        prompt = Prompt()
+        if request and before:
+            prompt = before.prompt
+        if request:
+            prompt = prompt.followed_by(request, history)
+        return Place(caller, request, names, conversation, prompt, before, exchange.started)
 
-    def _begin(self, caller: Caller, request: Request | None, names: Names) -> Conversation:
-        """The cache key rests on the first request alone, so that relays agree on it."""
-        key = caller.conversation or string_at(request and request.fields, "prompt_cache_key")
-        if not key:
-            instructions = request.field_digests.get("instructions", b"") if request else b""
-            history = request.history if request else History()
-            opening = history.at(history.kinds.find(items.USER))
-            key = _digest((caller.digest + instructions + opening + names.parent).hex()).hex()
-        elif len(key) > _MAX_CACHE_KEY or not key.isprintable():
-            key = _digest(key).hex()
+    def _begin(self, caller: Caller, names: Names, key: str) -> Conversation:
         use = caller.digest + _digest(key)
         uses = self._uses.get(use) or 0
         self._uses.put(use, uses + 1)
-        name = _digest([key, uses]).hex() if uses else key
-        return self._lineage.begin(names, key, Tally(_shown(caller, name) or ""))
+        name = key
+        if uses:
+            name = _digest([key, uses]).hex()
+        return self._lineage.begin(names, key, Tally(shown(caller, name) or ""))
 
-    def close(self, place: Place, reply: ReplyFacts, now: float) -> CountedTurn:
-        try:
-            return self._close(place, reply, now)
-        except Exception as error:
-            self._warn(error)
-        tokens = Tokens.of(reply.usage)
-        return CountedTurn(place, 1, Rate(), tokens, tokens, now, ())
-
-    def _close(self, place: Place, reply: ReplyFacts, now: float) -> CountedTurn:
-        conversation, tally = place.conversation, place.conversation.tally
+    def _count(self, place: Place, record: Record) -> CountedTurn:
+        conversation = place.conversation
+        tally = conversation.tally
         rate = Rate(
-            _shown(place.caller, string_at(place.request and place.request.fields, "model")),
-            _shown(place.caller, string_at(reply.response, "model")),
-            _shown(place.caller, string_at(reply.response, "service_tier")),
+            shown(place.caller, record.model),
+            shown(place.caller, record.served_by),
+            shown(place.caller, record.service_tier),
         )
-        tokens = Tokens.of(reply.usage)
-        tally.add_turn(rate, tokens, place.started, now)
-        tally.add_items(place.largest_new(tally.turns, tally.least_large))
-        found = self._confirm(place, tokens, _break_in(place, reply, tally.turns))
+        tokens = Tokens.of(record.usage)
+        tally.add_turn(rate, tokens, place.started, record.ended)
+        tally.add_items(_largest_new(place, tally))
+        found = self._confirm(place, tokens, _break_in(place, record, tally.turns))
         for one in found:
             tally.add_break(one)
-        self._lineage.remember(conversation, place.names, _predecessor(place, reply, now))
-        return CountedTurn(place, tally.turns, rate, tokens, tally.tokens, now, found)
+        self._lineage.remember(conversation, place.names, _predecessor(place, record))
+        return CountedTurn(place, tally.turns, rate, tokens, tally.tokens, record.ended, found)
 
     def _confirm(
         self, place: Place, tokens: Tokens, found: CacheBreak | None
@@ -121,7 +182,9 @@ class Tracker:
         if tokens.cached or tokens.cache_write:
             self._caching.put(key(place.prompt), True)
         conversation = place.conversation
-        waiting = [*conversation.unconfirmed, found] if found else conversation.unconfirmed
+        waiting = conversation.unconfirmed
+        if found:
+            waiting.append(found)
         if place.before and self._caching.get(key(place.before.prompt)):
             conversation.unconfirmed = []
             return tuple(waiting)
@@ -129,46 +192,136 @@ class Tracker:
         return ()
 
 
-def _break_in(place: Place, reply: ReplyFacts, number: int) -> CacheBreak | None:
+def _cache_key(
+    caller: Caller, fields: Object, names: Names, history: History, instructions: bytes | None
+) -> str:
+    """It rests on the conversation's first request alone, so that relays agree on it."""
+    key = caller.conversation or string_at(fields, "prompt_cache_key")
+    if not key:
+        opening = history.at(history.kinds.find(items.USER))
+        return _digest((caller.digest + (instructions or b"") + opening + names.parent).hex()).hex()
+    if len(key) > _MAX_CACHE_KEY or not key.isprintable():
+        return _digest(key).hex()
+    return key
+
+
+def _named_predecessor(
+    conversation: Conversation, names: Names, any_will_do: bool
+) -> Predecessor | None:
+    for turn in conversation.recent:
+        if turn.answered and (any_will_do or turn.response_id == names.parent):
+            return turn
+    return None
+
+
+def _largest_new(place: Place, tally: Tally) -> list[LargeItem]:
+    """Candidates for the largest items, among those that no earlier turn has measured."""
+    request = place.request
+    if request is None:
+        return []
+    inherited = place.inherited
+    first = 0
+    if place.before:
+        measured = min(place.known, len(place.before.prompt.history))
+        first = max(0, measured - inherited)
+    indexes = _longest(request, first, tally.least_large)
+    sizes = [(request.size_of(index), inherited + index) for index in indexes]
+    if inherited and place.before:  # The parent's reply is context too, though it is never sent.
+        sizes += zip(reversed(place.before.output_sizes), count(inherited - 1, -1))
+    history = place.prompt.history
+    return [
+        LargeItem(size, index + 1, tally.turns, _kind_at(index, history, request), history.at(index))
+        for size, index in sizes
+    ]
+
+
+def _longest(request: Request, first: int, least: int) -> list[int]:
+    if not request.ends:  # The input is a string.
+        return list(range(first, len(request.history)))
+    ends = request.ends[first:]
+    starts = chain(request.ends[first - 1 : first] or [0], ends)
+    spans = zip(map(sub, ends, starts), count(first))
+    return [index for span, index in nlargest(LARGEST, spans) if span > least]
+
+
+def _kind_at(index: int, history: History, request: Request) -> int:
+    """Chat's `tool` role counts as a system message, but comes after an assistant's."""
+    kind = history.kinds[index]
+    is_chat = request.key == "messages"
+    if is_chat and kind == items.SYSTEM and items.ASSISTANT in history.kinds[:index]:
+        return items.OTHER_OUTPUT
+    return kind
+
+
+def _break_in(place: Place, record: Record, number: int) -> CacheBreak | None:
     """A request to compact has other tools and settings, so it is not held to the turn before."""
-    before, request = place.before, place.request
-    if reply.compacts or not (before and request and request.comparable):
+    before = place.before
+    request = place.request
+    if record.api is Api.COMPACT or not (before and request and request.comparable):
         return None
-    if not (lost := breaks.lost_tokens(before, reply.usage)):
+    lost = breaks.lost_tokens(before, record.usage)
+    if not lost:
         return None
     change = breaks.explain(before, place.prompt, request, place.started)
-    if not breaks.is_break(change, lost, reply.usage.cached or 0):
+    if not breaks.is_break(change, lost, record.usage.cached or 0):
         return None
-    reason = _shown(place.caller, change.reason, 4 * MAX_NAME) or ""
+    reason = shown(place.caller, change.reason, 4 * MAX_NAME) or ""
     return CacheBreak(number, lost, replace(change, reason=reason))
 
 
-def _predecessor(place: Place, reply: ReplyFacts, now: float) -> Predecessor:
-    prompt, before = place.prompt, place.before
-    tokens = (reply.usage.input or 0) if place.request and place.request.comparable else 0
-    if not reply.types.isdisjoint(_HOSTED_CALLS):
-        tokens = min(tokens, before.tokens if before else 0)
-    ended = prompt.history + reply.history
-    if reply.compacts and reply.answered:
-        ended = reply.history
+def _predecessor(place: Place, record: Record) -> Predecessor:
+    prompt = place.prompt
+    before = place.before
+    answered = record.outcome is not None and record.outcome.answered
+    compacts = record.api is Api.COMPACT
+    types = {items.type_of(item) for item in record.output}
+    reply, sizes = _measure(record)
+    tokens = 0
+    if place.request and place.request.comparable:
+        tokens = record.usage.input or 0
+    if not types.isdisjoint(_HOSTED_CALLS):
+        earlier_tokens = 0
         if before:
-            prompt, tokens = replace(before.prompt, history=prompt.history), before.tokens
+            earlier_tokens = before.tokens
+        tokens = min(tokens, earlier_tokens)
+    ended = prompt.history + reply
+    if compacts and answered:
+        ended = reply
+        if before:
+            prompt = replace(before.prompt, history=prompt.history)
+            tokens = before.tokens
     return Predecessor(
         prompt,
         ended,
-        reply.sizes,
-        _digest(reply.response.get("id")),
+        sizes,
+        _digest(record.response_id),
         tokens,
-        now,
-        reply.answered,
-        compacted=reply.compacts or not reply.types.isdisjoint(COMPACTIONS),
+        record.ended,
+        answered,
+        compacted=compacts or not types.isdisjoint(COMPACTIONS),
         chained=place.inherited > 0,
     )
 
 
+def _measure(record: Record) -> tuple[History, tuple[int, ...]]:
+    """The reply's items as a history, and the sizes of the last few."""
+    output = record.output
+    try:
+        sizes = tuple(len(jsontext.dumps(item)) for item in output[-_MEASURED:])
+        digests = b"".join(map(items.digest_of, output))
+    except (jsontext.Unparsable, RecursionError):
+        return History(), ()
+    return History(digests, bytes(map(items.kind_of, output))), sizes
+
+
 def _digest(value: Any) -> bytes:
-    return jsontext.digest(value) if value else b""
+    if not value:
+        return b""
+    return jsontext.digest(value)
 
 
-def _shown(caller: Caller, text: str | None, limit: int = MAX_NAME) -> str | None:
-    return clip(inert(clip(caller.redact(text), limit)), limit) if text else None
+def shown(caller: Caller, text: str | None, limit: int = MAX_NAME) -> str | None:
+    """Text from traffic, made fit for a log line."""
+    if not text:
+        return None
+    return clip(inert(clip(caller.redact(text), limit)), limit)

@@ -1,32 +1,21 @@
-"""What happened to one exchange: the source of its log line, comment, metadata and metrics."""
+"""What happened to one exchange, in plain values: its log line, comment, metadata and metrics."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 
-from responses_relay.api.outcome import Result
+from responses_relay.api.outcome import Failure, Outcome, Result
 from responses_relay.api.text import clip, counted, size
+from responses_relay.exchange.record import FORWARDED, Decision, Record
+from responses_relay.exchange.retries import MAX_MESSAGE
 from responses_relay.usage.breaks import describe
+from responses_relay.usage.conversations import CountedTurn, Place, shown
 
 FORMAT = 1
+_MAX_REASON = 300
 
 type Plain = str | int | float | bool | None
 
 
-class Decision(StrEnum):
-    DELTA = "delta"
-    WHOLE = "whole"
-    REJECTED = "rejected"
-    RETRY_STOPPED = "retry stopped"
-    REPLAYED = "replayed"
-    PETALS = "petals"
-    OTHER_ADDON = "answered by another addon"
-
-    @property
-    def is_synthetic(self) -> bool:
-        return self not in (Decision.DELTA, Decision.WHOLE, Decision.PETALS)
-
-
-@dataclass(frozen=True)
+@dataclass
 class Report:
     """Text from traffic is already clipped, inert and free of credentials here."""
 
@@ -35,61 +24,65 @@ class Report:
     store: str
     conversation: str
     decision: Decision
-    cause: str | None
-    reason: str | None
     resent: bool
-    parent: str | None
-    items: int
-    items_sent: int
     bytes_received: int
     bytes_sent: int
-    outcome: Result | None
-    why: str | None
-    error_code: str | None
-    error_type: str | None
-    error_message: str | None
     input_tokens: int | None
     cached_tokens: int | None
+    cache_write_tokens: int | None
     output_tokens: int | None
+    reasoning_tokens: int | None
     first_event_seconds: float | None
     oversized_events: int
     non_utf8_events: int
     non_json_events: int
     kept: bool | None
-    dialect: str | None
-    remarks: str | None
-    """What a dialect left out or mended."""
-    cache_write_tokens: int | None
-    reasoning_tokens: int | None
-    turn: int | None
-    """Its number in the conversation, once it has ended."""
     conversation_input_tokens: int
     conversation_cached_tokens: int
     conversation_output_tokens: int
     """The conversation's running totals, with this turn's tokens once it has ended."""
-    cache_break: str | None
-    cache_break_reason: str | None
-    cache_break_item: int | None
-    lost_tokens: int | None
+    items: int = 0
+    items_sent: int = 0
+    parent: str | None = None
+    cause: str | None = None
+    reason: str | None = None
+    outcome: Result | None = None
+    why: str | None = None
+    error_code: str | None = None
+    error_type: str | None = None
+    error_message: str | None = None
+    dialect: str | None = None
+    remarks: str | None = None
+    """What a dialect left out or mended."""
+    turn: int | None = None
+    """Its number in the conversation, once it has ended."""
+    cache_break: str | None = None
+    cache_break_reason: str | None = None
+    cache_break_item: int | None = None
+    lost_tokens: int | None = None
 
     def plain(self) -> dict[str, Plain]:
-        """Data that a flow file can hold."""
-        values = vars(self).items()
-        return {"format": FORMAT} | {k: str(v) if isinstance(v, str) else v for k, v in values}
+        """Data that a flow file can hold, which an enum's member is not."""
+        values: dict[str, Plain] = {"format": FORMAT, **vars(self)}
+        for key in ("api", "transport", "store", "decision", "cause", "outcome", "cache_break"):
+            if values[key] is not None:
+                values[key] = str(values[key])
+        return values
 
     def line(self) -> str:
-        parts = [f"{self.decision} ({self.reason})" if self.reason else self.decision]
+        parts = [_with_detail(self.decision, self.reason)]
         if self.api != "responses":
             parts.append(self.api)
         elif self.dialect:
-            parts.append(f"as {self.dialect}" + (f" ({self.remarks})" if self.remarks else ""))
+            parts.append(_with_detail(f"as {self.dialect}", self.remarks))
         if self.transport != "http":
             parts.append(self.transport)
         if self.decision is Decision.DELTA:
             parts.append(f"{self.items_sent} of {counted(self.items, 'item')}")
         elif self.items:
             parts.append(counted(self.items, "item"))
-        parts += (f"{size(self.bytes_received)} → {size(self.bytes_sent)}", self.ending())
+        parts.append(f"{size(self.bytes_received)} → {size(self.bytes_sent)}")
+        parts.append(self.ending())
         if self.kept is False:
             parts.append("not kept")
         for count, what in (
@@ -105,6 +98,84 @@ class Report:
         return "relay: " + ", ".join(parts)
 
     def ending(self) -> str:
-        message = self.error_message and clip(self.error_message, 200)
-        details = ": ".join(filter(None, (self.why, self.error_code or self.error_type, message)))
-        return f"{self.outcome} ({details})" if details else self.outcome or "in progress"
+        if self.outcome is None:
+            return "in progress"
+        details = (self.why, self.error_code or self.error_type, clip(self.error_message or "", 200))
+        return _with_detail(self.outcome, ": ".join(filter(None, details)))
+
+
+def _with_detail(text: str, detail: str | None) -> str:
+    if detail:
+        return f"{text} ({detail})"
+    return text
+
+
+def report_of(record: Record, place: Place, turn: CountedTurn | None) -> Report:
+    """`turn` is None while the exchange runs."""
+    totals = place.conversation.tally.tokens
+    if turn:
+        totals = turn.totals
+    report = Report(
+        api=record.api,
+        transport=record.transport,
+        store=record.config.store,
+        conversation=place.conversation.tally.id,
+        decision=record.decision,
+        resent=len(record.attempts) > 1,
+        bytes_received=record.size,
+        bytes_sent=sum(attempt.size for attempt in record.attempts),
+        input_tokens=record.usage.input,
+        cached_tokens=record.usage.cached,
+        cache_write_tokens=record.usage.cache_write,
+        output_tokens=record.usage.output,
+        reasoning_tokens=record.usage.reasoning,
+        first_event_seconds=record.first_event_seconds,
+        oversized_events=record.unread.oversized,
+        non_utf8_events=record.unread.not_utf8,
+        non_json_events=record.unread.not_json,
+        kept=record.kept,
+        conversation_input_tokens=totals.input,
+        conversation_cached_tokens=totals.cached,
+        conversation_output_tokens=totals.output,
+    )
+    _add_request(report, record)
+    if record.outcome:
+        _add_outcome(report, record, record.outcome)
+    if turn:
+        _add_turn(report, turn)
+    return report
+
+
+def _add_request(report: Report, record: Record) -> None:
+    if record.request:
+        report.items = len(record.request.history)
+    if record.decision in FORWARDED:
+        report.items_sent = report.items
+    if record.decision is Decision.DELTA:
+        report.items_sent -= record.attempts[-1].items_left_out
+        report.parent = shown(record.caller, record.attempts[-1].parent)
+    if record.miss:
+        report.cause = record.miss.cause
+        report.reason = shown(record.caller, record.miss.text, _MAX_REASON)
+    if record.translation:
+        report.dialect = record.translation.dialect
+        report.remarks = shown(record.caller, "; ".join(record.translation.remarks), _MAX_REASON)
+
+
+def _add_outcome(report: Report, record: Record, outcome: Outcome) -> None:
+    failure = outcome.failure or Failure()
+    report.outcome = outcome.result
+    report.why = shown(record.caller, str(outcome.why or ""))
+    report.error_code = shown(record.caller, failure.code)
+    report.error_type = shown(record.caller, failure.type)
+    report.error_message = shown(record.caller, failure.message, MAX_MESSAGE)
+
+
+def _add_turn(report: Report, turn: CountedTurn) -> None:
+    report.turn = turn.number
+    found = turn.cache_break
+    if found:
+        report.cache_break = found.change.cause
+        report.cache_break_reason = found.change.reason
+        report.cache_break_item = found.change.item
+        report.lost_tokens = found.lost_tokens

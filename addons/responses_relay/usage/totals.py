@@ -3,12 +3,10 @@
 from bisect import bisect_left
 from collections import Counter
 
-from responses_relay.api.text import size
-from responses_relay.usage.facts import Decision, Report
-from responses_relay.usage.prices import Prices
+from responses_relay.exchange.record import Decision
+from responses_relay.usage.conversations import CountedTurn
+from responses_relay.usage.facts import Report
 from responses_relay.usage.tally import Tally
-from responses_relay.usage.turns import CountedTurn
-from responses_relay.views import overview
 
 FIRST_EVENT_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0)
 _MOST_LISTED = 100
@@ -24,7 +22,10 @@ class Totals:
         """Both by the cause of the cache break."""
         self.tally = Tally()
         self._latest: dict[Tally, None] = {}
-        self.received = self.sent = self.saved = self.resends = 0
+        self.received = 0
+        self.sent = 0
+        self.saved = 0
+        self.resends = 0
         self.first_events = [0] * (len(FIRST_EVENT_BUCKETS) + 1)
         self.first_event_seconds = 0.0
 
@@ -52,29 +53,8 @@ class Totals:
         if len(self._latest) > _MOST_LISTED:
             del self._latest[next(iter(self._latest))]
 
-    def conversations(self, prices: Prices) -> str:
-        return overview.render(
-            sorted(self._latest, key=lambda one: one.started), self.tally, prices
-        )
+    def latest_conversations(self) -> list[Tally]:
+        return sorted(self._latest, key=lambda tally: tally.started)
 
     def decided(self, decision: Decision) -> int:
         return sum(count for (made, _), count in self.exchanges.items() if made == decision)
-
-    def table(self) -> str:
-        outcomes: Counter[str] = Counter()
-        for (_, outcome), count in self.exchanges.items():
-            outcomes[outcome] += count
-        share = f" ({self.saved / self.received:.0%})" if self.received else ""
-        rows: list[tuple[str, object]] = [
-            ("turns", self.exchanges.total()),
-            ("deltas", self.decided(Decision.DELTA)),
-            ("resends", self.resends),
-            ("retries stopped", self.decided(Decision.RETRY_STOPPED)),
-            ("bytes received", size(self.received)),
-            ("bytes sent", size(self.sent)),
-            ("bytes saved", size(self.saved) + share),
-            *((f"whole: {cause}", count) for cause, count in self.misses.most_common()),
-            *((f"outcome: {outcome}", count) for outcome, count in outcomes.most_common()),
-        ]
-        width = max(len(label) for label, _ in rows)
-        return "\n".join(f"  {label:<{width}}  {value}" for label, value in rows)

@@ -9,10 +9,13 @@ from urllib.parse import quote
 
 import certifi
 from mitmproxy import connection, ctx, http
-from websockets.asyncio.client import ClientConnection, connect
+from websockets.asyncio.client import connect
+from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.extensions.permessage_deflate import ClientPerMessageDeflateFactory
 
 from responses_relay.api import flows
+from responses_relay.exchange.bridge import NoSocket
+from responses_relay.proxy.bridge.link import WebSocketLink
 from responses_relay.proxy.compat import master
 
 _BETA = "responses_websockets=2026-02-06"  # The ChatGPT backend asks for it.
@@ -34,11 +37,12 @@ class _Connect(connect):
 def _tls(
     insecure: bool, ca: str | None, ca_dir: str | None, cert: str | None, floor: str
 ) -> ssl.SSLContext:
-    context = ssl.create_default_context(
-        cafile=ca or (None if ca_dir else certifi.where()), capath=ca_dir
-    )
+    if not (ca or ca_dir):
+        ca = certifi.where()
+    context = ssl.create_default_context(cafile=ca, capath=ca_dir)
     if insecure:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
     if floor == "TLS1_3":
         context.minimum_version = ssl.TLSVersion.TLSv1_3
     if cert:
@@ -49,28 +53,82 @@ def _tls(
 
 def _tls_for(host: str) -> ssl.SSLContext:
     options = ctx.options
-    cert = Path(options.client_certs).expanduser() if options.client_certs else None
-    if cert and cert.is_dir():
-        cert /= f"{host}.pem"
     return _tls(
         options.ssl_insecure,
         options.ssl_verify_upstream_trusted_ca,
         options.ssl_verify_upstream_trusted_confdir,
-        str(cert) if cert and cert.is_file() else None,
+        _client_certificate(host),
         options.tls_version_server_min,
     )
 
 
-async def server_for(flow: http.HTTPFlow) -> connection.Server | None:
-    """Where this flow's connection goes, as other addons see to it. None if one forbids it."""
-    request, via = flow.request, flow.server_conn.via
-    server = connection.Server(address=via[1] if via else (request.host, request.port))
-    await master.before_connecting(flow, server)
-    return None if server.error else server
+def _client_certificate(host: str) -> str | None:
+    if not ctx.options.client_certs:
+        return None
+    path = Path(ctx.options.client_certs).expanduser()
+    if path.is_dir():
+        path /= f"{host}.pem"
+    if path.is_file():
+        return str(path)
+    return None
 
 
-async def dial(flow: http.HTTPFlow, server: connection.Server, largest: int) -> ClientConnection:
-    request = flow.request
+class FlowDialer:
+    def __init__(self, flow: http.HTTPFlow) -> None:
+        self._flow = flow
+        self._server: connection.Server | None = None
+
+    async def is_allowed(self) -> bool:
+        """Other addons may forbid the connection, or change where it goes."""
+        flow = self._flow
+        address = (flow.request.host, flow.request.port)
+        if flow.server_conn.via:
+            address = flow.server_conn.via[1]
+        self._server = connection.Server(address=address)
+        await master.before_connecting(flow, self._server)
+        return not self._server.error
+
+    async def dial(self, largest_event: int) -> WebSocketLink:
+        request = self._flow.request
+        scheme = {"https": "wss"}.get(request.scheme, "ws")
+        host = request.host_header or flows.authority(request.scheme, request.host, request.port)
+        deflate = ClientPerMessageDeflateFactory(compress_settings={"level": 1, "memLevel": 5})
+        try:
+            socket = await _Connect(
+                f"{scheme}://{host}{request.path}",
+                additional_headers=_headers(request),
+                user_agent_header=None,
+                extensions=[deflate],
+                max_size=largest_event,
+                ping_timeout=None,  # A slow client stops us reading, and then no pong is seen.
+                close_timeout=1,
+                logger=_SILENT,
+                **self._route(),
+            )
+        except InvalidStatus as error:
+            status = error.response.status_code
+            raise NoSocket(f"HTTP {status}", status) from None
+        except (OSError, ValueError, WebSocketException) as error:
+            raise NoSocket(type(error).__name__) from None
+        return WebSocketLink(socket)
+
+    def _route(self) -> dict[str, Any]:
+        assert self._server and self._server.address
+        request = self._flow.request
+        via = self._flow.server_conn.via
+        host, port = self._server.address[:2]
+        route: dict[str, Any] = {"proxy": None}  # Or the library would read the environment's.
+        if request.scheme == "https":
+            route["ssl"] = _tls_for(request.pretty_host)
+        if via is None:
+            return route | {"host": host, "port": port, "local_addr": self._server.sockname}
+        route["proxy"] = f"{via[0]}://{_proxy_login()}{flows.authority('', host, port)}"
+        if via[0] == "https":
+            route["proxy_ssl"] = _tls_for(host)
+        return route
+
+
+def _headers(request: http.Request) -> list[tuple[str, str]]:
     headers = [
         (name, value)
         for name, value in flows.header_pairs(request.headers)
@@ -79,30 +137,11 @@ async def dial(flow: http.HTTPFlow, server: connection.Server, largest: int) -> 
     ]
     if "responses_websockets" not in request.headers.get("openai-beta", ""):
         headers.append(("OpenAI-Beta", _BETA))
-    secure = request.scheme == "https"
-    route: dict[str, Any] = {"proxy": None}  # Or the library would read the environment's.
-    if secure:
-        route["ssl"] = _tls_for(request.pretty_host)
-    assert server.address
-    host, port = server.address[:2]
-    if flow.server_conn.via:
-        scheme = flow.server_conn.via[0]
-        user, _, password = (ctx.options.upstream_auth or "").partition(":")
-        login = f"{quote(user, '')}:{quote(password, '')}@" if user else ""
-        route["proxy"] = f"{scheme}://{login}{flows.authority('', host, port)}"
-        if scheme == "https":
-            route["proxy_ssl"] = _tls_for(host)
-    else:
-        route |= {"host": host, "port": port, "local_addr": server.sockname}
-    named = request.host_header or flows.authority(request.scheme, request.host, request.port)
-    return await _Connect(
-        f"{'wss' if secure else 'ws'}://{named}{request.path}",
-        additional_headers=headers,
-        user_agent_header=None,
-        extensions=[ClientPerMessageDeflateFactory(compress_settings={"level": 1, "memLevel": 5})],
-        max_size=largest,
-        ping_timeout=None,  # A slow client stops us reading, and then no pong is seen.
-        close_timeout=1,
-        logger=_SILENT,
-        **route,
-    )
+    return headers
+
+
+def _proxy_login() -> str:
+    user, _, password = (ctx.options.upstream_auth or "").partition(":")
+    if not user:
+        return ""
+    return f"{quote(user, '')}:{quote(password, '')}@"

@@ -1,84 +1,141 @@
-"""One upstream socket, and the watch for its going silent."""
+"""One upstream socket: its messages, and the watches for its going silent or closing while idle."""
 
 import asyncio
 import re
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
+from websockets.frames import CloseCode
+from websockets.protocol import State
 
 from responses_relay.api import worker
-from responses_relay.delta.pool import PooledSocket
+from responses_relay.api.events import Event
+from responses_relay.exchange.bridge import SocketClosed
+from responses_relay.proxy import silence
 
 # A connection can die without a word while it is idle, as when a NAT forgets it. A slow model
 # says nothing either, so it is an unanswered ping that decides.
-PING_AFTER, PONG_WITHIN = 2.0, 5.0
+PING_AFTER = 2.0
+PONG_WITHIN = 5.0
 _FRAGMENT = 256 * 1024
+_LARGE_MESSAGE = 4 * _FRAGMENT
 _OF_ONE_MOMENT = re.compile(
     r"date|set-cookie|x-codex-(turn-state|credits-.*)|x-ratelimit-.*|x-.*-(primary|secondary)-.*"
 )
 
 
-class Link:
-    def __init__(self, socket: ClientConnection, place: PooledSocket) -> None:
-        self.socket, self.place = socket, place
-        self.last_size = 0
-        self.timed_out = False
+class WebSocketLink:
+    def __init__(self, socket: ClientConnection) -> None:
+        self._socket = socket
         self._turns = 0
-        self._sent = self._heard = 0.0
+        self._last_size = 0
+        self._sent_at = 0.0
+        self._heard_at = 0.0
+        self._timed_out = False
         self._timer: asyncio.TimerHandle | None = None
-
-    def headers(self) -> dict[str, str]:
-        """Of the reply to the upgrade. After the first turn, only those that stay true."""
-        given = self.socket.response.headers.raw_items() if self.socket.response else ()
-        pairs = ((name.lower(), value) for name, value in given)
-        return {k: v for k, v in pairs if not (self._turns and _OF_ONE_MOMENT.fullmatch(k))}
+        self._resting: asyncio.Task[None] | None = None
 
     @property
     def waited(self) -> float:
-        """From the turn's request to the latest message."""
-        return self._heard - self._sent
+        return self._heard_at - self._sent_at
 
-    async def send(self, message: bytes, idle_limit: float) -> None:
-        self.last_size = len(message)
-        self._sent = self._heard = time.monotonic()
-        self._watch(min(PING_AFTER, idle_limit) if self._turns else idle_limit, idle_limit)
+    def headers(self) -> dict[str, str]:
+        assert self._socket.response
+        headers = {name.lower(): value for name, value in self._socket.response.headers.raw_items()}
+        if not self._turns:
+            return headers
+        return {name: headers[name] for name in headers if not _OF_ONE_MOMENT.fullmatch(name)}
+
+    async def send(self, message: bytes) -> None:
+        self._last_size = len(message)
+        self._sent_at = time.monotonic()
+        self._heard_at = self._sent_at
+        # mitmproxy's own timeout is off while a stream waits for us.
+        limit = silence.limit()
+        if self._turns:
+            self._watch(min(PING_AFTER, limit), limit)
+        else:
+            self._watch(limit, limit)
         self._turns += 1
-        large = len(message) > 4 * _FRAGMENT
-        await self.socket.send(_fragments(message) if large else message, text=True)
+        try:
+            if len(message) > _LARGE_MESSAGE:
+                await self._socket.send(_fragments(message), text=True)
+            else:
+                await self._socket.send(message, text=True)
+        except ConnectionClosed as closed:
+            raise self._why(closed) from None
 
-    async def receive(self) -> bytes:
-        data = await self.socket.recv(decode=False)
-        self._heard = time.monotonic()
+    async def receive(self, within: float | None) -> bytes:
+        if within is not None:
+            return await asyncio.wait_for(self.receive(None), within)
+        try:
+            data = await self._socket.recv(decode=False)
+        except ConnectionClosed as closed:
+            raise self._why(closed) from None
+        self._heard_at = time.monotonic()
         return data
 
-    def rest(self) -> None:
-        """The turn is over."""
-        if self._timer:
-            self._timer.cancel()
+    def _why(self, closed: ConnectionClosed) -> SocketClosed:
+        we_began = closed.rcvd_then_sent is False
+        too_large = closed.rcvd is not None and closed.rcvd.code == CloseCode.MESSAGE_TOO_BIG
+        return SocketClosed(self._timed_out, too_large and not we_began)
 
-    def _watch(self, delay: float, idle_limit: float) -> None:
-        def look() -> None:
-            if (silence := time.monotonic() - self._heard) >= idle_limit:
-                self.timed_out = True
-                self.socket.transport.abort()
-                return
-            # A ping would wait behind a large message on a slow line.
-            if not self.waited and self.last_size <= 4 * _FRAGMENT:
-                worker.start(self._ping(self._sent))
-            self._watch(idle_limit - silence, idle_limit)
+    def _watch(self, delay: float, limit: float) -> None:
+        self._timer = asyncio.get_running_loop().call_later(delay, self._look, limit)
 
-        self._timer = asyncio.get_running_loop().call_later(delay, look)
+    def _look(self, limit: float) -> None:
+        silent_for = time.monotonic() - self._heard_at
+        if silent_for >= limit:
+            self._timed_out = True
+            self._socket.transport.abort()
+            return
+        # A ping would wait behind a large message on a slow line.
+        if not self.waited and self._last_size <= _LARGE_MESSAGE:
+            worker.start(self._ping(self._sent_at))
+        self._watch(limit - silent_for, limit)
 
-    async def _ping(self, sent: float) -> None:
+    async def _ping(self, sent_at: float) -> None:
         with suppress(TimeoutError, ConnectionClosed):
             async with asyncio.timeout(PONG_WITHIN):
-                await (await self.socket.ping())
+                await (await self._socket.ping())
                 return
-        if self._heard == sent:
-            self.socket.transport.abort()
+        if self._heard_at == sent_at:
+            self._socket.transport.abort()
+
+    def rest(self, seconds: float, ended: Callable[[], None]) -> None:
+        self._stop_watching()
+        self._resting = asyncio.get_running_loop().create_task(self._rest(seconds, ended))
+
+    async def _rest(self, seconds: float, ended: Callable[[], None]) -> None:
+        await asyncio.sleep(0)  # The turn's own reader may still be waking up.
+        with suppress(TimeoutError, SocketClosed):
+            async with asyncio.timeout(seconds):
+                while Event.read(await self.receive(None)).kind != "error":
+                    pass
+        self._resting = None
+        ended()
+
+    async def wake(self) -> bool:
+        resting = self._resting
+        self._stop_watching()
+        if resting:
+            await asyncio.wait([resting])  # Only one task may read a socket.
+        return self._socket.state is State.OPEN
+
+    def _stop_watching(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if self._resting:
+            self._resting.cancel()
+        self._timer = None
+        self._resting = None
+
+    def close(self) -> None:
+        self._stop_watching()
+        worker.start(self._socket.close())
 
 
 async def _fragments(message: bytes) -> AsyncIterator[bytes]:

@@ -1,6 +1,5 @@
 """What the relay needs of mitmproxy's master: its addon chain, its options and its connections."""
 
-from contextlib import suppress
 from typing import Any
 
 from mitmproxy import connection, ctx, hooks, http, optmanager
@@ -10,16 +9,18 @@ from mitmproxy.proxy.layers import http as layer
 _stock_make_stream = getattr(layer.HttpLayer, "make_stream", None)
 
 
-def install_stream() -> bool:
-    """Have new flows carried by our stream, if that behaves on this mitmproxy as it should."""
-    with suppress(Exception):
+def install_stream() -> str | None:
+    """Have new flows carried by our stream. If it does not behave here as it should, say why."""
+    try:
         from responses_relay.proxy.compat import check, stream
 
         setattr(layer.HttpLayer, "make_stream", stream.make_stream)  # noqa: B010
-        if check.works():
-            return True
-    uninstall_stream()
-    return False
+        problem = check.problem()
+    except Exception as error:
+        problem = f"{type(error).__name__}: {error}"
+    if problem:
+        uninstall_stream()
+    return problem
 
 
 def uninstall_stream() -> None:
@@ -38,7 +39,8 @@ def refresh(flow: http.HTTPFlow) -> None:
 async def drain(flow: http.HTTPFlow) -> None:
     """Wait until the client has taken what it was sent, as mitmproxy does after each read."""
     connections = getattr(ctx.master.addons.get("proxyserver"), "connections", {})
-    if handler := connections.get(flow.client_conn.id):
+    handler = connections.get(flow.client_conn.id)
+    if handler:
         await handler.drain_writers()
 
 
@@ -57,3 +59,9 @@ def is_unset(option: str) -> bool:
     """Unlike `has_changed`, this tells a default from the same value given on purpose."""
     known = dict(ctx.options.items()).get(option)
     return known is not None and known.value is optmanager.unset
+
+
+def unset(option: str) -> None:
+    """Have an option count again as one that nobody has set."""
+    dict(ctx.options.items())[option].reset()
+    ctx.options.changed.send(updated={option})

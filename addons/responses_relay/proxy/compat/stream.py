@@ -1,9 +1,10 @@
-"""mitmproxy's HTTP stream, with a filter on its commands that obeys the flow's `Control`.
+"""mitmproxy's HTTP stream, with a filter on its commands that obeys the flow's `Channel`.
 
 The stock stream still runs every hook and sends whatever `flow.request` and `flow.response` hold.
 """
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from logging import INFO
 from typing import Any
@@ -13,19 +14,28 @@ from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.layer import CommandGenerator
 from mitmproxy.proxy.layers import http as layer
 from mitmproxy.utils import human
+from mitmproxy.websocket import WebSocketMessage
 from wsproto import ConnectionState
 from wsproto.events import TextMessage
 
-from responses_relay.proxy.control import CONTROL, Control, Part, Work
+from responses_relay.proxy.compat import channel
+from responses_relay.proxy.compat.channel import CHANNEL, Channel, StreamPart, Work
 
 _attempt_ids = itertools.count(-1, -1)  # No client's stream has a negative id.
+_UPSTREAM_ENDS = (layer.ResponseEndOfMessage, layer.ResponseProtocolError)
+_FROM_UPSTREAM = (
+    layer.ResponseHeaders,
+    layer.ResponseData,
+    layer.ResponseTrailers,
+    *_UPSTREAM_ENDS,
+)
 
 
 @dataclass
 class Job:
     work: Work
     attempt: int
-    parts: list[Part] | None = None
+    parts: list[StreamPart] | None = None
 
     async def run(self) -> None:
         self.parts = await self.work()
@@ -39,25 +49,33 @@ class RelayJobHook(commands.StartHook):
 class FilteredStream(layer.HttpStream):
     def __init__(self, parent: layer.HttpLayer, stream_id: int) -> None:
         super().__init__(parent.context.fork(), stream_id)
-        self._parent, self._control = parent, Control()
+        self._parent = parent
+        self._channel = Channel()
+        self._is_ours = False  # A hook has given it a command.
         self._attempt = stream_id  # The id under which the upstream's events arrive.
-        self._upstream_open = self._head_sent = False
-        self._held: layer.SendHttp | None = None
+        self._upstream_open = False
+        self._head_sent = False
+        self._held_head: layer.SendHttp | None = None
+        self._holds_head = False
+        self._allows_hang_up = False
+        self._buffer: channel.Buffer | None = None
+        self._on_large_reply: Callable[[], None] | None = None
+        self._meanwhile: Work | None = None
+        self._source: Work | None = None
 
     def _handle_event(self, event: events.Event) -> CommandGenerator[None]:
         if isinstance(event, events.HookCompleted):
             return self._take_parts(event.command.args()[0])
-        if (
-            isinstance(event, layer.ResponseData)
-            and self._paused_event_queue
-            and self._control.limit
-        ):
-            event = self._with_queued(event)
-        if isinstance(event, _FROM_UPSTREAM):
-            empty = isinstance(event, layer.ResponseData) and not event.data  # It reads as the end.
-            if empty or event.stream_id != self._attempt:
+        if isinstance(event, layer.ResponseData):
+            if self._paused_event_queue and self._is_ours:
+                event = self._with_queued(event)
+            if not event.data:  # It would read as the end.
                 return self.state_errored(event)
-            self._upstream_open &= not isinstance(event, _UPSTREAM_ENDS)
+        if isinstance(event, _FROM_UPSTREAM):
+            if event.stream_id != self._attempt:
+                return self.state_errored(event)
+            if isinstance(event, _UPSTREAM_ENDS):
+                self._upstream_open = False
         return self._filtered(super()._handle_event(event), event)
 
     def _with_queued(self, first: layer.ResponseData) -> layer.ResponseData:
@@ -71,54 +89,86 @@ class FilteredStream(layer.HttpStream):
     def _filtered(
         self, steps: CommandGenerator[Any], event: events.Event | None, again: Work | None = None
     ) -> CommandGenerator[None]:
-        control, reply = self._control, None
+        """`again` takes the place of the `request` hook."""
+        reply = None
         while True:
             try:
                 command = steps.send(reply)
             except StopIteration:
                 command = None
-            if control.wait:
-                work, control.wait = control.wait, None
-                yield RelayJobHook(Job(work, self._attempt))
-            if control.start_over:
-                return (yield from self._start_over(control.start_over))
-            while control.outbox:
-                yield from self._send(layer.ResponseData(self.stream_id, control.outbox.pop(0)))
+            while self._channel.commands:
+                given = self._channel.commands.popleft()
+                if isinstance(given, channel.Restart):
+                    yield from self._restart(given.work)
+                    return
+                yield from self._obey(given)
             if command is None:
                 break
             if again and isinstance(command, layer.HttpRequestHook):
                 command = RelayJobHook(Job(again, self._attempt))
             reply = yield from self._carry_out(command, event)
-        if control.later and not self._paused_event_queue:
-            work, control.later = control.later, None
+        if self._meanwhile and not self._paused_event_queue:
+            work = self._meanwhile
+            self._meanwhile = None
             yield self._in_background(work)
 
+    def _obey(self, given: channel.StreamCommand) -> CommandGenerator[None]:
+        self._is_ours = True
+        match given:
+            case channel.Buffer():
+                self._buffer = given
+            case channel.OnLargeReply(callback):
+                self._on_large_reply = callback
+            case channel.HoldHead(meanwhile):
+                self._holds_head = True
+                self._meanwhile = meanwhile
+            case channel.Emit(data):
+                yield from self._send(layer.ResponseData(self.stream_id, data))
+            case channel.Block(work):
+                yield RelayJobHook(Job(work, self._attempt))
+            case channel.ReadFrom(source):
+                self._source = source
+            case channel.AllowHangUp():
+                self._allows_hang_up = True
+            case channel.Forget():
+                self._forget()
+
+    def _forget(self) -> None:
+        self._on_large_reply = None
+        self._meanwhile = None
+        self._source = None
+
     def _carry_out(self, command: Any, event: events.Event | None) -> CommandGenerator[Any]:
-        control = self._control
-        if isinstance(command, layer.SendHttp) and control.limit:
+        if isinstance(command, layer.SendHttp) and self._is_ours:
             sent = command.event
             if command.connection is self.context.client:
                 return (yield from self._send(sent))
             cancels = isinstance(sent, layer.RequestProtocolError)
-            if control.source or (cancels and not self._upstream_open):
+            if self._source or (cancels and not self._upstream_open):
                 return None
             self._upstream_open = not cancels
             command.event = replace(sent, stream_id=self._attempt)
-        elif isinstance(command, layer.GetHttpConnection) and control.source:
-            yield self._in_background(control.source)
+        elif isinstance(command, layer.GetHttpConnection) and self._source:
+            yield self._in_background(self._source)
             return self.context.server, None
         elif isinstance(command, layer.HttpRequestHeadersHook):
-            CONTROL.set(self.flow, control)
+            CHANNEL.set(self.flow, self._channel)
         elif isinstance(command, layer.HttpErrorHook):
-            seen = (event, *self._paused_event_queue)
-            control.client_left = any(isinstance(e, layer.RequestProtocolError) for e in seen)
-            if control.succeeded and control.client_left and self.flow.response:
-                self.flow.error, command = None, layer.HttpResponseHook(self.flow)
-        elif isinstance(command, commands.Log) and control.limit and command.level <= INFO:
+            command = self._error_hook(command, event)
+        elif isinstance(command, commands.Log) and self._is_ours and command.level <= INFO:
             return None  # The exchange gets a line of its own.
         elif isinstance(command, layer.DropStream):
             self._parent.streams.pop(self._attempt, None)
         return (yield command)
+
+    def _error_hook(self, hook: layer.HttpErrorHook, event: events.Event | None) -> Any:
+        seen = (event, *self._paused_event_queue)
+        client_left = any(isinstance(each, layer.RequestProtocolError) for each in seen)
+        self._channel.client_left = client_left
+        if client_left and self._allows_hang_up and self.flow.response:
+            self.flow.error = None
+            return layer.HttpResponseHook(self.flow)
+        return hook
 
     def _send(self, event: Any) -> CommandGenerator[None]:
         """To the client, which gets one head whatever the number of attempts."""
@@ -126,25 +176,33 @@ class FilteredStream(layer.HttpStream):
         command = layer.SendHttp(event, self.context.client)
         is_head = isinstance(event, layer.ResponseHeaders) and event.response.status_code != 100
         if is_head and not self._head_sent:
-            self._held = command
-        if self._held and not (is_head and self._control.hold_head):
-            held, self._held, self._head_sent = self._held, None, True
-            yield held
+            self._held_head = command
+        if self._held_head and not (is_head and self._holds_head):
+            head = self._held_head
+            self._held_head = None
+            self._meanwhile = None
+            self._head_sent = True
+            yield head
         if not is_head and getattr(event, "data", True):
             yield command
 
-    def _start_over(self, work: Work) -> CommandGenerator[None]:
+    def _restart(self, work: Work) -> CommandGenerator[None]:
         """HTTP/2 cannot use a stream id twice, and late events must not pass for the next's."""
-        control, cancelled, self._attempt = self._control, self._attempt, next(_attempt_ids)
+        cancelled = self._attempt
+        self._attempt = next(_attempt_ids)
         if self._upstream_open:
             cancel = layer.RequestProtocolError(cancelled, "cancelled", layer.ErrorCode.CANCEL)
             yield layer.SendHttp(cancel, self.context.server)
         if cancelled != self.stream_id:
             del self._parent.streams[cancelled]
         self._parent.streams[self._attempt] = self
-        self._upstream_open = control.hold_head = False
-        self._held = control.start_over = control.source = control.later = None
-        self.flow.response = self.flow.error = None
+        self._is_ours = True
+        self._upstream_open = False
+        self._holds_head = False
+        self._held_head = None
+        self._forget()
+        self.flow.response = None
+        self.flow.error = None
         self.response_body_buf.clear()
         self.server_state = self.state_wait_for_response_headers
         self.request_body_buf += self.flow.request.raw_content or b""
@@ -160,67 +218,78 @@ class FilteredStream(layer.HttpStream):
         for part in job.parts or ():
             if self.flow.live:
                 yield from self._handle_event(_event_for(part, job.attempt))
-        if self.flow.live and job.attempt == self._attempt:
+        if self._is_current(job) and self._channel.commands:
             yield from self._filtered(self.state_errored(None), None)
-        if self.flow.live and job.attempt == self._attempt and job.parts and self._control.source:
-            yield self._in_background(self._control.source)
+        if self._is_current(job) and job.parts and self._source:
+            yield self._in_background(self._source)
+
+    def _is_current(self, job: Job) -> bool:
+        return self.flow.live and job.attempt == self._attempt
 
     def check_body_size(self, request: bool) -> CommandGenerator[bool]:
-        control, buffer = (
-            self._control,
-            self.request_body_buf if request else self.response_body_buf,
-        )
-        control.buffers = True
+        self._channel.buffers = True
+        held = self.response_body_buf
+        if request:
+            held = self.request_body_buf
         hard_limit = human.parse_size(self.context.options.body_size_limit)
-        if not (control.limit and buffer) or (hard_limit and len(buffer) > hard_limit):
+        is_over_hard_limit = hard_limit and len(held) > hard_limit
+        if is_over_hard_limit or not (self._buffer and held):
             return bool((yield from super().check_body_size(request)))
-        if len(buffer) > control.limit or (request and control.excess):
-            start = bytes(buffer)
-            buffer.clear()
-            control.excess += len(start) if request else 0
-            if request and not (control.drop_excess or self.flow.response):
-                self.flow.request.stream = control.request_filter or False
-                yield from self.start_request_stream()
-                yield from self.client_state(layer.RequestData(self.stream_id, start))
-            elif not request and control.on_large_reply:
-                control.on_large_reply()
-                yield from self.start_response_stream()
-                yield from self.server_state(layer.ResponseData(self._attempt, start))
+        if request and (len(held) > self._buffer.limit or self._channel.excess):
+            yield from self._pass_large_request(self._buffer)
+        elif not request and len(held) > self._buffer.limit:
+            yield from self._pass_large_reply()
         return False
 
+    def _pass_large_request(self, buffer: channel.Buffer) -> CommandGenerator[None]:
+        start = bytes(self.request_body_buf)
+        self.request_body_buf.clear()
+        self._channel.excess += len(start)
+        if not (buffer.drop_excess or self.flow.response):
+            self.flow.request.stream = buffer.request_filter or False
+            yield from self.start_request_stream()
+            yield from self.client_state(layer.RequestData(self.stream_id, start))
+
+    def _pass_large_reply(self) -> CommandGenerator[None]:
+        start = bytes(self.response_body_buf)
+        self.response_body_buf.clear()
+        if self._on_large_reply:
+            self._on_large_reply()
+        yield from self.start_response_stream()
+        yield from self.server_state(layer.ResponseData(self._attempt, start))
+
     def passthrough(self, event: events.Event) -> CommandGenerator[None]:
-        control, messages = self._control, []
-        control.sends_messages = True
+        self._channel.sends_messages = True
+        messages = []
         if isinstance(event, events.HookCompleted):
-            messages, control.messages = control.messages, []
+            messages = self._channel.messages
+            self._channel.messages = []
         yield from super().passthrough(event)
         for message in messages:
-            socket = getattr(self.child_layer, "server_ws" if message.from_client else "client_ws")
-            if socket.state is ConnectionState.OPEN:
-                kind = layer.RequestData if message.from_client else layer.ResponseData
-                data = socket.send(TextMessage(message.text))
-                yield layer.SendHttp(kind(self.stream_id, data), socket.conn)
+            yield from self._send_message(message)
+
+    def _send_message(self, message: WebSocketMessage) -> CommandGenerator[None]:
+        sockets: Any = self.child_layer
+        socket = sockets.client_ws
+        kind: Any = layer.ResponseData
+        if message.from_client:
+            socket = sockets.server_ws
+            kind = layer.RequestData
+        if socket.state is ConnectionState.OPEN:
+            data = socket.send(TextMessage(message.text))
+            yield layer.SendHttp(kind(self.stream_id, data), socket.conn)
 
 
-def _event_for(part: Part, attempt: int) -> events.Event:
+def _event_for(part: StreamPart, attempt: int) -> events.Event:
+    if isinstance(part, bytes):
+        return layer.ResponseData(attempt, part)
     if isinstance(part, http.Response):
         return layer.ResponseHeaders(attempt, part)
     if isinstance(part, str):
         return layer.ResponseProtocolError(attempt, part, layer.ErrorCode.GENERIC_SERVER_ERROR)
-    return (
-        layer.ResponseEndOfMessage(attempt) if part is None else layer.ResponseData(attempt, part)
-    )
+    return layer.ResponseEndOfMessage(attempt)
 
 
 def make_stream(parent: layer.HttpLayer, stream_id: int) -> CommandGenerator[None]:
     parent.streams[stream_id] = FilteredStream(parent, stream_id)
     yield from parent.event_to_child(parent.streams[stream_id], events.Start())
-
-
-_UPSTREAM_ENDS = (layer.ResponseEndOfMessage, layer.ResponseProtocolError)
-_FROM_UPSTREAM = (
-    layer.ResponseHeaders,
-    layer.ResponseData,
-    layer.ResponseTrailers,
-    *_UPSTREAM_ENDS,
-)

@@ -1,0 +1,300 @@
+"""The two phases before anything is sent. Each returns what the next one needs.
+
+    read → Exchange → admit → Admitted → (attempt.py) Attempt → Record
+
+A request that must not go upstream is `Admitted` too, with a `refusal` and nothing else.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+from responses_relay.api import pacing, worker
+from responses_relay.api.caller import Caller
+from responses_relay.api.coding import Body
+from responses_relay.api.config import Api, Config, Policy, Transport
+from responses_relay.api.errors import ApiError
+from responses_relay.api.items import History
+from responses_relay.api.jsontext import Unparsable, dumps, string_at
+from responses_relay.api.request import Request
+from responses_relay.delta.misses import Cause, Miss
+from responses_relay.delta.plan import Plan, Recorded
+from responses_relay.dialects.base import Stack, Untranslatable
+from responses_relay.dialects.choice import dialects_for
+from responses_relay.exchange.record import Decision
+from responses_relay.exchange.retries import Retries
+from responses_relay.exchange.services import Services
+from responses_relay.storage import kept, policy
+from responses_relay.storage.kept import Expansion
+from responses_relay.storage.notes import Notes
+from responses_relay.storage.policy import Storage
+
+
+@dataclass(frozen=True, eq=False)
+class Exchange:
+    """A client's request, as it arrived."""
+
+    caller: Caller
+    config: Config
+    body: Body
+    api: Api = Api.RESPONSES
+    target: str = ""
+    """Its path and query."""
+    transport: Transport = Transport.HTTP
+    recorded: Recorded | None = None
+    """Set in a dry run."""
+    started: float = 0
+    request: Request | None = None
+    problem: str = ""
+    """Why there is no `request`."""
+
+    @cached_property
+    def streamed(self) -> bool:
+        return self.request is not None and self.request.fields.get("stream") is True
+
+    @cached_property
+    def secrets(self) -> list[str]:
+        """The credentials that an upstream's error may quote from this request."""
+        return self.caller.secrets_with(self.body.data or b"")
+
+
+@dataclass(frozen=True, eq=False)
+class Admitted:
+    exchange: Exchange
+    request: Request | None
+    """Under `local`, with its conversation put in."""
+    decision: Decision = Decision.WHOLE
+    miss: Miss | None = None
+    """Why there is no `plan`."""
+    refusal: ApiError | None = None
+    storage: Storage | None = None
+    """None where the client's own `store` stands."""
+    cache_key: str | None = None
+    dialects: Stack | None = None
+    plan: Plan | None = None
+    notes: Notes | None = None
+    """What the state had for the plan. None if it is down."""
+    retries: Retries | None = None
+
+    @cached_property
+    def large(self) -> bool:
+        """Whether a pass over the request would hold up other traffic."""
+        if self.request:
+            return self.request.large
+        return len(self.exchange.body.data or b"") > pacing.LARGE
+
+    def changes(self) -> dict[str, bytes | None]:
+        """The members that every attempt sets in the client's JSON."""
+        changes: dict[str, bytes | None] = {}
+        if self.storage:
+            changes["store"] = dumps(self.storage.policy.upstream_store)
+        if self.cache_key and self.request and "prompt_cache_key" not in self.request.fields:
+            changes["prompt_cache_key"] = dumps(self.cache_key)
+        return changes
+
+
+async def read(services: Services, arrived: Exchange) -> Exchange:
+    """The exchange with its time, and with its request or the reason that there is none."""
+    started = services.clock()
+    data = arrived.body.data
+    if data is None:
+        return replace(arrived, started=started, problem=arrived.body.problem)
+    try:
+        request = await worker.attempt(partial(_parse, services, arrived, data))
+    except Unparsable as error:
+        return replace(arrived, started=started, problem=str(error))
+    return replace(arrived, started=started, request=request)
+
+
+def _parse(services: Services, exchange: Exchange, data: bytes) -> Request:
+    key = "input"
+    if exchange.api is Api.CHAT:
+        key = "messages"
+    request = services.prefixes.read(exchange.caller.digest, data, key)
+    request.field_digests  # noqa: B018 - Nesting that is too deep shows here.
+    return request
+
+
+def watched(exchange: Exchange, decision: Decision, miss: Miss | None = None) -> Admitted:
+    """For an exchange that the relay leaves as it is, and learns nothing from."""
+    return Admitted(exchange, exchange.request, decision, miss)
+
+
+def unasked(exchange: Exchange) -> Admitted:
+    """For a response whose request the relay has not read. The policy still edits its reply."""
+    miss = Miss.of(Cause.NOT_READ, f"it is {exchange.problem}")
+    return Admitted(exchange, None, miss=miss, storage=policy.storage_for(exchange.config.store))
+
+
+def refused(
+    exchange: Exchange, error: ApiError, decision: Decision = Decision.REJECTED
+) -> Admitted:
+    return Admitted(exchange, exchange.request, decision, refusal=error)
+
+
+async def admit(
+    services: Services,
+    exchange: Exchange,
+    cache_key: str | None = None,
+    on_socket: Mapping[str, History] | None = None,
+) -> Admitted:
+    """Apply the store policy, read the state and translate.
+
+    `cache_key` is the conversation's, for `relay_cache_key`. `on_socket` has the conversations
+    behind the responses that the client's socket has carried.
+    """
+    on_socket = on_socket or {}
+    dialects = _dialects_for(services, exchange)
+    if exchange.request is None:
+        return _unread(exchange, dialects)
+    stored = await _apply_policy(services, exchange, exchange.request, on_socket)
+    if isinstance(stored, ApiError):
+        return refused(exchange, stored)
+    request, storage = stored
+    if not (exchange.config.cache_key and exchange.api is Api.RESPONSES):
+        cache_key = None
+    admitted = Admitted(exchange, request, storage=storage, cache_key=cache_key, dialects=dialects)
+    if request.comparable and exchange.api is not Api.COMPACT:
+        admitted = await _read_state(services, admitted, request, on_socket)
+    elif exchange.api is Api.RESPONSES and not dialects:
+        miss = Miss.of(Cause.NOT_READ, "it repeats a key, or its input is odd or too long")
+        admitted = replace(admitted, miss=miss)
+    if admitted.dialects:
+        translate = partial(_translate, admitted, admitted.dialects, request)
+        return await worker.run(translate, request.large)
+    return admitted
+
+
+def _dialects_for(services: Services, exchange: Exchange) -> Stack | None:
+    """A recording has each reply as it was translated."""
+    config = exchange.config
+    if exchange.recorded or exchange.transport is Transport.SOCKET:
+        return None
+    if not (config.chat or config.petals):
+        return None
+    read_items = partial(services.histories.read, exchange.caller.digest)
+    name, now = services.new_reply_stamp()
+    dialects = dialects_for(exchange.api, config, name, now, read_items)
+    if not dialects:
+        return None
+    return Stack(dialects)
+
+
+def _policy_of(exchange: Exchange) -> Policy:
+    if exchange.api is Api.RESPONSES:
+        return exchange.config.store
+    return Policy.CLIENT
+
+
+def _unread(exchange: Exchange, dialects: Stack | None) -> Admitted:
+    store = _policy_of(exchange)
+    oversized = exchange.body.oversized
+    if store.fails_closed:
+        return refused(exchange, policy.unreadable(store, exchange.problem, oversized))
+    if dialects:
+        return refused(exchange, dialects.unreadable(exchange.problem, oversized))
+    if exchange.api is not Api.RESPONSES:
+        return Admitted(exchange, None)
+    return unasked(exchange)
+
+
+async def _apply_policy(
+    services: Services, exchange: Exchange, request: Request, on_socket: Mapping[str, History]
+) -> tuple[Request, Storage | None] | ApiError:
+    if exchange.config.store is Policy.CLIENT or exchange.api is Api.CHAT:
+        return request, None
+    store = _policy_of(exchange)
+    forbidden = await _forbidden(store, request, exchange.transport)
+    if forbidden:
+        return forbidden
+    if exchange.config.store is not Policy.LOCAL:
+        return request, policy.storage_for(store)
+    expansion = await _expand(services, exchange, request, on_socket)
+    if isinstance(expansion, ApiError):
+        return expansion
+    forbidden = await _forbidden(store, expansion.request, exchange.transport)
+    return forbidden or (expansion.request, policy.storage_for(store, expansion))
+
+
+async def _forbidden(store: Policy, request: Request, transport: Transport) -> ApiError | None:
+    if not store.fails_closed:
+        return None
+    return await worker.run(partial(policy.forbidden, store, request, transport), request.large)
+
+
+async def _expand(
+    services: Services, exchange: Exchange, request: Request, on_socket: Mapping[str, History]
+) -> Expansion | ApiError:
+    if services.local is None:
+        return kept.UNAVAILABLE
+    return await services.local.expand(
+        exchange.caller,
+        request,
+        parse=partial(_parse, services, exchange),
+        limit=exchange.config.max_request,
+        keeps=exchange.api is Api.RESPONSES,
+        on_socket=on_socket,
+    )
+
+
+async def _read_state(
+    services: Services, admitted: Admitted, request: Request, on_socket: Mapping[str, History]
+) -> Admitted:
+    """Most turns need one read. A second looks for older checkpoints, and for failures."""
+    run = partial(worker.run, large=request.large)
+    inherited = on_socket.get(string_at(request.fields, "previous_response_id") or "")
+    lookup = await run(partial(_Lookup, services, admitted, request, inherited))
+    notes = await services.notes.get(lookup.first_keys)
+    if notes is not None:
+        further = await services.notes.get(await run(partial(lookup.further_keys, notes)))
+        notes = {**notes, **(further or {})}
+    if notes and lookup.retries and lookup.retries.flag in notes:
+        for retry in await run(partial(lookup.retries.match, notes)):
+            if await services.notes.take(retry.key):
+                return refused(admitted.exchange, retry.error, Decision.RETRY_STOPPED)
+    return replace(admitted, plan=lookup.plan, notes=notes, retries=lookup.retries)
+
+
+class _Lookup:
+    """The rules that read the state for one request, and the keys that they want."""
+
+    def __init__(
+        self, services: Services, admitted: Admitted, request: Request, inherited: History | None
+    ) -> None:
+        exchange = admitted.exchange
+        self._on_socket = exchange.transport is Transport.SOCKET
+        self.retries: Retries | None = None
+        self.plan: Plan | None = None
+        self.first_keys: list[bytes] = []
+        if exchange.config.failure_ttl:
+            self.retries = Retries(exchange.caller.digest, request, inherited)
+            self.first_keys.append(self.retries.flag)
+        if exchange.api is Api.RESPONSES and not admitted.dialects:
+            self.plan = Plan(
+                services.deltas,
+                exchange.caller,
+                request,
+                inherited,
+                exchange.config,
+                exchange.recorded,
+            )
+            self.first_keys += self.plan.wanted()
+
+    def further_keys(self, found: Notes) -> list[bytes]:
+        keys = []
+        if self.retries:
+            keys += self.retries.wanted_further(found)
+        if self.plan and not (self._on_socket or self.plan.suits_bridge):
+            keys += self.plan.wanted_further(found)
+        return keys
+
+
+def _translate(admitted: Admitted, dialects: Stack, request: Request) -> Admitted:
+    exchange = admitted.exchange
+    try:
+        dialects.request(exchange.target, request.document.edit(admitted.changes()))
+    except Untranslatable as refusal:
+        return refused(exchange, refusal.error)
+    if exchange.api is Api.CHAT:
+        return replace(admitted, decision=Decision.PETALS)
+    return admitted

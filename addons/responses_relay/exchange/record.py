@@ -1,0 +1,98 @@
+"""What an exchange leaves: one frozen record. Everything that explains traffic starts from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from responses_relay.api.caller import Caller
+from responses_relay.api.config import Api, Config, Transport
+from responses_relay.api.outcome import Outcome, Usage
+from responses_relay.api.request import Request
+from responses_relay.delta.misses import Miss
+from responses_relay.dialects.base import Outgoing
+
+
+class Decision(StrEnum):
+    DELTA = "delta"
+    WHOLE = "whole"
+    REJECTED = "rejected"
+    RETRY_STOPPED = "retry stopped"
+    REPLAYED = "replayed"
+    PETALS = "petals"
+    OTHER_ADDON = "answered by another addon"
+
+
+FORWARDED = frozenset({Decision.DELTA, Decision.WHOLE, Decision.PETALS})
+"""With any other decision, nothing went upstream."""
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptRecord:
+    transport: Transport
+    size: int
+    """Of the body that was sent."""
+    parent: str | None
+    """The response that it named, if it was a delta."""
+    items_left_out: int
+    usage: Usage
+    """As far as its reply was read."""
+
+
+@dataclass(frozen=True, slots=True)
+class Translation:
+    dialect: str
+    outgoing: Outgoing | None
+    remarks: tuple[str, ...]
+    """What was left out or mended."""
+    hosted: tuple[str, ...]
+    """The hosted tools that were left out."""
+
+
+@dataclass(frozen=True, slots=True)
+class UnreadEvents:
+    oversized: int
+    not_utf8: int
+    not_json: int
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """Times are on the exchange's clock. What is unknown is None."""
+
+    started: float
+    ended: float
+    first_event_seconds: float | None
+    caller: Caller
+    config: Config
+    api: Api
+    transport: Transport
+    """Of the last attempt."""
+    request: Request | None
+    """Under `local`, with its conversation put in."""
+    size: int
+    """Of the body that the client sent."""
+    model: str | None
+    decision: Decision
+    miss: Miss | None
+    """Why it went whole."""
+    translation: Translation | None
+    attempts: tuple[AttemptRecord, ...]
+    """Those that went upstream. The client got the reply to the last."""
+    outcome: Outcome | None
+    """None while it runs. A failure's text is free of the request's credentials."""
+    usage: Usage
+    """Of the reply that the client got."""
+    response_id: str | None
+    served_by: str | None
+    """The model that the reply names."""
+    service_tier: str | None
+    output: Sequence[Any]
+    """The items of a Responses reply."""
+    unread: UnreadEvents
+    kept: bool | None
+    """Under `local`, whether the relay keeps the response."""
+    lost_history: bool
+    """A streamed delta was accepted, and too late its token count showed that it had failed."""
+    stored_regardless: bool
+    """The upstream says that it stored what it was told not to. The client does not see that."""

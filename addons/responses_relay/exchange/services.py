@@ -1,0 +1,66 @@
+"""What the exchanges of one relay share. What it holds in memory is bounded, and safe to lose."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from responses_relay.api import worker
+from responses_relay.api.prefixes import Prefixes
+from responses_relay.delta.checkpoints import forget_checkpoints
+from responses_relay.delta.evidence import FIRST_EVENT_WAIT
+from responses_relay.delta.plan import DeltaMemory, Plan, Socket
+from responses_relay.dialects.chat.histories import Histories
+from responses_relay.exchange.commands import Save
+from responses_relay.storage.local import Conversations
+from responses_relay.storage.state.guard import Guard
+
+
+def raise_fault(error: Exception) -> None:
+    raise error
+
+
+class Services:
+    def __init__(
+        self,
+        clock: Callable[[], float],
+        notes: Guard,
+        local: Conversations | None = None,
+        report_fault: Callable[[Exception], None] = raise_fault,
+    ) -> None:
+        """`report_fault` gets each exception that is kept from the traffic."""
+        self.clock = clock
+        self.notes = notes
+        self.local = local
+        self.report_fault = report_fault
+        self.prefixes = Prefixes()
+        self.histories = Histories()
+        self.deltas = DeltaMemory(clock, report_fault)
+
+    def new_reply_stamp(self) -> tuple[str, int]:
+        """A random name and the Unix time, for a reply that a dialect writes."""
+        return secrets.token_hex(12), int(time.time())
+
+    async def save(self, save: Save) -> None:
+        """A fault here must not keep the rest of a reply from the client."""
+        try:
+            if save.answered and self.local:
+                save.kept_as(await self.local.keep(save.caller, save.answered))
+            notes = list(save.notes)
+            if save.slow:
+                notes += await worker.run(save.slow, large=True)
+            await self.notes.put(notes)
+        except Exception as error:
+            self.report_fault(error)
+
+    async def await_echo(self, plan: Plan, socket: Socket) -> None:
+        """Another socket's first event will soon show whether this upstream takes deltas."""
+        heard = asyncio.Event()
+        plan.when_echo_is_known(heard.set)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(heard.wait(), FIRST_EVENT_WAIT)
+
+    async def forget(self, caller: bytes) -> None:
+        """Drop a caller's checkpoints."""
+        await self.notes.put([forget_checkpoints(caller, secrets.token_hex(8))])

@@ -1,0 +1,107 @@
+"""What a hook can ask of a flow's stream, beyond what it can do by itself.
+
+The stream carries out the commands in their order, once the hook or callback has returned.
+"""
+
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+
+from mitmproxy import http
+from mitmproxy.websocket import WebSocketMessage
+
+from responses_relay.api import flows
+
+type StreamPart = http.Response | bytes | str | None
+"""Of a reply with no HTTP upstream: its head, some bytes, why it broke off, or its end."""
+type Work = Callable[[], Awaitable[list[StreamPart] | None]]
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    """Buffer bodies up to this size, whatever `stream_large_bodies` says."""
+
+    limit: int
+    drop_excess: bool = False
+    """Throw a larger request away. Otherwise it is streamed upstream."""
+    request_filter: Callable[[bytes], bytes | Iterable[bytes]] | None = None
+    """The stream callback for such a request."""
+
+
+@dataclass(frozen=True, slots=True)
+class OnLargeReply:
+    """Call this before a reply that has outgrown the buffer is streamed."""
+
+    callback: Callable[[], None]
+
+
+@dataclass(frozen=True, slots=True)
+class HoldHead:
+    """Send the reply's head only with its first bytes. If those have not come yet, do `meanwhile`."""
+
+    meanwhile: Work | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Emit:
+    """Bytes for the client from outside the stream callback. Even none send the head."""
+
+    data: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """Do this before anything else."""
+
+    work: Work
+
+
+@dataclass(frozen=True, slots=True)
+class Restart:
+    """Cancel the attempt, do this, and go on as after the `request` hook."""
+
+    work: Work
+
+
+@dataclass(frozen=True, slots=True)
+class ReadFrom:
+    """Make no connection, and ask this for the reply, again and again."""
+
+    source: Work
+
+
+@dataclass(frozen=True, slots=True)
+class AllowHangUp:
+    """If the client hangs up from now on, the flow ends with the `response` hook."""
+
+
+@dataclass(frozen=True, slots=True)
+class Forget:
+    """Let go of every callback."""
+
+
+type StreamCommand = (
+    Buffer | OnLargeReply | HoldHead | Emit | Block | Restart | ReadFrom | AllowHangUp | Forget
+)
+
+
+class Channel:
+    """The hooks add commands and messages. Only the stream sets the other attributes."""
+
+    def __init__(self) -> None:
+        self.commands: deque[StreamCommand] = deque()
+        self.messages: list[WebSocketMessage] = []
+        """To send after the message in hand. `inject.websocket` can splice one into another."""
+        self.buffers = False
+        """A `Buffer` will be obeyed."""
+        self.sends_messages = False
+        self.excess = 0
+        """How much had come of a request above the limit."""
+        self.client_left = False
+
+    def give(self, command: StreamCommand) -> None:
+        self.commands.append(command)
+
+
+CHANNEL = flows.Slot[Channel]("channel")
+"""Only a flow that our stream carries has one."""

@@ -1,0 +1,89 @@
+"""The flows that mitmproxy reads from a file, as with `-r`. They go through a dry run."""
+
+import logging
+from pathlib import Path
+
+from mitmproxy import ctx, http
+
+from responses_relay.api import faults, flows
+from responses_relay.api.text import counted
+from responses_relay.exchange.record import Record
+from responses_relay.proxy import side_requests, sinks, ui
+from responses_relay.proxy.runtime import Runtime
+from responses_relay.recording import files
+from responses_relay.recording.dryrun import DryRun, DryRunOptions
+from responses_relay.usage.conversations import CountedTurn
+
+logger = logging.getLogger(__name__)
+
+_READER_LOG = logging.getLogger("mitmproxy.addons.readfile")
+
+
+class FileFlows:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._reports = sinks.Reports("dry run")
+        self._dry_run = DryRun(self._reports.tracker, self._finished, faults.report)
+        self._count = 0
+        self._has_own_account = False
+
+    def begin(self) -> None:
+        name = _file_name()
+        if not name:
+            return
+        _READER_LOG.addFilter(self._without_traceback)
+        path = Path(name).expanduser()
+        if path.is_file() and not path.stat().st_size:
+            logger.error(f"relay: {path} is empty.")
+
+    def _without_traceback(self, record: logging.LogRecord) -> bool:
+        """The complete flows of a file that was cut short are read, and mitmproxy has said so."""
+        record.exc_info = None
+        return not self._count
+
+    async def add(self, flow: http.HTTPFlow) -> None:
+        self._count += 1
+        self._has_own_account = "relay" in flow.metadata
+        if _file_name().lower().endswith(".har"):
+            files.in_utf8(flow)
+        settings = self._runtime.settings
+        limit = settings.base.max_request
+        options = DryRunOptions(settings.config_for, limit, settings.retention, settings.bridge_idle)
+        recorder = self._runtime.reports.recorder
+        with faults.contained():
+            await self._dry_run.feed(flow, options)
+            if recorder and "relay" in flow.metadata:
+                recorder.add(flow, limit)
+            else:
+                side_requests.record(self._runtime, flow)
+        if flows.has_ui() and flows.api_of(flow.request):
+            ui.loaded(flow)
+
+    def _finished(self, record: Record, turn: CountedTurn, flow: http.HTTPFlow) -> None:
+        """A flow that the relay recorded keeps its account of what really happened."""
+        if self._has_own_account:
+            self._reports.add(record, turn, None)
+        else:
+            self._reports.add(record, turn, flow)
+
+    def end(self) -> None:
+        _READER_LOG.removeFilter(self._without_traceback)
+        if self._count and not self._reports.counts.totals.exchanges:
+            sinks.say(f"relay: dry run: no API request in {counted(self._count, 'flow')}.")
+        self._reports.counts.prices = self._runtime.reports.counts.prices
+        self._reports.close()
+        if self._dry_run.bodiless:
+            lacking = counted(self._dry_run.bodiless, "flow")
+            sinks.warn(
+                f"the recording lacks the streamed bodies of {lacking}, "
+                "so their outcomes, and any deltas that would follow them, are unknown. Record "
+                "with relay_record, or with store_streamed_bodies=true."
+            )
+        self._start_afresh()
+
+
+def _file_name() -> str:
+    return getattr(ctx.options, "rfile", None) or ""

@@ -1,0 +1,340 @@
+"""One HTTP flow and its driver: tells the driver what happens, and carries out its commands."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from mitmproxy import http
+
+from responses_relay.api import faults, flows, worker
+from responses_relay.api.config import Transport
+from responses_relay.api.errors import ApiError, unreadable_request
+from responses_relay.api.outcome import Cut
+from responses_relay.exchange import admission
+from responses_relay.exchange.admission import Exchange
+from responses_relay.exchange.commands import (
+    MOST_HOLD,
+    Command,
+    Commands,
+    Dispatch,
+    Edit,
+    End,
+    Refuse,
+    Send,
+    StartOver,
+    Supply,
+    Translate,
+    Wait,
+    Write,
+)
+from responses_relay.exchange.driver import Driver, Streaming
+from responses_relay.exchange.record import Decision
+from responses_relay.exchange.sources import ReplyHead
+from responses_relay.proxy import filters, messages, silence, supply, ui
+from responses_relay.proxy.compat import channel as stream
+from responses_relay.proxy.compat.channel import CHANNEL, Channel
+from responses_relay.proxy.runtime import Runtime
+from responses_relay.proxy.stream_copy import StreamCopy
+from responses_relay.usage.conversations import CountedTurn
+
+
+class HttpAdapter:
+    def __init__(self, runtime: Runtime, flow: http.HTTPFlow, exchange: Exchange) -> None:
+        self.driver = Driver(runtime.services, exchange)
+        self._runtime = runtime
+        self._flow = flow
+        self._client_request = flow.request
+        self._can_wait = CHANNEL.get(flow) is not None
+        self._channel = CHANNEL.get(flow) or Channel()
+        self._place = runtime.reports.tracker.place(exchange)
+        self._turn: CountedTurn | None = None
+        self._last_heard = time.monotonic()
+        self._filter: filters.Filter | None = None
+        self._is_streaming = False
+        self._stream_head: http.Response | None = None
+        self._copy: StreamCopy | None = None
+        self._head_released: asyncio.Event | None = None
+
+    # The request.
+
+    async def start(self, was_dropped: bool) -> None:
+        """`was_dropped` if the body was too large to keep, and must not go upstream unread."""
+        flow = self._flow
+        exchange = self.driver.exchange
+        player = self._runtime.player
+        if flow.response and flow.is_replay == "response":
+            self.driver.watch(Decision.REPLAYED)
+            return
+        if flow.response:
+            self.driver.watch(Decision.OTHER_ADDON)
+            return
+        recorded = None
+        if player:
+            recorded = player.answer(flow.request, exchange.body.data)
+        if isinstance(recorded, ApiError):
+            self._dispatch(self.driver.refuse(recorded))
+        elif recorded:
+            self.driver.watch(Decision.REPLAYED)
+            supply.replay(flow, recorded)
+        elif was_dropped:
+            await self._refuse_unread()
+        else:
+            bridge = self._runtime.bridge_for(flow)
+            self._dispatch(await self.driver.start(self._place.conversation.cache_key, bridge))
+
+    async def _refuse_unread(self) -> None:
+        exchange = self.driver.exchange
+        admitted = await admission.admit(self._runtime.services, exchange)
+        error = admitted.refusal or unreadable_request(f"This is {exchange.problem}.", True)
+        self._dispatch(self.driver.refuse(error))
+
+    def _dispatch(self, dispatch: Dispatch) -> None:
+        flow = self._flow
+        flow.request = self._client_request
+        self._is_streaming = False
+        self._release_head()
+        match dispatch:
+            case Refuse(error, closes):
+                flow.response = flows.error_response(error)
+                if closes and flow.request.is_http11:
+                    flow.response.headers["connection"] = "close"
+                return
+            case Supply(source, message):
+                supply.read_from(flow, source, self._socket_lost)
+                flow.request = self._upstream_request(Send(message), Transport.BRIDGE)
+            case Send():
+                flow.request = self._upstream_request(dispatch, Transport.HTTP)
+        if self._runtime.reports.has_ui:
+            with faults.contained():
+                ui.sending(flow, self._client_request, self.driver.attempt.record(), self._place)
+
+    def _upstream_request(self, send: Send, transport: Transport) -> http.Request:
+        client = self._client_request
+        if not client.raw_content:  # There is no body, or mitmproxy has streamed it already.
+            return client
+        translated = send.translated
+        if translated and not translated.target.startswith("/"):
+            return messages.to_another_server(client, translated)
+        request = flows.twin(client)
+        if translated:
+            request.path = translated.target
+            request.headers["content-type"] = translated.content_type
+        if translated or transport is Transport.BRIDGE:
+            request.headers.pop("content-encoding", None)
+        if send.body is not client.raw_content:
+            flows.set_body(request, send.body)
+        if self.driver.exchange.streamed:  # Compression makes some servers hold events back.
+            request.headers["accept-encoding"] = "identity"
+        return request
+
+    def _socket_lost(self) -> None:
+        self._emit(self._run_now(self.driver.see_lost_socket()))
+
+    # The reply.
+
+    async def see_head(self) -> None:
+        flow = self._flow
+        flow.request = self._client_request
+        self._last_heard = time.monotonic()
+        if flow.response and flow.response.raw_content is None:
+            # The upstream's connection goes on reading the original's framing headers.
+            flow.response = flows.twin(flow.response)
+            await self._run(self.driver.see_head(_head_of(flow.response)))
+
+    def open_reply(self) -> None:
+        """Install the stream callback, or have the reply buffered."""
+        response = self._flow.response
+        if response is None or response.raw_content is not None:
+            return
+        streaming = self.driver.open(_head_of(response))
+        if not (streaming and streaming.continues):
+            self._filter = None
+            if response.stream:
+                self._filter = filters.of(response)
+            self._stream_head = None
+        if streaming is None:
+            response.stream = False
+            self._channel.give(stream.OnLargeReply(self._see_large_reply))
+            return
+        _fit_headers(response, streaming)
+        self._stream(response)
+        if streaming.held:
+            self._head_released = asyncio.Event()
+            self._channel.give(stream.HoldHead(partial(self._hold, self._head_released)))
+
+    def _stream(self, response: http.Response) -> None:
+        if self._stream_head is None:
+            self._stream_head = response
+            _frame(response, self._client_request)
+            if self._runtime.reports.wants_bodies:
+                limit = self.driver.exchange.config.max_request
+                self._copy = StreamCopy(self._flow, response, limit)
+        self._is_streaming = True
+        self._flow.response = self._stream_head
+        self._stream_head.stream = self._see_chunk
+
+    def _see_chunk(self, chunk: bytes) -> list[bytes]:
+        self._last_heard = time.monotonic()
+        if not chunk:
+            return self._without_empty(self._run_now(self.driver.see_end()))
+        if not (self._filter or self._copy) and self.driver.skips(chunk):
+            return [chunk]
+        return self._without_empty(self._run_now(self.driver.see_chunk(chunk)))
+
+    def _without_empty(self, chunks: list[bytes]) -> list[bytes]:
+        """An empty chunk would end an HTTP/1 body. It can only be asking for the head."""
+        if chunks == [b""] and self._head_released:
+            self._emit(chunks)
+        return [chunk for chunk in chunks if chunk]
+
+    async def _hold(self, released: asyncio.Event) -> None:
+        try:
+            await asyncio.wait_for(released.wait(), MOST_HOLD)
+        except TimeoutError:
+            await self._run(self.driver.stop_holding())
+
+    def _release_head(self) -> None:
+        if self._head_released:
+            self._head_released.set()
+
+    def _see_large_reply(self) -> None:
+        response = self._flow.response
+        assert response
+        self._run_now(self.driver.see_large_body(_head_of(response)))
+        if not self.driver.starting_over:
+            self._stream(response)
+
+    async def see_reply(self) -> None:
+        """Read a reply that was buffered, and edit it. A streamed one has been read already."""
+        flow = self._flow
+        if flow.response is None:
+            return
+        if self._is_streaming:  # The client may have hung up, or there was no body.
+            clean = not self._channel.client_left
+            await self._run(self.driver.see_end(self._why_cut(), clean))
+            return
+        body = flows.body_of(flow.response, self.driver.exchange.config.max_request)
+        await self._run(self.driver.see_body(_head_of(flow.response), body))
+        if self._filter and not self.driver.starting_over:
+            filters.apply(self._filter, flow, flow.response)
+
+    async def see_error(self) -> None:
+        flow = self._flow
+        flow.request = self._client_request
+        if self._can_wait and flow.killable and flow.error and not self._channel.client_left:
+            await self._run(self.driver.see_no_reply(flow.error.msg))
+        if not self.driver.starting_over:
+            await self._run(self.driver.see_end(self._why_cut(), clean=False))
+
+    def _why_cut(self) -> Cut | None:
+        if not (self._flow.error or self._channel.client_left):
+            return None
+        if silence.timed_out(self._last_heard):
+            return Cut.IDLE
+        if self._channel.client_left or not self._flow.client_conn.connected:
+            return Cut.CLIENT_LEFT
+        return None
+
+    def stop(self) -> None:
+        """mitmproxy is about to exit."""
+        self._flow.request = self._client_request
+        self._can_wait = False
+        self._run_now(self.driver.see_end(Cut.RELAY_STOPPED, clean=False))
+
+    def finish(self, report: bool) -> None:
+        """Let go of everything, and report the exchange."""
+        self._channel.give(stream.Forget())
+        self._release_head()
+        record = self.driver.finish()
+        truncated = None
+        if self._stream_head:
+            self._stream_head.stream = True
+        if self._copy and self._flow.response is self._stream_head:
+            truncated = self._copy.close()
+        if report:
+            reports = self._runtime.reports
+            turn = self._turn or reports.tracker.count(self._place, record)
+            reports.add(record, turn, self._flow, truncated)
+            if reports.has_ui:
+                ui.reported(self._flow, record)
+
+    # The driver's commands.
+
+    async def _run(self, commands: Commands) -> None:
+        for command in commands:
+            if isinstance(command, Wait):
+                await command.work()
+            else:
+                self._emit(self._take(command))
+
+    def _run_now(self, commands: Commands) -> list[bytes]:
+        """Where nothing can be awaited. Returns the chunks for the client."""
+        chunks: list[bytes] = []
+        for command in commands:
+            if not isinstance(command, Wait):
+                chunks += self._take(command)
+                continue
+            work = worker.start(command.work())
+            if self._can_wait and not work.done():
+                self._channel.give(stream.Block(partial(self._resume, work, commands)))
+                break
+        return chunks
+
+    async def _resume(self, work: Awaitable[None], commands: Commands) -> None:
+        await work
+        await self._run(commands)
+
+    def _emit(self, chunks: list[bytes]) -> None:
+        if not self._channel.client_left:
+            for chunk in chunks:
+                self._channel.give(stream.Emit(chunk))
+
+    def _take(self, command: Command) -> list[bytes]:
+        flow = self._flow
+        match command:
+            case Write(data, last):
+                return self._write(data, last)
+            case End(record):
+                self._turn = self._runtime.reports.tracker.count(self._place, record)
+                if self._is_streaming:
+                    self._channel.give(stream.AllowHangUp())
+            case Edit(body) if flow.response:
+                flows.set_body(flow.response, body)
+            case Translate(reply) if flow.response:
+                flow.response = messages.translated_reply(flow.response, reply)
+            case StartOver(dispatch):
+                self._channel.give(stream.Restart(partial(self._start_over, dispatch)))
+        return []
+
+    async def _start_over(self, dispatch: Callable[[], Awaitable[Dispatch]]) -> None:
+        self._dispatch(await dispatch())
+
+    def _write(self, data: bytes, last: bool) -> list[bytes]:
+        self._release_head()
+        chunks = [data]
+        if self._filter:
+            chunks = filters.passed_through(self._filter, data, last) or [b""]
+        if self._copy:
+            self._copy.add(b"".join(chunks))
+        return chunks
+
+
+def _head_of(response: http.Response) -> ReplyHead:
+    return ReplyHead(response.status_code, response.headers)
+
+
+def _fit_headers(response: http.Response, streaming: Streaming) -> None:
+    if not streaming.as_is:
+        response.headers.pop("content-length", None)
+    if streaming.translated:
+        response.headers.pop("content-encoding", None)
+        response.headers["content-type"] = "text/event-stream; charset=utf-8"
+
+
+def _frame(response: http.Response, request: http.Request) -> None:
+    """Without framing, an HTTP/1 client could not tell a cut stream from its end."""
+    if request.is_http11 and "content-length" not in response.headers:
+        response.headers.setdefault("transfer-encoding", "chunked")
+        if response.is_http10:
+            response.http_version = "HTTP/1.1"

@@ -1,0 +1,107 @@
+"""Requests that are no exchange, yet may need the relay: upgrades, stored responses and health."""
+
+from mitmproxy import ctx, http
+
+from responses_relay.api import endpoints, flows
+from responses_relay.api.config import Policy
+from responses_relay.api.errors import ApiError
+from responses_relay.api.events import says_sse
+from responses_relay.proxy import filters, health, supply
+from responses_relay.proxy.runtime import Runtime
+from responses_relay.proxy.sinks import SYNTHETIC
+from responses_relay.proxy.stream_copy import StreamCopy
+
+_USE_HTTP = ApiError(426, "The relay cannot serve this WebSocket. Use HTTP.", "use_http")
+_COPY = flows.Slot[StreamCopy]("copy")
+
+
+async def answer(runtime: Runtime, flow: http.HTTPFlow) -> None:
+    if flow.response:
+        return
+    if health.is_asked_for(flow):
+        flow.response = health.answer(runtime, flow.request)
+        return
+    reply = _from_recording(runtime, flow)
+    if isinstance(reply, http.Response):
+        supply.replay(flow, reply)
+        _mark(flow, reply.status_code)
+        return
+    reply = reply or _refusal_of_upgrade(runtime, flow) or await _stored_response(runtime, flow)
+    if isinstance(reply, ApiError):
+        reply = flows.error_response(reply)
+    if reply:
+        flow.response = reply
+        _mark(flow, reply.status_code)
+
+
+def _mark(flow: http.HTTPFlow, status: int) -> None:
+    flow.marked = flow.marked or SYNTHETIC
+    flow.comment = flow.comment or f"relay: answered by the relay, HTTP {status}"
+
+
+def _from_recording(runtime: Runtime, flow: http.HTTPFlow) -> http.Response | ApiError | None:
+    if runtime.player is None or flows.is_upgrade(flow.request):
+        return None
+    body = flows.body_of(flow.request, runtime.settings.base.max_request)
+    return runtime.player.answer(flow.request, body.data)
+
+
+def _refusal_of_upgrade(runtime: Runtime, flow: http.HTTPFlow) -> ApiError | None:
+    if not flows.is_upgrade(flow.request):
+        return None
+    config = runtime.config_for(flow, None)
+    version = flow.request.headers.get("sec-websocket-version")
+    is_readable = ctx.options.websocket and version == "13"
+    if runtime.player or config.chat or (config.store.fails_closed and not is_readable):
+        return _USE_HTTP
+    return None
+
+
+async def _stored_response(
+    runtime: Runtime, flow: http.HTTPFlow
+) -> http.Response | ApiError | None:
+    request = flow.request
+    target = endpoints.stored_response_at(request.path)
+    if target is None or request.method not in ("GET", "DELETE"):
+        return None
+    caller = flows.caller_of(request)
+    if request.method == "DELETE":
+        await runtime.services.forget(caller.digest)
+    local = runtime.services.local
+    if local is None or runtime.config_for(flow, b"").store is not Policy.LOCAL:
+        return None
+    kept = await local.serve(caller, request.method, target, dict(request.query))
+    if isinstance(kept, ApiError):
+        return kept
+    return flows.json_response(200, kept)
+
+
+def stream_reply(runtime: Runtime, flow: http.HTTPFlow) -> None:
+    """mitmproxy would buffer SSE. A response that is fetched as a stream is also copied."""
+    response = flow.response
+    if not (flow.live and response and response.raw_content is None and says_sse(response.headers)):
+        return
+    callback = filters.of(response)
+    response.stream = callback or True
+    is_recorded = runtime.reports.recorder and endpoints.worth_recording(flow.request.path)
+    if not (is_recorded and flow.request.method == "GET"):
+        return
+    copy = StreamCopy(flow, response, runtime.settings.base.max_request)
+
+    def pass_on(chunk: bytes) -> list[bytes]:
+        chunks = filters.passed_through(callback or bytes, chunk, last=not chunk)
+        copy.add(b"".join(chunks))
+        return chunks
+
+    _COPY.set(flow, copy)
+    response.stream = pass_on
+
+
+def record(runtime: Runtime, flow: http.HTTPFlow) -> None:
+    """A replayed client may make such a request too."""
+    copy = _COPY.get(flow)
+    if copy and copy.close() and flow.response:
+        flow.response.raw_content = None
+    recorder = runtime.reports.recorder
+    if recorder and endpoints.worth_recording(flow.request.path):
+        recorder.add(flow, runtime.settings.base.max_request)

@@ -1,0 +1,231 @@
+"""A client's socket and its session: gives the session each message, and carries out its steps."""
+
+import time
+from dataclasses import dataclass, field, replace
+
+from mitmproxy import ctx, http
+from mitmproxy.websocket import WebSocketData, WebSocketMessage
+from wsproto.frame_protocol import Opcode
+
+from responses_relay.api import faults, flows, jsontext, worker
+from responses_relay.api.errors import FAULT
+from responses_relay.api.outcome import Cut
+from responses_relay.api.pacing import LARGE
+from responses_relay.exchange.admission import Exchange
+from responses_relay.exchange.commands import Deliver, End, Send
+from responses_relay.exchange.record import FORWARDED, Record
+from responses_relay.exchange.session import Answer, Session, Step
+from responses_relay.proxy import silence, sinks, ui
+from responses_relay.proxy.compat.channel import CHANNEL, Channel
+from responses_relay.proxy.runtime import Runtime
+from responses_relay.usage.conversations import Place
+from responses_relay.usage.facts import Report
+
+# mitmproxy would keep every message for as long as the socket lives.
+MOST_MESSAGES = 2000
+MOST_BYTES = 32 * 1024**2
+_MOST_REPORTS = 100
+
+
+@dataclass
+class _Trace:
+    """What an exchange's client sent and was sent."""
+
+    place: Place
+    request: WebSocketMessage | None = None
+    original: bytes = b""
+    replies: list[WebSocketMessage] = field(default_factory=list)
+    last: float | None = None
+    size: int = 0
+
+
+class SocketAdapter:
+    def __init__(self, runtime: Runtime, flow: http.HTTPFlow) -> None:
+        assert flow.websocket
+        self._runtime = runtime
+        self._flow = flow
+        self._socket = flow.websocket
+        self._channel = CHANNEL.get(flow) or Channel()
+        self._session = Session(runtime.services, flows.caller_of(flow.request))
+        self._traces: dict[Exchange, _Trace] = {}
+        self._answers: list[WebSocketMessage] = []
+        self._reports: list[dict[str, object]] = []
+        self._retained = 0
+        self._last_heard = time.monotonic()
+
+    @property
+    def has_open_turn(self) -> bool:
+        return bool(self._session.open_exchanges)
+
+    async def see_message(self, message: WebSocketMessage) -> None:
+        self._last_heard = time.monotonic()
+        self._retain(message)
+        if message.dropped or (message.injected and not message.from_client):
+            return
+        steps: list[Step] | None
+        if message.from_client:
+            steps = await self._from_client(message)
+        else:
+            steps = await self._session.from_server(message.content)
+        if steps is None:
+            return
+        message.drop()  # Unless a step has it go on.
+        for step in steps:
+            self._take(step, message)
+
+    async def _from_client(self, message: WebSocketMessage) -> list[Step] | None:
+        """None if it starts no turn, and so passes."""
+        config = self._runtime.config_for(self._flow, message.content)
+        if not self._channel.sends_messages:  # Nothing could resend a refused delta.
+            config = replace(config, delta=False)
+        try:
+            exchange = await self._session.read(message.content, config)
+            if exchange is None:
+                return None
+            place = self._runtime.reports.tracker.place(exchange)
+            steps = await self._session.start(exchange, place.conversation.cache_key)
+        except Exception:
+            self._session.lose_track()
+            if config.store.fails_closed:
+                message.drop()
+                self._inject(FAULT.frame(None), from_client=False)
+            raise
+        self._traces[exchange] = _Trace(place, message, message.content)
+        return steps
+
+    def _take(self, step: Step, message: WebSocketMessage | None = None) -> None:
+        """`message` is the one in hand, which goes on in place of the first that a step sends."""
+        exchange, command = step
+        match command:
+            case Send(data) if message and self._can_carry(message, data):
+                _pass_on(message, data)
+            case Send(data):
+                self._inject(data, from_client=True)
+            case Deliver(data) if message:
+                _pass_on(message, data)
+                self._trace(exchange, message)
+            case Answer(frame):
+                self._trace(exchange, self._inject(frame, from_client=False))
+            case End(record) if exchange:
+                with faults.contained():
+                    self._report(exchange, record)
+
+    def _can_carry(self, message: WebSocketMessage, data: bytes) -> bool:
+        """mitmproxy would hold up every stream to cut a large edited message into small frames."""
+        is_slow = len(data) > LARGE and data is not message.content
+        if is_slow and self._channel.sends_messages:
+            return False
+        return message.from_client and message.dropped
+
+    def _trace_of(self, exchange: Exchange) -> _Trace:
+        """A response that the upstream started by itself has none at first."""
+        if exchange not in self._traces:
+            self._traces[exchange] = _Trace(self._runtime.reports.tracker.place(exchange))
+        return self._traces[exchange]
+
+    def _trace(self, exchange: Exchange | None, message: WebSocketMessage) -> None:
+        if exchange is None or (exchange.request and exchange not in self._traces):
+            return
+        trace = self._trace_of(exchange)
+        trace.last = message.timestamp
+        trace.size += len(message.content)
+        if self._runtime.reports.recorder and trace.size <= exchange.config.max_request:
+            trace.replies.append(message)
+
+    def _inject(self, data: bytes, from_client: bool) -> WebSocketMessage:
+        message = WebSocketMessage(Opcode.TEXT, from_client, data, injected=True)
+        if not self._channel.sends_messages:
+            ctx.master.commands.call("inject.websocket", self._flow, not from_client, data)
+            return message
+        self._channel.messages.append(message)
+        if not from_client:
+            self._answers.append(message)
+        return message
+
+    def _retain(self, current: WebSocketMessage | None) -> None:
+        """Later addons expect the current message to be the last, so ours go in before the next."""
+        messages = self._socket.messages
+        position = len(messages)
+        if current:
+            position -= 1
+            self._retained += len(current.content)
+        messages[position:position] = self._answers
+        self._answers = []
+        if len(messages) > MOST_MESSAGES or self._retained > MOST_BYTES:
+            self._trim(messages)
+
+    def _trim(self, messages: list[WebSocketMessage]) -> None:
+        """Text deltas go first: the turns stay readable without them."""
+        messages[:-1] = [one for one in messages[:-1] if b'.delta"' not in one.content[:80]]
+        self._retained = sum(len(one.content) for one in messages)
+        while len(messages) > 1:
+            if len(messages) <= MOST_MESSAGES // 2 and self._retained <= MOST_BYTES // 2:
+                return
+            self._retained -= len(messages.pop(0).content)
+
+    def _report(self, exchange: Exchange, record: Record) -> None:
+        reports = self._runtime.reports
+        trace = self._trace_of(exchange)
+        del self._traces[exchange]
+        own_flow = None
+        if reports.recorder:
+            own_flow = self._flow_of(trace)
+        turn = reports.tracker.count(trace.place, record)
+        report = reports.add(record, turn, own_flow, trace.size > exchange.config.max_request)
+        self._annotate(trace, report)
+        if trace.request and record.decision in FORWARDED:
+            # Like an HTTP flow, it shows what the client sent, now that mitmproxy has sent it on.
+            self._retained += len(trace.original) - len(trace.request.content)
+            trace.request.content = trace.original
+            trace.request.dropped = False
+        if reports.has_ui:
+            ui.reported(self._flow, record)
+
+    def _annotate(self, trace: _Trace, report: Report) -> None:
+        flow = self._flow
+        marked = flow.marked
+        sinks.annotate(flow, report)
+        flow.marked = flow.marked or marked  # One bad turn marks the socket for good.
+        first = None
+        if trace.request:
+            first = trace.request.timestamp
+        facts: dict[str, object] = {**report.plain(), "messages": [first, trace.last]}
+        self._reports = [*self._reports, facts][-_MOST_REPORTS:]
+        flow.metadata["relay"]["turns"] = self._reports
+
+    def _flow_of(self, trace: _Trace) -> http.HTTPFlow:
+        """Each exchange is recorded as a flow of its own, before the socket closes."""
+        own = http.HTTPFlow(self._flow.client_conn, self._flow.server_conn)
+        own.request = self._flow.request
+        own.response = self._flow.response
+        messages = trace.replies
+        if trace.request:
+            sent = WebSocketMessage(trace.request.type, True, trace.original, trace.request.timestamp)
+            messages = [sent, *messages]
+        own.websocket = WebSocketData(messages, True, 1000, "", time.time())
+        return own
+
+    def end(self, cut: Cut | None = None) -> None:
+        self._retain(None)
+        worker.start(self._interrupt(cut or self._why_cut()))
+
+    def _why_cut(self) -> Cut:
+        if silence.timed_out(self._last_heard):
+            return Cut.IDLE
+        if self._socket.closed_by_client:
+            return Cut.CLIENT_LEFT
+        return Cut.BETWEEN_EVENTS
+
+    async def _interrupt(self, cut: Cut) -> None:
+        for step in await self._session.interrupt(cut):
+            self._take(step)
+
+
+def _pass_on(message: WebSocketMessage, data: bytes) -> None:
+    message.dropped = False
+    if data is not message.content:
+        # mitmproxy cuts an edited message every 4,000 bytes, even inside a character.
+        message.content = jsontext.ascii_only(data)
+
+
+SOCKET_ADAPTER = flows.Slot[SocketAdapter]("socket")
