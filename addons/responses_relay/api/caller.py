@@ -42,18 +42,10 @@ class Caller:
     ) -> "Caller":
         lowered = [(name.lower(), value) for name, value in headers]
         query = [pair for pair in _query(target) if pair[0] != "beta"]
-        kinds = {name: credentials.kind_of(name, more) for name, _ in [*lowered, *query]}
-        # What changes as it is used names a caller only when no key does.
-        keyed = any(
-            value and kinds[name] is CredentialKind.KEY for name, value in [*lowered, *query]
-        )
-        left_out = (None, CredentialKind.CHANGING) if keyed else (None,)
-        naming = [h for h in lowered if kinds[h[0]] not in left_out or h[0] == _SELECTS_MODEL]
+        naming = _naming_headers(lowered, query, more)
         # The version keeps every digest apart from every `earlier_digest`.
         identity = [2, origin, _base(target), query, _by_name(naming)]
-        named = dict(lowered)
-        own_id = next((named[name] for name in _CONVERSATION_HEADERS if named.get(name)), None)
-        return cls(digest(identity), own_id, origin, target, lowered, more)
+        return cls(digest(identity), _conversation_in(lowered), origin, target, lowered, more)
 
     @cached_property
     def earlier_digest(self) -> bytes:
@@ -76,9 +68,33 @@ class Caller:
         return credentials.secrets(self._target, self.headers, self._more, body)
 
 
+def _naming_headers(headers: Headers, query: Headers, more: HeaderNames) -> Headers:
+    """The headers that say who is asking."""
+    pairs = [*headers, *query]
+    kinds = {name: credentials.kind_of(name, more) for name, _ in pairs}
+    has_key = any(kinds[name] is CredentialKind.KEY for name, value in pairs if value)
+    naming = [CredentialKind.KEY, CredentialKind.ACCOUNT]
+    if not has_key:
+        # What changes as it is used names a caller only when no key does.
+        naming.append(CredentialKind.CHANGING)
+    return [
+        (name, value) for name, value in headers if kinds[name] in naming or name == _SELECTS_MODEL
+    ]
+
+
+def _conversation_in(headers: Headers) -> str | None:
+    values = dict(headers)
+    for name in _CONVERSATION_HEADERS:
+        if values.get(name):
+            return values[name]
+    return None
+
+
 def _base(target: str) -> str:
     stored = stored_response_at(target)
-    return stored.base if stored else bare_path(target)
+    if stored:
+        return stored.base
+    return bare_path(target)
 
 
 def _query(target: str) -> list[tuple[str, str]]:

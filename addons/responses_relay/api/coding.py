@@ -27,10 +27,15 @@ _PIECE = 256 * 1024
 # A decoder copies what it has not used at the end of each member, so it is given little at a time.
 _FED = 16 * 1024
 # Each member or frame is a step, and costs microseconds however little it holds.
-_QUICK_STEPS, _MOST_EMPTY = 500, 1000
+_QUICK_STEPS = 500
+_MOST_EMPTY = 1000
 # The libraries of early releases cannot bound their output. This much input gives 32 MB at most.
 _UNBOUNDED_FED = {"br": 8, "zstd": 1024}
 _ERRORS = (zlib.error, brotli.error, (zstd or zstandard).ZstdError)
+# These are zlib's ways of naming a wrapper around the compressed bytes.
+_NO_WRAPPER = -15
+_EITHER_WRAPPER = 47
+_WRAPPERS = {"gzip": 31, "deflate": 15}
 _ALIASES = {"identity": "", "x-gzip": "gzip"}
 
 
@@ -54,7 +59,9 @@ class Decoder:
     def finished(self) -> bool:
         if self._state is None or self._head:
             return False
-        return bool(self._state.is_finished() if self._coding == "br" else self._state.eof)
+        if self._coding == "br":
+            return bool(self._state.is_finished())
+        return bool(self._state.eof)
 
     def feed(self, data: bytes) -> Iterator[bytes]:
         for start in range(0, len(data) or 1, _FED):
@@ -77,28 +84,41 @@ class Decoder:
             raise Undecodable(f"not valid {self._coding}") from None
 
     def _zlib(self, data: bytes) -> Iterator[bytes]:
-        data, self._head = self._head + data, b""
+        data = self._head + data
+        self._head = b""
         more = bool(data)
         while more:
             if self._state is None or self._state.eof:  # RFC 1952 allows several members.
                 if len(data) < 2:
                     self._head = data
                     return
-                wrapped = data[0] & 0x0F == 8 and int.from_bytes(data[:2]) % 31 == 0
-                bare = self._coding == "deflate" and not wrapped
-                self._state = zlib.decompressobj(-15 if bare else 47)
+                self._state = zlib.decompressobj(self._wrapper_of(data))
             piece = self._state.decompress(data, _PIECE)
-            data = self._state.unused_data if self._state.eof else self._state.unconsumed_tail
-            more = bool(data) or (len(piece) == _PIECE and not self._state.eof)
+            if self._state.eof:
+                data = self._state.unused_data
+                more = bool(data)
+            else:
+                data = self._state.unconsumed_tail
+                more = bool(data) or len(piece) == _PIECE
             yield piece
 
+    def _wrapper_of(self, data: bytes) -> int:
+        """Some servers send `deflate` without its zlib header."""
+        has_header = data[0] & 0x0F == 8 and int.from_bytes(data[:2]) % 31 == 0
+        if self._coding == "deflate" and not has_header:
+            return _NO_WRAPPER
+        return _EITHER_WRAPPER
+
     def _brotli(self, data: bytes) -> Iterator[bytes]:
-        self._state = self._state or brotli.Decompressor()
+        if self._state is None:
+            self._state = brotli.Decompressor()
         while True:
             piece = self._state.process(data, output_buffer_limit=_PIECE)
             data = b""
             yield piece
-            if self._state.is_finished() or (not piece and self._state.can_accept_more_data()):
+            if self._state.is_finished():
+                return
+            if not piece and self._state.can_accept_more_data():
                 return
 
     def _zstd(self, data: bytes) -> Iterator[bytes]:
@@ -107,16 +127,22 @@ class Decoder:
             if self._state is None or self._state.eof:
                 self._state = zstd.ZstdDecompressor()
             yield self._state.decompress(data, _PIECE)
-            data = self._state.unused_data if self._state.eof else b""
-            more = bool(data) or not (self._state.eof or self._state.needs_input)
+            if self._state.eof:
+                data = self._state.unused_data
+                more = bool(data)
+            else:
+                data = b""
+                more = not self._state.needs_input
 
     def _unbounded(self, data: bytes, fed: int) -> Iterator[bytes]:
         for start in range(0, len(data), fed):
             some = data[start : start + fed]
             if self._coding == "br":
-                self._state = self._state or brotli.Decompressor()
+                if self._state is None:
+                    self._state = brotli.Decompressor()
                 yield self._state.process(some)
-            while self._coding == "zstd" and some:
+                continue
+            while some:
                 if self._state is None or self._state.eof:
                     self._state = zstandard.ZstdDecompressor().decompressobj()
                 yield self._state.decompress(some)
@@ -142,7 +168,7 @@ def encoder(coding: str) -> Encoder:
     if coding == "zstd":
         zs = zstd.ZstdCompressor(level=1)
         return Encoder(zs.compress, partial(zs.flush, zs.FLUSH_BLOCK), zs.flush)
-    gz = zlib.compressobj(1, wbits=31 if coding == "gzip" else 15)
+    gz = zlib.compressobj(1, wbits=_WRAPPERS.get(coding, zlib.MAX_WBITS))
     return Encoder(gz.compress, partial(gz.flush, zlib.Z_SYNC_FLUSH), gz.flush)
 
 
@@ -163,10 +189,14 @@ class Body:
             return cls.too_large(len(raw), limit, raw)
         if not coding:
             return cls(raw, len(raw), data=raw)
-        decoder, decoded, empty = Decoder(coding), BytesIO(), 0
+        decoder = Decoder(coding)
+        decoded = BytesIO()
+        empty = 0
         try:
             for step, piece in enumerate(decoder.feed(raw)):
-                empty += not decoded.write(piece) and decoder.finished
+                decoded.write(piece)
+                if not piece and decoder.finished:
+                    empty += 1
                 if empty > _MOST_EMPTY:
                     raise Undecodable(f"{coding} with more than {_MOST_EMPTY} empty parts")
                 if decoded.tell() > limit:

@@ -75,28 +75,44 @@ def kind_of(name: str, more: HeaderNames = frozenset()) -> CredentialKind | None
         return CredentialKind.ACCOUNT
     if _CHANGING.fullmatch(name):
         return CredentialKind.CHANGING
-    return CredentialKind.KEY if _KEY.search(name) and not _LABEL.search(name) else None
+    if _KEY.search(name) and not _LABEL.search(name):
+        return CredentialKind.KEY
+    return None
 
 
 def replace_in_header(name: str, value: str, replace: Replace, more: HeaderNames) -> str:
-    if name.lower() in ("cookie", "set-cookie"):
-        return _COOKIE.sub(
-            lambda m: m[1] + (m[2] or "") + (m[3] and replace(m[3])),
-            value,
-            count=1 if name.lower() == "set-cookie" else 0,  # The rest are its attributes.
-        )
-    return _after_scheme(value, replace) if kind_of(name, more) else value
+    def in_cookie(cookie: re.Match[str]) -> str:
+        separator, label, secret = cookie.groups("")
+        if not secret:
+            return cookie[0]
+        return separator + label + replace(secret)
+
+    if name.lower() == "cookie":
+        return _COOKIE.sub(in_cookie, value)
+    if name.lower() == "set-cookie":
+        return _COOKIE.sub(in_cookie, value, count=1)  # The rest are its attributes.
+    if kind_of(name, more):
+        return _after_scheme(value, replace)
+    return value
 
 
 def _after_scheme(value: str, replace: Replace) -> str:
-    scheme = match[0] if (match := _SCHEME.match(value)) else ""
-    return value and scheme + replace(value[len(scheme) :])
+    if not value:
+        return value
+    scheme = _SCHEME.match(value)
+    if scheme:
+        return scheme[0] + replace(value[scheme.end() :])
+    return replace(value)
 
 
 def replace_in_target(target: str, replace: Replace) -> str:
-    return _PARAMETER.sub(
-        lambda m: f"{m[1]}={replace(m[2])}" if kind_of(unquote(m[1])) else m[0], target
-    )
+    def in_parameter(parameter: re.Match[str]) -> str:
+        name, value = parameter.groups()
+        if kind_of(unquote(name)):
+            return f"{name}={replace(value)}"
+        return parameter[0]
+
+    return _PARAMETER.sub(in_parameter, target)
 
 
 def replace_in_body(data: bytes, replace: Replace) -> bytes:
@@ -113,22 +129,29 @@ def _edits(data: bytes, replace: Replace) -> Iterator[tuple[int, int, bytes]]:
             else:
                 new = _after_scheme(text, replace)
             if new != text:
-                yield *value.span(value.re.groups), json.dumps(new)[1:-1].encode()
+                start, end = value.span(value.re.groups)
+                yield start, end, json.dumps(new)[1:-1].encode()
 
 
 def _secret_strings(data: bytes) -> Iterator[tuple[bytes, re.Match[bytes]]]:
     """Each member's name, with a match whose last group is a string that holds a credential."""
     for member in search(_MEMBER, data, longest=200):
-        name, start = member[1], member.end()
+        name = member[1]
+        start = member.end()
         if not _may_hold_secret(name):
             continue
-        if value := _VALUE.match(data, start):
+        value = _VALUE.match(data, start)
+        if value:
             yield name, value
-        elif (flat := _FLAT.match(data, start)) and not _SCHEMA.search(flat[0]):
-            for pair in _PAIR.finditer(data, *flat.span()):
-                named = pair[1] == b"value" or name != b"domain_secrets"
-                if named and not _PLAIN_HEADER.fullmatch(pair[1]):
-                    yield name, pair
+            continue
+        flat = _FLAT.match(data, start)
+        if not flat or _SCHEMA.search(flat[0]):
+            continue
+        for pair in _PAIR.finditer(data, flat.start(), flat.end()):
+            if name == b"domain_secrets" and pair[1] != b"value":
+                continue
+            if not _PLAIN_HEADER.fullmatch(pair[1]):
+                yield name, pair
 
 
 @lru_cache(1024)
@@ -156,7 +179,8 @@ def spellings(found: Iterable[str]) -> list[str]:
     """How these credentials may be quoted in other text, longest first."""
     quoted: set[str] = set()
     for secret in found:
-        escaped, password = json.dumps(secret)[1:-1], secret.rpartition(":")[2]
+        escaped = json.dumps(secret)[1:-1]
+        password = secret.rpartition(":")[2]
         quoted |= {secret, unquote(secret), unquote_plus(secret), password}
         quoted |= {escaped, escaped.replace("/", "\\/")}
     return sorted((s for s in quoted if len(s) >= _MIN_SEARCHED), key=len, reverse=True)
@@ -171,7 +195,8 @@ def redacted(text: str, found: Iterable[str]) -> str:
 def replace_in_text(data: bytes, found: Iterable[str], replace: Replace) -> bytes:
     for secret in found:
         quoted = secret.encode(errors="replace")
-        if spans := list(occurrences(quoted, data)):
+        spans = list(occurrences(quoted, data))
+        if spans:
             new = replace(secret).encode()
             data = replaced(data, ((start, start + len(quoted), new) for start in spans))
     return data

@@ -39,13 +39,18 @@ def _routed(target: str) -> str:
 
 def api_at(target: str) -> Api | None:
     path = target.partition("?")[0]
-    return _api_at(path) if len(path) < 200 else _api_at.__wrapped__(path)
+    if len(path) < 200:
+        return _api_at(path)
+    return _api_at.__wrapped__(path)
 
 
 @functools.lru_cache(64)  # Each hook asks again.
 def _api_at(path: str) -> Api | None:
     path = _routed(path)
-    return next((api for ending, api in _APIS.items() if path.endswith(ending)), None)
+    for ending, api in _APIS.items():
+        if path.endswith(ending):
+            return api
+    return None
 
 
 def counts_tokens(target: str) -> bool:
@@ -54,7 +59,9 @@ def counts_tokens(target: str) -> bool:
 
 def stored_response_at(target: str) -> StoredResponse | None:
     match = _STORED.fullmatch(bare_path(target))
-    return StoredResponse(match[1], match[2], bool(match[3])) if match else None
+    if not match:
+        return None
+    return StoredResponse(match[1], match[2], bool(match[3]))
 
 
 def worth_recording(target: str) -> bool:

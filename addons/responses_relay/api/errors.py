@@ -22,8 +22,10 @@ class ApiError:
 
     def frame(self, lane: str | None) -> bytes:
         """As a WebSocket message. Codex hangs on one that has no status."""
-        route = {} if lane is None else {"stream_id": lane}
-        return dumps({"type": "error", "status": self.status, **route, **self.envelope()})
+        frame: Object = {"type": "error", "status": self.status}
+        if lane is not None:
+            frame["stream_id"] = lane
+        return dumps(frame | self.envelope())
 
 
 FAULT = ApiError(

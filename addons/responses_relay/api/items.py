@@ -6,7 +6,7 @@ meaning leaves out. A delta needs both to be equal, since a model may read any f
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import compress, islice
 from typing import Any
@@ -33,7 +33,7 @@ KNOWN_BY_ID = frozenset(
         "web_search_call",
     }
 )
-TEXT_PARTS = ("input_text", "output_text")
+_DETAILS = ("id", *OFTEN_DROPPED)
 DETAILS_SIZE = 8
 
 # One letter for each item, so that a long history can be searched without parsing it again.
@@ -43,6 +43,7 @@ USER, SYSTEM, ASSISTANT, FUNCTION_CALL, FUNCTION_OUTPUT, OTHER_OUTPUT, REFERENCE
 FROM_MODEL = bytes((ASSISTANT, FUNCTION_CALL, REFERENCE, OTHER))
 FROM_CLIENT = bytes((USER, SYSTEM, FUNCTION_OUTPUT, OTHER_OUTPUT))
 PLAIN = bytes((USER, SYSTEM, ASSISTANT, FUNCTION_CALL, FUNCTION_OUTPUT))
+_MARK_FROM_MODEL = bytes(kind in FROM_MODEL for kind in range(256))
 _ROLES = {"user": USER, "assistant": ASSISTANT}
 _TYPES = {
     "function_call": FUNCTION_CALL,
@@ -52,11 +53,14 @@ _TYPES = {
 
 
 def type_of(item: Any) -> str:
-    if named := string_at(item, "type"):
+    named = string_at(item, "type")
+    if named:
         return named
     if not isinstance(item, dict):
         return ""
-    return "item_reference" if "id" in item and "role" not in item else "message"
+    if "id" in item and "role" not in item:
+        return "item_reference"
+    return "message"
 
 
 def kind_of(item: Any) -> int:
@@ -64,46 +68,81 @@ def kind_of(item: Any) -> int:
     if name == "message":
         return _ROLES.get(string_at(item, "role") or "", SYSTEM)
     if name == "reasoning" and string_at(item, "id"):
-        return OTHER if item.get("encrypted_content") or item.get("content") else REFERENCE
-    return _TYPES.get(name) or (OTHER_OUTPUT if name.endswith("_output") else OTHER)
+        if item.get("encrypted_content") or item.get("content"):
+            return OTHER
+        return REFERENCE
+    if name in _TYPES:
+        return _TYPES[name]
+    if name.endswith("_output"):
+        return OTHER_OUTPUT
+    return OTHER
 
 
 def items_in(value: Any) -> list[Any]:
     """The items that a request's `input` stands for."""
     if isinstance(value, str):
         return [{"role": "user", "content": value}]
-    return value if isinstance(value, list) else []
+    if isinstance(value, list):
+        return value
+    return []
 
 
-def meaning(item: Any) -> Any:
-    """An item without its spelling."""
-    if not isinstance(item, dict):
-        return item
+@dataclass(frozen=True, slots=True)
+class ItemRules:
+    """What counts as mere spelling, for one use of `normalised`.
+
+    The uses are an item's digest (here), an echo (`delta/echo.py`) and replay
+    (`recording/question.py`).
+    """
+
+    item_fields: Callable[[Object], Object]
+    """Gives a new object with those of an item's fields that count."""
+    part_fields: Callable[[Object], Object]
+    """The same for a part of a message."""
+    keeps_id: Callable[[str, Object], bool]
+    """Whether the id counts, given an item's type and its fields."""
+    arguments: Callable[[Any], Any]
+    """Gives a call's arguments in the form in which they are compared."""
+    output_is_data: bool
+    """Whether what a tool returned stays as it is, even if it is null."""
+
+
+def normalised(item: Object, rules: ItemRules) -> Object:
+    """An item in one spelling: with its type named, and a message's content as parts."""
     name = type_of(item)
-    if name in KNOWN_BY_ID and string_at(item, "id"):
-        return {"type": name, "id": item["id"]}
-    kept = _significant(item) | {"type": name}
-    if name == "message" or "call_id" in kept:
-        kept.pop("id", None)
-    if "output" in item:
-        kept["output"] = item["output"]  # What a tool returned is data, even if it is null.
-    if name == "message" and isinstance(content := kept.get("content"), str | list):
-        parts = [{"type": "input_text", "text": content}] if isinstance(content, str) else content
-        kept["content"] = [_part(part) for part in parts]
-    if "arguments" in kept:
-        kept["arguments"] = arguments_of(kept["arguments"])
-    return kept
+    fields = rules.item_fields(item)
+    fields["type"] = name
+    if "id" in fields and not rules.keeps_id(name, fields):
+        del fields["id"]
+    if "output" in item and rules.output_is_data:
+        fields["output"] = item["output"]
+    if "arguments" in fields:
+        fields["arguments"] = rules.arguments(item["arguments"])
+    if name == "message":
+        content = fields.get("content")
+        if isinstance(content, str):
+            fields["content"] = [{"type": "input_text", "text": content}]
+        elif isinstance(content, list):
+            fields["content"] = [_normalised_part(part, rules) for part in content]
+    return fields
 
 
-def _significant(fields: Object) -> Object:
-    return {k: v for k, v in fields.items() if k not in _DROPPED and v is not None and v != []}
-
-
-def _part(part: Any) -> Any:
+def _normalised_part(part: Any, rules: ItemRules) -> Any:
     if not isinstance(part, dict):
         return part
-    kept = _significant(part)
-    return kept | {"type": "input_text"} if kept.get("type") in TEXT_PARTS else kept
+    fields = rules.part_fields(part)
+    if fields.get("type") == "output_text":
+        fields["type"] = "input_text"
+    return fields
+
+
+def fields_without(ignored: frozenset[str]) -> Callable[[Object], Object]:
+    """A rule that leaves out the fields of these names, and any that is null or an empty list."""
+
+    def rule(fields: Object) -> Object:
+        return {k: v for k, v in fields.items() if k not in ignored and v is not None and v != []}
+
+    return rule
 
 
 def arguments_of(arguments: Any) -> Object:
@@ -113,6 +152,29 @@ def arguments_of(arguments: Any) -> Object:
         except Unparsable:
             pass
     return {"verbatim": arguments}
+
+
+def _is_named_by_id(name: str, fields: Object) -> bool:
+    return name != "message" and "call_id" not in fields
+
+
+_MEANING = ItemRules(
+    item_fields=fields_without(_DROPPED),
+    part_fields=fields_without(_DROPPED),
+    keeps_id=_is_named_by_id,
+    arguments=arguments_of,
+    output_is_data=True,
+)
+
+
+def meaning(item: Any) -> Any:
+    """An item without its spelling."""
+    if not isinstance(item, dict):
+        return item
+    name = item.get("type")
+    if isinstance(name, str) and name in KNOWN_BY_ID and string_at(item, "id"):
+        return {"type": name, "id": item["id"]}
+    return normalised(item, _MEANING)
 
 
 def digest_of(item: Any) -> bytes:
@@ -126,15 +188,14 @@ def details_of(item: Any) -> bytes:
     if type_of(item) in KNOWN_BY_ID:
         found = [(0, key, item[key]) for key in sorted(item.keys() - CLIENT_ONLY)]
     else:
-        holders = (item, *jsontext.list_at(item, "content"))
-        found = [
-            (place, key, holder[key])
-            for place, holder in enumerate(holders)
-            for key in ("id", *OFTEN_DROPPED)
-            if isinstance(holder, dict) and key in holder
-        ]
-    found = [field for field in found if field[2] is not None and field[2] != []]
-    return jsontext.digest(found)[:DETAILS_SIZE] if found else bytes(DETAILS_SIZE)
+        found = []
+        for place, holder in enumerate((item, *jsontext.list_at(item, "content"))):
+            if isinstance(holder, dict):
+                found += [(place, key, holder[key]) for key in _DETAILS if key in holder]
+    found = [(place, key, value) for place, key, value in found if value not in (None, [])]
+    if found:
+        return jsontext.digest(found)[:DETAILS_SIZE]
+    return bytes(DETAILS_SIZE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,18 +208,21 @@ class History:
 
     @classmethod
     def of(cls, items: list[Any]) -> "History":
-        digests, details = b"".join(map(digest_of, items)), b"".join(map(details_of, items))
+        digests = b"".join(map(digest_of, items))
+        details = b"".join(map(details_of, items))
         return cls(digests, bytes(map(kind_of, items)), details)
 
     def __len__(self) -> int:
         return len(self.kinds)
 
     def __add__(self, other: "History") -> "History":
-        digests, details = self.digests + other.digests, self.details + other.details
+        digests = self.digests + other.digests
+        details = self.details + other.details
         return History(digests, self.kinds + other.kinds, details)
 
     def after(self, count: int) -> "History":
-        digests, details = self.digests[count * DIGEST_SIZE :], self.details[count * DETAILS_SIZE :]
+        digests = self.digests[count * DIGEST_SIZE :]
+        details = self.details[count * DETAILS_SIZE :]
         return History(digests, self.kinds[count:], details)
 
     @property
@@ -174,7 +238,8 @@ class History:
 
     def prefixes(self, lengths: Iterable[int]) -> Iterator[tuple[int, bytes]]:
         """For each length in rising order, the `digest` of that many first items."""
-        running, done = hashlib.sha256(), 0
+        running = hashlib.sha256()
+        done = 0
         for length in sorted(lengths):
             running.update(self.digests[done * DIGEST_SIZE : length * DIGEST_SIZE])
             done = length
@@ -182,7 +247,8 @@ class History:
 
     def exact_prefixes(self, lengths: Iterable[int]) -> Iterator[tuple[int, bytes]]:
         """As `prefixes`, with digests that differ if any field of any item does."""
-        running, done = hashlib.sha256(), 0
+        running = hashlib.sha256()
+        done = 0
         for length, digest in self.prefixes(lengths):
             running.update(self.details[done * DETAILS_SIZE : length * DETAILS_SIZE])
             done = length
@@ -198,16 +264,15 @@ class History:
 
     def shared_with(self, other: "History", exactly: bool = False) -> int:
         """How many first items the two have in common."""
-        low, high = 0, min(len(self), len(other))
+        low = 0
+        high = min(len(self), len(other))
         while low < high:
             middle = (low + high + 1) // 2
-            details = other.details[: middle * DETAILS_SIZE] if exactly else b""
             same = self.digests.startswith(other.digests[: middle * DIGEST_SIZE])
-            if same and self.details.startswith(details):
+            if same and exactly:
+                same = self.details.startswith(other.details[: middle * DETAILS_SIZE])
+            if same:
                 low = middle
             else:
                 high = middle - 1
         return low
-
-
-_MARK_FROM_MODEL = bytes(kind in FROM_MODEL for kind in range(256))

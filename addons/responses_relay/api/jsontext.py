@@ -9,7 +9,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Any
@@ -75,7 +75,9 @@ def _explained(error: Exception) -> Unparsable:
         return Unparsable(f"not UTF-8 (byte {error.start})")
     if isinstance(error, RecursionError):
         return Unparsable("nested too deeply")
-    return error if isinstance(error, Unparsable) else Unparsable(f"not JSON ({error})")
+    if isinstance(error, Unparsable):
+        return error
+    return Unparsable(f"not JSON ({error})")
 
 
 def loads(data: bytes) -> Any:
@@ -104,7 +106,9 @@ def load_object(data: bytes) -> Object | None:
         value = loads(data)
     except Unparsable:
         return None
-    return value if isinstance(value, dict) else None
+    if isinstance(value, dict):
+        return value
+    return None
 
 
 def loads_unambiguous(text: str) -> Any:
@@ -124,9 +128,14 @@ def dumps(value: Any) -> bytes:
 
 def digest(value: Any) -> bytes:
     """The same for two values exactly when they are equal as JSON."""
-    running, aside = hashlib.sha256(), PACE.get() is Pace.ASIDE
+    running = hashlib.sha256()
+    texts: Iterable[bytes]
     try:
-        for text in pacing.written(_canonical, value, sort=True) if aside else (_canonical(value),):
+        if PACE.get() is Pace.ASIDE:
+            texts = pacing.written(_canonical, value, sort=True)
+        else:
+            texts = [_canonical(value)]
+        for text in texts:
             for start in range(0, len(text), _HASHED):
                 running.update(text[start : start + _HASHED])
     except RecursionError as error:
@@ -140,23 +149,35 @@ def _canonical(value: Any) -> bytes:
 
 def object_at(value: Any, key: str) -> Object:
     """`value[key]` if both are objects, else an empty object."""
-    member = value.get(key) if isinstance(value, dict) else None
-    return member if isinstance(member, dict) else {}
+    if isinstance(value, dict):
+        member = value.get(key)
+        if isinstance(member, dict):
+            return member
+    return {}
 
 
 def list_at(value: Any, key: str) -> list[Any]:
-    member = value.get(key) if isinstance(value, dict) else None
-    return member if isinstance(member, list) else []
+    if isinstance(value, dict):
+        member = value.get(key)
+        if isinstance(member, list):
+            return member
+    return []
 
 
 def string_at(value: Any, key: str) -> str | None:
-    member = value.get(key) if isinstance(value, dict) else None
-    return member if isinstance(member, str) else None
+    if isinstance(value, dict):
+        member = value.get(key)
+        if isinstance(member, str):
+            return member
+    return None
 
 
 def integer_at(value: Any, key: str) -> int | None:
-    member = value.get(key) if isinstance(value, dict) else None
-    return member if type(member) is int and 0 <= member < 2**53 else None
+    if isinstance(value, dict):
+        member = value.get(key)
+        if type(member) is int and 0 <= member < 2**53:
+            return member
+    return None
 
 
 def ascii_only(data: bytes) -> bytes:
@@ -187,12 +208,21 @@ class Document:
     data: bytes
     members: tuple[Member, ...]
 
+    @property
+    def repeats_a_key(self) -> bool:
+        return len({member.key for member in self.members}) < len(self.members)
+
     def find(self, key: str) -> Member | None:
-        return next((m for m in reversed(self.members) if m.key == key), None)
+        for member in reversed(self.members):
+            if member.key == key:
+                return member
+        return None
 
     def raw(self, key: str) -> bytes | None:
         member = self.find(key)
-        return self.data[member.value_start : member.end] if member else None
+        if not member:
+            return None
+        return self.data[member.value_start : member.end]
 
     def edit(self, changes: Mapping[str, bytes | None]) -> bytes:
         """Set members to these JSON texts; None removes one. Of a repeated key, one stays."""
@@ -201,28 +231,36 @@ class Document:
         view = memoryview(self.data)
         last = {member.key: member for member in self.members}
         position = self.members[0].start if self.members else self.data.index(b"{") + 1
-        parts: list[bytes | memoryview] = [view[:position]]
+        opening = view[:position]
+        parts: list[bytes | memoryview] = []
         for member in self.members:
-            separator, position = view[position : member.start], member.end
+            separator = view[position : member.start]
+            position = member.end
             value: bytes | memoryview | None = view[member.value_start : member.end]
             if member.key in changes:
-                value = changes[member.key] if last[member.key] is member else None
-            if value is not None:
-                label = view[member.start : member.value_start]
-                parts += (separator if len(parts) > 1 else b"", label, value)
+                if last[member.key] is not member:
+                    continue
+                value = changes[member.key]
+            if value is None:
+                continue
+            if parts:
+                parts.append(separator)
+            parts += (view[member.start : member.value_start], value)
         for key, added in changes.items():
-            if added is not None and key not in last:
-                parts += (b"," if len(parts) > 1 else b"", dumps(key), b":", added)
-        parts.append(view[position:])
-        return pacing.join(parts)
+            if added is None or key in last:
+                continue
+            if parts:
+                parts.append(b",")
+            parts += (dumps(key), b":", added)
+        return pacing.join([opening, *parts, view[position:]])
 
     def _has(self, key: str, value: bytes | None) -> bool:
         found = [m for m in self.members if m.key == key]
         if value is None:
             return not found
-        return (
-            len(found) == 1 and memoryview(self.data)[found[0].value_start : found[0].end] == value
-        )
+        if len(found) != 1:
+            return False
+        return memoryview(self.data)[found[0].value_start : found[0].end] == value
 
 
 type Walk = Mapping[str, Callable[[Any, int], None]]
@@ -230,7 +268,8 @@ type Walk = Mapping[str, Callable[[Any, int], None]]
 
 def _member(scanner: Scanner, walk: Walk) -> Member:
     scanner.peek()
-    start, key = scanner.offset(), scanner.key()
+    start = scanner.offset()
+    key = scanner.key()
     scanner.peek()
     value_start = scanner.offset()
     if key in walk and scanner.take("["):

@@ -6,7 +6,7 @@ from typing import Any
 from responses_relay.api import jsontext
 from responses_relay.api.config import Api
 from responses_relay.api.jsontext import Object, integer_at, list_at, object_at, string_at
-from responses_relay.api.outcome import Cut, Failure, Outcome, Result, Usage
+from responses_relay.api.outcome import ChatUsage, Cut, Failure, Outcome, Result, Usage
 
 DONE = b"[DONE]"
 FINAL_EVENTS = frozenset({"response.completed", "response.incomplete", "response.failed"})
@@ -16,9 +16,13 @@ _MAX_ERROR_TEXT = 4000
 def type_of(event: Object, name: bytes = b"") -> str:
     """An event's type. A bare `{"error": …}` is an error."""
     kind = event.get("type")
-    if name == b"error" or kind == "response.error" or (not kind and event.get("error")):
+    if name == b"error" or kind == "response.error":
         return "error"
-    return kind if isinstance(kind, str) else name.decode(errors="replace")
+    if not kind and event.get("error"):
+        return "error"
+    if isinstance(kind, str):
+        return kind
+    return name.decode(errors="replace")
 
 
 class Observer(ABC):
@@ -27,7 +31,9 @@ class Observer(ABC):
         self.failures: list[Failure] = []
         """Each report of the one failure: an `error` event may differ from `response.failed`."""
         self.usage = Usage()
-        self.oversized = self.not_utf8 = self.not_json = 0
+        self.oversized = 0
+        self.not_utf8 = 0
+        self.not_json = 0
 
     def read_event(self, data: bytes, name: bytes = b"") -> Object | None:
         """Observe one event, and return it if it is a JSON object."""
@@ -56,7 +62,8 @@ class Observer(ABC):
 
     def see_error(self, data: bytes, why: str | None = None) -> None:
         """Observe an error's body, which need not be JSON."""
-        if (error := jsontext.load_object(data)) is not None:
+        error = jsontext.load_object(data)
+        if error is not None:
             self._fail(Failure.read(error), why)
         else:
             self._fail(Failure(message=data[:_MAX_ERROR_TEXT].decode(errors="replace")), why)
@@ -96,31 +103,47 @@ class ResponsesObserver(Observer):
     def see_event(self, event: Object, data: bytes, name: bytes = b"") -> None:
         kind = type_of(event, name)
         if self.outcome:
-            if kind == "response.failed" and len(self.failures) == 1 and not self.response:
-                self.response = object_at(event, "response")
-                self.failures.append(Failure.read(event))
-                merged = self.failures[0].completed_by(self.failures[1])
-                self.outcome = Outcome(Result.FAILED, self.outcome.why, merged)
+            if kind == "response.failed":
+                self._see_second_failure(event, self.outcome.why)
         elif kind == "response.output_item.done":
-            self._room -= len(data) + 100
-            if self._room >= 0 and isinstance(event.get("item"), dict):
-                index = integer_at(event, "output_index")  # llama-server has none.
-                if index is None or index in self._done:
-                    index = 2**53 + len(self._done)
-                self._done[index] = data
+            self._see_finished_item(event, data)
         elif kind == "error":
             self._fail(Failure.read(event))
         elif kind in FINAL_EVENTS:
-            response = object_at(event, "response")
-            status = kind.removeprefix("response.")
-            if status == "completed" and response.get("status") in ("failed", "incomplete"):
-                status = response["status"]
-            self._data, self._streamed = data, True
-            self._conclude(response, status, event)
+            self._see_final_event(kind, event, data)
+
+    def _see_second_failure(self, event: Object, why: str | None) -> None:
+        """A `response.failed` that follows an `error` event may say more than that did."""
+        if len(self.failures) != 1 or self.response:
+            return
+        self.response = object_at(event, "response")
+        self.failures.append(Failure.read(event))
+        merged = self.failures[0].completed_by(self.failures[1])
+        self.outcome = Outcome(Result.FAILED, why, merged)
+
+    def _see_finished_item(self, event: Object, data: bytes) -> None:
+        self._room -= len(data) + 100
+        if self._room < 0 or not isinstance(event.get("item"), dict):
+            return
+        index = integer_at(event, "output_index")  # llama-server has none.
+        if index is None or index in self._done:
+            index = 2**53 + len(self._done)
+        self._done[index] = data
+
+    def _see_final_event(self, kind: str, event: Object, data: bytes) -> None:
+        response = object_at(event, "response")
+        status = kind.removeprefix("response.")
+        if status == "completed" and response.get("status") in ("failed", "incomplete"):
+            status = response["status"]
+        self._data = data
+        self._streamed = True
+        self._conclude(response, status, event)
 
     def see_reply(self, reply: Object, data: bytes) -> None:
         self._data = data
-        status = "failed" if reply.get("error") else string_at(reply, "status")
+        status = string_at(reply, "status")
+        if reply.get("error"):
+            status = "failed"
         if status or isinstance(reply.get("output"), list):
             self._conclude(reply, status or "completed", reply)
 
@@ -128,15 +151,17 @@ class ResponsesObserver(Observer):
         """Some gateways add `[DONE]`. It says nothing about the response."""
 
     def _conclude(self, response: Object, status: str, holder: Object) -> None:
-        self.response, self.usage = response, Usage.read(response)
+        self.response = response
+        self.usage = Usage.read(response)
         if status == "failed":
             self._fail(Failure.read(holder))
         elif status == "completed":
             self.outcome = Outcome(Result.COMPLETED)
-        else:
+        elif status == "incomplete":
             reason = string_at(object_at(response, "incomplete_details"), "reason")
-            why = reason if status == "incomplete" else status
-            self.outcome = Outcome(Result.INCOMPLETE, why)
+            self.outcome = Outcome(Result.INCOMPLETE, reason)
+        else:
+            self.outcome = Outcome(Result.INCOMPLETE, status)
 
     def finished_items(self) -> list[Any]:
         """The items of the `output_item.done` events, by index."""
@@ -146,13 +171,18 @@ class ResponsesObserver(Observer):
         """What the response added to the conversation, or None if some may have been missed."""
         if self.oversized:
             return None
-        if output := list_at(self.response, "output"):
+        output = list_at(self.response, "output")
+        if output:
             return output
-        return None if self._room < 0 or self.not_json or self.not_utf8 else self.finished_items()
+        if self._room < 0 or self.not_json or self.not_utf8:
+            return None
+        return self.finished_items()
 
     def raw_response(self) -> bytes:
         """The response in the upstream's own bytes, with its output even if that came apart."""
-        data = (jsontext.scan(self._data).raw("response") or b"") if self._streamed else self._data
+        data = self._data
+        if self._streamed:
+            data = jsontext.scan(data).raw("response") or b""
         if list_at(self.response, "output"):
             return data
         done = [jsontext.scan(event).raw("item") or b"" for _, event in sorted(self._done.items())]
@@ -165,21 +195,26 @@ class ChatObserver(Observer):
     def __init__(self) -> None:
         super().__init__()
         self._finished = False
+        self._counts = ChatUsage()
 
     def see_event(self, event: Object, data: bytes, name: bytes = b"") -> None:
-        if (
-            name == b"error"
-            or event.get("error")
-            or "error" in (event.get("type"), event.get("object"))
-        ):
+        labelled_error = name == b"error" or "error" in (event.get("type"), event.get("object"))
+        if labelled_error or event.get("error"):
             self._fail(Failure.read(event))
-        if event.get("usage"):
-            self.usage = Usage.read(event, "prompt", "completion")
+        if self._counts.see(event):
+            self.usage = self._counts.read()
         for choice in list_at(event, "choices"):
-            if (reason := string_at(choice, "finish_reason")) == "error":
-                self._fail(Failure.read(choice))
-            elif reason:
-                self._finished = True
+            if isinstance(choice, dict):
+                self._see_choice(choice)
+
+    def _see_choice(self, choice: Object) -> None:
+        if self._counts.see(choice):
+            self.usage = self._counts.read()
+        reason = choice.get("finish_reason")
+        if reason == "error":
+            self._fail(Failure.read(choice))
+        elif reason and isinstance(reason, str):
+            self._finished = True
 
     def see_reply(self, reply: Object, data: bytes) -> None:
         self.see_event(reply, data)
@@ -187,7 +222,8 @@ class ChatObserver(Observer):
             self._see_done()
 
     def _see_done(self) -> None:
-        self.outcome = self.outcome or Outcome(Result.COMPLETED)
+        if self.outcome is None:
+            self.outcome = Outcome(Result.COMPLETED)
 
     def end(self, cut: Cut, overruling: bool = False) -> Outcome:
         if self._finished:
@@ -196,4 +232,6 @@ class ChatObserver(Observer):
 
 
 def observer_for(api: Api, limit: int) -> Observer:
-    return ChatObserver() if api is Api.CHAT else ResponsesObserver(limit)
+    if api is Api.CHAT:
+        return ChatObserver()
+    return ResponsesObserver(limit)

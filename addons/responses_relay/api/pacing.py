@@ -61,7 +61,9 @@ def collect(pieces: Iterable[bytes | memoryview]) -> bytes:
 
 
 def dumps(write: Write, value: Any) -> bytes:
-    return collect(written(write, value)) if PACE.get() is Pace.ASIDE else write(value)
+    if PACE.get() is Pace.ASIDE:
+        return collect(written(write, value))
+    return write(value)
 
 
 def written(write: Write, value: Any, sort: bool = False, depth: int = 0) -> Iterator[bytes]:
@@ -73,26 +75,38 @@ def written(write: Write, value: Any, sort: bool = False, depth: int = 0) -> Ite
         yield from (write(piece)[1:-1] for piece in cut(value))
         yield b'"'
     elif isinstance(value, dict):
-        for index, key in enumerate(sorted(value) if sort else value):
-            yield b"%b%b:" % (b"," if index else b"{", write(key))
+        keys = list(value)
+        if sort:
+            keys.sort()
+        before = b"{"
+        for key in keys:
+            yield b"%b%b:" % (before, write(key))
             yield from written(write, value[key], sort, depth + 1)
+            before = b","
         yield b"}"
     else:
-        for index, element in enumerate(value):
-            yield b"," if index else b"["
+        before = b"["
+        for element in value:
+            yield before
             yield from written(write, element, sort, depth + 1)
+            before = b","
         yield b"]"
 
 
 def _is_small(value: Any) -> bool:
-    room, unseen = PIECE, [value]
+    room = PIECE
+    unseen = [value]
     for value in unseen:
         if isinstance(value, str):
             room -= len(value)
         elif isinstance(value, dict | list | tuple):
             room -= _ELEMENT_WEIGHT * len(value)
-            if room >= 0:
-                unseen += value.values() if isinstance(value, dict) else value
+            if room < 0:
+                return False
+            if isinstance(value, dict):
+                unseen += value.values()
+            else:
+                unseen += value
         if room < 0:
             return False
     return True

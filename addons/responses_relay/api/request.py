@@ -16,7 +16,8 @@ from responses_relay.api.lru import Lru
 # Each item costs time and memory. A longer list is sent as it is.
 MAX_ITEMS = 100_000
 # What can be parsed and digested, and what can be passed over again, in some ten milliseconds.
-_QUICK_BYTES, _QUICK_ITEMS = 128 * 1024, 500
+_QUICK_BYTES = 128 * 1024
+_QUICK_ITEMS = 500
 _MANY_ITEMS = 2500
 _LONG_FIELD = 1024
 _LONG_FIELDS: Lru[bytes, bytes] = Lru(1024)
@@ -50,8 +51,11 @@ class Request:
         if member.end - member.value_start < _LONG_FIELD:
             return jsontext.digest(member.value)
         text = hashlib.sha256(memoryview(self.document.data)[member.value_start : member.end])
-        digest = _LONG_FIELDS.get(text.digest()) or jsontext.digest(member.value)
-        _LONG_FIELDS.put(text.digest(), digest)
+        key = text.digest()
+        digest = _LONG_FIELDS.get(key)
+        if digest is None:
+            digest = jsontext.digest(member.value)
+            _LONG_FIELDS.put(key, digest)
         return digest
 
     @property
@@ -71,19 +75,26 @@ class Request:
     def size_of(self, index: int) -> int:
         """An item's length in bytes."""
         texts = self._texts(index, index + 1)
-        indent = _SPACE.match(texts[0]) if texts else None
-        return sum(map(len, texts)) - (indent.end() if indent else 0)
+        if not texts:
+            return 0
+        indent = _SPACE.match(texts[0])
+        assert indent
+        return sum(map(len, texts)) - indent.end()
 
     def _texts(self, index: int, stop: int | None) -> tuple[bytes | memoryview, ...]:
-        member, data = self.document.find(self.key), self.document.data
+        member = self.document.find(self.key)
+        data = self.document.data
         view = memoryview(data)
-        stop = len(self.history) if stop is None else min(stop, len(self.history))
+        if stop is None or stop > len(self.history):
+            stop = len(self.history)
         if member is None or index >= stop:
             return ()
         if isinstance(member.value, str):
             return b'{"role":"user","content":', view[member.value_start : member.end], b"}"
         opening = member.value_start
-        start = data.index(b",", opening + self.ends[index - 1]) if index else opening
+        start = opening
+        if index:
+            start = data.index(b",", opening + self.ends[index - 1])
         return (view[start + 1 : opening + self.ends[stop - 1]],)
 
     def items(self, index: int = 0, stop: int | None = None) -> list[Any]:
@@ -92,39 +103,55 @@ class Request:
         return parsed
 
 
+class _Digester:
+    """Digests each item as the parser comes to it, so that none has to be kept."""
+
+    def __init__(self) -> None:
+        self.ends: list[int] = []
+        self.too_many = False
+        self._last_end = 0
+        self._digests = bytearray()
+        self._kinds = bytearray()
+        self._details = bytearray()
+        self._no_pace = Context()
+
+    def visit(self, item: Any, end: int) -> None:
+        if len(self.ends) == _QUICK_ITEMS:
+            pacing.take_time()
+        if len(self.ends) == MAX_ITEMS:
+            self.too_many = True
+            return
+        if end - self._last_end <= pacing.PIECE:
+            self._no_pace.run(self._digest, item)  # It is small, so it need not be weighed.
+        else:
+            self._digest(item)
+        self.ends.append(end)
+        self._last_end = end
+
+    def _digest(self, item: Any) -> None:
+        self._digests += items.digest_of(item)
+        self._kinds.append(items.kind_of(item))
+        self._details += items.details_of(item)
+
+    def history(self) -> History:
+        return History(bytes(self._digests), bytes(self._kinds), bytes(self._details))
+
+
 def parse(data: bytes, key: str) -> Request:
     """Read every byte of a body. Raises `Unparsable`."""
     if len(data) > _QUICK_BYTES:
         pacing.take_time()
-    digests, kinds, details = bytearray(), bytearray(), bytearray()
-    ends: list[int] = []
-    too_many, no_pace = False, Context()
-
-    def digest(item: Any) -> None:
-        digests.extend(items.digest_of(item))
-        kinds.append(items.kind_of(item))
-        details.extend(items.details_of(item))
-
-    def visit(item: Any, end: int) -> None:
-        nonlocal too_many
-        if len(ends) == _QUICK_ITEMS:
-            pacing.take_time()
-        if too_many := len(ends) == MAX_ITEMS:
-            return
-        if end - (ends[-1] if ends else 0) <= pacing.PIECE:
-            no_pace.run(digest, item)  # It is known to be small, so it need not be weighed.
-        else:
-            digest(item)
-        ends.append(end)
-
-    document = jsontext.scan(data, {key: visit})
+    digester = _Digester()
+    document = jsontext.scan(data, {key: digester.visit})
     member = document.find(key)
-    value = member.value if member else None
-    repeats = len({m.key for m in document.members}) < len(document.members)
-    if too_many or repeats or not isinstance(value, str | list | None):
+    if digester.too_many or document.repeats_a_key:
         return Request(document, key, History(), array("q"), comparable=False)
-    if member is None or not isinstance(value, list):
-        return Request(document, key, History.of(items.items_in(value)), array("q"), True)
-    offsets = array("q", [end - member.value_start for end in ends])
-    history = History(bytes(digests), bytes(kinds), bytes(details))
-    return Request(document, key, history, offsets, True)
+    if member is None or member.value is None:
+        return Request(document, key, History(), array("q"), comparable=True)
+    if isinstance(member.value, str):
+        history = History.of(items.items_in(member.value))
+        return Request(document, key, history, array("q"), comparable=True)
+    if not isinstance(member.value, list):
+        return Request(document, key, History(), array("q"), comparable=False)
+    ends = array("q", [end - member.value_start for end in digester.ends])
+    return Request(document, key, digester.history(), ends, comparable=True)

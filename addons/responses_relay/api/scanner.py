@@ -22,7 +22,9 @@ class Scanner:
     """Its methods raise `ValueError` or `RecursionError`."""
 
     def __init__(self, data: bytes, decoder: JSONDecoder, errors: str = "strict") -> None:
-        self._data, self._decoder, self._errors = data, decoder, errors
+        self._data = data
+        self._decoder = decoder
+        self._errors = errors
         self._open(0, pacing.PIECE)
 
     def _open(self, start: int, size: int) -> None:
@@ -34,8 +36,11 @@ class Scanner:
             error.start += start
             raise
         self._ascii = len(self._text) == used
-        self._start = self._bytes = start
-        self._at = self._measured = 0
+        self._start = start
+        self._at = 0
+        # So many characters of the window have been measured, and they end at this byte.
+        self._measured = 0
+        self._bytes = start
 
     def offset(self) -> int:
         """The current position in bytes."""
@@ -46,25 +51,33 @@ class Scanner:
         return self._bytes
 
     def skip_bom(self) -> None:
-        self._at += self._text.startswith("\ufeff")
+        if self._text.startswith("\ufeff"):
+            self._at += 1
 
     def peek(self) -> str:
         while True:
             space = _SPACE.match(self._text, self._at)
             assert space
-            self._at = at = space.end()
-            if (mark := self._text[at : at + 1]) or self._last:
+            at = space.end()
+            self._at = at
+            mark = self._text[at : at + 1]
+            if mark or self._last:
                 return mark
             self._open(self.offset(), pacing.PIECE)
 
     def take(self, mark: str) -> bool:
-        found = self.peek() == mark
-        self._at += found
-        return found
+        if self.peek() != mark:
+            return False
+        self._at += 1
+        return True
 
     def expect(self, mark: str) -> None:
-        if not self.take(mark):
-            raise self._error(f"Expecting {mark!r}" if mark else "Extra data", self._at)
+        """An empty mark stands for the end of the text."""
+        if self.take(mark):
+            return
+        if mark:
+            raise self._error(f"Expecting {mark!r}", self._at)
+        raise self._error("Extra data", self._at)
 
     def _error(self, message: str, at: int) -> ValueError:
         if not self._start:
@@ -88,7 +101,8 @@ class Scanner:
         return key
 
     def value(self, depth: int = 0) -> Any:
-        mark, size = self.peek(), pacing.PIECE
+        mark = self.peek()
+        size = pacing.PIECE
         while True:
             sure = len(self._text) - _MARGIN
             try:
@@ -97,15 +111,19 @@ class Scanner:
                     self._at = end
                     return value
             except JSONDecodeError as error:
-                if self._last or (error.pos < sure and not error.msg.startswith("Unterminated")):
+                may_be_cut = error.pos >= sure or error.msg.startswith("Unterminated")
+                if self._last or not may_be_cut:
                     raise self._error(error.msg, error.pos) from None
             except ValueError:  # Too many digits for an integer, which a fraction may yet follow.
                 if self._last:
                     raise
-            if not self._at:
-                if mark == '"' or (mark in "[{" and depth < pacing.MOST_DEPTH):
+            if self._at == 0:  # The value fills the whole window.
+                if mark == '"':
                     self._at = 1
-                    return self._string() if mark == '"' else self._container(mark, depth + 1)
+                    return self._string()
+                if mark in "[{" and depth < pacing.MOST_DEPTH:
+                    self._at = 1
+                    return self._container(mark, depth + 1)
                 size *= 2
             self._open(self.offset(), size)
 
@@ -114,7 +132,9 @@ class Scanner:
             return [self.value(depth) for _ in self.parts("]")]
         pairs = ((self.key(), self.value(depth)) for _ in self.parts("}"))
         hook = self._decoder.object_pairs_hook
-        return hook(list(pairs)) if hook is not None else dict(pairs)
+        if hook is not None:
+            return hook(list(pairs))
+        return dict(pairs)
 
     def _string(self) -> str:
         whole = ""
@@ -125,10 +145,13 @@ class Scanner:
     def _string_pieces(self) -> Iterator[str]:
         while True:
             text = self._text[self._at :]
-            if not self._last:
+            if self._last:
+                quoted = f'"{text}'
+            else:
                 text = _without_cut_escape(text)
+                quoted = f'"{text}"'
             try:
-                piece, end = self._decoder.raw_decode(f'"{text}' if self._last else f'"{text}"')
+                piece, end = self._decoder.raw_decode(quoted)
             except JSONDecodeError as error:
                 raise self._error(error.msg, self._at + max(error.pos - 1, 0)) from None
             if end <= len(text) + 1:
@@ -136,8 +159,11 @@ class Scanner:
                 yield piece
                 return
             self._at += len(text)
-            if "\ud800" <= piece[-1] <= "\udbff" and piece[-1] != text[-1]:
-                piece, self._at = piece[:-1], self._at - _ESCAPE  # Its other half may follow.
+            is_first_half = "\ud800" <= piece[-1] <= "\udbff"
+            if is_first_half and piece[-1] != text[-1]:
+                # The other half of this escaped surrogate pair may follow.
+                piece = piece[:-1]
+                self._at -= _ESCAPE
             yield piece
             self._open(self.offset(), pacing.PIECE)
 
@@ -146,4 +172,6 @@ def _without_cut_escape(text: str) -> str:
     """`text` is the inside of a string, from the start of a character or an escape."""
     end = text.rfind("\\", -_ESCAPE) + 1
     backslashes = end - len(text[:end].rstrip("\\"))
-    return text[: end - 1] if backslashes % 2 else text
+    if backslashes % 2:
+        return text[: end - 1]
+    return text

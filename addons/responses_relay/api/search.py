@@ -23,9 +23,11 @@ def search(pattern: re.Pattern[bytes], data: bytes, longest: int) -> Iterator[re
 
 def occurrences(wanted: bytes, data: bytes) -> Iterator[int]:
     for start in range(0, len(data), PIECE):
-        position, end = start - 1, start + PIECE + len(wanted) - 1
-        while (position := data.find(wanted, position + 1, end)) >= 0:
+        end = start + PIECE + len(wanted) - 1
+        position = data.find(wanted, start, end)
+        while position >= 0:
             yield position
+            position = data.find(wanted, position + 1, end)
 
 
 def replaced(data: bytes, edits: Iterable[tuple[int, int, bytes]]) -> bytes:
@@ -36,7 +38,9 @@ def replaced(data: bytes, edits: Iterable[tuple[int, int, bytes]]) -> bytes:
         if start >= position:
             parts += (*_pieces(data, position, start), new)
             position = end
-    return b"".join([*parts, *_pieces(data, position, len(data))]) if parts else data
+    if parts:
+        return b"".join([*parts, *_pieces(data, position, len(data))])
+    return data
 
 
 def _pieces(data: bytes, start: int, end: int) -> Iterator[bytes]:

@@ -1,7 +1,7 @@
 """An incremental framer for server-sent events (WHATWG HTML, 9.2.5 and 9.2.6).
 
 Invariants:
-- Every byte fed comes out exactly once and in order: in an `Message.raw`, as plain `bytes`, or
+- Every byte fed comes out exactly once and in order: in a `Message.raw`, as plain `bytes`, or
   from `flush`. So a caller can edit events and forward the rest.
 - Where the chunks are cut changes neither the events nor the bytes.
 - Each byte is scanned once, and no more than one event of `limit` bytes is held.
@@ -12,6 +12,8 @@ from dataclasses import dataclass
 
 KEEPALIVE = b":\n\n"
 _ENDINGS = b"\r\n"
+_LINE_FEED = ord("\n")
+_COLON = ord(":")
 
 
 @dataclass(slots=True)
@@ -30,9 +32,11 @@ class Message:
             field, colon, old = content.partition(b":")
             if field == b"data":
                 new = next(values, b"")
-                space = b" " if old.startswith(b" ") or new.startswith(b" ") else b""
-                colon = b":" if new else colon
-                lines[index] = field + colon + space + new + line[len(content) :]
+                if new:
+                    colon = b":"
+                if old.startswith(b" ") or new.startswith(b" "):
+                    colon += b" "
+                lines[index] = field + colon + new + line[len(content) :]
         return b"".join(lines)
 
 
@@ -60,7 +64,8 @@ class Framer:
         self._partial = 0  # How much of an unfinished line has been seen.
         self._size = 0  # Of the open event's finished lines; any line ending counts as one byte.
         self._skipping = False
-        self._name = self._last_id = b""
+        self._name = b""
+        self._last_id = b""
         self._data = bytearray()
 
     @property
@@ -78,7 +83,7 @@ class Framer:
             chunk = self._skip_bom(chunk, frames)
         if not chunk:
             return frames
-        if self._after_cr and chunk[0] == 10:  # The second half of a CRLF.
+        if self._after_cr and chunk[0] == _LINE_FEED:  # The second half of a CRLF.
             self._keep(b"\n", frames)
             chunk = chunk[1:]
         self._after_cr = chunk.endswith(b"\r")
@@ -100,13 +105,16 @@ class Framer:
                 if self._partial:
                     content = bytes(self._raw[-self._partial :]) + content
                 self._raw += line
-                if content[0] == 58 and not self._size:  # A comment between events.
+                if content[0] == _COLON and not self._size:  # A comment between events.
                     frames.append(self.flush())
                     self._partial = 0
                     continue
                 self._field(content, frames)
-            self._partial = 0 if finished else length
-            self._size += length + 1 if finished else 0
+            if finished:
+                self._partial = 0
+                self._size += length + 1
+            else:
+                self._partial = length
         return frames
 
     def flush(self) -> bytes:
@@ -118,12 +126,14 @@ class Framer:
         return raw
 
     def _skip_bom(self, chunk: bytes, frames: list[Frame]) -> bytes:
-        chunk, self._start = (self._start or b"") + chunk, None
+        chunk = (self._start or b"") + chunk
+        self._start = None
         if chunk.startswith(codecs.BOM_UTF8):  # "One leading BOM must be ignored."
             frames.append(codecs.BOM_UTF8)
             return chunk[3:]
         if codecs.BOM_UTF8.startswith(chunk):
-            chunk, self._start = b"", chunk
+            self._start = chunk
+            return b""
         return chunk
 
     def _keep(self, data: bytes, frames: list[Frame]) -> None:
@@ -137,7 +147,7 @@ class Framer:
         value = value.removeprefix(b" ")  # "If value starts with a SPACE, remove it."
         if name == b"data":
             self._data += value
-            self._data.append(10)
+            self._data.append(_LINE_FEED)
         elif name == b"event":
             self._name = value
         elif name == b"id" and b"\0" not in value:
@@ -157,10 +167,14 @@ class Framer:
         else:
             frames.append(raw)
         self._raw.clear()
-        self._name, self._size, self._skipping = b"", 0, False
+        self._name = b""
+        self._size = 0
+        self._skipping = False
 
 
 def encode(data: bytes, name: str | None = None) -> bytes:
     """One event. A name that could break the framing is left out."""
-    head = b"event: %b\n" % name.encode() if name and name.isascii() and name.isprintable() else b""
+    head = b""
+    if name and name.isascii() and name.isprintable():
+        head = b"event: %b\n" % name.encode()
     return b"%bdata: %b\n\n" % (head, b"\ndata: ".join(data.splitlines()))

@@ -28,8 +28,11 @@ def implied_by(failure: Failure) -> int | None:
     """The code says most, and the type least."""
     if failure.code and _STATUS.fullmatch(failure.code):
         return int(failure.code)
+    class_name = None
     opening = _CLASS_NAME.match(failure.message)
-    for name in filter(None, (failure.code, opening and opening[1], failure.type)):
+    if opening:
+        class_name = opening[1]
+    for name in filter(None, (failure.code, class_name, failure.type)):
         plain = name.lower().replace("_", "").removesuffix("error")
         if plain in _STATUSES:
             return _STATUSES[plain]

@@ -14,7 +14,9 @@ _ACTIVE = re.compile(
 
 
 def clip(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+    if len(text) <= limit:
+        return text
+    return text[: limit - 1] + "…"
 
 
 def inert(text: str, keep: str = "") -> str:
@@ -22,9 +24,13 @@ def inert(text: str, keep: str = "") -> str:
 
     def escaped(found: re.Match[str]) -> str:
         harmless = found["flag"] or found[0] in keep
-        return found[0] if harmless else found[0].encode("unicode_escape").decode()
+        if harmless:
+            return found[0]
+        return found[0].encode("unicode_escape").decode()
 
-    return text if text.isprintable() else _ACTIVE.sub(escaped, text)
+    if text.isprintable():
+        return text
+    return _ACTIVE.sub(escaped, text)
 
 
 def words(texts: Sequence[str]) -> frozenset[str]:
@@ -35,13 +41,17 @@ def words(texts: Sequence[str]) -> frozenset[str]:
 def size(count: int) -> str:
     for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
         if abs(count) >= scale:
-            digits = 1 if abs(count) < 10 * scale else 0
+            digits = 0
+            if abs(count) < 10 * scale:
+                digits = 1
             return f"{count / scale:.{digits}f}".removesuffix(".0") + f" {unit}"
     return f"{count} B"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+    if count == 1:
+        return f"{count} {noun}"
+    return f"{count} {noun}s"
 
 
 def dollars(cost: float | None) -> str:
@@ -49,7 +59,9 @@ def dollars(cost: float | None) -> str:
         return "unknown"
     if 0 < cost < 0.0001:
         return "under $0.0001"
-    return f"${cost:,.2f}" if cost >= 1 else f"${cost:.4f}"
+    if cost >= 1:
+        return f"${cost:,.2f}"
+    return f"${cost:.4f}"
 
 
 def duration(seconds: float) -> str:
@@ -58,8 +70,12 @@ def duration(seconds: float) -> str:
     if seconds < 60:
         return f"{seconds:.1f} s"
     minutes, seconds = divmod(round(seconds), 60)
-    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+    if minutes < 60:
+        return f"{minutes} min {seconds} s"
+    return f"{minutes // 60} h {minutes % 60} min"
 
 
 def share(part: float | None) -> str:
-    return "unknown" if part is None else f"{part:.0%}"
+    if part is None:
+        return "unknown"
+    return f"{part:.0%}"

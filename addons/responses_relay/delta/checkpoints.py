@@ -29,7 +29,8 @@ _NOT_SETTINGS = frozenset(
     {"stream", "stream_options", "metadata", "client_metadata", "include", "tool_choice"}
     | {"max_output_tokens", "previous_response_id", "type", "stream_id", "generate"}
 )
-_MOST_MODEL_ITEMS, _MOST_PARSED = 1024, 16
+_MOST_MODEL_ITEMS = 1024
+_MOST_PARSED = 16
 # A reply with no output, as to a warm-up, is looked for only this near the end.
 _MOST_AFTER_EMPTY = 6
 
@@ -52,11 +53,15 @@ class Delta:
 def settings_of(request: Request, store: bool | None) -> dict[str, bytes]:
     """A digest of each setting, with `store` as the policy overrides it."""
     settings = {k: v for k, v in request.field_digests.items() if k not in _NOT_SETTINGS}
-    if "comparison_response_id" in (cache := object_at(request.fields, "prompt_cache_options")):
+    cache = object_at(request.fields, "prompt_cache_options")
+    if "comparison_response_id" in cache:
         del settings["prompt_cache_options"]  # That id only asks for diagnostics.
-        if rest := {k: v for k, v in cache.items() if k != "comparison_response_id"}:
+        rest = {k: v for k, v in cache.items() if k != "comparison_response_id"}
+        if rest:
             settings["prompt_cache_options"] = jsontext.digest(rest)
-    return settings if store is None else settings | {"store": jsontext.digest(store)}
+    if store is not None:
+        settings["store"] = jsontext.digest(store)
+    return settings
 
 
 def generation_key(caller: bytes) -> bytes:
@@ -87,7 +92,9 @@ class Checkpoints:
         """Keys for the latest run of a model's items, each with the index at which that starts."""
         kinds = self._request.history.kinds
         ended = kinds.rstrip(items.FROM_CLIENT)
-        return self._keys([len(ended.rstrip(items.FROM_MODEL))] if ended else [])
+        if not ended:
+            return {}
+        return self._keys([len(ended.rstrip(items.FROM_MODEL))])
 
     @cached_property
     def possible(self) -> dict[bytes, int]:
@@ -105,31 +112,42 @@ class Checkpoints:
     def _keys(self, starts: Iterable[int]) -> dict[bytes, int]:
         if self._request.large:
             pacing.take_time()
-        return {
-            self._stem + digest + mark: start
-            for start, digest in self._request.history.exact_prefixes(starts)
-            for mark in echo.marks_of(self._request.items(start, start + 1)[0])
-        }
+        keys = {}
+        for start, digest in self._request.history.exact_prefixes(starts):
+            first_item = self._request.items(start, start + 1)[0]
+            for mark in echo.marks_of(first_item):
+                keys[self._stem + digest + mark] = start
+        return keys
 
     def find(self, held: Notes | dict[bytes, Any]) -> bytes | None:
         """The best of this request's keys that is among these."""
         if not held:
             return None
-        key = next(filter(held.__contains__, self.likely), None)
-        return key or next(filter(held.__contains__, self.possible), None)
+        for key in self.likely:
+            if key in held:
+                return key
+        for key in self.possible:
+            if key in held:
+                return key
+        return None
 
     def choose(self, checkpoints: Notes, generation: str) -> Delta | Miss | None:
-        if (key := self.find(checkpoints)) is None:
+        key = self.find(checkpoints)
+        if key is None:
             return None
         note = jsontext.load_object(checkpoints[key]) or {}
-        if not (parent := string_at(note, "id")):
+        parent = string_at(note, "id")
+        if not parent:
             return Miss.of(Cause.DROPPED, string_at(note, "dropped") or "it is unreadable")
         if note.get("generation") != generation:
             return Miss.of(Cause.DROPPED, "a response was deleted")
-        start = self.likely[key] if key in self.likely else self.possible[key]
+        start = self.likely.get(key)
+        if start is None:
+            start = self.possible[key]
         shape = list_at(note, "output")
         held = start + len(shape)
-        if changed := echo.difference(self._request.items(start, held), shape, start):
+        changed = echo.difference(self._request.items(start, held), shape, start)
+        if changed:
             return Miss(Cause.ITEM_DIFFERS, changed)
         if held >= len(self._request.history):
             return Miss.of(Cause.NOTHING_NEW)
@@ -139,5 +157,6 @@ class Checkpoints:
     def make(self, history: History, note: Object, first_items: list[Any]) -> list[Note]:
         """`first_items` has each form of the reply's first item."""
         marks = {mark for item in first_items for mark in echo.marks_of(item)} or {b""}
-        stem, value = self._stem + history.exact_digest(), jsontext.dumps(note)
+        stem = self._stem + history.exact_digest()
+        value = jsontext.dumps(note)
         return [Note(stem + mark, value, CHECKPOINT_TTL) for mark in marks]

@@ -22,7 +22,9 @@ _MAY_LEAVE_OUT = frozenset({"id", *items.OFTEN_DROPPED})
 # The API wants some of these even from a client that kept none, so empty means left out.
 _EMPTY_IS_ABSENT = frozenset({"summary", "content", "annotations", "logprobs"})
 # Deeper or larger values are compared whole.
-_DEPTH, _MOST_FIELDS, _MOST_PARTS = 3, 32, 8
+_DEPTH = 3
+_MOST_FIELDS = 32
+_MOST_PARTS = 8
 
 
 def shape_of(output: list[Any], finished: list[Any]) -> Shape:
@@ -31,13 +33,15 @@ def shape_of(output: list[Any], finished: list[Any]) -> Shape:
     Servers encrypt reasoning and name items afresh each time. Any other difference is not trusted.
     """
     shape = [[_shape(_spelt_out(item))] for item in output]
-    if finished != output and len(finished) == len(output):
-        for forms, item, other in zip(shape, output, finished, strict=True):
-            form = _shape(_spelt_out(other))
-            differing = {k for k in form | forms[0] if form.get(k) != forms[0].get(k)}
-            reasoning = items.type_of(item) == items.type_of(other) == "reasoning"
-            if differing and (reasoning or differing <= _MAY_LEAVE_OUT):
-                forms.append(form)
+    if finished == output or len(finished) != len(output):
+        return shape
+    for forms, item, other in zip(shape, output, finished, strict=True):
+        first = forms[0]
+        second = _shape(_spelt_out(other))
+        differing = {key for key in first | second if first.get(key) != second.get(key)}
+        is_reasoning = items.type_of(item) == items.type_of(other) == "reasoning"
+        if differing and (is_reasoning or differing <= _MAY_LEAVE_OUT):
+            forms.append(second)
     return shape
 
 
@@ -56,28 +60,16 @@ def marks_of(item: Any) -> Iterator[bytes]:
 
     Any echo of the item has at least one of these: its id, or else what it cannot leave out.
     """
-    if name := string_at(item, "id"):
+    name = string_at(item, "id")
+    if name:
         yield items.digest_of({"type": "item_reference", "id": name})
     yield items.digest_of(item)
-    if items.type_of(item) == "reasoning" and (sealed := string_at(item, "encrypted_content")):
+    kind = items.type_of(item)
+    sealed = string_at(item, "encrypted_content")
+    if kind == "reasoning" and sealed:
         yield jsontext.digest(sealed)
-    elif name and items.type_of(item) in items.KNOWN_BY_ID:
+    elif name and kind in items.KNOWN_BY_ID:
         yield items.digest_of(item | {"id": None})
-
-
-def _spelt_out(item: Any) -> Object:
-    if not isinstance(item, dict):
-        return {"type": "", "value": item}
-    fields: Object = _present(item) | {"type": items.type_of(item)}
-    if "arguments" in fields:  # Here a null is data.
-        fields["arguments"] = jsontext.digest(items.arguments_of(item["arguments"])).hex()
-    if fields["type"] == "message" and isinstance(content := fields.get("content"), str | list):
-        parts = [{"type": "input_text", "text": content}] if isinstance(content, str) else content
-        fields["content"] = [
-            part | {"type": "input_text"} if string_at(part, "type") in items.TEXT_PARTS else part
-            for part in parts
-        ]
-    return fields
 
 
 def _present(value: Any) -> Any:
@@ -94,9 +86,31 @@ def _present(value: Any) -> Any:
     }
 
 
+def _arguments_digest(arguments: Any) -> str:
+    """Arguments are compared whole, since a null among them is data."""
+    return jsontext.digest(items.arguments_of(arguments)).hex()
+
+
+_ECHO = items.ItemRules(
+    item_fields=_present,
+    part_fields=dict,  # `_present` has been through the parts already.
+    keeps_id=lambda kind, fields: True,
+    arguments=_arguments_digest,
+    output_is_data=False,
+)
+
+
+def _spelt_out(item: Any) -> Object:
+    if not isinstance(item, dict):
+        return {"type": "", "value": item}
+    return items.normalised(item, _ECHO)
+
+
 def _shape(value: Any, depth: int = 0) -> Any:
-    if isinstance(value, dict) and (not depth or (depth < _DEPTH and len(value) <= _MOST_FIELDS)):
-        return {key: _shape(member, depth + 1) for key, member in value.items()}
+    if isinstance(value, dict):
+        is_small = depth < _DEPTH and len(value) <= _MOST_FIELDS
+        if depth == 0 or is_small:
+            return {key: _shape(member, depth + 1) for key, member in value.items()}
     if isinstance(value, list) and depth < _DEPTH and len(value) <= _MOST_PARTS:
         return [_shape(part, depth + 1) for part in value]
     return _digest(value)
@@ -131,15 +145,14 @@ def _change(fields: Object, form: Object) -> str | None:
 
 def _within(value: Any, shape: Any, by_id: bool) -> bool:
     if isinstance(shape, dict):
-        return (
-            isinstance(value, dict)
-            and all(k in shape and _within(v, shape[k], by_id) for k, v in value.items())
-            and (by_id or shape.keys() - value.keys() <= _MAY_LEAVE_OUT)
-        )
+        if not isinstance(value, dict) or value.keys() - shape.keys():
+            return False
+        left_out = shape.keys() - value.keys()
+        if not by_id and not left_out <= _MAY_LEAVE_OUT:
+            return False
+        return all(_within(member, shape[key], by_id) for key, member in value.items())
     if isinstance(shape, list):
-        return (
-            isinstance(value, list)
-            and len(value) == len(shape)
-            and all(_within(part, held, by_id) for part, held in zip(value, shape, strict=True))
-        )
+        if not isinstance(value, list) or len(value) != len(shape):
+            return False
+        return all(_within(part, held, by_id) for part, held in zip(value, shape, strict=True))
     return bool(_digest(value) == shape)

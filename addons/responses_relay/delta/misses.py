@@ -42,7 +42,9 @@ class Miss:
 
     @classmethod
     def of(cls, cause: Cause, detail: str = "") -> "Miss":
-        return cls(cause, f"{cause}: {detail}" if detail else cause)
+        if detail:
+            return cls(cause, f"{cause}: {detail}")
+        return cls(cause, cause)
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,12 +101,17 @@ class EarlierRequests:
         if last is None or history.shared_with(last.history) == len(history):
             unseen = "the earlier turns were not seen, or have expired"
             return unstored or Miss.of(Cause.NO_CHECKPOINT, unseen)
-        found = [unstored or last.unusable]
-        if item := last.change_in(request):
-            found.append(Miss(Cause.ITEM_DIFFERS, item))
-        if changed := sorted({key for key, _ in settings.items() ^ last.settings.items()}):
-            found.append(Miss(Cause.SETTINGS_CHANGED, f"{', '.join(changed[:4])} changed"))
-        if not (misses := [miss for miss in found if miss]):
+        misses = []
+        unusable = unstored or last.unusable
+        if unusable:
+            misses.append(unusable)
+        item = last.change_in(request)
+        if item:
+            misses.append(Miss(Cause.ITEM_DIFFERS, item))
+        changed = sorted({key for key, _ in settings.items() ^ last.settings.items()})
+        if changed:
+            misses.append(Miss(Cause.SETTINGS_CHANGED, f"{', '.join(changed[:4])} changed"))
+        if not misses:
             return Miss.of(Cause.NO_CHECKPOINT, "it has expired, or went with its socket")
         return Miss(misses[0].cause, "; also ".join(miss.text for miss in misses))
 
@@ -112,4 +119,6 @@ class EarlierRequests:
 def opening_of(history: History) -> bytes:
     """The digest of the first user message, in any of its spellings."""
     index = history.kinds.find(items.USER)
-    return history.at(index) if index >= 0 else b""
+    if index >= 0:
+        return history.at(index)
+    return b""

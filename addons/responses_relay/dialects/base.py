@@ -109,7 +109,9 @@ class Stack:
 
     def stream(self) -> StreamTranslator | None:
         """A reply that passes through several dialects is buffered."""
-        return self._dialects[0].stream() if len(self._dialects) == 1 else None
+        if len(self._dialects) == 1:
+            return self._dialects[0].stream()
+        return None
 
     def no_reply(self, problem: str) -> ApiError | None:
         return self._dialects[-1].no_reply(problem)

@@ -8,7 +8,7 @@ from responses_relay.dialects.petals import Petals
 
 
 def dialects_for(
-    api: Api, config: Config, name: str, now: int, read: histories.Reader = histories.read
+    api: Api, config: Config, name: str, now: int, read: histories.ReadHistory = histories.read
 ) -> list[Dialect]:
     """In the order that a request passes through them.
 

@@ -15,7 +15,8 @@ from responses_relay.api.text import clip
 from responses_relay.dialects.base import Dialect, Outgoing, Reply, Untranslatable
 
 DEFAULT_MODEL = "stabilityai/StableBeluga2"
-_DEFAULT_TOKENS, _MOST_TOKENS = 256, 4096
+_DEFAULT_TOKENS = 256
+_MOST_TOKENS = 4096
 _TOKEN_LIMITS = ("max_new_tokens", "max_completion_tokens", "max_output_tokens", "max_tokens")
 _SAMPLING = ("temperature", "top_k", "top_p")
 _END_OF_TEXT = ("</s>", "<|endoftext|>", "<|end_of_text|>", "<|eot_id|>", "<|im_end|>")
@@ -59,7 +60,7 @@ def _unsupported(param: str, what: str) -> Untranslatable:
 
 
 @dataclass(frozen=True)
-class Job:
+class Generation:
     model: str
     prompt: str
     form: bytes
@@ -68,33 +69,41 @@ class Job:
     stream_usage: bool
 
 
-def translate(request: Object) -> Job:
+def translate(request: Object) -> Generation:
     """Raises `Untranslatable`."""
     request = {key: value for key, value in request.items() if value is not None}
     for key, value in request.items():
-        if key not in _TRANSLATED | _LABELS and value not in ([], {}, *_ASKS_NOTHING.get(key, ())):
+        if key in _TRANSLATED or key in _LABELS:
+            continue
+        if value not in ([], {}, *_ASKS_NOTHING.get(key, ())):
             raise _unsupported(clip(key, 100), _DESCRIPTIONS.get(key, f"`{clip(key, 100)}`"))
     model = request.get("model") or DEFAULT_MODEL
-    stop = request.get("stop", [])
-    stops = [stop] if isinstance(stop, str) else stop
+    stops = request.get("stop", [])
+    if isinstance(stops, str):
+        stops = [stops]
     if not isinstance(model, str):
         raise Untranslatable("model", "`model` takes a string.")
     if not (isinstance(stops, list) and all(isinstance(s, str) for s in stops)):
         raise Untranslatable("stop", "`stop` takes a string or a list of strings.")
     prompt = _prompt(request)
     try:
-        form = urlencode({"model": model, "inputs": prompt, **_generation(request)}).encode()
+        form = urlencode({"model": model, "inputs": prompt, **_sampling(request)}).encode()
     except UnicodeEncodeError:
         raise Untranslatable("messages", "The prompt holds a lone surrogate.") from None
-    usage = object_at(request, "stream_options").get("include_usage") is True
-    return Job(
-        model, prompt, form, tuple(filter(None, stops)), request.get("stream") is True, usage
+    return Generation(
+        model=model,
+        prompt=prompt,
+        form=form,
+        stops=tuple(filter(None, stops)),
+        stream=request.get("stream") is True,
+        stream_usage=object_at(request, "stream_options").get("include_usage") is True,
     )
 
 
 def _prompt(request: Object) -> str:
     for key in ("prompt", "input"):
-        if given := request.get(key):
+        given = request.get(key)
+        if given:
             if not isinstance(given, str):
                 raise Untranslatable(key, f"`{key}` takes a string.")
             if given.strip():
@@ -110,7 +119,9 @@ def _prompt(request: Object) -> str:
     turns = [f"{_SPEAKERS[role]}: {text}" for role, text in said if role in _SPEAKERS]
     if not (turns and turns[-1].startswith("Assistant")):
         turns.append("Assistant:")
-    return "\n\n".join(["System:\n" + "\n\n".join(system), *turns] if system else turns)
+    if system:
+        turns.insert(0, "System:\n" + "\n\n".join(system))
+    return "\n\n".join(turns)
 
 
 def _text(message: Object) -> str:
@@ -127,14 +138,15 @@ def _text(message: Object) -> str:
     if not isinstance(content, list):
         raise Untranslatable("messages", "A message's `content` takes a string or a list of parts.")
     for part in content:
-        if (kind := string_at(part, "type")) not in ("text", "input_text"):
+        kind = string_at(part, "type")
+        if kind not in ("text", "input_text"):
             raise _unsupported("messages", f"content of type `{clip(str(kind), 100)}`")
         if string_at(part, "text") is None:
             raise Untranslatable("messages", "A text part's `text` takes a string.")
     return "\n".join(part["text"] for part in content)
 
 
-def _generation(request: Object) -> dict[str, float]:
+def _sampling(request: Object) -> dict[str, float]:
     numbers: dict[str, float] = {}
     for key in (*_TOKEN_LIMITS, *_SAMPLING, "repetition_penalty"):
         if key in request:
@@ -145,8 +157,9 @@ def _generation(request: Object) -> dict[str, float]:
     tokens = next((limit for limit in limits if limit > 0), _DEFAULT_TOKENS)
     if "top_k" in numbers:
         numbers["top_k"] = max(1, int(numbers["top_k"]))
-    sample = numbers.get("temperature") != 0 and any(key in numbers for key in _SAMPLING)
+    sample = any(key in numbers for key in _SAMPLING)
     if numbers.get("temperature") == 0:
+        sample = False
         del numbers["temperature"]  # Greedy needs none, and a sampler would divide by it.
     return {
         "max_new_tokens": max(1, min(int(tokens), _MOST_TOKENS)),
@@ -166,7 +179,9 @@ def generated(status: int, body: bytes | None, model: str) -> str | ApiError:
     cause = (string_at(reply, "traceback") or "").strip().rpartition("\n")[2].strip()
     if status >= 400:
         detail = cause or Failure.read(reply or {}).message
-        message = clip(f"Petals answered HTTP {status}" + (f": {detail}" if detail else "."), 2000)
+        message = f"Petals answered HTTP {status}."
+        if detail:
+            message = clip(f"Petals answered HTTP {status}: {detail}", 2000)
         return ApiError(status, message, "petals_error", _ERROR_TYPES.get(status, "api_error"))
     if reply is None or status >= 300:
         return bad_gateway(f"Petals answered HTTP {status} with something that is not JSON.")
@@ -176,18 +191,30 @@ def generated(status: int, body: bytes | None, model: str) -> str | ApiError:
             return ApiError(400, message, "model_not_found", param="model")
         return bad_gateway(cause or "Petals failed and gave no reason.")
     text = string_at(reply, "outputs")
-    return bad_gateway("Petals' reply has no `outputs` text.") if text is None else text
+    if text is None:
+        return bad_gateway("Petals' reply has no `outputs` text.")
+    return text
 
 
-def completion(job: Job, output: str, name: str, created: int) -> bytes:
+def _until_stop(output: str, stops: tuple[str, ...]) -> tuple[str, str]:
+    """The text before the first mark that ends it, and the finish reason."""
+    cuts = [output.find(mark) for mark in (*_END_OF_TEXT, *stops) if mark in output]
+    next_turn = _NEXT_TURN.search(output)
+    if next_turn:
+        cuts.append(next_turn.start())
+    if not cuts:
+        return output.strip(), "length"
+    return output[: min(cuts)].strip(), "stop"
+
+
+def completion(generation: Generation, output: str, name: str, created: int) -> bytes:
     """The body of the reply: a `chat.completion`, or a stream of its chunks."""
-    cuts = [at for mark in (*_END_OF_TEXT, *job.stops) if (at := output.find(mark)) >= 0]
-    cuts += [turn.start() for turn in [_NEXT_TURN.search(output)] if turn]
-    text, finish = output[: min(cuts, default=None)].strip(), "stop" if cuts else "length"
-    asked, given = math.ceil(len(job.prompt) / 4), math.ceil(len(text) / 4)
+    text, finish = _until_stop(output, generation.stops)
+    asked = math.ceil(len(generation.prompt) / 4)
+    given = math.ceil(len(text) / 4)
     usage = {"prompt_tokens": asked, "completion_tokens": given, "total_tokens": asked + given}
-    head = {"id": f"chatcmpl-{name}", "created": created, "model": job.model}
-    if not job.stream:
+    head = {"id": f"chatcmpl-{name}", "created": created, "model": generation.model}
+    if not generation.stream:
         message = {"role": "assistant", "content": text}
         choice = {"index": 0, "message": message, "finish_reason": finish}
         return dumps({**head, "object": "chat.completion", "choices": [choice], "usage": usage})
@@ -196,7 +223,7 @@ def completion(job: Job, output: str, name: str, created: int) -> bytes:
         {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
         for delta, reason in steps
     ]
-    if job.stream_usage:
+    if generation.stream_usage:
         chunks.append({"choices": [], "usage": usage})
     events = [dumps({**head, "object": "chat.completion.chunk", **chunk}) for chunk in chunks]
     return b"".join(map(sse.encode, [*events, DONE]))
@@ -204,21 +231,27 @@ def completion(job: Job, output: str, name: str, created: int) -> bytes:
 
 class Petals(Dialect):
     name = "Petals"
-    _job: Job
+    _generation: Generation
 
     def __init__(self, url: str, name: str, now: int) -> None:
-        self._url, self._name, self._now = url, name, now
+        self._url = url
+        self._name = name
+        self._now = now
 
     def request(self, outgoing: Outgoing) -> Outgoing:
-        self._job = translate(jsontext.loads(outgoing.body))
+        self._generation = translate(jsontext.loads(outgoing.body))
         form = "application/x-www-form-urlencoded"
-        return Outgoing(self._url, self._job.form, form)
+        return Outgoing(self._url, self._generation.form, form)
 
     def reply(self, reply: Reply) -> Reply:
-        output = generated(reply.status, reply.body, self._job.model)
+        output = generated(reply.status, reply.body, self._generation.model)
         if isinstance(output, ApiError):
             return Reply(output.status, output.body())
-        return Reply(200, completion(self._job, output, self._name, self._now), self._job.stream)
+        return Reply(
+            200,
+            completion(self._generation, output, self._name, self._now),
+            self._generation.stream,
+        )
 
     def no_reply(self, problem: str) -> ApiError:
         return bad_gateway(f"Petals gave no answer: {problem}")

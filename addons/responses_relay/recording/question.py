@@ -33,7 +33,9 @@ class Asked:
 
     @property
     def list_name(self) -> str:
-        return "messages" if isinstance(self.body.get("messages"), list) else "input"
+        if isinstance(self.body.get("messages"), list):
+            return "messages"
+        return "input"
 
     @property
     def items(self) -> list[Any]:
@@ -55,54 +57,77 @@ class Question:
     run: Run
 
 
+@dataclass(frozen=True, slots=True)
+class _ReadItem:
+    sent: Any
+    meaning: Any
+    digest: bytes
+
+
 class Reader:
     """Turns requests into questions. The items that the last request had are not read again."""
 
     def __init__(self, ignore: Patterns) -> None:
         self._ignore = ignore
         self._mask: Mask | None = None
-        self._last: list[tuple[Any, Any, bytes]] = []
+        self._last: list[_ReadItem] = []
 
     def read(self, asked: Asked, run: Run) -> Question:
         """`run` is what the request's parent told of it. Raises `Unparsable`, `RecursionError`."""
         listed = asked.items
-        fields = {k: v for k, v in asked.body.items() if k not in _LABELS and v is not None}
-        if isinstance(fields.get(asked.list_name), str | list):
-            del fields[asked.list_name]
-        if fields.get("stream") is False:
-            del fields["stream"]
+        fields = _fields_of(asked)
         prompts = [string_at(fields, "instructions") or "", *_texts(listed, "content")]
         run = run.after(prompts, _texts(listed, "output"), self._ignore)
         found = [*asked.secrets, *credentials.secrets("", (), frozenset(), jsontext.dumps(fields))]
         secrets = tuple(secret for secret in found if not credentials.is_word(secret))
         mask = Mask(run.directory, run.home, secrets, self._ignore)
-
-        known = self._last if mask == self._mask else []
-        read = []
-        for index, item in enumerate(listed):
-            if index < len(known) and known[index][0] == item:
-                read.append(known[index])
-            else:
-                meaning = _masked(_meaning(item), _mask_for(item, mask))
-                read.append((item, meaning, jsontext.digest(meaning)))
-        self._mask, self._last = mask, read
+        read = self._read_items(listed, mask)
         return Question(
             asked.route,
             asked.list_name,
             _masked(fields, mask.instructions),
-            [meaning for _, meaning, _ in read],
-            tuple(digest for _, _, digest in read),
+            [item.meaning for item in read],
+            tuple(item.digest for item in read),
             run,
         )
+
+    def _read_items(self, listed: list[Any], mask: Mask) -> list[_ReadItem]:
+        known = []
+        if mask == self._mask:
+            known = self._last
+        read = []
+        for index, item in enumerate(listed):
+            if index < len(known) and known[index].sent == item:
+                read.append(known[index])
+            else:
+                meaning = _masked(_meaning(item), _mask_for(item, mask))
+                read.append(_ReadItem(item, meaning, jsontext.digest(meaning)))
+        self._mask = mask
+        self._last = read
+        return read
+
+
+def _fields_of(asked: Asked) -> Object:
+    """The fields that a model would read, but for the items."""
+    fields = {k: v for k, v in asked.body.items() if k not in _LABELS and v is not None}
+    if isinstance(fields.get(asked.list_name), str | list):
+        del fields[asked.list_name]
+    if fields.get("stream") is False:
+        del fields["stream"]
+    return fields
 
 
 def _texts(listed: list[Any], key: str) -> Iterator[str]:
     """The texts that the client wrote under this key of its items."""
     for item in listed:
-        if isinstance(item, dict) and key in item and item.get("role") not in ("assistant", "tool"):
-            if isinstance(item[key], str):
-                yield item[key]
-            yield from filter(None, (string_at(part, "text") for part in list_at(item, key)))
+        if not isinstance(item, dict) or item.get("role") in ("assistant", "tool"):
+            continue
+        if isinstance(item.get(key), str):
+            yield item[key]
+        for part in list_at(item, key):
+            text = string_at(part, "text")
+            if text:
+                yield text
 
 
 def _mask_for(item: Any, mask: Mask) -> Callable[[str], str]:
@@ -111,52 +136,56 @@ def _mask_for(item: Any, mask: Mask) -> Callable[[str], str]:
         return mask.output
     if string_at(item, "name") in _NAME_SESSIONS:
         return mask.codex_call
-    return mask.instructions if role in _INSTRUCTING else mask.prompt
+    if role in _INSTRUCTING:
+        return mask.instructions
+    return mask.prompt
 
 
-def _meaning(item: Any) -> Any:
-    """An item without its spelling, and without an id that the client may have made up."""
-    if not isinstance(item, dict):
-        return item
-    kind = items.type_of(item)
-    kept = _significant(item) | {"type": kind}
-    hosted = kind.endswith("_call") and "call_id" not in kept
-    unsealed = kind == "reasoning" and "encrypted_content" not in kept
-    if not (hosted or unsealed or kind == "item_reference"):
-        kept.pop("id", None)
-    if kept.get("status") == "completed":
-        del kept["status"]
-    if "output" in item:
-        kept["output"] = item["output"]  # What a tool returned is data, even if it is null.
-    if kind == "message" and isinstance(content := kept.get("content"), str | list):
-        parts = [{"type": "input_text", "text": content}] if isinstance(content, str) else content
-        kept["content"] = [_part(part) for part in parts]
-    if isinstance(kept.get("arguments"), str):
-        kept["arguments"] = _respelt(kept["arguments"])
-    return kept
+_read_fields = items.fields_without(_UNREAD)
 
 
-def _significant(fields: Object) -> Object:
-    return {k: v for k, v in fields.items() if k not in _UNREAD and v is not None and v != []}
+def _item_fields(item: Object) -> Object:
+    fields = _read_fields(item)
+    if fields.get("status") == "completed":
+        del fields["status"]
+    return fields
 
 
-def _part(part: Any) -> Any:
-    if not isinstance(part, dict):
-        return part
-    kept = _significant(part)
-    return kept | {"type": "input_text"} if kept.get("type") in items.TEXT_PARTS else kept
+def _server_needs_id(kind: str, fields: Object) -> bool:
+    """Any other id may be one that the client made up."""
+    hosted = kind.endswith("_call") and "call_id" not in fields
+    unsealed = kind == "reasoning" and "encrypted_content" not in fields
+    return hosted or unsealed or kind == "item_reference"
 
 
-def _respelt(arguments: str) -> str:
+def _respelt(arguments: Any) -> Any:
+    if not isinstance(arguments, str):
+        return arguments
     try:
         return json.dumps(jsontext.loads_unambiguous(arguments), ensure_ascii=False, sort_keys=True)
     except (Unparsable, TypeError):  # A number that no float holds stays as it was written.
         return arguments
 
 
+_REPLAY = items.ItemRules(
+    item_fields=_item_fields,
+    part_fields=_read_fields,
+    keeps_id=_server_needs_id,
+    arguments=_respelt,
+    output_is_data=True,
+)
+
+
+def _meaning(item: Any) -> Any:
+    if not isinstance(item, dict):
+        return item
+    return items.normalised(item, _REPLAY)
+
+
 def _masked(value: Any, mask: Callable[[str], str]) -> Any:
     data = jsontext.dumps(value)
-    if (scrubbed := credentials.replace_in_body(data, lambda _: CREDENTIAL)) is not data:
+    scrubbed = credentials.replace_in_body(data, lambda _: CREDENTIAL)
+    if scrubbed is not data:
         value = _without_credentials(jsontext.loads(scrubbed))
     return _each_text(value, mask)
 
@@ -165,11 +194,15 @@ def _without_credentials(value: Any) -> Any:
     """A run that has no key to send asks the same as one that has."""
     if isinstance(value, list):
         return [_without_credentials(element) for element in value]
+    if value == f"Bearer {CREDENTIAL}":
+        return CREDENTIAL
     if not isinstance(value, dict):
-        return CREDENTIAL if isinstance(value, str) and value == f"Bearer {CREDENTIAL}" else value
+        return value
     members = {key: _without_credentials(member) for key, member in value.items()}
     kept = {key: member for key, member in members.items() if member != CREDENTIAL}
-    return CREDENTIAL if members and not kept else kept
+    if members and not kept:
+        return CREDENTIAL
+    return kept
 
 
 def _each_text(value: Any, edit: Callable[[str], str]) -> Any:
@@ -177,4 +210,6 @@ def _each_text(value: Any, edit: Callable[[str], str]) -> Any:
         return {key: _each_text(member, edit) for key, member in value.items()}
     if isinstance(value, list):
         return [_each_text(element, edit) for element in value]
-    return edit(value) if isinstance(value, str) else value
+    if isinstance(value, str):
+        return edit(value)
+    return value

@@ -1,7 +1,10 @@
 """Serves Responses clients from a server that speaks only chat completions.
 
-The request: `request` (its fields), `messages`, `turns` and `content` (its items), `tools`, and
-`histories`, which spares a continuing conversation the work. The reply: `chunks` and `fragments`
-read it, `output` and `calls` make items of it, `events` and `response` write it, and `failures`
-words its errors. `reasoning` goes both ways.
+`dialect` puts the two directions together.
+
+- The request: `request` translates its fields, `messages` and `content` its items, and `tools` its
+  tools. `histories` spares a continuing conversation the work.
+- The reply: `reply` reads it, `output` and `tool_calls` make items of it, `events` writes them, and
+  `failures` words its errors.
+- `reasoning` and `values` serve both.
 """

@@ -33,11 +33,14 @@ def media_of(parts: list[Object]) -> list[Object]:
 
 def from_user(parts: list[Object]) -> Object:
     """Text alone goes as a string, which every server takes."""
-    return {"role": "user", "content": parts if media_of(parts) else text_of(parts)}
+    if media_of(parts):
+        return {"role": "user", "content": parts}
+    return {"role": "user", "content": text_of(parts)}
 
 
 def _part(part: Object) -> Object:
-    match kind := required(part, "type", str):
+    kind = required(part, "type", str)
+    match kind:
         case "input_text" | "output_text" | "text":
             return text_part(required(part, "text", str))
         case "refusal":
@@ -46,18 +49,30 @@ def _part(part: Object) -> Object:
             # Codex labels what one agent writes to another so, expecting OpenAI to encrypt it.
             return text_part(part[kind])
         case "input_image":
-            if part.get("file_id") and not part.get("image_url"):
-                raise unsupported("file_id", "an `input_image` by `file_id`", "Send `image_url`.")
-            detail = optional(part, "detail", str)
-            detail = "high" if detail == "original" else detail  # The most that chat has.
-            image = present(url=required(part, "image_url", str), detail=detail)
-            return {"type": "image_url", "image_url": image}
+            return _image(part)
         case "input_file":
-            if part.get("file_url") and not part.get("file_data"):
-                raise unsupported("file_url", "an `input_file` by `file_url`", "Send `file_data`.")
-            required(part, "file_id" if part.get("file_id") else "file_data", str)
-            fields = {key: optional(part, key, str) for key in ("filename", "file_data", "file_id")}
-            return {"type": "file", "file": present(**fields)}
+            return _file(part)
         case "input_audio":
             return {"type": kind, kind: required(part, kind, dict)}
     raise unsupported("type", f"content of type {quoted(kind)}")
+
+
+def _image(part: Object) -> Object:
+    if part.get("file_id") and not part.get("image_url"):
+        raise unsupported("file_id", "an `input_image` by `file_id`", "Send `image_url`.")
+    detail = optional(part, "detail", str)
+    if detail == "original":
+        detail = "high"  # That is the most that chat has.
+    image = present(url=required(part, "image_url", str), detail=detail)
+    return {"type": "image_url", "image_url": image}
+
+
+def _file(part: Object) -> Object:
+    if part.get("file_url") and not part.get("file_data"):
+        raise unsupported("file_url", "an `input_file` by `file_url`", "Send `file_data`.")
+    if part.get("file_id"):
+        required(part, "file_id", str)
+    else:
+        required(part, "file_data", str)
+    fields = {key: optional(part, key, str) for key in ("filename", "file_data", "file_id")}
+    return {"type": "file", "file": present(**fields)}

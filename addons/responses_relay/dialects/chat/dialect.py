@@ -3,10 +3,14 @@
 from responses_relay.api import jsontext
 from responses_relay.api.config import Config
 from responses_relay.api.errors import ApiError
+from responses_relay.api.jsontext import Object
 from responses_relay.dialects.base import Dialect, Outgoing, Reply, Untranslatable
-from responses_relay.dialects.chat import failures, histories, request, response
-from responses_relay.dialects.chat.chunks import Translator
+from responses_relay.dialects.chat import failures, histories, request
+from responses_relay.dialects.chat.events import new_response
+from responses_relay.dialects.chat.reply import Translator
 from responses_relay.dialects.chat.values import encode
+
+_STATUSES = {failures.CONTEXT_FULL: 400, "rate_limit_exceeded": 429}
 
 
 class Chat(Dialect):
@@ -15,9 +19,12 @@ class Chat(Dialect):
     _translator: Translator
 
     def __init__(
-        self, config: Config, name: str, now: int, read: histories.Reader = histories.read
+        self, config: Config, name: str, now: int, read: histories.ReadHistory = histories.read
     ) -> None:
-        self._config, self._name, self._now, self._read = config, name, now, read
+        self._config = config
+        self._name = name
+        self._now = now
+        self._read = read
 
     def request(self, outgoing: Outgoing) -> Outgoing:
         changes = jsontext.loads(self._config.chat_body or b"{}")
@@ -27,25 +34,32 @@ class Chat(Dialect):
             fields, conversation = self._read(outgoing.body)
             request.check(fields)
             body = request.body(fields, conversation, changes)
-            started = response.started(fields, self._name, self._now)
+            started = new_response(fields, self._name, self._now)
             self._translator = Translator(started, conversation.tools, self._config)
-        except (jsontext.Unparsable, RecursionError) as error:
-            problem = "nested too deeply" if isinstance(error, RecursionError) else error
-            message = f"This request cannot be translated for {self.name}: it is {problem}."
-            raise Untranslatable(None, message, "invalid_json") from None
+        except RecursionError:
+            raise self._unreadable("nested too deeply") from None
+        except jsontext.Unparsable as error:
+            raise self._unreadable(str(error)) from None
         self._streams = fields.get("stream", False)
-        path, mark, query = outgoing.target.partition("?")
-        target = path.rstrip("/").rpartition("/")[0] + "/chat/completions" + mark + query
-        remarks, hosted = request.remarks(fields, conversation), tuple(conversation.tools.hosted)
+        target = _chat_target(outgoing.target)
+        remarks = request.remarks(fields, conversation)
+        hosted = tuple(conversation.tools.hosted)
         return Outgoing(target, body, remarks=remarks, hosted=hosted)
 
+    def _unreadable(self, problem: str) -> Untranslatable:
+        message = f"This request cannot be translated for {self.name}: it is {problem}."
+        return Untranslatable(None, message, "invalid_json")
+
     def stream(self) -> Translator | None:
-        return self._translator if self._streams else None
+        if not self._streams:
+            return None
+        return self._translator
 
     def reply(self, reply: Reply) -> Reply:
         if reply.status >= 300:
             return _http_error(reply)
-        body, translator = reply.body or b"", self._translator
+        body = reply.body or b""
+        translator = self._translator
         if body.lstrip().startswith((b"{", b"[")):
             events = translator.whole(body)
         elif reply.streamed or body.lstrip().startswith((b"data:", b":")):
@@ -54,16 +68,24 @@ class Chat(Dialect):
             return _bad_gateway("The upstream's reply is not a chat completion.")
         if self._streams:
             return Reply(200, events, streamed=True)
-        ended = translator.events.response
-        if ended["status"] == "in_progress":
-            return _bad_gateway("The upstream's reply was cut short.")
-        if error := ended["error"]:
-            status = {failures.CONTEXT_FULL: 400, "rate_limit_exceeded": 429}.get(
-                error["code"], 502
-            )
-            kind = error.get("type", "api_error")
-            return _error(ApiError(status, error["message"], error["code"], kind))
-        return Reply(200, encode(ended))
+        return _json_reply(translator.events.response)
+
+
+def _chat_target(target: str) -> str:
+    path, mark, query = target.partition("?")
+    base = path.rstrip("/").rpartition("/")[0]
+    return f"{base}/chat/completions{mark}{query}"
+
+
+def _json_reply(response: Object) -> Reply:
+    if response["status"] == "in_progress":
+        return _bad_gateway("The upstream's reply was cut short.")
+    error = response["error"]
+    if error:
+        status = _STATUSES.get(error["code"], 502)
+        kind = error.get("type", "api_error")
+        return _error(ApiError(status, error["message"], error["code"], kind))
+    return Reply(200, encode(response))
 
 
 def _http_error(reply: Reply) -> Reply:

@@ -1,14 +1,33 @@
-"""Writes a response's output items, and the events that tell of them."""
+"""Writes the response object, its output items, and the events that tell of them."""
 
 from dataclasses import dataclass, field
 from json.encoder import encode_basestring_ascii
 
-from responses_relay.api.jsontext import Object
-from responses_relay.dialects.chat.values import encode
+from responses_relay.api.jsontext import Object, list_at, object_at
+from responses_relay.api.outcome import ChatUsage
+from responses_relay.dialects.chat.values import encode, present
+
+# The Open Responses specification requires each of these, whether or not the request had it.
+_ECHOED: Object = {
+    "model": None,
+    "instructions": None,
+    "tool_choice": "auto",
+    "parallel_tool_calls": True,
+    "temperature": 1,
+    "top_p": 1,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+    "max_output_tokens": None,
+    "max_tool_calls": None,
+    "service_tier": "default",
+    "metadata": {},
+    "safety_identifier": None,
+    "prompt_cache_key": None,
+}
 
 
 @dataclass(frozen=True)
-class Part:
+class TextPart:
     """Where an item keeps its text, if not in a field of its own."""
 
     type: str
@@ -17,29 +36,29 @@ class Part:
 
 
 @dataclass(frozen=True, eq=False)
-class Kind:
+class OutputKind:
     """A kind of item, and how its text is streamed."""
 
     type: str
     prefix: str
     event: str | None = None
     key: str = "text"
-    part: Part | None = None
+    part: TextPart | None = None
 
 
-_SUMMARY_PART = Part("summary_text", "summary", "response.reasoning_summary_part")
-TEXT = Kind("message", "msg", "response.output_text", part=Part("output_text"))
-REFUSAL = Kind("message", "msg", "response.refusal", "refusal", Part("refusal"))
-SUMMARY = Kind("reasoning", "rs", "response.reasoning_summary_text", part=_SUMMARY_PART)
-SIGNATURE = Kind("reasoning", "rs")
-FUNCTION_CALL = Kind("function_call", "fc", "response.function_call_arguments", "arguments")
-CUSTOM_CALL = Kind("custom_tool_call", "ctc", "response.custom_tool_call_input", "input")
-SEARCH_CALL = Kind("tool_search_call", "tsc")
+_SUMMARY_PART = TextPart("summary_text", "summary", "response.reasoning_summary_part")
+TEXT = OutputKind("message", "msg", "response.output_text", part=TextPart("output_text"))
+REFUSAL = OutputKind("message", "msg", "response.refusal", "refusal", TextPart("refusal"))
+SUMMARY = OutputKind("reasoning", "rs", "response.reasoning_summary_text", part=_SUMMARY_PART)
+SIGNATURE = OutputKind("reasoning", "rs")
+FUNCTION_CALL = OutputKind("function_call", "fc", "response.function_call_arguments", "arguments")
+CUSTOM_CALL = OutputKind("custom_tool_call", "ctc", "response.custom_tool_call_input", "input")
+SEARCH_CALL = OutputKind("tool_search_call", "tsc")
 
 
 @dataclass
 class Item:
-    kind: Kind
+    kind: OutputKind
     index: int
     fields: Object
     place: Object
@@ -50,8 +69,10 @@ class Item:
 
     def part(self, text: str) -> Object:
         assert self.kind.part
-        extra: Object = {"annotations": [], "logprobs": []} if self.kind is TEXT else {}
-        return {"type": self.kind.part.type, self.kind.key: text, **extra}
+        part: Object = {"type": self.kind.part.type, self.kind.key: text}
+        if self.kind is TEXT:
+            part |= {"annotations": [], "logprobs": []}
+        return part
 
     def fill(self, status: str, text: str) -> None:
         self.fields["status"] = status
@@ -78,13 +99,14 @@ class Events:
     def keep_alive(self) -> None:
         self._out.append(b": keep-alive\n\n")
 
-    def open(self, kind: Kind, **fields: object) -> Item:
+    def open(self, kind: OutputKind, **fields: object) -> Item:
         index = len(self.items)
         name = f"{kind.prefix}_{self.response['id'].removeprefix('resp_')}{index:02x}"
         fields = {"type": kind.type, "id": name, "status": "in_progress", **fields}
         place: Object = {"item_id": name, "output_index": index}
         if kind.part:
-            fields[kind.part.holder], place[f"{kind.part.holder}_index"] = [], 0
+            fields[kind.part.holder] = []
+            place[f"{kind.part.holder}_index"] = 0
         elif kind.event:
             fields[kind.key] = ""
         event = f"{kind.event}.delta"
@@ -104,7 +126,9 @@ class Events:
 
     def close(self, item: Item, status: str, text: str | None = None) -> None:
         """`text` is the whole text, if the deltas do not add up to it."""
-        kind, text = item.kind, "".join(item.pieces) if text is None else text
+        kind = item.kind
+        if text is None:
+            text = "".join(item.pieces)
         item.fill(status, text)
         if kind.event:
             self._send(f"{kind.event}.done", **item.place, **{kind.key: text}, **_logprobs(kind))
@@ -127,5 +151,56 @@ class Events:
         self._number += 1
 
 
-def _logprobs(kind: Kind) -> Object:
-    return {"logprobs": []} if kind is TEXT else {}
+def _logprobs(kind: OutputKind) -> Object:
+    if kind is TEXT:
+        return {"logprobs": []}
+    return {}
+
+
+def new_response(fields: Object, name: str, now: int) -> Object:
+    """The response object at its start, with what it repeats of the request."""
+    functions = [tool for tool in list_at(fields, "tools") if tool["type"] == "function"]
+    asked = object_at(fields, "reasoning")
+    form = object_at(object_at(fields, "text"), "format")
+    if form.get("type") == "json_schema":
+        form = {"name": "response", "description": None, "strict": False} | present(**form)
+    return {
+        "id": f"resp_{name}",
+        "object": "response",
+        "created_at": now,
+        "completed_at": None,
+        "status": "in_progress",
+        "error": None,
+        "incomplete_details": None,
+        "output": [],
+        "usage": None,
+        "store": False,
+        "background": False,
+        "previous_response_id": None,
+        "truncation": "disabled",
+        "top_logprobs": 0,
+        **{key: fields.get(key, default) for key, default in _ECHOED.items()},
+        "reasoning": {"effort": asked.get("effort"), "summary": asked.get("summary")},
+        "text": {"format": form or {"type": "text"}},
+        # The specification has no other kind of tool.
+        "tools": [dict.fromkeys(("description", "parameters", "strict")) | f for f in functions],
+    }
+
+
+def usage_object(counts: ChatUsage) -> Object | None:
+    """A response's `usage`. Clients need every count, so one that was not reported is zero."""
+    if not counts.reported:
+        return None
+    usage = counts.read()
+    asked = usage.input or 0
+    answered = usage.output or 0
+    return {
+        "input_tokens": asked,
+        "input_tokens_details": {
+            "cached_tokens": usage.cached or 0,
+            "cache_write_tokens": usage.cache_write or 0,
+        },
+        "output_tokens": answered,
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning or 0},
+        "total_tokens": counts.total or asked + answered,
+    }

@@ -53,8 +53,11 @@ def read(data: bytes) -> Failure:
         value: Any = jsontext.loads(data)
     except jsontext.Unparsable:
         value = None
-    value = value[0] if isinstance(value, list) and value else value  # As Gemini's are.
-    failure = in_object(value) if isinstance(value, dict) else Failure()
+    if isinstance(value, list) and value:  # Gemini puts its error in a list.
+        value = value[0]
+    failure = Failure()
+    if isinstance(value, dict):
+        failure = in_object(value)
     text = data[:_LONGEST_TEXT].decode(errors="replace")
     return failure.completed_by(Failure(message=text))
 
@@ -62,25 +65,34 @@ def read(data: bytes) -> Failure:
 def in_object(holder: Object) -> Failure:
     failure = Failure.read(holder)
     # OpenRouter keeps the provider's own words apart.
-    if raw := string_at(object_at(object_at(holder, "error"), "metadata"), "raw"):
+    raw = string_at(object_at(object_at(holder, "error"), "metadata"), "raw")
+    if raw:
         return replace(failure, message=f"{failure.message}: {clip(raw, _LONGEST_TEXT)}")
     return failure
 
 
 def context_is_full(failure: Failure) -> bool:
     words = f"{failure.code}\n{failure.type}\n{failure.message[:_LONGEST_TEXT]}"
-    limited = failure.code == "429" or _RATE.search(words)
-    return failure.code == CONTEXT_FULL or (not limited and bool(_FULL.search(words)))
+    if failure.code == CONTEXT_FULL:
+        return True
+    if failure.code == "429" or _RATE.search(words):
+        return False
+    return bool(_FULL.search(words))
 
 
 def response_error(failure: Failure, terminal_codes: frozenset[str]) -> Object:
     """The `error` of a failed response. A code that clients do not know goes in its `type`."""
-    code, kind = failure.code, failure.type
+    code = failure.code
+    kind = failure.type
     if context_is_full(failure):
         code = CONTEXT_FULL
     elif code not in _KNOWN_CODES and code not in terminal_codes:
         limited = code == "429" or "rate_limit" in f"{code} {kind}"
-        kind = kind if kind in terminal_codes else code or kind
+        if code and kind not in terminal_codes:
+            kind = code
         code = "rate_limit_exceeded" if limited else "server_error"
     message = failure.message or "The upstream reported an error and gave no reason."
-    return {"code": code, "message": message, **({"type": kind} if kind else {})}
+    error = {"code": code, "message": message}
+    if kind:
+        error["type"] = kind
+    return error

@@ -5,15 +5,15 @@ One item is open at a time, except for calls whose arguments may still be on the
 
 from responses_relay.api.jsontext import Object, list_at, string_at
 from responses_relay.dialects.chat import events, reasoning
-from responses_relay.dialects.chat.calls import CallItem
-from responses_relay.dialects.chat.events import Events, Item, Kind
-from responses_relay.dialects.chat.fragments import Call, Fragment, Sorter
+from responses_relay.dialects.chat.events import Events, Item, OutputKind
+from responses_relay.dialects.chat.tool_calls import Call, CallItem, Fragment, Sorter
 from responses_relay.dialects.chat.tools import Tools
 
 
-class Output:
+class OutputItems:
     def __init__(self, out: Events, tools: Tools) -> None:
-        self._out, self._tools = out, tools
+        self._out = out
+        self._tools = tools
         self._sorter = Sorter(tools)
         self._item: Item | None = None
         self._open_calls: dict[Call, CallItem] = {}
@@ -30,9 +30,8 @@ class Output:
 
     @property
     def mid_call(self) -> bool:
-        return any(
-            call.arguments.lstrip()[:1] == "{" and not call.whole for call in self._open_calls
-        )
+        unfinished = (call for call in self._open_calls if not call.whole)
+        return any(call.arguments.lstrip().startswith("{") for call in unfinished)
 
     @property
     def nameless_call(self) -> bool:
@@ -44,14 +43,17 @@ class Output:
         content = delta.get("content")
         if isinstance(content, str):
             self._write(events.TEXT, content)
-        elif content:
-            for part in content if isinstance(content, list) else [content]:
+        elif isinstance(content, list):
+            for part in content:
                 self._part(part)
+        elif content:
+            self._part(content)
         if "refusal" in delta:
             self._write(events.REFUSAL, string_at(delta, "refusal"))
-        for fragment in list_at(delta, "tool_calls") or [delta.get("function_call")]:
-            if isinstance(fragment, dict):
-                self._fragment(fragment)
+        if "tool_calls" in delta or "function_call" in delta:
+            for fragment in list_at(delta, "tool_calls") or [delta.get("function_call")]:
+                if isinstance(fragment, dict):
+                    self._fragment(fragment)
 
     def close(self, status: str) -> None:
         for call in self._sorter.calls:
@@ -62,23 +64,27 @@ class Output:
         self._sign()
 
     def _part(self, part: object) -> None:
-        if string_at(part, "type") in reasoning.PARTS:
+        if isinstance(part, str):
+            self._write(events.TEXT, part)
+        elif string_at(part, "type") in reasoning.PARTS:
             self._think({"content": [part]})
         else:
-            self._write(events.TEXT, part if isinstance(part, str) else string_at(part, "text"))
+            self._write(events.TEXT, string_at(part, "text"))
             self._write(events.REFUSAL, string_at(part, "refusal"))
 
     def _think(self, fields: Object) -> None:
         self._write(events.SUMMARY, reasoning.text_in(fields, self._thought_in))
         reasoning.merge(self._carried, fields)
 
-    def _write(self, kind: Kind, text: str | None) -> None:
+    def _write(self, kind: OutputKind, text: str | None) -> None:
         if not text:
             return
         if self._item is None or self._item.kind is not kind:
             self._make_way()
-            fields = {} if kind is events.SUMMARY else {"role": "assistant"}
-            self._item = self._out.open(kind, **fields)
+            if kind is events.SUMMARY:
+                self._item = self._out.open(kind)
+            else:
+                self._item = self._out.open(kind, role="assistant")
         self._out.write(self._item, text)
 
     def _fragment(self, given: Object) -> None:
@@ -91,8 +97,8 @@ class Output:
         unopened = call.name and call not in self._call_ids
         if unopened and (call.arguments or not self._tools.could_grow(call.name)):
             self._open_call(call)
-        elif item := self._open_calls.get(call):
-            item.update(call.arguments)
+        elif call in self._open_calls:
+            self._open_calls[call].update(call.arguments)
 
     def _open_call(self, call: Call) -> None:
         call_id = call.id
@@ -113,11 +119,15 @@ class Output:
 
     def _close_calls(self, status: str) -> None:
         for call, item in self._open_calls.items():
-            item.close(call.arguments, "completed" if call.whole else status)
+            if call.whole:
+                item.close(call.arguments, "completed")
+            else:
+                item.close(call.arguments, status)
         self._open_calls.clear()
 
     def _close_item(self, status: str) -> None:
-        if item := self._item:
+        item = self._item
+        if item:
             if item.kind is events.SUMMARY:
                 item.fields["encrypted_content"] = reasoning.pack(self._take_carried())
             self._out.close(item, status)
@@ -125,13 +135,17 @@ class Output:
 
     def _sign(self) -> None:
         """An item for reasoning that has no text to show."""
-        if carried := self._take_carried():
+        carried = self._take_carried()
+        if carried:
             packed = reasoning.pack(carried)
             item = self._out.open(events.SIGNATURE, summary=[], encrypted_content=packed)
             self._out.close(item, "completed")
 
     def _take_carried(self) -> Object:
-        carried, self._carried = self._carried, {}
-        for call in [call for call in self._call_fields if call in self._call_ids]:
-            carried.setdefault("calls", {})[self._call_ids[call]] = self._call_fields.pop(call)
+        carried = self._carried
+        self._carried = {}
+        opened = [call for call in self._call_fields if call in self._call_ids]
+        for call in opened:
+            by_call = carried.setdefault("calls", {})
+            by_call[self._call_ids[call]] = self._call_fields.pop(call)
         return carried

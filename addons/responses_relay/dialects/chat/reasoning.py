@@ -43,7 +43,10 @@ def text_in(fields: Object, seen: set[str]) -> str:
     """
     for names in (_TEXTS, _LISTS, ("content",)):
         for name in names:
-            if name in fields and (text := _text(fields[name])):
+            if name not in fields:
+                continue
+            text = _text(fields[name])
+            if text:
                 seen.add(name)
                 return text
         if not seen.isdisjoint(names):
@@ -56,7 +59,9 @@ def _text(value: Any) -> str:
         return "".join(map(_text, value))
     if isinstance(value, dict):
         return "".join(_text(value.get(key)) for key in _INNER_TEXTS)
-    return value if isinstance(value, str) else ""
+    if isinstance(value, str):
+        return value
+    return ""
 
 
 def merge(whole: Object, piece: Object) -> None:
@@ -64,12 +69,9 @@ def merge(whole: Object, piece: Object) -> None:
     for key, value in piece.items():
         old = whole.get(key)
         if isinstance(value, list):
-            whole[key] = entries = old if isinstance(old, list) else []
-            for entry in value:
-                if entries and _continues(entries[-1], entry):
-                    merge(entries[-1], entry)
-                else:
-                    entries.append(entry)
+            if not isinstance(old, list):
+                whole[key] = []
+            _merge_entries(whole[key], value)
         elif isinstance(value, dict) and isinstance(old, dict):
             merge(old, value)
         elif key in _STREAMED and isinstance(value, str) and isinstance(old, str):
@@ -78,8 +80,18 @@ def merge(whole: Object, piece: Object) -> None:
             whole[key] = value
 
 
+def _merge_entries(entries: list[Any], more: list[Any]) -> None:
+    for entry in more:
+        if entries and _continues(entries[-1], entry):
+            merge(entries[-1], entry)
+        else:
+            entries.append(entry)
+
+
 def _continues(last: Any, entry: Any) -> bool:
-    if not (isinstance(last, dict) and isinstance(entry, dict)) or "data" in entry:
+    if not isinstance(last, dict) or not isinstance(entry, dict):
+        return False
+    if "data" in entry:
         return False  # An encrypted block comes whole.
     if last.get("signature") and (_text(entry) or entry.get("signature")):
         return False  # A signature ends the block that it signs.
@@ -105,8 +117,12 @@ def unpack(item: Object) -> Object | None:
 def restore(carried: Object, message: Object) -> None:
     """Put reasoning back into the assistant message that it came with."""
     message.update(fields_in(carried))
-    if parts := list_at(carried, "content"):
+    parts = list_at(carried, "content")
+    if parts:
         text = message["content"]
-        message["content"] = [*parts, {"type": "text", "text": text}] if text else parts
+        message["content"] = list(parts)
+        if text:
+            message["content"].append({"type": "text", "text": text})
+    by_call = object_at(carried, "calls")
     for call in message.get("tool_calls", ()):
-        call.update(fields_in(object_at(object_at(carried, "calls"), call["id"]), CALL_FIELDS))
+        call.update(fields_in(object_at(by_call, call["id"]), CALL_FIELDS))

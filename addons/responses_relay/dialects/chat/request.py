@@ -41,8 +41,9 @@ _NAMED = 3
 def check(fields: Object) -> None:
     if fields.get("previous_response_id"):
         raise not_stored("previous_response_id", "`previous_response_id`")
-    if refused := next((key for key in fields if key in _REFUSED and fields[key]), None):
-        raise unsupported(refused, quoted(refused))
+    for key, value in fields.items():
+        if key in _REFUSED and value:
+            raise unsupported(key, quoted(key))
     if _LOGPROBS in (optional(fields, "include", list) or ()):
         raise unsupported("include", quoted(_LOGPROBS))
     if fields.get("n", 1) != 1:
@@ -53,17 +54,7 @@ def check(fields: Object) -> None:
 
 def body(fields: Object, conversation: ChatHistory, changes: Object) -> bytes:
     """`changes` is `relay_chat_body`."""
-    chat = {k: v for k, v in fields.items() if k not in _KNOWN}
-    stream, tier = optional(fields, "stream", bool), fields.get("service_tier")
-    effort = optional(optional(fields, "reasoning", dict) or {}, "effort", str)
-    chat |= present(
-        stream=stream,
-        stream_options={"include_usage": True} if stream else None,
-        max_tokens=fields.get("max_output_tokens"),
-        reasoning_effort=conversation.effort or effort,
-        response_format=_response_format(optional(fields, "text", dict) or {}),
-        service_tier=None if tier in ("auto", "default") else tier,
-    )
+    chat = _settings(fields, conversation)
     names, choice = _choice(fields.get("tool_choice"), conversation.tools)
     if names:  # Without tools, strict servers refuse these.
         parallel = optional(fields, "parallel_tool_calls", bool)
@@ -78,21 +69,49 @@ def body(fields: Object, conversation: ChatHistory, changes: Object) -> bytes:
     return b"".join([*parts, b"}"])
 
 
+def _settings(fields: Object, conversation: ChatHistory) -> Object:
+    """The chat request's fields, but for its messages and what concerns tools."""
+    stream = optional(fields, "stream", bool)
+    stream_options = None
+    if stream:
+        stream_options = {"include_usage": True}
+    tier = fields.get("service_tier")
+    if tier in ("auto", "default"):
+        tier = None
+    effort = optional(optional(fields, "reasoning", dict) or {}, "effort", str)
+    passed_on = {key: value for key, value in fields.items() if key not in _KNOWN}
+    return passed_on | present(
+        stream=stream,
+        stream_options=stream_options,
+        max_tokens=fields.get("max_output_tokens"),
+        reasoning_effort=conversation.effort or effort,
+        response_format=_response_format(optional(fields, "text", dict) or {}),
+        service_tier=tier,
+    )
+
+
 def _messages(fields: Object, conversation: ChatHistory) -> list[bytes]:
     """The pieces of the list, left for one join: copying a long history is most of the cost."""
     texts = (optional(fields, "instructions", str), *conversation.system)
-    text, rest = "\n\n".join(filter(None, texts)), conversation.messages()
-    if not (text or rest):
+    system = "\n\n".join(filter(None, texts))
+    blocks = conversation.messages()
+    if system:
+        blocks = (encode({"role": "system", "content": system}), *blocks)
+    if not blocks:
         raise Untranslatable("input", "`input` holds no message.", "missing_required_parameter")
-    blocks = (encode({"role": "system", "content": text}), *rest) if text else rest
-    return [piece for block in blocks for piece in (b",", block)][1:]
+    pieces = [blocks[0]]
+    for block in blocks[1:]:
+        pieces += (b",", block)
+    return pieces
 
 
 def _merged(target: Any, changes: Any) -> Any:
     """A JSON merge patch (RFC 7386): objects are merged, and null removes a member."""
     if not isinstance(changes, dict):
         return changes
-    merged = dict(target) if isinstance(target, dict) else {}
+    merged = {}
+    if isinstance(target, dict):
+        merged = dict(target)
     for key, change in changes.items():
         if change is None:
             merged.pop(key, None)
@@ -103,7 +122,8 @@ def _merged(target: Any, changes: Any) -> Any:
 
 def _response_format(text: Object) -> Object | None:
     form = optional(text, "format", dict) or {}
-    match kind := form.get("type"):
+    kind = form.get("type")
+    match kind:
         case None | "text":
             return None
         case "json_object":
@@ -124,9 +144,11 @@ def _choice(choice: Any, tools: Tools) -> tuple[list[str], Any]:
     names = list(tools.offered)
     if string_at(choice, "type") == "allowed_tools":  # Few chat servers know this form.
         allowed = {_chosen(spec, tools) for spec in objects(choice, "tools")}
-        names, choice = [name for name in names if name in allowed], choice.get("mode")
+        names = [name for name in names if name in allowed]
+        choice = choice.get("mode")
     elif isinstance(choice, dict):
-        if name := _chosen(choice, tools):
+        name = _chosen(choice, tools)
+        if name:
             return names, {"type": "function", "function": {"name": name}}
         what = quoted(choice.get("name") or choice.get("type"))
         raise unsupported("tool_choice", f"a `tool_choice` of {what}", "The client must run it.")
@@ -157,13 +179,19 @@ def remarks(fields: Object, conversation: ChatHistory) -> tuple[str, ...]:
         left_out.append("text.verbosity")
     if fields.get("truncation") == "auto":
         left_out.append("truncation")
-    return tuple(
-        f"{label} {', '.join(names[:most])}"
-        + (f" and {len(names) - most} more" if len(names) > most else "")
-        for label, names, most in (
-            ("left out", left_out, 20),
-            ("no result for call", conversation.unanswered, _NAMED),
-            ("no call for result", conversation.stray_results, _NAMED),
-        )
-        if names
-    )
+    found = []
+    if left_out:
+        found.append(f"left out {_some_of(left_out, 20)}")
+    unanswered = conversation.unanswered
+    if unanswered:
+        found.append(f"no result for call {_some_of(unanswered, _NAMED)}")
+    if conversation.stray_results:
+        found.append(f"no call for result {_some_of(conversation.stray_results, _NAMED)}")
+    return tuple(found)
+
+
+def _some_of(names: list[str], most: int) -> str:
+    shown = ", ".join(names[:most])
+    if len(names) > most:
+        return f"{shown} and {len(names) - most} more"
+    return shown

@@ -5,7 +5,6 @@ Invariant: a name that has been given out never changes, whatever tools come aft
 
 import re
 from dataclasses import dataclass, field
-from itertools import count
 
 from responses_relay.api import jsontext
 from responses_relay.api.jsontext import Object, object_at, string_at
@@ -20,7 +19,9 @@ from responses_relay.dialects.chat.values import (
     unsupported,
 )
 
-FUNCTION, CUSTOM, SEARCH = "function", "custom", "tool_search"
+FUNCTION = "function"
+CUSTOM = "custom"
+SEARCH = "tool_search"
 
 _LONGEST_NAME = 64
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
@@ -28,8 +29,8 @@ _HOSTED = re.compile(
     r"web_search.*|file_search|code_interpreter|image_generation|mcp|clock|x_search"
     r"|programmatic_tool_calling"
 )
-_NO_PARAMETERS = {"type": "object", "properties": {}}
-_ONE_STRING = {
+_NO_PARAMETERS: Object = {"type": "object", "properties": {}}
+_ONE_STRING: Object = {
     "type": "object",
     "properties": {"input": {"type": "string", "description": "The tool's whole input, as text."}},
     "required": ["input"],
@@ -69,15 +70,23 @@ class Tools:
                 self.name_of(Tool.named_in(spec, spec["type"]))
         return [name for spec in specs for name in self._offer(spec)]
 
+    def _offer_namespace(self, spec: Object) -> list[str]:
+        namespace = required(spec, "name", str)
+        description = optional(spec, "description", str)
+        about = ""
+        if description:
+            about = f"About all the {namespace} tools: {description}"
+        names: list[str] = []
+        for member in objects(spec, "tools"):
+            names += self._offer(member, namespace, about)
+            if names:
+                about = ""  # Only the first function carries it.
+        return names
+
     def _offer(self, spec: Object, namespace: str | None = None, about: str = "") -> list[str]:
         kind = required(spec, "type", str)
         if kind == "namespace" and namespace is None:
-            namespace, names = required(spec, "name", str), list[str]()
-            if description := optional(spec, "description", str):
-                about = f"About all the {namespace} tools: {description}"
-            for member in objects(spec, "tools"):
-                names += self._offer(member, namespace, "" if names else about)
-            return names
+            return self._offer_namespace(spec)
         if _is_hosted(kind, spec):
             self.hosted[clip(kind, 40)] = None
             return []
@@ -87,11 +96,13 @@ class Tools:
         texts = [optional(spec, "description", str), about]
         if kind == CUSTOM:
             texts.append(_input_rules(object_at(spec, "format")))
-        parameters = _ONE_STRING if kind == CUSTOM else optional(spec, "parameters", dict)
+            parameters = _ONE_STRING
+        else:
+            parameters = optional(spec, "parameters", dict) or _NO_PARAMETERS
         function = present(
             name=name,
             description="\n\n".join(filter(None, texts)) or None,
-            parameters=parameters or _NO_PARAMETERS,
+            parameters=parameters,
             strict=optional(spec, "strict", bool),
         )
         self.offered[name] = encode({"type": "function", "function": function})
@@ -99,8 +110,13 @@ class Tools:
 
     def name_of(self, tool: Tool) -> str:
         if tool not in self.names:
-            name = next(n for i in count() if (n := _flat(tool, i)) and n not in self.by_name)
-            self.names[tool], self.by_name[name] = name, tool
+            attempt = 0
+            name = _flat(tool, attempt)
+            while not name or name in self.by_name:
+                attempt += 1
+                name = _flat(tool, attempt)
+            self.names[tool] = name
+            self.by_name[name] = tool
         return self.names[tool]
 
     def called(self, name: str) -> Tool:
@@ -126,7 +142,8 @@ def _is_hosted(kind: str, spec: Object) -> bool:
 
 def _input_rules(form: Object) -> str:
     rules = "Call this tool with its raw input as the one string argument, `input`."
-    if grammar := string_at(form, "definition"):
+    grammar = string_at(form, "definition")
+    if grammar:
         syntax = string_at(form, "syntax") or "formal"
         rules += f" That string must follow this {syntax} grammar:\n{grammar}"
     return rules
@@ -135,7 +152,9 @@ def _input_rules(form: Object) -> str:
 def _flat(tool: Tool, attempt: int) -> str:
     """A legal name that ends in the tool's own, or in as much of that as can fit."""
     own = _ILLEGAL.sub("_", tool.name)
-    space = _ILLEGAL.sub("_", f"{tool.namespace}__") if tool.namespace else ""
+    space = ""
+    if tool.namespace:
+        space = _ILLEGAL.sub("_", f"{tool.namespace}__")
     if attempt == 0 and len(space + own) <= _LONGEST_NAME:
         return space + own
     mark = f"t{jsontext.digest([tool.kind, tool.namespace, tool.name, attempt]).hex()[:6]}_"

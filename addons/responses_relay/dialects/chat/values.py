@@ -30,7 +30,9 @@ def _with_literals(value: Any) -> str:
         return "{" + ",".join(members) + "}"
     if isinstance(value, list):
         return "[" + ",".join([_with_literals(element) for element in value]) + "]"
-    return value.text if isinstance(value, Literal) else _ENCODER.encode(value)
+    if isinstance(value, Literal):
+        return value.text
+    return _ENCODER.encode(value)
 
 
 def present(**fields: Any) -> Object:
@@ -45,7 +47,8 @@ def optional[T](holder: Object, key: str, kind: type[T]) -> T | None:
 
 
 def required[T](holder: Object, key: str, kind: type[T]) -> T:
-    if (value := optional(holder, key, kind)) is None:
+    value = optional(holder, key, kind)
+    if value is None:
         raise Untranslatable(key, f"`{key}` is missing.", "missing_required_parameter")
     return value
 

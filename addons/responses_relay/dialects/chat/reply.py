@@ -13,11 +13,11 @@ from responses_relay.api import jsontext, sse
 from responses_relay.api.config import Config
 from responses_relay.api.jsontext import Object, list_at, object_at
 from responses_relay.api.observer import DONE
-from responses_relay.api.outcome import Failure
+from responses_relay.api.outcome import ChatUsage, Failure
 from responses_relay.dialects.base import StreamTranslator
-from responses_relay.dialects.chat import failures, response
-from responses_relay.dialects.chat.events import Events
-from responses_relay.dialects.chat.output import Output
+from responses_relay.dialects.chat import failures
+from responses_relay.dialects.chat.events import Events, usage_object
+from responses_relay.dialects.chat.output import OutputItems
 from responses_relay.dialects.chat.tools import Tools
 
 _ONE_EVENT = re.compile(rb"data: (.*)\n\n")
@@ -42,21 +42,23 @@ _FAILED = (
 class Translator(StreamTranslator):
     def __init__(self, started: Object, tools: Tools, config: Config) -> None:
         self.events = Events(started)
-        self._output = Output(self.events, tools)
+        self._output = OutputItems(self.events, tools)
         self._config = config
         self._framer = sse.Framer(config.max_event)
         self._room = config.max_request  # More could not come back in the next request.
         self._finish = ""
-        self._usage: Object = {}
+        self._usage = ChatUsage()
         self._over = False
 
     def feed(self, chunk: bytes) -> bytes:
         if self._over:
             return b""
         plain = self._framer.at_rest and len(chunk) < self._config.max_event and b"\r" not in chunk
-        if plain and (event := _ONE_EVENT.fullmatch(chunk)):  # As nearly every chunk is.
-            self._event(event[1], b"")
-            return self.events.take()
+        if plain:
+            event = _ONE_EVENT.fullmatch(chunk)
+            if event:  # Nearly every chunk is one whole event.
+                self._event(event[1], b"")
+                return self.events.take()
         for frame in self._framer.feed(chunk):
             if isinstance(frame, sse.Message):
                 self._event(frame.data, frame.name)
@@ -93,18 +95,21 @@ class Translator(StreamTranslator):
     def _whole(self, body: bytes) -> None:
         completion = jsontext.load_object(body) or {}
         messages = [object_at(choice, "message") for choice in list_at(completion, "choices")]
-        if not (messages and messages[0]):
-            return self._fail(failures.read(body.strip()))
+        if not messages or not messages[0]:
+            self._fail(failures.read(body.strip()))
+            return
         # Copilot gives a reply's text and its calls as separate choices.
         calls = [c for m in messages for c in list_at(m, "tool_calls") if isinstance(c, dict)]
         messages[0]["tool_calls"] = [call | {"index": index} for index, call in enumerate(calls)]
         self._read(completion)
-        return self._conclude()
+        self._conclude()
 
     def _event(self, data: bytes, name: bytes) -> None:
         if name == b"error":
             self._fail(failures.read(data))
-        elif (chunk := jsontext.load_object(data)) is not None:
+            return
+        chunk = jsontext.load_object(data)
+        if chunk is not None:
             self._read(chunk)
         elif data.strip() == DONE:
             # A gateway may add this to a stream that was cut.
@@ -115,8 +120,7 @@ class Translator(StreamTranslator):
             self._fail(Failure(message="The upstream sent an event that is not valid JSON."))
 
     def _read(self, chunk: Object) -> None:
-        if "usage" in chunk or "x_groq" in chunk:
-            self._count(chunk, object_at(chunk, "x_groq"))
+        self._usage.see(chunk)
         choices = chunk.get("choices")
         try:
             if isinstance(choices, list) and choices and isinstance(choices[0], dict):
@@ -141,22 +145,18 @@ class Translator(StreamTranslator):
             if self._room < 0 or self._output.size > _MOST_ITEMS:
                 limits = f"relay_max_request, or has more than {_MOST_ITEMS // 2} parts"
                 self._fail(Failure(message=f"The upstream's reply is larger than {limits}."))
-        if "usage" in choice:
-            self._count(choice)
+        self._usage.see(choice)
         if choice.get("error"):
             self._fail(failures.in_object(choice))
         reason = choice.get("finish_reason")
         if reason and isinstance(reason, str) and self._finish not in _INCOMPLETE:
             self._finish = reason.lower()
 
-    def _count(self, *holders: Object) -> None:
-        for holder in holders:
-            self._usage |= {k: v for k, v in object_at(holder, "usage").items() if v is not None}
-
     def _conclude(self) -> None:
         if self._over:
             return
-        if reason := _INCOMPLETE.get(self._finish):
+        reason = _INCOMPLETE.get(self._finish)
+        if reason:
             self._output.close("incomplete")
             self._end("incomplete", incomplete_details={"reason": reason})
         elif self._output.nameless_call:
@@ -169,12 +169,15 @@ class Translator(StreamTranslator):
         self._end("failed", error=failures.response_error(failure, self._config.terminal_codes))
 
     def _end(self, status: str, **fields: object) -> None:
-        if not self._over:
-            self._over = True
-            usage = response.usage(self._usage) if self._usage else None
-            self.events.end(status, usage=usage, **fields)
+        if self._over:
+            return
+        self._over = True
+        self.events.end(status, usage=usage_object(self._usage), **fields)
 
 
 def _is_flat_error(chunk: Object) -> bool:
-    kinds = (chunk.get("object"), chunk.get("type"))
-    return "error" in kinds or bool(chunk.get("code") and "message" in chunk) or "detail" in chunk
+    if "error" in (chunk.get("object"), chunk.get("type")):
+        return True
+    if chunk.get("code") and "message" in chunk:
+        return True
+    return "detail" in chunk
