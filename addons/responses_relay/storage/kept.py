@@ -27,7 +27,8 @@ _PLACE = re.compile(r"item_((?:[0-9a-f]{2}){17,25})_([0-9]{1,6})")
 _MOST_TRIED = 64
 _ROW_OVERHEAD = 100
 # A store does one thing at a time, so a long list of items is saved in parts of about this size.
-PART_BYTES, PART_ITEMS = 1024**2, 1000
+PART_BYTES = 1024**2
+PART_ITEMS = 1000
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,16 @@ class KeptTurn:
         return f"item_{self.key[DIGEST_SIZE:].hex()}_{index}"
 
     def items_by_id(self) -> dict[str, bytes]:
-        held, output = self.items(), jsontext.split(self.output)
+        held = self.items()
+        output = jsontext.split(self.output)
         others = object_at(jsontext.load_object(self.response), _OTHER_IDS)
         found = {self.id_at(index): raw for index, raw in enumerate(held)}
         found |= {name: output[index] for name, index in others.items()}
-        return found | {name: raw for raw in held if (name := string_at(jsontext.loads(raw), "id"))}
+        for raw in held:
+            name = string_at(jsontext.loads(raw), "id")
+            if name:
+                found[name] = raw
+        return found
 
 
 type Line = Sequence[KeptTurn]
@@ -78,7 +84,9 @@ def item_name(caller: bytes, item_id: str) -> bytes:
 def key_in(caller: bytes, item_id: str) -> bytes | None:
     """The turn that an id from `KeptTurn.id_at` names."""
     place = _PLACE.fullmatch(item_id)
-    return caller + bytes.fromhex(place[1]) if place else None
+    if not place:
+        return None
+    return caller + bytes.fromhex(place[1])
 
 
 def is_history(key: bytes) -> bool:
@@ -113,10 +121,14 @@ NOT_COMPARABLE = ApiError(
 
 def with_conversation(request: Request, line: Line, added: bytes, limit: int) -> bytes | ApiError:
     """The request's body, with the items of a line and then its own in place of its parent id."""
-    arrays = [*(array for turn in reversed(line) for array in (turn.input, turn.output)), added]
-    whole = jsontext.concatenate(*arrays)
+    arrays: list[bytes] = []
+    for turn in reversed(line):
+        arrays += (turn.input, turn.output)
+    whole = jsontext.concatenate(*arrays, added)
     body = request.document.edit({"input": whole, "previous_response_id": None})
-    return body if len(body) <= limit else too_large(limit)
+    if len(body) <= limit:
+        return body
+    return too_large(limit)
 
 
 def too_large(limit: int) -> ApiError:
@@ -142,11 +154,14 @@ def resolve(
         return request.items_from(0)
     sent = jsontext.split(request.items_from(0))
     for index, reference in wanted.items():
-        if found := known.get(string_at(reference, "id") or ""):
+        found = known.get(string_at(reference, "id") or "")
+        if found:
             sent[index] = _with_changes(found, reference)
         elif not reference.get("summary"):  # Reasoning with a summary is an item in its own right.
             return not_found("Item", reference.get("id"), "input")
-    return jsontext.join(sent) if sum(map(len, sent)) <= limit else too_large(limit)
+    if sum(map(len, sent)) <= limit:
+        return jsontext.join(sent)
+    return too_large(limit)
 
 
 def items_by_id(line: Line) -> dict[str, bytes]:
@@ -161,7 +176,9 @@ def _with_changes(kept: bytes, reference: Object) -> bytes:
     item = jsontext.loads(kept)
     given = {k: v for k, v in reference.items() if k not in ("type", "id") and v not in (None, [])}
     changes = {key: dumps(value) for key, value in given.items() if value != item.get(key)}
-    return jsontext.scan(kept).edit(changes) if changes else kept
+    if changes:
+        return jsontext.scan(kept).edit(changes)
+    return kept
 
 
 def history_key(caller: bytes, history: History) -> bytes:
@@ -170,7 +187,9 @@ def history_key(caller: bytes, history: History) -> bytes:
 
 def earlier_histories(caller: bytes, history: History) -> dict[bytes, int]:
     """Keys under which the start of this history may be kept already, with their lengths."""
-    prefixes = history.exact_prefixes({*history.from_model(_MOST_TRIED), len(history)} - {0})
+    lengths = {*history.from_model(_MOST_TRIED), len(history)}
+    lengths.discard(0)
+    prefixes = history.exact_prefixes(lengths)
     return {caller + HISTORY + digest: length for length, digest in prefixes}
 
 
@@ -204,7 +223,8 @@ class Answered:
         output = document.raw("output") or b"[]"
         changes = {"id": dumps(name), "store": b"true", "output": b"[]"}
         changes["previous_response_id"] = self.expansion.previous_id or b"null"
-        if others := _other_ids(self.finished, jsontext.loads(output)):
+        others = _other_ids(self.finished, jsontext.loads(output))
+        if others:
             changes[_OTHER_IDS] = dumps(others)
         # A response may echo its request's tools, with their keys.
         rest = credentials.replace_in_body(document.edit(changes), lambda _: "redacted")
@@ -212,10 +232,14 @@ class Answered:
 
 
 def _other_ids(finished: list[Any], output: list[Any]) -> dict[str, int]:
-    if [*map(items.type_of, finished)] != [*map(items.type_of, output)]:
+    if list(map(items.type_of, finished)) != list(map(items.type_of, output)):
         return {}
-    ids = enumerate(string_at(item, "id") for item in finished)
-    return {name: i for i, name in ids if name and name != string_at(output[i], "id")}
+    others = {}
+    for index, item in enumerate(finished):
+        name = string_at(item, "id")
+        if name and name != string_at(output[index], "id"):
+            others[name] = index
+    return others
 
 
 def output_ids(turn: KeptTurn) -> set[str]:
@@ -228,7 +252,7 @@ def ids_in(array: bytes) -> set[str]:
 
 
 @dataclass(frozen=True)
-class Part:
+class SavedPart:
     """Items that are saved together."""
 
     items: bytes
@@ -243,20 +267,28 @@ class Part:
         return KeptTurn(key, parent, self.items, b"[]", b"{}")
 
 
-def parts_of(caller: bytes, array: bytes) -> list[Part]:
+def parts_of(caller: bytes, array: bytes) -> list[SavedPart]:
     """At least one."""
     if len(array) > pacing.PIECE:
         pacing.take_time()
-    parts: list[Part] = []
+    view = memoryview(array)
+    parts: list[SavedPart] = []
     names: set[bytes] = set()
-    view, first, count = memoryview(array), 0, 0
+    first = 0
+    count = 0
     for item, start, end in jsontext.elements(array):
-        first, count = first or start, count + 1
-        if name := string_at(item, "id"):
+        if count == 0:
+            first = start
+        count += 1
+        name = string_at(item, "id")
+        if name:
             names.add(item_name(caller, name))
         if count == PART_ITEMS or end - first >= PART_BYTES:
-            parts.append(Part(jsontext.join([view[first:end]]), names))
-            names, first, count = set(), 0, 0
-    if count or not parts:
-        parts.append(Part(pacing.join((b"[", view[first:])) if parts else array, names))
+            parts.append(SavedPart(jsontext.join([view[first:end]]), names))
+            names = set()
+            count = 0
+    if not parts:
+        return [SavedPart(array, names)]
+    if count:
+        parts.append(SavedPart(pacing.join((b"[", view[first:])), names))
     return parts

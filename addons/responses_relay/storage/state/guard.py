@@ -81,7 +81,8 @@ class Guard:
             nonlocal timer
             # If the loop itself was held up, the answer may be waiting to be read.
             late = not excused_late and loop.time() > timer.when() + _LATE
-            if was_busy or late or self._busy() or progress != self.state.progress:
+            working = was_busy or self._busy() or progress != self.state.progress
+            if working or late:
                 timer = wait(excused_late or late)
             else:
                 limit.reschedule(loop.time())
@@ -99,8 +100,10 @@ class Guard:
         """None if the state is down."""
         if not keys:
             return {}
+        if self.down:
+            return None
         with suppress(StateError):
-            return None if self.down else await self.run(self.state.get(keys), NOTE_PATIENCE)
+            return await self.run(self.state.get(keys), NOTE_PATIENCE)
         return None
 
     async def put(self, notes: Sequence[Note]) -> None:

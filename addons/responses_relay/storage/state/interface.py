@@ -1,4 +1,4 @@
-"""What every kind of state does. `tests/state/test_contract.py` holds them all to it.
+"""What every kind of state does. `tests/storage/test_contract.py` holds them all to it.
 
 Rules for turns:
 - A turn is *used* when it is saved or loaded.

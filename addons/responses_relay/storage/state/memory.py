@@ -3,7 +3,6 @@
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 
 from responses_relay.api.lru import Lru
 from responses_relay.storage.kept import KeptTurn, is_history
@@ -35,15 +34,22 @@ class MemoryState:
 
     async def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         now = self._clock()
-        return {key: note[0] for key in keys if (note := self._notes.get(key)) and note[1] > now}
+        found = {}
+        for key in keys:
+            entry = self._notes.get(key)
+            if entry is None:
+                continue
+            value, expires = entry
+            if expires > now:
+                found[key] = value
+        return found
 
     async def put(self, notes: Sequence[Note]) -> None:
         sharing = Counter(note.value for note in notes)  # A checkpoint has several keys.
         for note in notes:
             entry = (note.value, self._clock() + note.ttl)
-            self._notes.put(
-                note.key, entry, _NOTE_OVERHEAD + len(note.value) // sharing[note.value]
-            )
+            weight = _NOTE_OVERHEAD + len(note.value) // sharing[note.value]
+            self._notes.put(note.key, entry, weight)
 
     async def take(self, key: bytes) -> bool:
         note = self._notes.pop(key)
@@ -55,7 +61,9 @@ class MemoryState:
         parent = self._turns.get(turn.parent or b"")
         if turn.parent and not parent:
             return Saved.PARENT_GONE
-        line_size = turn.size(names) + (parent.line_size if parent else 0)
+        line_size = turn.size(names)
+        if parent:
+            line_size += parent.line_size
         if line_size > retention.size:
             return Saved.TOO_LARGE
         if parent:
@@ -69,52 +77,66 @@ class MemoryState:
     async def load(self, key: bytes, retention: Retention, ancestors: bool) -> list[KeptTurn]:
         self._sweep(retention)
         kept = self._turns.get(key)
-        if not kept or (not kept.children and kept.used < self._clock() - retention.seconds):
+        if not kept:
+            return []
+        if not kept.children and self._has_expired(kept, retention):
             return []
         kept.used = self._clock()
         self._turns.move_to_end(key)
         line = [kept.turn]
-        while ancestors and (kept := self._turns.get(line[-1].parent or b"")):
-            line.append(replace(kept.turn, response=b""))
+        while ancestors:
+            parent = self._turns.get(line[-1].parent or b"")
+            if not parent:
+                break
+            line.append(replace(parent.turn, response=b""))
         return line
 
     async def find(self, names: Sequence[bytes]) -> dict[bytes, bytes]:
         return {name: self._names[name] for name in names if name in self._names}
 
     async def delete(self, key: bytes) -> bool:
-        first = kept = self._turns.get(key)
-        while kept:
-            self._remove(kept.turn.key)
-            kept = self._turns.get(kept.turn.parent or b"")
-            if kept and (kept.children or not is_history(kept.turn.key)):
-                break
-        return first is not None
+        kept = self._turns.get(key)
+        if not kept:
+            return False
+        parent = self._remove(kept)
+        while parent and not parent.children and is_history(parent.turn.key):
+            parent = self._remove(parent)
+        return True
 
     async def close(self) -> None:
         """Nothing is open."""
 
+    def _has_expired(self, kept: _Kept, retention: Retention) -> bool:
+        return kept.used < self._clock() - retention.seconds
+
+    def _oldest_leaf(self, spare: bytes) -> _Kept | None:
+        for kept in self._turns.values():
+            if not kept.children and kept.turn.key != spare:
+                return kept
+        return None
+
     def _sweep(self, retention: Retention, spare: bytes = b"") -> None:
-        def oldest() -> _Kept | None:
-            return next(
-                (k for k in self._turns.values() if not k.children and k.turn.key != spare), None
-            )
-
-        for leaf in islice(iter(oldest, None), MOST_SWEPT):
-            if self._size <= retention.size and leaf.used >= self._clock() - retention.seconds:
+        for _ in range(MOST_SWEPT):
+            leaf = self._oldest_leaf(spare)
+            if leaf is None:
                 return
-            self._remove(leaf.turn.key)
+            if self._size <= retention.size and not self._has_expired(leaf, retention):
+                return
+            self._remove(leaf)
 
-    def _remove(self, key: bytes) -> bool:
-        kept = self._turns.pop(key, None)
-        if not kept:
-            return False
+    def _remove(self, kept: _Kept) -> _Kept | None:
+        """Returns its parent, if that is kept."""
+        key = kept.turn.key
+        del self._turns[key]
         self._size -= kept.turn.size(kept.names)
-        if parent := self._turns.get(kept.turn.parent or b""):
-            parent.children -= 1
         for name in kept.names:
             if self._names.get(name) == key:
                 del self._names[name]
-        for child in self._turns.values() if kept.children else ():
-            if child.turn.parent == key:
-                child.turn = replace(child.turn, parent=GONE)
-        return True
+        if kept.children:
+            for child in self._turns.values():
+                if child.turn.parent == key:
+                    child.turn = replace(child.turn, parent=GONE)
+        parent = self._turns.get(kept.turn.parent or b"")
+        if parent:
+            parent.children -= 1
+        return parent

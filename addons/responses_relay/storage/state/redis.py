@@ -159,12 +159,12 @@ class RedisState:
         links = [(turn.parent or b"").hex(), turn.size(names), " ".join(n.hex() for n in names)]
         texts = [turn.input, turn.output, turn.response]
         arguments: list[Any] = [*self._arguments(turn.key, retention), *links, *texts]
-        return Saved[(await self._run(self._save(args=arguments))).decode()]
+        answer = await self._run(self._save(args=arguments))
+        return Saved[answer.decode()]
 
     async def load(self, key: bytes, retention: Retention, ancestors: bool) -> list[KeptTurn]:
-        fields = await self._run(
-            self._load(args=[*self._arguments(key, retention), int(ancestors)])
-        )
+        arguments = [*self._arguments(key, retention), int(ancestors)]
+        fields = await self._run(self._load(args=arguments))
         return [
             KeptTurn(_key(own), _key(parent) or None, *texts)
             for own, parent, *texts in batched(fields, 5)

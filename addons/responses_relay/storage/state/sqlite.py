@@ -54,7 +54,8 @@ _LINE = """
 class SqliteState:
     def __init__(self, path: Path, clock: Callable[[], float]) -> None:
         self._clock = clock
-        self._puts = self.progress = 0
+        self._puts = 0
+        self.progress = 0
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             # SQLite gives its -wal and -shm files the same mode.
@@ -69,8 +70,9 @@ class SqliteState:
             self._prepare(path)
         except (OSError, sqlite3.Error, StateError) as error:
             self._db.close()
-            damaged = type(error) is sqlite3.DatabaseError
-            problem = f"it is corrupt or not a database ({error})" if damaged else error
+            problem = str(error)
+            if type(error) is sqlite3.DatabaseError:
+                problem = f"it is corrupt or not a database ({error})"
             raise StateError(f"cannot use {path}: {problem}. The file is left as it is.") from None
         self._thread = ThreadPoolExecutor(1, "relay-sqlite")
 
@@ -79,7 +81,8 @@ class SqliteState:
         if not self._is_new():
             if self._one("PRAGMA application_id") != _APPLICATION_ID:
                 raise StateError("it is another program's database")
-            if (version := self._one("PRAGMA user_version")) != VERSION:
+            version = self._one("PRAGMA user_version")
+            if version != VERSION:
                 raise StateError(
                     f"its schema version {version} is newer than this relay's {VERSION}"
                 )
@@ -92,17 +95,20 @@ class SqliteState:
         self._db.execute("PRAGMA secure_delete = ON")
         if self._is_new():
             with self._writing():
-                for statement in _SCHEMA if self._is_new() else ():  # Another relay may be first.
-                    self._db.execute(statement)
+                if self._is_new():  # Another relay may have been first.
+                    for statement in _SCHEMA:
+                        self._db.execute(statement)
 
     def _is_new(self) -> bool:
-        return not (
-            self._one("SELECT count(*) FROM sqlite_master") or self._one("PRAGMA user_version")
-        )
+        if self._one("SELECT count(*) FROM sqlite_master"):
+            return False
+        return not self._one("PRAGMA user_version")
 
     def _one(self, query: str, *values: object) -> object:
         rows = self._db.execute(query, values).fetchall()
-        return rows[0][0] if rows else None
+        if not rows:
+            return None
+        return rows[0][0]
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -129,7 +135,8 @@ class SqliteState:
     def _pairs(self, query: str, keys: Sequence[bytes], *values: object) -> dict[bytes, bytes]:
         found: dict[bytes, bytes] = {}
         for some in batched(keys, 500):
-            found.update(self._rows(query.format(",".join("?" * len(some))), (*some, *values)))
+            places = ",".join("?" * len(some))
+            found.update(self._rows(query.format(places), (*some, *values)))
         return found
 
     async def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
@@ -158,33 +165,39 @@ class SqliteState:
 
     async def save(self, turn: KeptTurn, names: Sequence[bytes], retention: Retention) -> Saved:
         def work() -> Saved:
-            db, size = self._db, turn.size(names)
             with self._writing():
-                if self._one("SELECT 1 FROM turns WHERE key = ?", turn.key):
-                    return Saved.KEY_TAKEN
-                above = turn.parent and self._one(
-                    "SELECT line_size FROM turns WHERE key = ?", turn.parent
-                )
-                if turn.parent and above is None:
-                    return Saved.PARENT_GONE
-                line_size = size + (above if isinstance(above, int) else 0)
-                if line_size > retention.size:
-                    return Saved.TOO_LARGE
-                db.execute("UPDATE turns SET children = children + 1 WHERE key = ?", (turn.parent,))
-                db.execute("UPDATE total SET size = size + ?", (size,))
-                self._sweep(retention)  # First, so that the new turn can use the freed pages.
-                row = db.execute(
-                    "INSERT INTO turns (key, parent, size, line_size, used) VALUES (?, ?, ?, ?, ?)",
-                    (turn.key, turn.parent, size, line_size, self._clock()),
-                ).lastrowid
-                texts = (row, turn.input, turn.output, turn.response)
-                db.execute("INSERT INTO texts VALUES (?, ?, ?, ?)", texts)
-                for some in batched(names, 500):  # Each statement must wait for the interpreter.
-                    rows = ",".join([f"(?, {row})"] * len(some))
-                    db.execute(f"REPLACE INTO names VALUES {rows}", some)
-            return Saved.YES
+                return self._save(turn, names, retention)
 
         return await self._run(work)
+
+    def _save(self, turn: KeptTurn, names: Sequence[bytes], retention: Retention) -> Saved:
+        if self._one("SELECT 1 FROM turns WHERE key = ?", turn.key):
+            return Saved.KEY_TAKEN
+        size = turn.size(names)
+        line_size = size
+        if turn.parent:
+            above = self._one("SELECT line_size FROM turns WHERE key = ?", turn.parent)
+            if not isinstance(above, int):
+                return Saved.PARENT_GONE
+            line_size += above
+        if line_size > retention.size:
+            return Saved.TOO_LARGE
+        self._db.execute("UPDATE turns SET children = children + 1 WHERE key = ?", (turn.parent,))
+        self._db.execute("UPDATE total SET size = size + ?", (size,))
+        self._sweep(retention)  # This comes first, so that the new turn can use the freed pages.
+        self._insert(turn, names, line_size)
+        return Saved.YES
+
+    def _insert(self, turn: KeptTurn, names: Sequence[bytes], line_size: int) -> None:
+        row = self._db.execute(
+            "INSERT INTO turns (key, parent, size, line_size, used) VALUES (?, ?, ?, ?, ?)",
+            (turn.key, turn.parent, turn.size(names), line_size, self._clock()),
+        ).lastrowid
+        texts = (row, turn.input, turn.output, turn.response)
+        self._db.execute("INSERT INTO texts VALUES (?, ?, ?, ?)", texts)
+        for some in batched(names, 500):  # Each statement must wait for the interpreter.
+            rows = ",".join([f"(?, {row})"] * len(some))
+            self._db.execute(f"REPLACE INTO names VALUES {rows}", some)
 
     async def load(self, key: bytes, retention: Retention, ancestors: bool) -> list[KeptTurn]:
         def work() -> list[KeptTurn]:
