@@ -19,7 +19,7 @@ from responses_relay.api.request import Request
 from responses_relay.api.text import clip
 from responses_relay.exchange.exchange import Exchange
 from responses_relay.storage import kept, listing
-from responses_relay.storage.kept import Answered, Expansion, KeptTurn, Line, Part
+from responses_relay.storage.kept import Answered, Expansion, KeptTurn, Line, SavedPart
 from responses_relay.storage.state.guard import Guard
 from responses_relay.storage.state.interface import Retention, Saved, StateError
 
@@ -138,7 +138,7 @@ class Conversations:
     @asynccontextmanager
     async def _in_parts(
         self, caller: bytes, parent: bytes | None, added: bytes
-    ) -> AsyncIterator[tuple[bytes | None, Part]]:
+    ) -> AsyncIterator[tuple[bytes | None, SavedPart]]:
         """Saves all but the last part of these items. Gives the parent for that part, and it."""
         *leading, last = parts = await worker.attempt(partial(kept.parts_of, caller, added))
         if leading and sum(part.size for part in parts) > self._retention.size:
@@ -160,7 +160,7 @@ class Conversations:
         if part and part != down_to:
             await self.guard.run(self._state.delete(part))
 
-    async def _save(self, caller: bytes, turn: KeptTurn, part: Part) -> bool:
+    async def _save(self, caller: bytes, turn: KeptTurn, part: SavedPart) -> bool:
         """False if its key is taken. Raises `_NotKept`."""
         # An id that the client sent back goes on naming the turn that has it already.
         names = part.names - (await self._find(part.names)).keys()
