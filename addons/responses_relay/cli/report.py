@@ -12,9 +12,9 @@ from pathlib import Path
 from responses_relay.api.text import counted, inert
 from responses_relay.recording.files import FlowFileError
 from responses_relay.usage.price_file import PricesError, read_prices
-from responses_relay.views.report import page, plain
+from responses_relay.views.report import page, text_and_json
+from responses_relay.views.report.contents import ReportContents
 from responses_relay.views.report.reading import read_into
-from responses_relay.views.report.run import Run
 from responses_relay.views.report.texts import Texts
 
 
@@ -37,12 +37,14 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: list[str]) -> int:
     options = _parser().parse_args(argv)
-    file, out = options.file, options.html
-    if out and out.resolve() in (one.resolve() for one in (file, options.prices) if one):
+    file = options.file
+    out = options.html
+    inputs = [path.resolve() for path in (file, options.prices) if path]
+    if out and out.resolve() in inputs:
         return _fail(f"--html would overwrite {out}")
     with closing(Texts()) as texts:
         try:
-            run = Run(texts, read_prices(options.prices))
+            run = ReportContents(texts, read_prices(options.prices))
             bodiless = asyncio.run(read_into(run, file))
         except (FlowFileError, PricesError) as error:
             return _fail(str(error))
@@ -52,9 +54,10 @@ def main(argv: list[str]) -> int:
                 "tokens are not counted. Record with relay_record."
             )
         if options.json:
-            _print(json.dumps(plain.as_json(run), indent=2))
+            _print(json.dumps(text_and_json.as_json(run), indent=2))
         else:
-            _print(plain.as_text(run) or f"{file} has no Responses or chat completions request.")
+            text = text_and_json.as_text(run)
+            _print(text or f"{file} has no Responses or chat completions request.")
         try:
             if out:
                 _write_privately(out, page.render(run, file.name))

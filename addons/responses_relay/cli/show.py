@@ -35,10 +35,9 @@ def _lines(path: Path) -> Iterator[str]:
     review = Review()
     for number, flow in enumerate(files.read(path), 1):
         for turn in turns_in(flow):
-            status, body = (
-                (turn.reply.status_code, turn.reply.raw_content) if turn.reply else (0, None)
-            )
+            if turn.request_body is None:
+                continue
             try:
-                yield from review.exchange(number, turn.asked, status, body, turn.response_id)
+                yield from review.exchange(number, turn)
             except (Unparsable, RecursionError):
                 yield f"=== flow {number}: nested too deeply to show\n"

@@ -1,9 +1,12 @@
 """The first difference between a live request and a recorded one, in words."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
+from itertools import takewhile, zip_longest
+from operator import eq
 from typing import Any
 
 from responses_relay.api import jsontext
+from responses_relay.api.jsontext import Object
 from responses_relay.api.text import clip
 from responses_relay.recording.question import Question
 
@@ -18,39 +21,62 @@ def first_difference(live: Question, recorded: Question, supplied: Container[int
     found = _difference(
         {route: live.route} | live.fields, {route: recorded.route} | recorded.fields
     )
-    pairs = zip([*live.items, _ABSENT], [*recorded.items, _ABSENT], strict=False)
-    for index, (ours, theirs) in enumerate(pairs):
-        found = found or _difference(ours, theirs, f"{live.list_name}[{index}]", index in supplied)
-    return found
+    if found:
+        return found
+    for index, (ours, theirs) in enumerate(_paired(live.items, recorded.items)):
+        found = _difference(ours, theirs, f"{live.list_name}[{index}]", index in supplied)
+        if found:
+            return found
+    return None
+
+
+def _paired(live: list[Any], recorded: list[Any]) -> Iterator[tuple[Any, Any]]:
+    return zip_longest(live, recorded, fillvalue=_ABSENT)
 
 
 def _difference(live: Any, recorded: Any, path: str = "", echo: bool = False) -> str | None:
-    steps: list[tuple[str, Any, Any]]
+    steps: list[tuple[str, Any, Any]] = []
     if isinstance(live, dict) and isinstance(recorded, dict):
-        in_message = "role" in live or live.get("type") == "input_text"
-        steps = [
-            (f"{path}.{key}" if path else key, live.get(key, _ABSENT), recorded.get(key, _ABSENT))
-            for key in (live if echo else live | recorded)
-            if not (in_message and key in _OPTIONAL) or (key in live and key in recorded)
-        ]
+        for key in _compared_keys(live, recorded, echo):
+            step = key
+            if path:
+                step = f"{path}.{key}"
+            steps.append((step, live.get(key, _ABSENT), recorded.get(key, _ABSENT)))
     elif isinstance(live, list) and isinstance(recorded, list):
-        pairs = zip([*live, _ABSENT], [*recorded, _ABSENT], strict=False)
-        steps = [(f"{path}[{index}]", a, b) for index, (a, b) in enumerate(pairs)]
-    elif live == recorded and isinstance(live, bool) == isinstance(recorded, bool):
-        return None
-    else:
-        if isinstance(live, str) and isinstance(recorded, str):
-            pairs = zip(live, recorded, strict=False)
-            same = next(
-                (i for i, (a, b) in enumerate(pairs) if a != b), min(len(live), len(recorded))
-            )
-            if same > 40:
-                live, recorded = "…" + live[same - 30 :], "…" + recorded[same - 30 :]
-        return f"{clip(path, 200)} is {_shown(live)}, recorded as {_shown(recorded)}"
-    return next(filter(None, (_difference(a, b, at, echo) for at, a, b in steps)), None)
+        for index, (ours, theirs) in enumerate(_paired(live, recorded)):
+            steps.append((f"{path}[{index}]", ours, theirs))
+    elif live != recorded or isinstance(live, bool) != isinstance(recorded, bool):
+        return _in_words(live, recorded, path)
+    for step, ours, theirs in steps:
+        found = _difference(ours, theirs, step, echo)
+        if found:
+            return found
+    return None
+
+
+def _compared_keys(live: Object, recorded: Object, echo: bool) -> Iterator[str]:
+    in_message = "role" in live or live.get("type") == "input_text"
+    keys = live
+    if not echo:
+        keys = live | recorded
+    for key in keys:
+        is_optional = in_message and key in _OPTIONAL
+        if not is_optional or (key in live and key in recorded):
+            yield key
+
+
+def _in_words(live: Any, recorded: Any, path: str) -> str:
+    if isinstance(live, str) and isinstance(recorded, str):
+        same = sum(takewhile(bool, map(eq, live, recorded)))
+        if same > 40:
+            live = "…" + live[same - 30 :]
+            recorded = "…" + recorded[same - 30 :]
+    return f"{clip(path, 200)} is {_shown(live)}, recorded as {_shown(recorded)}"
 
 
 def _shown(value: Any) -> str:
     if value is _ABSENT:
         return "absent"
-    return clip(f'"{value}"' if isinstance(value, str) else jsontext.dumps(value).decode(), 120)
+    if isinstance(value, str):
+        return clip(f'"{value}"', 120)
+    return clip(jsontext.dumps(value).decode(), 120)

@@ -13,10 +13,17 @@ from mitmproxy import http, io
 
 from responses_relay.api.text import inert, size
 
+logger = logging.getLogger(__name__)
+
+# A flow is a tnetstring dictionary: its length, then the length and name of its first key.
+_START = re.compile(rb"(\d{1,12}):\d{1,2}:[a-z_]+;")
+_CUT_START = re.compile(rb"\d{1,12}(:(\d{1,2}(:[a-z_]*)?)?)?")
 _LARGE = 20_000_000
 
 
 class Progress:
+    """A line on the terminal that says how much of a large file has been read."""
+
     def __init__(self, name: str, total: int) -> None:
         self._label = f"relay: reading {inert(name)} ({size(total)})"
         self._total = total
@@ -24,7 +31,10 @@ class Progress:
         self._percent = -1
 
     def show(self, done: int) -> None:
-        if self._wanted and (percent := 100 * done // self._total) != self._percent:
+        if not self._wanted:
+            return
+        percent = 100 * done // self._total
+        if percent != self._percent:
             self._percent = percent
             print(f"\r{self._label}: {percent}%", end="", file=sys.stderr, flush=True)
 
@@ -33,27 +43,24 @@ class Progress:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-logger = logging.getLogger(__name__)
-
-# A flow is a tnetstring dictionary: its length, then the length and name of its first key.
-_START = re.compile(rb"(\d{1,12}):\d{1,2}:[a-z_]+;")
-_CUT_START = re.compile(rb"\d{1,12}(:(\d{1,2}(:[a-z_]*)?)?)?")
-
-
 class FlowFileError(Exception):
     pass
 
 
 def whole_length(file: BinaryIO) -> int | None:
     """How many bytes the whole flows take. None if what follows them is not the start of one."""
-    size, position = os.fstat(file.fileno()).st_size, 0
-    while position < size:
+    length = os.fstat(file.fileno()).st_size
+    position = 0
+    while position < length:
         file.seek(position)
         head = file.read(64)
-        if not (start := _START.match(head)):
-            return position if position and _CUT_START.fullmatch(head) else None
+        start = _START.match(head)
+        if start is None:
+            if position and _CUT_START.fullmatch(head):
+                return position
+            return None
         end = position + len(start[1]) + int(start[1]) + 2
-        if end > size:
+        if end > length:
             break
         position = end
     return position
@@ -76,8 +83,10 @@ class FlowFile:
     def __iter__(self) -> Iterator[http.HTTPFlow]:
         try:
             # It stays open, so that a new recording can take its name meanwhile.
-            file = self._file = self._path.open("rb")
-            if not (head := file.peek(1)):
+            file = self._path.open("rb")
+            self._file = file
+            head = file.peek(1)
+            if not head:
                 raise FlowFileError(f"{self._path} is empty")
             with closing(Progress(self._path.name, os.fstat(file.fileno()).st_size)) as progress:
                 yield from self._flows(file, not head[:1].isdigit(), progress)
@@ -85,16 +94,27 @@ class FlowFile:
             raise FlowFileError(f"cannot read {self._path}: {error.strerror}") from None
 
     def _flows(self, file: BinaryIO, har: bool, progress: Progress) -> Iterator[http.HTTPFlow]:
-        path, count, start = self._path, 0, 0
+        path = self._path
+        count = 0
+        start = 0
         try:
             for flow in io.FlowReader(file).stream():
-                count, end = count + 1, file.tell() if file.seekable() else 0
+                count += 1
+                end = 0
+                if file.seekable():
+                    end = file.tell()
                 if isinstance(flow, http.HTTPFlow):
-                    self._places.append(in_utf8(flow) if har else (start, flow.id) if end else flow)
+                    if har:
+                        self._places.append(in_utf8(flow))
+                    elif end:
+                        self._places.append((start, flow.id))
+                    else:  # A pipe cannot be read again.
+                        self._places.append(flow)
                     yield flow
-                if start := end:
+                if end:
                     file.seek(end)  # Another flow may have been read meanwhile.
                     progress.show(end)
+                start = end
         # For a damaged flow, mitmproxy raises whatever its constructors do.
         except Exception:
             if not count or whole_length(file) in (None, path.stat().st_size):
@@ -102,13 +122,15 @@ class FlowFile:
             logger.warning(f"relay: {path} was cut short; its {count} whole flows are used.")
 
     def __getitem__(self, index: int) -> http.HTTPFlow:
-        if isinstance(place := self._places[index], http.HTTPFlow):
+        place = self._places[index]
+        if isinstance(place, http.HTTPFlow):
             return place
+        offset, flow_id = place
         assert self._file
         with suppress(Exception):
-            self._file.seek(place[0])
+            self._file.seek(offset)
             flow = next(iter(io.FlowReader(self._file).stream()))
-            if isinstance(flow, http.HTTPFlow) and flow.id == place[1]:
+            if isinstance(flow, http.HTTPFlow) and flow.id == flow_id:
                 return flow
         raise FlowFileError(f"{self._path} has been overwritten")
 

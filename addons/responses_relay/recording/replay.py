@@ -3,9 +3,9 @@
 import logging
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from mitmproxy import http
 
@@ -18,9 +18,8 @@ from responses_relay.recording import turns
 from responses_relay.recording.files import FlowFile, FlowFileError
 from responses_relay.recording.matching import Match, Script, Unmatched
 from responses_relay.recording.question import Asked
-from responses_relay.recording.renaming import renamed
 from responses_relay.recording.turns import RecordedTurn
-from responses_relay.recording.volatile import Patterns
+from responses_relay.recording.volatile import Patterns, renamed
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +30,8 @@ _NO_BODY = "has this request, but not the whole body of its reply. Record with r
 _MOST_MISSES = 100
 # A socket's latest turns are held for the next to build on. Each turn of a client that sends its
 # whole history is a copy of that, and is seldom built on, so it counts for several.
-_OPEN_CONVERSATIONS, _SENT_WHOLE = 16, 4
+_OPEN_CONVERSATIONS = 16
+_SENT_WHOLE = 4
 
 
 class Replayed(http.Response):
@@ -45,13 +45,30 @@ class _Source:
     parent: "_Source | None"
 
 
+@dataclass(frozen=True)
+class _SoFar:
+    """A socket's conversation up to one turn: its whole request, and what the reply added."""
+
+    asked: Asked
+    output: list[Any]
+
+    def continued_by(self, asked: Asked) -> Asked:
+        """The next request, with the whole conversation in place of its parent's id."""
+        before = self.asked.items
+        body = asked.body | {"input": [*before, *self.output, *asked.items]}
+        del body["previous_response_id"]
+        supplied = self.asked.supplied.union(range(len(before), len(before) + len(self.output)))
+        return replace(asked, body=body, supplied=supplied)
+
+
 class Player:
     """With `record_misses`, the file may be missing or empty, and a miss is to go upstream."""
 
     def __init__(
         self, path: Path, match: str = "request", ignore: Patterns = (), record_misses: bool = False
     ) -> None:
-        self.path, self.record_misses = path, record_misses
+        self.path = path
+        self.record_misses = record_misses
         self.misses: deque[str] = deque(maxlen=_MOST_MISSES)
         """Why each of the latest misses got no reply."""
         self._script = Script(self._asked, ignore, in_order=match == "order")
@@ -71,33 +88,56 @@ class Player:
 
     def _index(self) -> None:
         on_sockets: dict[str | None, _Source] = {}
-        recent: Lru[_Source, RecordedTurn] = Lru(_OPEN_CONVERSATIONS)
+        recent: Lru[_Source, _SoFar] = Lru(_OPEN_CONVERSATIONS)
         for number, flow in enumerate(self._file):
             for position, turn in enumerate(turns.turns_in(flow)):
-                parent = None if turn.output is None else on_sockets.get(turn.asked.parent)
+                if turn.request_body is None:
+                    continue
+                asked = turn.asked
+                parent = None
+                weight = _SENT_WHOLE
+                if turn.socket and asked.parent in on_sockets:
+                    parent = on_sockets[asked.parent]
+                    asked = (recent.pop(parent) or self._so_far(parent)).continued_by(asked)
+                    weight = 1
                 source = _Source(number, position, parent)
-                if parent:
-                    turn = turns.continued(recent.pop(parent) or self._whole(parent), turn)
-                if turn.output is not None and turn.response_id:
+                if turn.socket and turn.response_id:
                     on_sockets[turn.response_id] = source
-                    recent.put(source, turn, weight=1 if parent else _SENT_WHOLE)
-                answered = turn.reply and turn.reply.raw_content is not None
-                warm_up = turn.asked.body.get("generate") is False
-                if not warm_up and (answered or not self.record_misses):
-                    with suppress(Unparsable, RecursionError):  # Nor could a live one be compared.
-                        self._script.add(source, turn.asked, turn.response_id)
+                    recent.put(source, _SoFar(asked, turn.socket.items_to_echo()), weight)
+                self._offer(source, asked, turn)
+
+    def _offer(self, source: _Source, asked: Asked, turn: RecordedTurn) -> None:
+        is_warm_up = asked.body.get("generate") is False
+        to_record_again = self.record_misses and not turn.has_whole_reply
+        if is_warm_up or to_record_again:
+            return
+        # A live request that is nested this deeply could not be compared either.
+        with suppress(Unparsable, RecursionError):
+            self._script.add(source, asked, turn.response_id)
 
     def _turn(self, source: _Source) -> RecordedTurn:
         return turns.turns_in(self._file[source.flow])[source.turn]
 
-    def _whole(self, source: _Source) -> RecordedTurn:
+    def _so_far(self, source: _Source) -> _SoFar:
         line = [source]
         while line[-1].parent:
             line.append(line[-1].parent)
-        return reduce(turns.continued, map(self._turn, reversed(line)))
+        so_far = self._read_after(None, line.pop())
+        while line:
+            so_far = self._read_after(so_far, line.pop())
+        return so_far
+
+    def _read_after(self, earlier: _SoFar | None, source: _Source) -> _SoFar:
+        turn = self._turn(source)
+        if turn.socket is None:
+            return _SoFar(turn.asked, [])
+        asked = turn.asked
+        if earlier:
+            asked = earlier.continued_by(asked)
+        return _SoFar(asked, turn.socket.items_to_echo())
 
     def _asked(self, source: _Source) -> Asked:
-        return self._whole(source).asked
+        return self._so_far(source).asked
 
     def answer(self, request: http.Request, body: bytes | None) -> http.Response | ApiError | None:
         """`body` is None if it could not be read. The answer is None for a miss to be recorded."""
@@ -105,27 +145,33 @@ class Player:
             return self._miss("cannot compare a request that is too large, or cannot be decoded.")
         try:
             found = self._script.answer(turns.asked_in(request, body))
-            return self._reply(found) if isinstance(found, Match) else self._explain(found)
+            if isinstance(found, Match):
+                return self._reply(found)
+            return self._explain(found)
         except (Unparsable, RecursionError):
             return self._miss("cannot compare a request this deep.")
         except FlowFileError as error:
             return self._miss(f"has lost its recording: {error}.")
 
     def _reply(self, match: Match[_Source]) -> http.Response | ApiError | None:
-        reply = self._turn(match.source).reply
+        turn = self._turn(match.source)
         if match.difference:
             logger.warning(
                 f"relay: flow {match.source.flow + 1} is replayed in order, though the request "
                 f"differs: {inert(match.difference)}."
             )
-        if reply is None:
+        if turn.status is None:
             return _NO_REPLY
-        if (body := reply.raw_content) is None:
+        body = turn.reply_body
+        if body is None or not turn.has_whole_reply:
             return self._miss(_NO_BODY)
+        if match.renaming.changes:
+            body = renamed(body, match.renaming)
+        headers = turn.reply_headers()
         for framing in ("transfer-encoding", "connection", "keep-alive"):
-            reply.headers.pop(framing, None)
-        response = Replayed.make(reply.status_code, b"", reply.headers)
-        flows.set_body(response, renamed(body, match.renaming) if match.renaming.changes else body)
+            headers.pop(framing, None)
+        response = Replayed.make(turn.status, b"", headers)
+        flows.set_body(response, body)
         return response
 
     def _explain(self, miss: Unmatched[_Source]) -> ApiError | None:
@@ -138,4 +184,6 @@ class Player:
 
     def _miss(self, why: str) -> ApiError | None:
         self.misses.append(f"relay_replay {why}")
-        return None if self.record_misses else ApiError(400, self.misses[-1], "replay_miss")
+        if self.record_misses:
+            return None
+        return ApiError(400, self.misses[-1], "replay_miss")

@@ -24,7 +24,10 @@ def _placeholder(secret: str) -> str:
 def scrubbed(state: Any, limit: int, more: HeaderNames) -> http.HTTPFlow:
     """`state` is a flow's `get_state()`, which this uses up. It may run in any thread."""
     facts = state["metadata"].get("relay", {})
-    flow = _from_state(state | {"backup": None, "metadata": {"relay": facts} if facts else {}})
+    metadata = {}
+    if facts:
+        metadata["relay"] = facts
+    flow = _from_state(state | {"backup": None, "metadata": metadata})
     noted: set[str] = set()
 
     def replace(secret: str) -> str:
@@ -61,9 +64,12 @@ def _replacing(found: list[str]) -> Edit:
 
 
 def _edit_bodies(flow: http.HTTPFlow, edit: Edit, from_client: bool = True) -> None:
-    for message in _messages(flow)[0 if from_client else 1 :]:
-        message.raw_content = message.raw_content and edit(message.raw_content)
-    for frame in flow.websocket.messages if flow.websocket else ():
+    for message in _messages(flow):
+        if message.raw_content and (from_client or message is flow.response):
+            message.raw_content = edit(message.raw_content)
+    if flow.websocket is None:
+        return
+    for frame in flow.websocket.messages:
         if from_client or not frame.from_client:
             frame.content = edit(frame.content)
 
@@ -75,7 +81,9 @@ def _edited(value: Any, edit: Edit) -> Any:
         return type(value)(_edited(element, edit) for element in value)
     if isinstance(value, str):
         return edit(_bytes(value)).decode(errors="surrogateescape")
-    return edit(value) if isinstance(value, bytes) else value
+    if isinstance(value, bytes):
+        return edit(value)
+    return value
 
 
 def _bytes(text: str) -> bytes:
@@ -89,4 +97,6 @@ def _from_state(state: Any) -> http.HTTPFlow:
 
 
 def _messages(flow: http.HTTPFlow) -> list[http.Message]:
-    return [flow.request, flow.response] if flow.response else [flow.request]
+    if flow.response is None:
+        return [flow.request]
+    return [flow.request, flow.response]

@@ -1,113 +1,287 @@
-"""A recording as requests and their replies. A socket's turns come as they would over HTTP."""
+"""The one reader of recorded turns: a flow as requests, each with its reply.
+
+An HTTP flow is one turn. A socket's messages are sorted by the rules of a live `Session`:
+- Each lane (`stream_id`) answers its requests in order.
+- A final event or an error ends a turn, and so does the start of another response on its lane.
+- A `response.failed` that gives the details of an error belongs to the turn which that error ended.
+- A message that was held back from the client is in no turn.
+
+Beyond that sorting, nothing is decoded or parsed until it is asked for.
+"""
 
 import re
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 from urllib.parse import urlencode
 
 from mitmproxy import http
+from mitmproxy.websocket import WebSocketMessage
 
 from responses_relay.api import endpoints, flows, jsontext, sse
 from responses_relay.api.caller import FETCHING
-from responses_relay.api.config import Config
-from responses_relay.api.jsontext import Object, string_at
-from responses_relay.api.observer import ResponsesObserver, type_of
+from responses_relay.api.config import Api, Config
+from responses_relay.api.events import Event
+from responses_relay.api.jsontext import string_at
+from responses_relay.api.observer import ResponsesObserver
+from responses_relay.recording import replies
 from responses_relay.recording.question import Asked
+from responses_relay.recording.replies import RecordedReply
 
 LIMIT = Config.max_request
 _RESPONSE_ID = re.compile(rb'"(?:response"\s*:\s*\{[^{}]*?")?id"\s*:\s*"([^"]+)"')
+_STARTS_AS_FINAL = re.compile(rb'\{\s*"type"\s*:\s*"response\.(completed|incomplete|failed)"')
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
+class SocketMessages:
+    """One turn's share of a socket. The messages are the flow's own objects."""
+
+    lane: str | None
+    request: WebSocketMessage | None = None
+    """None if it has been trimmed away, or if the upstream spoke unasked."""
+    replies: list[WebSocketMessage] = field(default_factory=list)
+    ended: bool = False
+    """False for a turn that was cut, or is still running."""
+    error_status: int | None = None
+    """The HTTP status of an error that came in place of a reply."""
+    observer: ResponsesObserver = field(default_factory=lambda: ResponsesObserver(LIMIT))
+
+    @property
+    def last(self) -> WebSocketMessage | None:
+        if self.replies:
+            return self.replies[-1]
+        return self.request
+
+    def add(self, message: WebSocketMessage, event: Event) -> None:
+        if not self.replies:
+            self.error_status = event.status
+        self.replies.append(message)
+        self.observer.see(event.fields, event.data, event.name)
+
+    def items_to_echo(self) -> list[Any]:
+        """Codex echoes each item as it was finished, which may differ from the last event's."""
+        return self.observer.finished_items() or self.observer.output() or []
+
+
+@dataclass(frozen=True, eq=False)
 class RecordedTurn:
-    asked: Asked
-    reply: http.Response | None
-    """Its `raw_content` is None if the recording lacks some of it."""
-    response_id: str | None = None
-    output: list[Any] | None = None
-    """Only on a socket: the reply's items, which a later turn may build on."""
+    flow: http.HTTPFlow
+    socket: SocketMessages | None = None
+    """None over HTTP."""
+    limit: int = LIMIT
+    """The most bytes that a body may have when decoded."""
+
+    @cached_property
+    def request_body(self) -> bytes | None:
+        """None if the recording lacks it, or it cannot be decoded."""
+        if self.socket is None:
+            return flows.body_of(self.flow.request, self.limit).data
+        if self.socket.request is None:
+            return None
+        return self.socket.request.content
+
+    @cached_property
+    def asked(self) -> Asked:
+        """The request. One on a socket is given as it would have been over HTTP."""
+        asked = asked_in(self.flow.request, self.request_body or b"")
+        if self.socket is None:
+            return asked
+        route = f"POST {endpoints.bare_path(self.flow.request.path)}"
+        return replace(asked, route=route, body=asked.body | {"stream": True})
+
+    @property
+    def status(self) -> int | None:
+        """The reply's status, or the one that it would have had over HTTP. None if none came."""
+        if self.socket:
+            return self.socket.error_status or 200
+        if self.flow.response is None:
+            return None
+        return self.flow.response.status_code
+
+    @cached_property
+    def reply_body(self) -> bytes | None:
+        """As much as was recorded, decoded. A socket's is given as it would have been over HTTP."""
+        if self.socket:
+            return _as_body(self.socket)
+        if self.flow.response is None:
+            return None
+        return flows.body_of(self.flow.response, self.limit).data
+
+    @property
+    def has_whole_reply(self) -> bool:
+        """Whether a reply came, and the recording has all that came of it."""
+        if self.flow.metadata.get("relay", {}).get("truncated"):
+            return False
+        return self.socket is not None or self.reply_body is not None
+
+    @cached_property
+    def reply(self) -> RecordedReply:
+        """The events, outcome, usage and output of as much as was recorded."""
+        if self.socket and not self.socket.error_status:
+            return replies.read_messages(message.content for message in self.socket.replies)
+        api = endpoints.api_at(self.flow.request.path) or Api.RESPONSES
+        return replies.read_body(api, self.status or 200, self.reply_body or b"")
+
+    @property
+    def response_id(self) -> str | None:
+        """It is found without parsing the reply."""
+        if self.socket:
+            return string_at(self.socket.observer.response, "id")
+        if not (flows.api_of(self.flow.request) and self.has_whole_reply):
+            return None
+        named = _RESPONSE_ID.search(self.reply_body or b"")
+        if named is None:
+            return None
+        return named[1].decode(errors="replace")
+
+    def reply_headers(self) -> http.Headers:
+        """A copy of the headers that go with `reply_body`."""
+        if self.socket and self.socket.error_status:
+            return http.Headers(content_type="application/json")
+        if self.socket:
+            return http.Headers(content_type="text/event-stream")
+        if self.flow.response is None:
+            return http.Headers()
+        headers = http.Headers(self.flow.response.headers.fields)
+        headers.pop("content-encoding", None)
+        return headers
+
+
+def turns_in(flow: http.HTTPFlow, limit: int = LIMIT) -> list[RecordedTurn]:
+    """In the order that they began."""
+    if not flows.is_upgrade(flow.request):
+        return [RecordedTurn(flow, None, limit)]
+    return [RecordedTurn(flow, messages, limit) for messages in sorted_messages(flow)]
+
+
+def messages_in(flow: http.HTTPFlow) -> Iterator[tuple[WebSocketMessage, RecordedTurn | None]]:
+    """What a socket's client sent and got, in recorded order, each with its turn if it has one."""
+    if flow.websocket is None:
+        return
+    owners: dict[int, RecordedTurn] = {}
+    for messages in sorted_messages(flow):
+        turn = RecordedTurn(flow, messages)
+        for owned in (messages.request, *messages.replies):
+            owners[id(owned)] = turn
+    for message in flow.websocket.messages:
+        if message.from_client or not message.dropped:
+            yield message, owners.get(id(message))
+
+
+def sorted_messages(flow: http.HTTPFlow) -> list[SocketMessages]:
+    """A socket's messages, turn by turn."""
+    if flow.websocket is None:
+        return []
+    sorter = _MessageSorter()
+    for message in flow.websocket.messages:
+        if message.from_client:
+            sorter.from_client(message)
+        elif not message.dropped:
+            sorter.from_server(message)
+    return sorter.turns
 
 
 def asked_in(request: http.Request, data: bytes) -> Asked:
     """The host and most of the query are left out: they say where the upstream was."""
     route = f"{request.method} {endpoints.bare_path(request.path)}"
-    query = [pair for pair in request.query.fields if pair[0] in FETCHING]
-    if request.method == "GET" and (query := sorted(set(query) - {("stream", "false")})):
-        route += f"?{urlencode(query, errors='replace')}"
+    if request.method == "GET":
+        query = {pair for pair in request.query.fields if pair[0] in FETCHING}
+        query.discard(("stream", "false"))
+        if query:
+            route += f"?{urlencode(sorted(query), errors='replace')}"
     body = jsontext.load_object(data)
-    if body is None:
-        body = {"body": data.decode(errors="surrogateescape")} if data else {}
+    if body is None and data:
+        body = {"body": data.decode(errors="surrogateescape")}
     caller = flows.caller_of(request)
-    return Asked(route, body, caller.secrets, caller.conversation)
+    return Asked(route, body or {}, caller.secrets, caller.conversation)
 
 
-def turns_in(flow: http.HTTPFlow) -> list[RecordedTurn]:
-    if flows.is_upgrade(flow.request):
-        return [turn.over_http(flow) for turn in _socket_turns(flow)]
-    if (data := flows.body_of(flow.request, LIMIT).data) is None:
-        return []
-    reply, named = flow.response and flows.twin(flow.response), None
-    if reply:
-        reply.raw_content = None if _is_cut(flow) else flows.body_of(reply, LIMIT).data
-        reply.headers.pop("content-encoding", None)
-        named = flows.api_of(flow.request) and _RESPONSE_ID.search(reply.raw_content or b"")
-    response_id = named[1].decode(errors="replace") if named else None
-    return [RecordedTurn(asked_in(flow.request, data), reply, response_id)]
-
-
-def _is_cut(flow: http.HTTPFlow) -> bool:
-    return bool(flow.metadata.get("relay", {}).get("truncated"))
+def _as_body(socket: SocketMessages) -> bytes:
+    if socket.error_status:
+        return socket.replies[0].content
+    events = (Event.read(message.content) for message in socket.replies)
+    return b"".join(sse.encode(event.data, event.kind) for event in events if event.fields)
 
 
 @dataclass
-class _SocketTurn:
-    request: bytes
-    lane: Any
-    observer: ResponsesObserver = field(default_factory=lambda: ResponsesObserver(LIMIT))
-    events: list[bytes] = field(default_factory=list)
-    error: http.Response | None = None
+class _RecordedLane:
+    running: deque[SocketMessages] = field(default_factory=deque)
+    response_id: str | None = None
+    """Of the first running turn."""
+    errored: SocketMessages | None = None
+    """The turn that an error has just ended, if a `response.failed` may still come for it."""
+    errored_id: str | None = None
 
-    def see(self, event: Object, data: bytes) -> None:
-        self.observer.see_event(event, data)
-        status = jsontext.integer_at(event, "status") or jsontext.integer_at(event, "status_code")
-        if type_of(event) == "error" and status and not self.events:
-            self.error = flows.json_response(status, data)
-        self.events.append(sse.encode(data, type_of(event)))
-
-    def over_http(self, flow: http.HTTPFlow) -> RecordedTurn:
-        asked = asked_in(flow.request, self.request)
-        route = f"POST {endpoints.bare_path(flow.request.path)}"
-        headers = {"content-type": "text/event-stream"}
-        reply = self.error or http.Response.make(200, b"".join(self.events), headers)
-        if _is_cut(flow):
-            reply.raw_content = None
-        return RecordedTurn(
-            replace(asked, route=route, body=asked.body | {"stream": True}),
-            reply,
-            string_at(self.observer.response, "id"),
-            # Codex echoes each item as it was finished, which may differ from the last event's.
-            self.observer.finished_items() or self.observer.output() or [],
-        )
+    def end_first(self) -> None:
+        self.running.popleft().ended = True
+        self.response_id = None
 
 
-def _socket_turns(flow: http.HTTPFlow) -> list[_SocketTurn]:
-    turns: list[_SocketTurn] = []
-    for message in flow.websocket.messages if flow.websocket else ():
-        event = jsontext.load_object(message.content) or {}
-        if not message.from_client:
-            lane = (turn for turn in turns if turn.lane == event.get("stream_id"))
-            turn = next((turn for turn in lane if not turn.observer.outcome), None)
-            if turn and event and not message.dropped:
-                turn.see(event, message.content)
-        elif event.get("type") == "response.create":
-            turns.append(_SocketTurn(message.content, event.get("stream_id")))
-    return turns
+class _MessageSorter:
+    def __init__(self) -> None:
+        self.turns: list[SocketMessages] = []
+        self._lanes: dict[str | None, _RecordedLane] = {}
 
+    def from_client(self, message: WebSocketMessage) -> None:
+        fields = jsontext.load_object(message.content)
+        if string_at(fields, "type") == "response.create":
+            self._begin(string_at(fields, "stream_id"), message)
 
-def continued(earlier: RecordedTurn, turn: RecordedTurn) -> RecordedTurn:
-    """A socket's turn with the whole conversation in place of its parent's id."""
-    before, made = earlier.asked.items, earlier.output or []
-    body = turn.asked.body | {"input": [*before, *made, *turn.asked.items]}
-    del body["previous_response_id"]
-    supplied = earlier.asked.supplied | set(range(len(before), len(before) + len(made)))
-    return replace(turn, asked=replace(turn.asked, body=body, supplied=supplied))
+    def from_server(self, message: WebSocketMessage) -> None:
+        event = Event.read(message.content)
+        if event.fields is None:
+            self._unread(message, event)
+            return
+        name = string_at(event.fields, "stream_id")
+        lane = self._lane(name)
+        if event.of_response or event.kind == "error":
+            self._of_reply(name, message, event)
+        elif lane.running:
+            lane.running[0].add(message, event)
+
+    def _lane(self, name: str | None) -> _RecordedLane:
+        if name not in self._lanes:
+            self._lanes[name] = _RecordedLane()
+        return self._lanes[name]
+
+    def _begin(self, name: str | None, request: WebSocketMessage | None) -> None:
+        turn = SocketMessages(name, request)
+        self.turns.append(turn)
+        self._lane(name).running.append(turn)
+
+    def _of_reply(self, name: str | None, message: WebSocketMessage, event: Event) -> None:
+        lane = self._lanes[name]
+        errored = lane.errored
+        lane.errored = None
+        is_failed = event.kind == "response.failed"
+        if errored and is_failed and lane.errored_id in (None, event.response_id):
+            errored.add(message, event)
+            return
+        if event.kind == "response.created" and lane.response_id:
+            lane.end_first()
+        was_idle = not lane.running
+        if was_idle:
+            self._begin(name, None)
+        turn = lane.running[0]
+        turn.add(message, event)
+        lane.response_id = lane.response_id or event.response_id
+        if event.kind == "error":
+            # An error on an idle lane is about the socket, and one with a status says it all.
+            if not was_idle and (lane.response_id or not event.is_last):
+                lane.errored = turn
+                lane.errored_id = lane.response_id
+            lane.end_first()
+        elif event.is_last:
+            lane.end_first()
+
+    def _unread(self, message: WebSocketMessage, event: Event) -> None:
+        """A message that cannot be parsed names no lane, so it has a turn only if one is busy."""
+        busy = [lane for lane in self._lanes.values() if lane.running]
+        if len(busy) != 1:
+            return
+        busy[0].running[0].add(message, event)
+        if _STARTS_AS_FINAL.match(message.content):
+            busy[0].end_first()

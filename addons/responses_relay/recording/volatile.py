@@ -1,13 +1,22 @@
-"""What differs between two runs of one job. It is set aside only to compare requests."""
+"""What differs between two runs of one job.
+
+A `Mask` sets it aside, only to compare requests. A `Renaming` gives a recorded reply the live run's
+paths, also where a stream has one in several pieces.
+"""
 
 import html
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
+
+from responses_relay.api import jsontext, sse
 
 type Patterns = Sequence[re.Pattern[str]]
+type _KeyPath = tuple[str, ...]
 
 _SET_ASIDE = "<ignored>"
 CREDENTIAL = "<credential>"
@@ -35,10 +44,12 @@ _DIRECTORIES = (
 _HOME = re.compile(r"`([^`\n]+)[/\\]skills[/\\]\.system`|\(file: ([^\n]+?)/skills/\.system/")
 _STARTED = re.compile(r'Process running with session ID (\d+)|"session_id":(\d+)')
 _SESSION = re.compile(r"""(session_id\\?["']?\s*:\s*)(\d+)""")
+# These tell the deltas of one text from those of another.
+_ADDRESS = ("type", "item_id", "output_index", "content_index", "summary_index", "command_index")
 
 
 @dataclass(frozen=True)
-class Run:
+class RunNames:
     """What one run of a job calls things that another run has under other names."""
 
     directory: str = ""
@@ -47,19 +58,36 @@ class Run:
     sessions: tuple[str, ...] = ()
     """Codex's numbers for the commands that it left running, in order of starting."""
 
-    def after(self, prompts: Iterable[str], outputs: Iterable[str], ignore: Patterns) -> "Run":
+    def after(self, prompts: Iterable[str], outputs: Iterable[str], ignore: Patterns) -> "RunNames":
         """This run, with what a request's texts say of it. A later directory wins."""
-        directory, home = self.directory, self.home
+        directory = self.directory
+        home = self.home
         own = [pattern for pattern in ignore if "cwd" in pattern.groupindex]
         for text in prompts:
             for pattern in (*_DIRECTORIES, *own):
-                if (match := pattern.search(text)) and match["cwd"]:
+                match = pattern.search(text)
+                if match and match["cwd"]:
                     directory = html.unescape(match["cwd"]).rstrip("/")
-            if ".system" in text and (match := _HOME.search(text)):
-                home = match[1] or match[2]
-        heads = (text[:200] for text in outputs if text.startswith(("Chunk ID", '{"chunk_id"')))
-        started = (m[1] or m[2] for head in heads if (m := _STARTED.search(head)))
-        return Run(directory, home, tuple(dict.fromkeys((*self.sessions, *started))))
+            home = _home_in(text) or home
+        sessions = dict.fromkeys([*self.sessions, *_sessions_started(outputs)])
+        return RunNames(directory, home, tuple(sessions))
+
+
+def _home_in(prompt: str) -> str | None:
+    if ".system" not in prompt:
+        return None
+    match = _HOME.search(prompt)
+    if match is None:
+        return None
+    return match[1] or match[2]
+
+
+def _sessions_started(outputs: Iterable[str]) -> Iterator[str]:
+    for text in outputs:
+        if text.startswith(("Chunk ID", '{"chunk_id"')):
+            match = _STARTED.search(text[:200])
+            if match:
+                yield match[1] or match[2]
 
 
 class Renaming:
@@ -70,10 +98,11 @@ class Renaming:
         self._paths = {
             spelling: new for old, new in paths.items() if old for spelling in _spellings(old)
         }
-        self.changes = bool(self._sessions) or any(o and o != n for o, n in paths.items())
+        moved = any(old and old != new for old, new in paths.items())
+        self.changes = moved or bool(self._sessions)
 
     @classmethod
-    def between(cls, recorded: Run, live: Run) -> "Renaming":
+    def between(cls, recorded: RunNames, live: RunNames) -> "Renaming":
         # If the client does not say where it is, a relative path still keeps it there.
         paths = {recorded.home: live.home or recorded.home}
         paths[recorded.directory] = live.directory or "."
@@ -89,7 +118,9 @@ class Renaming:
     def apply(self, text: str, is_json: bool = False) -> str:
         def new_path(match: re.Match[str]) -> str:
             path = self._paths[match[0]]
-            return json.dumps(path, ensure_ascii=False)[1:-1] if is_json else path
+            if is_json:
+                return json.dumps(path, ensure_ascii=False)[1:-1]
+            return path
 
         if any(path in text for path in self._paths):
             text = self._pattern.sub(new_path, text)
@@ -148,3 +179,89 @@ class Mask:
             if mark in text:
                 text = re.sub(varying, rf"\1{_SET_ASIDE}", text)
         return paths.apply(text)
+
+
+def renamed(body: bytes, renaming: Renaming) -> bytes:
+    """`body` is JSON or a stream. An event that names no recorded path keeps its bytes."""
+    whole = jsontext.load_object(body)
+    if whole is None:
+        return _renamed_stream(body, renaming)
+    if _rename({0: whole}, renaming):
+        return jsontext.dumps(whole)
+    return body
+
+
+def _renamed_stream(body: bytes, renaming: Renaming) -> bytes:
+    framer = sse.Framer(len(body))
+    frames = framer.feed(body)
+    events = {
+        index: jsontext.load_object(frame.data)
+        for index, frame in enumerate(frames)
+        if isinstance(frame, sse.Message)
+    }
+    changed = _rename(events, renaming)
+    parts = []
+    for index, frame in enumerate(frames):
+        if isinstance(frame, bytes):
+            parts.append(frame)
+        elif isinstance(frame, sse.Message) and index in changed:
+            parts.append(frame.with_data(jsontext.dumps(events[index])))
+        elif isinstance(frame, sse.Message):
+            parts.append(frame.raw)
+    return b"".join([*parts, framer.flush()])
+
+
+def _rename(events: dict[int, Any], renaming: Renaming) -> set[int]:
+    """Edits the events, and returns the indexes of those that changed."""
+    changed: set[int] = set()
+    for path, pieces in _texts_in(events).items():
+        old = "".join(holder[key] for _, holder, key in pieces)
+        is_json = path[-1] == "arguments" or path[0].endswith("arguments.delta")
+        new = renaming.apply(old, is_json)
+        if new == old:
+            continue
+        # Each piece keeps its length, and the last one takes what is left.
+        start = 0
+        for _, holder, key in pieces[:-1]:
+            end = start + len(holder[key])
+            holder[key] = new[start:end]
+            start = end
+        _, holder, key = pieces[-1]
+        holder[key] = new[start:]
+        changed.update(index for index, _, _ in pieces)
+    return changed
+
+
+def _texts_in(events: dict[int, Any]) -> dict[_KeyPath, list[tuple[int, Any, Any]]]:
+    """The pieces of each text: the index of an event, a holder in it, and the piece's key there."""
+    texts: dict[_KeyPath, list[tuple[int, Any, Any]]] = defaultdict(list)
+    for index, event in events.items():
+        for path, holder, key in _strings(event, ()):
+            address = [str(event.get(name)) for name in _ADDRESS]
+            if "delta" not in path:  # Any other string is a text by itself.
+                address.append(f"{index} {id(holder)}")
+            texts[(*address, *path)].append((index, holder, key))
+    return texts
+
+
+def _strings(value: Any, path: _KeyPath) -> Iterator[tuple[_KeyPath, Any, Any]]:
+    """Each string's path, with the object or array that holds it and its key there."""
+    for name, key, member in _members(value):
+        if isinstance(member, str):
+            yield (*path, name), value, key
+        else:
+            yield from _strings(member, (*path, name))
+
+
+def _members(value: Any) -> Iterator[tuple[str, str | int, Any]]:
+    """Each member's name in a path, its key, and its value."""
+    if isinstance(value, dict):
+        for key, member in value.items():
+            yield key, key, member
+    elif isinstance(value, list):
+        for position, member in enumerate(value):
+            # A chat stream's choices and calls carry their own index.
+            index = jsontext.integer_at(member, "index")
+            if index is None:
+                index = position
+            yield str(index), position, member

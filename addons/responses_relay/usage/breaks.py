@@ -3,25 +3,98 @@
 The token counts alone say whether there is a break. The prompts only say why.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import Any
 
 from responses_relay.api import items, jsontext
 from responses_relay.api.items import History
+from responses_relay.api.jsontext import Object, list_at, object_at, string_at
 from responses_relay.api.outcome import Usage
 from responses_relay.api.pacing import LARGE
 from responses_relay.api.request import Request
 from responses_relay.api.text import duration
-from responses_relay.usage.prompt import COMPACTIONS, PARTS, SETTINGS, Prompt
 
+# The settings that OpenAI's cache depends on, then the same as chat completions spell them.
+SETTINGS = (
+    "parallel_tool_calls",
+    "text.format",
+    "text.verbosity",
+    "reasoning.effort",
+    "service_tier",
+    "prompt_cache_key",
+    "response_format",
+    "verbosity",
+    "reasoning_effort",
+)
+PARTS = ("model", "tools", "instructions", *SETTINGS)
+"""What comes before the items, in the order that a change is blamed."""
+COMPACTIONS = ("compaction", "compaction_summary")
+"""The types of the items that stand for a compacted history."""
+MAX_NAME = 100
+
+_FIELDS = tuple(dict.fromkeys(name.partition(".")[0] for name in PARTS))
+_MAX_TOOLS = 512
 _SHORTEST_CACHED = 1024
 # A cache fills in blocks, so a healthy turn falls a little short. With no change to blame, it
 # takes a larger share to be sure.
 _LEAST_LOST = 256
-_SHARE_AFTER_CHANGE, _ALWAYS_AFTER_CHANGE, _SHARE_UNCHANGED = 0.1, 4096, 0.2
-_IDLE, _IDLE_WITH_RETENTION = 300, 86400
+_SHARE_AFTER_CHANGE = 0.1
+_ALWAYS_AFTER_CHANGE = 4096
+_SHARE_UNCHANGED = 0.2
+_IDLE = 300
+_IDLE_WITH_RETENTION = 86400
 _SEARCHED = 512
 _RESPELT = (items.OTHER, items.REFERENCE)
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """A request as a prompt cache sees it: digests of its parts. Only names are kept as text."""
+
+    history: History = field(default_factory=History)
+    parts: dict[str, bytes] = field(default_factory=dict)
+    tools: tuple[tuple[str, bytes], ...] = ()
+    """Each tool's name and digest."""
+    fields: bytes = b""
+    """The digests of the fields that `parts` and `tools` were made from."""
+
+    def followed_by(self, request: Request, history: History) -> "Prompt":
+        """The next turn's prompt. Most turns change only the history, and cost no new digest."""
+        digests = request.field_digests
+        fields = b"".join(digests.get(name, b"-") for name in _FIELDS)
+        if fields == self.fields:
+            return Prompt(history, self.parts, self.tools, fields)
+        parts = {}
+        for name in PARTS:
+            value = part_of(request.fields, name)
+            if value is not None:
+                parts[name] = digests.get(name) or jsontext.digest(value)
+        listed = list_at(request.fields, "tools")[:_MAX_TOOLS]
+        tools = tuple((tool_name(tool), jsontext.digest(tool)) for tool in listed)
+        return Prompt(history, parts, tools, fields)
+
+
+def shared(history: History, earlier: History) -> int:
+    """How many first items they have in common. Nearly always, that is all of the earlier."""
+    if history.digests.startswith(earlier.digests):
+        return len(earlier)
+    return history.shared_with(earlier)
+
+
+def part_of(fields: Object, name: str) -> Any:
+    outer, _, inner = name.partition(".")
+    value = fields.get(outer)
+    if inner:
+        value = object_at(fields, outer).get(inner)
+    if value in ([], ""):
+        return None
+    return value
+
+
+def tool_name(tool: Any) -> str:
+    named = string_at(tool, "name") or string_at(object_at(tool, "function"), "name")
+    return (named or string_at(tool, "server_label") or string_at(tool, "type") or "?")[:MAX_NAME]
 
 
 class BreakCause(StrEnum):
@@ -87,7 +160,9 @@ def lost_tokens(before: Predecessor, usage: Usage) -> int:
     if usage.cached is None or expected < _SHORTEST_CACHED:
         return 0
     lost = expected - usage.cached
-    return lost if lost > _LEAST_LOST else 0
+    if lost <= _LEAST_LOST:
+        return 0
+    return lost
 
 
 def is_break(change: Change, lost: int, cached: int) -> bool:
@@ -98,10 +173,14 @@ def is_break(change: Change, lost: int, cached: int) -> bool:
 
 def explain(before: Predecessor, prompt: Prompt, request: Request, time: float) -> Change:
     """The first cause, in the order of the prefix."""
-    if change := _changed_part(before.prompt, prompt) or _changed_item(before, prompt, request):
+    change = _changed_part(before.prompt, prompt) or _changed_item(before, prompt, request)
+    if change:
         return change
-    retained = request.fields.get("prompt_cache_retention") == "24h"
-    if (pause := time - before.time) >= (_IDLE_WITH_RETENTION if retained else _IDLE):
+    idle = _IDLE
+    if request.fields.get("prompt_cache_retention") == "24h":
+        idle = _IDLE_WITH_RETENTION
+    pause = time - before.time
+    if pause >= idle:
         return Change(BreakCause.IDLE, f"{duration(pause)} since the last turn")
     return Change(BreakCause.UPSTREAM, "the prefix was intact")
 
@@ -110,8 +189,12 @@ def _changed_part(old: Prompt, new: Prompt) -> Change | None:
     name = next((name for name in PARTS if old.parts.get(name) != new.parts.get(name)), None)
     if name is None:
         return None
-    cause = BreakCause.SETTING if name in SETTINGS else BreakCause(name)
-    reason = f"{name} changed" if name in SETTINGS else f"the {name} changed"
+    if name in SETTINGS:
+        cause = BreakCause.SETTING
+        reason = f"{name} changed"
+    else:
+        cause = BreakCause(name)
+        reason = f"the {name} changed"
     if cause is BreakCause.TOOLS:
         reason = _changed_tools(old, new) or reason
     return Change(cause, reason, None, old.parts.get(name, b""), new.parts.get(name, b""))
@@ -120,35 +203,57 @@ def _changed_part(old: Prompt, new: Prompt) -> Change | None:
 def _changed_tools(old: Prompt, new: Prompt) -> str:
     if old.tools != new.tools and sorted(old.tools) == sorted(new.tools):
         return "only their order changed"
-    was, now = dict(old.tools), dict(new.tools)
+    was = dict(old.tools)
+    now = dict(new.tools)
     differing = set(old.tools) ^ set(new.tools)
-    changes = [
-        f"{name} {'was added' if name not in was else 'changed' if name in now else 'was removed'}"
-        for name in dict.fromkeys(tool[0] for tool in new.tools + old.tools if tool in differing)
-    ]
-    return ", ".join(changes[:3]) + (f" and {len(changes) - 3} more" if changes[3:] else "")
+    names = [name for name, digest in new.tools + old.tools if (name, digest) in differing]
+    changes = []
+    for name in dict.fromkeys(names):
+        if name not in was:
+            changes.append(f"{name} was added")
+        elif name in now:
+            changes.append(f"{name} changed")
+        else:
+            changes.append(f"{name} was removed")
+    listed = ", ".join(changes[:3])
+    if len(changes) > 3:
+        listed += f" and {len(changes) - 3} more"
+    return listed
+
+
+def _first_changed(before: Predecessor, new: History) -> int | None:
+    """The index of the first item that differs, of those that both prompts have."""
+    old = before.prompt.history
+    for index in range(new.shared_with(old), min(len(old), len(new))):
+        if not before.chained:
+            return index
+        # After turns that named their parents, this may be the client's first spelling of a reply.
+        respelt = old.kinds[index] in _RESPELT and new.kinds[index] in _RESPELT
+        if old.at(index) != new.at(index) and not respelt:
+            return index
+    return None
 
 
 def _changed_item(before: Predecessor, prompt: Prompt, request: Request) -> Change | None:
-    old, new = before.prompt.history, prompt.history
-    index, both = new.shared_with(old), min(len(old), len(new))
-    # After turns that named their parents, this may be the client's first spelling of the replies.
-    while before.chained and index < both:
-        respelt = old.kinds[index] in _RESPELT and new.kinds[index] in _RESPELT
-        if old.at(index) != new.at(index) and not respelt:
-            break
-        index += 1
-    if index == both:
-        return _COMPACTED if before.compacted else None
-    number, was, now = index + 1, old.at(index), new.at(index)
+    new = prompt.history
+    index = _first_changed(before, new)
+    if index is None:
+        if before.compacted:
+            return _COMPACTED
+        return None
+    number = index + 1
+    was = before.prompt.history.at(index)
+    now = new.at(index)
     if before.compacted or _summarized(before.ended, new, request, index):
         return replace(_COMPACTED, item=number, before=was, after=now)
     how = "changed"
     if new.at(number) != before.ended.at(number):  # What follows it has moved.
         if now in before.ended.digests[number * jsontext.DIGEST_SIZE :]:
-            how, now = "was removed", b""
+            how = "was removed"
+            now = b""
         elif new.at(number) == was:
-            how, was = "was inserted", b""
+            how = "was inserted"
+            was = b""
     return Change(BreakCause.ITEM, f"item {number} {how}", number, was, now)
 
 

@@ -19,8 +19,7 @@ from itertools import count
 from responses_relay.api import items
 from responses_relay.api.items import History
 from responses_relay.api.lru import Lru
-from responses_relay.usage.breaks import CacheBreak, Predecessor
-from responses_relay.usage.prompt import shared
+from responses_relay.usage.breaks import CacheBreak, Predecessor, shared
 from responses_relay.usage.tally import Tally
 
 _RECENT = 4
@@ -33,7 +32,7 @@ _NOT_FROM_MODEL = bytes(kind for kind in range(256) if kind not in items.FROM_MO
 
 
 @dataclass(frozen=True, slots=True)
-class Names:
+class ConversationNames:
     """What a request says of where it belongs, as digests. What it does not say is empty."""
 
     caller: bytes
@@ -47,11 +46,17 @@ class Names:
     def own(self) -> bytes:
         return self.thread or self.session or self.cache_key
 
+    @property
+    def clues(self) -> list[bytes]:
+        if not self.own:
+            return []
+        return [b"n" + self.own]
+
 
 @dataclass(eq=False)
 class Conversation:
     number: int
-    names: Names
+    names: ConversationNames
     cache_key: str
     """What `relay_cache_key` sends."""
     tally: Tally
@@ -81,32 +86,42 @@ class Lineage:
         self._clues: Lru[bytes, tuple[int, ...]] = Lru(budget // _BYTES_PER_CLUE)
         self._numbers = count()
 
-    def begin(self, names: Names, cache_key: str, tally: Tally) -> Conversation:
+    def begin(self, names: ConversationNames, cache_key: str, tally: Tally) -> Conversation:
         conversation = Conversation(next(self._numbers), names, cache_key, tally)
-        self._keep(conversation, [b"n" + names.own] if names.own else [])
+        self._keep(conversation, names.clues)
         return conversation
 
     def find(
-        self, names: Names, history: History, instructions: bytes | None
+        self, names: ConversationNames, history: History, instructions: bytes | None
     ) -> Conversation | None:
-        named = next(iter(self._led_to(names, b"n" + names.own)), None) if names.own else None
+        named = self._named(names)
         if names.thread:
             return named
         if names.parent:
             parents = self._led_to(names, b"p" + names.parent)
             return next((one for one in parents if _may_join(names, one)), named)
         found = self._continued(names, history) or self._overlapping(names, history)
-        return found or (named if named and _belongs(names, history, instructions, named) else None)
+        if found:
+            return found
+        if named and _belongs(names, history, instructions, named):
+            return named
+        return None
 
-    def remember(self, conversation: Conversation, names: Names, turn: Predecessor) -> None:
+    def remember(
+        self, conversation: Conversation, names: ConversationNames, turn: Predecessor
+    ) -> None:
         answered = [earlier for earlier in conversation.recent if earlier.answered]
-        conversation.recent = [turn, *answered][: _RECENT if len(turn.ended) < _LONG else 1]
-        asked, ended = turn.prompt.history, turn.ended
+        asked = turn.prompt.history
+        ended = turn.ended
+        conversation.recent = [turn]
+        if len(ended) < _LONG:
+            conversation.recent += answered[: _RECENT - 1]
         ends = (asked.at(len(asked) - 1), asked.at(asked.kinds.rfind(items.USER)))
         clues = [b"i" + digest for digest in {*ends, ended.at(len(ended) - 1)} if digest]
         clues.append(b"h" + asked.digest())
-        clues += [b"p" + turn.response_id] if turn.response_id else []
-        clues += [b"n" + names.own] if names.own else []
+        if turn.response_id:
+            clues.append(b"p" + turn.response_id)
+        clues += names.clues
         self._keep(conversation, clues)
 
     def _keep(self, conversation: Conversation, clues: list[bytes]) -> None:
@@ -117,16 +132,24 @@ class Lineage:
             others = [other for other in self._clues.get(key) or () if other != number]
             self._clues.put(key, (number, *others)[:_PER_CLUE])
 
-    def _led_to(self, names: Names, clue: bytes) -> list[Conversation]:
+    def _led_to(self, names: ConversationNames, clue: bytes) -> list[Conversation]:
         """The conversations that left a clue, latest first."""
         numbers = self._clues.get(names.caller + clue) or ()
-        return [found for number in numbers if (found := self._conversations.get(number))]
+        return list(filter(None, map(self._conversations.get, numbers)))
 
-    def _continued(self, names: Names, history: History) -> Conversation | None:
+    def _named(self, names: ConversationNames) -> Conversation | None:
+        """The latest conversation that went by the request's own name."""
+        if not names.own:
+            return None
+        return next(iter(self._led_to(names, b"n" + names.own)), None)
+
+    def _continued(self, names: ConversationNames, history: History) -> Conversation | None:
         """A request with no reply in it continues only a turn that failed. Else it starts anew."""
         replied = history.kinds.rstrip(_NOT_FROM_MODEL)
-        length = len(replied.rstrip(items.FROM_MODEL)) if replied else len(history)
-        ((_, digest),) = history.prefixes([length])
+        length = len(history)
+        if replied:
+            length = len(replied.rstrip(items.FROM_MODEL))
+        digest = dict(history.prefixes([length]))[length]
         found = [
             one
             for one in self._led_to(names, b"h" + digest)
@@ -140,7 +163,7 @@ class Lineage:
             default=None,
         )
 
-    def _overlapping(self, names: Names, history: History) -> Conversation | None:
+    def _overlapping(self, names: ConversationNames, history: History) -> Conversation | None:
         """System messages prove nothing, since unrelated conversations share them."""
         end = len(history.kinds.rstrip(_NOT_FROM_MODEL)) or len(history) - 1
         start = max(_system_items(history), end - _COMPARED)
@@ -154,7 +177,12 @@ class Lineage:
 
         ranks = {rank(one): one for one in found if _may_join(names, one)}
         best = max(ranks, default=None)
-        return ranks[best] if best and 2 * best[0] >= len(past) else None
+        if best is None:
+            return None
+        in_common = best[0]
+        if 2 * in_common < len(past):
+            return None
+        return ranks[best]
 
 
 def _system_items(history: History) -> int:
@@ -166,12 +194,12 @@ def _latest_items(history: History) -> set[bytes]:
     return set(map(history.at, range(len(history))[-4 * _COMPARED :]))
 
 
-def _may_join(names: Names, conversation: Conversation) -> bool:
+def _may_join(names: ConversationNames, conversation: Conversation) -> bool:
     return names.session in (b"", conversation.names.session)
 
 
 def _belongs(
-    names: Names, history: History, instructions: bytes | None, named: Conversation
+    names: ConversationNames, history: History, instructions: bytes | None, named: Conversation
 ) -> bool:
     """Whether a request that no earlier item ties to the conversation that it names is part of it.
 

@@ -26,9 +26,15 @@ class Tokens:
 
     @classmethod
     def of(cls, usage: Usage) -> "Tokens":
-        counts = (usage.input, usage.cached, usage.cache_write, usage.output, usage.reasoning)
         reported = usage.input is not None or usage.output is not None
-        return cls(*(count or 0 for count in (*counts, int(reported))))
+        return cls(
+            input=usage.input or 0,
+            cached=usage.cached or 0,
+            cache_write=usage.cache_write or 0,
+            output=usage.output or 0,
+            reasoning=usage.reasoning or 0,
+            replies=int(reported),
+        )
 
     def __add__(self, other: "Tokens") -> "Tokens":
         return Tokens(
@@ -46,7 +52,9 @@ class Tokens:
 
     @property
     def hit_rate(self) -> float | None:
-        return min(1, self.cached / self.input) if self.input else None
+        if not self.input:
+            return None
+        return min(1, self.cached / self.input)
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +96,8 @@ class Tally:
     largest: list[LargeItem] = field(default_factory=list)
 
     def add_turn(self, rate: Rate, tokens: Tokens, started: float, ended: float) -> None:
-        self.started = min(self.started, started) if self.turns else started
+        if not self.turns or started < self.started:
+            self.started = started
         self.ended = max(self.ended, ended)
         self.waited += max(0, ended - started)
         self.turns += 1
@@ -99,7 +108,10 @@ class Tally:
         key = (rate, (tokens.input - 1) // _BAND)
         if key not in self.bill and len(self.bill) >= _MOST_RATES:
             key = (Rate(), 0)  # It has no price, which is better than a wrong one.
-        self.bill[key] = self.bill[key] + tokens if key in self.bill else tokens
+        if key in self.bill:
+            self.bill[key] += tokens
+        else:
+            self.bill[key] = tokens
 
     def add_break(self, found: CacheBreak) -> None:
         self.break_count += 1
@@ -111,7 +123,9 @@ class Tally:
     @property
     def least_large(self) -> int:
         """The size that an item must exceed to be among the largest."""
-        return self.largest[-1].size if len(self.largest) == LARGEST else 0
+        if len(self.largest) < LARGEST:
+            return 0
+        return self.largest[-1].size
 
     def add_items(self, added: list[LargeItem]) -> None:
         if not added:

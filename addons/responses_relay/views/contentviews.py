@@ -2,15 +2,20 @@
 
 from mitmproxy import contentviews, http
 from mitmproxy.addonmanager import Loader
+from mitmproxy.websocket import WebSocketMessage
 
 from responses_relay.api import endpoints, flows, jsontext
 from responses_relay.api.config import Api
 from responses_relay.api.observer import FINAL_EVENTS, type_of
 from responses_relay.api.outcome import Failure
 from responses_relay.api.text import clip, inert
-from responses_relay.proxy import ui
-from responses_relay.views import socket_view, transcript
+from responses_relay.views import flow_notes, socket_view, transcript
 from responses_relay.views.layout import WIDTH, divider, row
+
+# Of the views that could show something, mitmproxy takes the one with the highest priority.
+_FIRST_CHOICE = 3
+_SECOND_CHOICE = 2
+_UNFIT = -1
 
 _MAIN_EVENTS = {"response.create", "error", *FINAL_EVENTS}
 _IN_FLIGHT = (
@@ -31,22 +36,15 @@ class ResponsesView(contentviews.Contentview):
         contentviews.add(self)
         contentviews.add(EventView())
 
-    def request(self, flow: http.HTTPFlow) -> None:
-        if not flow.live and flows.has_ui() and flows.api_of(flow.request):
-            ui.loaded(flow)
-
     def render_priority(self, data: bytes, metadata: contentviews.Metadata) -> float:
-        flow, message = metadata.flow, metadata.websocket_message
-        if not isinstance(flow, http.HTTPFlow):
-            return -1
-        if flow.websocket and flows.is_upgrade(flow.request):
-            if not flows.has_ui():  # mitmdump prints each message while it is its turn's last.
-                return 3 if type_of(jsontext.load_object(data) or {}) in _MAIN_EVENTS else -1
-            return 3 if not message or socket_view.turn_shown_at(flow, message) else -1
-        return 3 if not message and flows.api_of(_client_request(flow)) else -1
+        flow = metadata.flow
+        if isinstance(flow, http.HTTPFlow) and _suits(flow, metadata.websocket_message, data):
+            return _FIRST_CHOICE
+        return _UNFIT
 
     def prettify(self, data: bytes, metadata: contentviews.Metadata) -> str:
-        flow, message = metadata.flow, metadata.websocket_message
+        flow = metadata.flow
+        message = metadata.websocket_message
         if not isinstance(flow, http.HTTPFlow):
             raise ValueError("This is not an HTTP flow.")
         if message:
@@ -61,35 +59,54 @@ class ResponsesView(contentviews.Contentview):
         return _request(flow, data)
 
 
+def _suits(flow: http.HTTPFlow, message: WebSocketMessage | None, data: bytes) -> bool:
+    is_socket = flow.websocket is not None and flows.is_upgrade(flow.request)
+    if not is_socket:
+        return message is None and flows.api_of(_client_request(flow)) is not None
+    if not flows.has_ui():  # mitmdump prints each message while it is its turn's last.
+        return type_of(jsontext.load_object(data) or {}) in _MAIN_EVENTS
+    return message is None or socket_view.turn_shown_at(flow, message) is not None
+
+
 def _client_request(flow: http.HTTPFlow) -> http.Request:
-    sent = ui.SENT.get(flow)
-    return sent.client if sent and flow.request is sent.upstream else flow.request
+    sent = flow_notes.SENT.get(flow)
+    if sent and flow.request is sent.upstream:
+        return sent.client
+    return flow.request
 
 
 def _request(flow: http.HTTPFlow, data: bytes) -> str:
-    client, facts, sent, notes = _client_request(flow), ui.facts_of(flow), ui.SENT.get(flow), []
+    client = _client_request(flow)
+    facts = flow_notes.facts_of(flow)
+    notes = []
     if client.raw_content != flow.request.raw_content:
-        data, notes = client.get_content(strict=False) or b"", row("note", _IN_FLIGHT)
-    if ui.edited(flow, client):
-        facts, notes = {}, row("note", _REQUEST_EDITED)
-    if (body := jsontext.load_object(data)) is None:
+        data = client.get_content(strict=False) or b""
+        notes = row("note", _IN_FLIGHT)
+    if flow_notes.edited(flow, client):
+        facts = {}
+        notes = row("note", _REQUEST_EDITED)
+    body = jsontext.load_object(data)
+    if body is None:
         raise ValueError("The request is not a JSON object.")
     lines = [*notes, transcript.request(body, facts)]
+    sent = flow_notes.SENT.get(flow)
     if facts.get("dialect") and sent and sent.translated:
         lines.append(transcript.translated(sent.translated))
     return "\n".join(lines)
 
 
 def _reply(flow: http.HTTPFlow, response: http.Response, data: bytes) -> str:
-    facts, notes = ui.facts_of(flow), []
+    facts = flow_notes.facts_of(flow)
     streamed = "truncated" in facts
-    if not ui.edited(flow, response):
-        notes = row("note", _ALREADY_SENT) if streamed and flow.intercepted else []
-    elif streamed:
-        notes = [*row("note", _ALREADY_SENT), *divider("as edited, and not sent")]
+    notes = []
+    if flow_notes.edited(flow, response):
         facts = {}
-    else:
-        facts, notes = {}, row("note", _REPLY_EDITED)
+        if streamed:
+            notes = [*row("note", _ALREADY_SENT), *divider("as edited, and not sent")]
+        else:
+            notes = row("note", _REPLY_EDITED)
+    elif streamed and flow.intercepted:
+        notes = row("note", _ALREADY_SENT)
     api = endpoints.api_at(flow.request.path) or Api.RESPONSES
     return "\n".join([*notes, transcript.reply(api, data, response.status_code, facts)])
 
@@ -100,14 +117,22 @@ class EventView(contentviews.Contentview):
         return "Responses event"
 
     def render_priority(self, data: bytes, metadata: contentviews.Metadata) -> float:
-        flow, message = metadata.flow, metadata.websocket_message
-        ours = message and isinstance(flow, http.HTTPFlow) and flows.is_upgrade(flow.request)
-        return 2 if ours and message and not message.from_client and flows.has_ui() else -1
+        flow = metadata.flow
+        message = metadata.websocket_message
+        if message is None or message.from_client or not isinstance(flow, http.HTTPFlow):
+            return _UNFIT
+        if flows.is_upgrade(flow.request) and flows.has_ui():
+            return _SECOND_CHOICE
+        return _UNFIT
 
     def prettify(self, data: bytes, metadata: contentviews.Metadata) -> str:
-        event, message = jsontext.load_object(data) or {}, metadata.websocket_message
-        if not (kind := type_of(event)):
+        event = jsontext.load_object(data) or {}
+        kind = type_of(event)
+        if not kind:
             raise ValueError("This is not an event.")
-        held = "(held back from the client) " if message and message.dropped else ""
         detail = jsontext.string_at(event, "delta") or Failure.read(event).message
-        return clip(inert(clip(f"{held}{kind} {detail}".rstrip(), WIDTH)), WIDTH)
+        line = f"{kind} {detail}".rstrip()
+        message = metadata.websocket_message
+        if message and message.dropped:
+            line = f"(held back from the client) {line}"
+        return clip(inert(clip(line, WIDTH)), WIDTH)

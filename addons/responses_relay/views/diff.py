@@ -32,8 +32,10 @@ def hunks(before: str, after: str) -> list[Hunk]:
     shortest = min(len(before), len(after))
     head = _longest(shortest, lambda n: before.startswith(after[:n]))
     tail = _longest(shortest - head, lambda n: before.endswith(after[len(after) - n :]))
-    start, cut = max(0, head - _MARGIN), max(0, tail - _MARGIN)
-    old, new = (_words(text[start : len(text) - cut]) for text in (before, after))
+    start = max(0, head - _MARGIN)
+    cut = max(0, tail - _MARGIN)
+    old = _words(before[start : len(before) - cut])
+    new = _words(after[start : len(after) - cut])
     # difflib is quadratic in repeated words, unless it may leave the common ones out.
     matcher = SequenceMatcher(None, old, new, autojunk=len(old) * len(new) > _MOST_PAIRS)
     return [
@@ -53,10 +55,18 @@ def _words(text: str) -> list[str]:
     """Past a limit, the rest of the text counts as one word."""
     words = [word[0] for word in islice(_WORD.finditer(text), _MOST_WORDS)]
     rest = text[sum(map(len, words)) :]
-    return [*words, rest] if rest else words
+    if rest:
+        words.append(rest)
+    return words
 
 
 def _pieces(words: list[str], spans: list[tuple[str, int, int]]) -> tuple[Piece, ...]:
-    more = [Piece("…", changed=False)]
+    more = Piece("…", changed=False)
     pieces = [Piece("".join(words[a:b]), tag != "equal") for tag, a, b in spans if a < b]
-    return (*(more if spans[0][1] else ()), *pieces, *(more if spans[-1][2] < len(words) else ()))
+    _, start, _ = spans[0]
+    _, _, end = spans[-1]
+    if start > 0:
+        pieces.insert(0, more)
+    if end < len(words):
+        pieces.append(more)
+    return tuple(pieces)

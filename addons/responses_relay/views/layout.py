@@ -9,7 +9,8 @@ from responses_relay.api.text import clip, counted, inert, size
 WIDTH = 74
 """What fits mitmweb's pane in a window of 1,280 pixels."""
 
-_INDENT, _LABEL = 4, 20
+_INDENT = 4
+_LABEL = 20
 _BLOB = re.compile(r"[A-Za-z0-9+/=_-]{200,}")
 
 
@@ -39,7 +40,8 @@ def block(title: str, parts: list[str], most: int) -> list[str]:
 def _folded(text: str, most: int) -> list[str]:
     """A long text loses its middle: a question often comes after the file that it is about."""
     text = without_blobs(text)
-    room, half = most * WIDTH, most // 2
+    room = most * WIDTH
+    half = most // 2
     start = _lines(text[:room])
     if len(text) <= room and len(start) <= most + 1:  # The gap would take a line too.
         return start

@@ -30,8 +30,10 @@ def render(
     blocks = [[f"conversation {one.id}", *_conversation(one, prices, quote)] for one in tallies]
     unlisted = total.turns - sum(one.turns for one in tallies)
     if len(tallies) > 1 or unlisted:
-        note = f" ({unlisted:,} of them in earlier conversations)" if unlisted else ""
-        block = ["all conversations", _row("turns", f"{total.turns:,}{note}")]
+        turns = f"{total.turns:,}"
+        if unlisted:
+            turns += f" ({unlisted:,} of them in earlier conversations)"
+        block = ["all conversations", _row("turns", turns)]
         block += _usage(total, prices)
         if total.break_count:
             block.append(_row("cache breaks", _all_breaks(total)))
@@ -43,19 +45,22 @@ def _conversation(tally: Tally, prices: Prices, quote: Quote) -> Iterator[str]:
     yield _row("model", tally.model or "unknown")
     yield _row("turns", f"{tally.turns:,}")
     yield from _usage(tally, prices)
-    span, waited = duration(tally.ended - tally.started), duration(tally.waited)
-    yield _row("time", f"{span} ({waited} waiting for replies)")
+    span = duration(tally.ended - tally.started)
+    yield _row("time", f"{span} ({duration(tally.waited)} waiting for replies)")
     for found in tally.breaks:
         yield _row("cache break", f"turn {found.turn}: {found}")
         yield from (_row("", f"  {line}") for line in quote(found))
     if tally.break_count > 1:
-        listed = len(tally.breaks)
-        note = f"; the {listed} largest are above" if listed < tally.break_count else ""
-        yield _row("cache breaks", _all_breaks(tally) + note)
-    for rank, item in enumerate(tally.largest):
+        summary = _all_breaks(tally)
+        if len(tally.breaks) < tally.break_count:
+            summary += f"; the {len(tally.breaks)} largest are above"
+        yield _row("cache breaks", summary)
+    label = "largest items"
+    for item in tally.largest:
         kind = _KINDS.get(item.kind, "reasoning or other")
         facts = f"item {item.item} in turn {item.turn}: {size(item.size)}, {kind}"
-        yield _row("" if rank else "largest items", ": ".join([facts, *quote(item)]))
+        yield _row(label, ": ".join([facts, *quote(item)]))
+        label = ""
 
 
 def _usage(tally: Tally, prices: Prices) -> Iterator[str]:
@@ -63,13 +68,19 @@ def _usage(tally: Tally, prices: Prices) -> Iterator[str]:
     if not tokens.replies:
         yield _row("tokens", "not reported")
         return
-    written = f", {tokens.cache_write:,} written to the cache" if tokens.cache_write else ""
-    yield _row("input tokens", f"{tokens.input:,} ({tokens.cached:,} cached{written})")
-    reasoning = f" ({tokens.reasoning:,} reasoning)" if tokens.reasoning else ""
-    yield _row("output tokens", f"{tokens.output:,}{reasoning}")
+    cached = f"{tokens.cached:,} cached"
+    if tokens.cache_write:
+        cached += f", {tokens.cache_write:,} written to the cache"
+    yield _row("input tokens", f"{tokens.input:,} ({cached})")
+    output = f"{tokens.output:,}"
+    if tokens.reasoning:
+        output += f" ({tokens.reasoning:,} reasoning)"
+    yield _row("output tokens", output)
     yield _row("cache hit rate", share(tokens.hit_rate))
     cost = prices.of(tally)
-    note = "no price for a model" if cost is None else "list-price estimate"
+    note = "list-price estimate"
+    if cost is None:
+        note = "no price for a model"
     yield _row("cost", f"{dollars(cost)} ({note})")
 
 

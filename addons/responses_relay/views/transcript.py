@@ -4,22 +4,26 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from responses_relay.api import assembly, items, jsontext, sse
+from responses_relay.api import items, jsontext
 from responses_relay.api.config import Api, Policy
-from responses_relay.api.jsontext import Object, list_at
-from responses_relay.api.observer import Observer, observer_for
-from responses_relay.api.outcome import Cut, Failure
+from responses_relay.api.jsontext import Object, list_at, string_at
+from responses_relay.api.outcome import Failure
 from responses_relay.api.text import clip, counted, size
 from responses_relay.dialects.base import Outgoing
+from responses_relay.recording import replies
+from responses_relay.recording.replies import RecordedReply
 from responses_relay.usage import breaks
-from responses_relay.usage.prompt import tool_name
-from responses_relay.views import item_text
 from responses_relay.views.layout import block, divider, row
+from responses_relay.views.sections import Section, SectionKind, as_text, parts_of, sections_of
 
 type Facts = Mapping[str, Any]
 
 # The most lines for one text.
-_WHOLE, _LONG, _SHORT, _TITLE_ONLY = 2000, 80, 6, 0
+_WHOLE = 2000
+_LONG = 80
+_SHORT = 6
+_TITLE_ONLY = 0
+
 _PAGE = 400  # mitmweb puts all after line 512 behind a button.
 _LONG_FIELDS = ("input", "messages", "instructions", "tools", "client_metadata")
 _TOLD = {policy.value: policy.upstream_store for policy in Policy}
@@ -27,24 +31,62 @@ _TOLD = {policy.value: policy.upstream_store for policy in Policy}
 
 def request(body: Object, facts: Facts) -> str:
     listed = items.items_in(body.get("input", body.get("messages")))
-    # Counted from the end, since `local` may have put items in front.
-    held = len(listed) - facts["items_sent"] if facts.get("parent") else 0
+    held = 0
+    if facts.get("parent"):
+        # This is counted from the end, since `local` may have put items in front.
+        held = max(0, len(listed) - facts["items_sent"])
     head = [*_journey(facts), *_settings(body, _changes(body, facts))]
-    answers = [n for n, item in enumerate(listed) if items.kind_of(item) in items.FROM_MODEL]
-    first_new = held if held > 0 else max(answers, default=-1) + 1
+    instructions = [as_text(part) for part in parts_of(body.get("instructions") or None)]
     # The history gives way until what is new in this turn is on the first page.
     for earlier in (_LONG, _SHORT, _TITLE_ONLY):
         lines = list(head)
-        if instructions := item_text.parts(body.get("instructions") or None):
+        if instructions:
             lines += block("instructions", instructions, max(earlier, _SHORT))
-        for index, item in enumerate(listed):
-            if held > 0 and index in (0, held):
-                lines += divider("sent upstream" if index else "left out: the upstream has these")
-            most = _LONG if index >= first_new else min(earlier, _SHORT if held > 0 else _LONG)
-            lines += item_text.lines(item, f"[{index + 1}] ", most)
+        lines += _input(listed, held, earlier)
         if len(lines) <= _PAGE:
             break
     return "\n".join(lines)
+
+
+def _input(listed: list[Any], held: int, earlier: int) -> Iterator[str]:
+    """The upstream has the first `held` items. Those of earlier turns get `earlier` lines."""
+    if held:
+        first_new = held
+        earlier = min(earlier, _SHORT)
+    else:
+        answers = [n for n, item in enumerate(listed) if items.kind_of(item) in items.FROM_MODEL]
+        first_new = max(answers, default=-1) + 1
+    for index, item in enumerate(listed):
+        if held and index == 0:
+            yield from divider("left out: the upstream has these")
+        elif held and index == held:
+            yield from divider("sent upstream")
+        most = _LONG
+        if index < first_new:
+            most = earlier
+        yield from _item(item, f"[{index + 1}] ", most)
+
+
+def _item(item: Any, number: str, most: int) -> Iterator[str]:
+    for section in sections_of(item):
+        title = section.title
+        if section.call_id:
+            title += f" ({section.call_id})"
+        if section.kind is SectionKind.ADDITION:  # No empty line parts it from its message.
+            yield from filter(None, block(title, _texts(section), most))
+        else:
+            yield from block(number + title, _texts(section), most)
+
+
+def _texts(section: Section) -> list[str]:
+    texts = [as_text(part) for part in section.parts]
+    details = {key: value for key, value in section.details.items() if key != "status"}
+    secret = string_at(details, "encrypted_content")
+    if section.needs_details and details:
+        texts.append(as_text(details))
+    elif secret:
+        texts.append(f"(encrypted, {size(len(secret))})")
+    return texts
 
 
 def translated(sent: Outgoing) -> str:
@@ -82,8 +124,10 @@ def _journey(facts: Facts) -> Iterator[str]:
 def _conversation(facts: Facts) -> Iterator[str]:
     if "conversation" not in facts:
         return
-    turn = f", turn {facts['turn']}" if facts.get("turn") else ""
-    yield from row("conversation", facts["conversation"] + turn)
+    place = facts["conversation"]
+    if facts.get("turn"):
+        place += f", turn {facts['turn']}"
+    yield from row("conversation", place)
     if facts.get("conversation_input_tokens"):
         totals = (facts[f"conversation_{kind}_tokens"] for kind in ("input", "cached", "output"))
         yield from row("running total", _tokens(*totals))
@@ -96,9 +140,11 @@ def _changes(body: Object, facts: Facts) -> dict[str, str]:
     """What the upstream got in place of the client's settings. A translation is shown whole."""
     if facts.get("api") != Api.RESPONSES or not facts["bytes_sent"] or facts.get("dialect"):
         return {}
-    changes, policy = {}, facts["store"]
-    if (told := _TOLD.get(policy)) is not None and body.get("store") is not told:
-        changes["store"] = f"{item_text.plain(told)} upstream (relay_store={policy})"
+    changes = {}
+    policy = facts["store"]
+    told = _TOLD.get(policy)
+    if told is not None and body.get("store") is not told:
+        changes["store"] = f"{as_text(told)} upstream (relay_store={policy})"
     if facts["parent"]:
         changes["previous_response_id"] = f"{facts['parent']} upstream"
     elif policy == Policy.LOCAL and body.get("previous_response_id"):
@@ -109,12 +155,13 @@ def _changes(body: Object, facts: Facts) -> dict[str, str]:
 
 
 def _settings(body: Object, changes: Mapping[str, str]) -> Iterator[str]:
-    given = {k: clip(item_text.plain(v), 160) for k, v in body.items() if _is_setting(k, v)}
+    given = {k: clip(as_text(v), 160) for k, v in body.items() if _is_setting(k, v)}
     given |= {name: f"{given.get(name, 'not set')} → {new}" for name, new in changes.items()}
     for name, value in given.items():
         yield from row(name, value)
-    if tools := list_at(body, "tools"):
-        yield from row("tools", clip(", ".join(map(tool_name, tools)), 400))
+    tools = list_at(body, "tools")
+    if tools:
+        yield from row("tools", clip(", ".join(map(breaks.tool_name, tools)), 400))
 
 
 def _is_setting(name: str, value: Any) -> bool:
@@ -123,30 +170,23 @@ def _is_setting(name: str, value: Any) -> bool:
 
 def reply(api: Api, data: bytes, status: int, facts: Facts) -> str:
     """`data` is a JSON reply or a stream."""
-    observer, events, rows = observer_for(api, len(data)), [], []
-    if status >= 300:
-        observer.see_error(data, f"HTTP {status}")
-    elif (whole := jsontext.load_object(data)) is not None:
-        observer.see_reply(whole, data)
-        events.append(whole if api is Api.CHAT else {"response": whole})
-    else:
-        for frame in sse.Framer(len(data)).feed(data):
-            if isinstance(frame, sse.ErrorField):
-                observer.see_error(frame.value)
-            elif isinstance(frame, sse.Message):
-                events.append(observer.read_event(frame.data, frame.name) or {})
-        rows += row("stream", f"{counted(len(events), 'event')}, {size(len(data))}")
+    recorded = replies.read_body(api, status, data)
+    lines = list(_outcome(recorded, facts))
+    if recorded.events is not None:
+        lines += row("stream", f"{counted(len(recorded.events), 'event')}, {size(len(data))}")
     if facts.get("truncated"):
-        rows += row("note", "only the start of this stream was kept (relay_max_request)")
-    assemble = assembly.chat_messages if api is Api.CHAT else assembly.response_items
-    return "\n".join([*_outcome(observer, facts), *rows, *_output(assemble(events), _WHOLE)])
+        lines += row("note", "only the start of this stream was kept (relay_max_request)")
+    lines += _output(recorded.output, _WHOLE)
+    return "\n".join(lines)
 
 
 def socket_reply(messages: Sequence[bytes], facts: Facts, brief: bool = False) -> str:
     """`messages` are the events of one turn."""
-    observer = observer_for(Api.RESPONSES, 0)
-    output = assembly.response_items([observer.read_event(data) or {} for data in messages])
-    return "\n".join([*_outcome(observer, facts), *_output(output, _SHORT if brief else _WHOLE)])
+    recorded = replies.read_messages(messages)
+    most = _WHOLE
+    if brief:
+        most = _SHORT
+    return "\n".join([*_outcome(recorded, facts), *_output(recorded.output, most)])
 
 
 def question(body: Object) -> str:
@@ -155,18 +195,25 @@ def question(body: Object) -> str:
 
 
 def _output(listed: Iterable[Any], most: int) -> list[str]:
-    return [line for item in listed for line in item_text.lines(item, "", most)]
+    return [line for item in listed for line in _item(item, "", most)]
 
 
-def _outcome(observer: Observer, facts: Facts) -> Iterator[str]:
-    outcome, usage = observer.end(Cut.BETWEEN_EVENTS), observer.usage
-    result, why = facts.get("outcome", outcome.result), facts.get("why", outcome.why)
-    yield from row("outcome", f"{result} ({why})" if result and why else result or "in progress")
+def _outcome(recorded: RecordedReply, facts: Facts) -> Iterator[str]:
+    result = facts.get("outcome", recorded.outcome.result)
+    why = facts.get("why", recorded.outcome.why)
+    if result and why:
+        yield from row("outcome", f"{result} ({why})")
+    else:
+        yield from row("outcome", result or "in progress")
     # A socket's flow gets an error of the relay's own only with the next message.
-    reported = Failure(*(facts.get(f"error_{part}") or "" for part in ("code", "type", "message")))
-    if (failure := outcome.failure or reported).code or failure.type or failure.message:
-        name = " / ".join(filter(None, (failure.code, failure.type)))
-        yield from row("error", clip(": ".join(filter(None, (name, failure.message))), 4000))
+    failure = recorded.outcome.failure or Failure(
+        facts.get("error_code"), facts.get("error_type"), facts.get("error_message") or ""
+    )
+    name = " / ".join(filter(None, (failure.code, failure.type)))
+    error = ": ".join(filter(None, (name, failure.message)))
+    if error:
+        yield from row("error", clip(error, 4000))
+    usage = recorded.usage
     if usage.input is not None:
         yield from row("usage", _tokens(usage.input, usage.cached, usage.output))
     yield from _conversation(facts)
@@ -175,5 +222,7 @@ def _outcome(observer: Observer, facts: Facts) -> Iterator[str]:
 
 
 def _tokens(given: int, cached: int | None, output: int | None) -> str:
-    of_them = "" if cached is None else f" ({cached} cached)"
+    of_them = ""
+    if cached is not None:
+        of_them = f" ({cached} cached)"
     return f"{given} input tokens{of_them}, {output or 0} output tokens"

@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from responses_relay.api import text
 from responses_relay.api.text import clip, counted, size
-from responses_relay.views.report.run import Run
+from responses_relay.views.report.contents import ReportContents
 
 _FOLDED_FROM = 600
 _FOLDED_LINES = 8
@@ -35,7 +35,9 @@ class Spots:
     def earlier(self, text: Hashable, anchor: str, label: str) -> Spot | None:
         here = Spot(anchor, label)
         first = self._first.setdefault(hash(text), here)
-        return None if first is here else first
+        if first is here:
+            return None
+        return first
 
 
 def _round_step(most: int, steps: int) -> int:
@@ -50,11 +52,14 @@ def _ticks(most: int) -> list[int]:
 
 
 def _short(tokens: int) -> str:
-    scale, unit = (10**6, "M") if tokens >= 10**6 else (1000, "k") if tokens >= 1000 else (1, "")
-    return f"{tokens / scale:g}{unit}"
+    if tokens >= 10**6:
+        return f"{tokens / 10**6:g}M"
+    if tokens >= 1000:
+        return f"{tokens / 1000:g}k"
+    return str(tokens)
 
 
-def render(run: Run, name: str) -> Iterator[str]:
+def render(run: ReportContents, name: str) -> Iterator[str]:
     environment = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,

@@ -1,17 +1,14 @@
 """A recording's text by digest, in a temporary file, so that memory does not grow with it."""
 
-import re
 import sqlite3
 
+from responses_relay.api.text import inert
 from responses_relay.views import diff
-from responses_relay.views.excerpts import Excerpt
-
-# Controls, direction overrides and lone surrogates. Joiners and no-break spaces are text.
-_ACTIVE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from responses_relay.views.report.excerpts import Excerpt
 
 
 def _shown(text: str) -> str:
-    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+    return inert(text.replace("\r\n", "\n"), keep="\t\n")
 
 
 class Texts:
@@ -25,10 +22,14 @@ class Texts:
 
     def get(self, digest: bytes) -> Excerpt:
         query = "SELECT title, text FROM texts WHERE digest = ?"
-        return Excerpt(*self._db.execute(query, (digest,)).fetchone() or ("", ""))
+        row = self._db.execute(query, (digest,)).fetchone()
+        if row is None:
+            return Excerpt("", "")
+        return Excerpt(*row)
 
     def diff(self, before: bytes, after: bytes) -> list[diff.Hunk]:
-        old, new = self.get(before), self.get(after)
+        old = self.get(before)
+        new = self.get(after)
         if old.text == new.text:
             return diff.hunks(old.title, new.title)
         return diff.hunks(old.text, new.text)

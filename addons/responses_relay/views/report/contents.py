@@ -7,14 +7,13 @@ from typing import Any
 from responses_relay.api import items, jsontext
 from responses_relay.api.outcome import Result
 from responses_relay.api.text import clip, inert
-from responses_relay.usage.breaks import CacheBreak
+from responses_relay.usage.breaks import CacheBreak, part_of
 from responses_relay.usage.facts import Report
 from responses_relay.usage.prices import Prices
-from responses_relay.usage.prompt import part_of
 from responses_relay.usage.tally import Rate, Tally, Tokens
 from responses_relay.usage.turns import CountedTurn, Place
-from responses_relay.views import excerpts
-from responses_relay.views.excerpts import Excerpt
+from responses_relay.views.report import excerpts
+from responses_relay.views.report.excerpts import Excerpt
 from responses_relay.views.report.texts import Texts
 
 _UNANSWERED = (Result.FAILED, Result.INTERRUPTED)
@@ -57,9 +56,10 @@ class Thread:
     """The digests and aliases of the items that it has shown."""
 
 
-class Run:
+class ReportContents:
     def __init__(self, texts: Texts, prices: Prices) -> None:
-        self.texts, self.total = texts, Tally()
+        self.texts = texts
+        self.total = Tally()
         self._prices = prices
         self._threads: dict[Tally, Thread] = {}
         self._ids: set[str] = set()
@@ -74,28 +74,29 @@ class Run:
 
     def cost_of_break(self, row: Row) -> float | None:
         """What the turn would have saved, had the lost tokens been cached."""
-        tokens, lost = row.tokens, row.cache_break.lost_tokens if row.cache_break else 0
+        tokens = row.tokens
+        lost = 0
+        if row.cache_break:
+            lost = row.cache_break.lost_tokens
         written = max(0, tokens.cache_write - lost)
         intact = replace(tokens, cached=tokens.cached + lost, cache_write=written)
-        paid, due = (self.prices.of_turns(row.rate, one) for one in (tokens, intact))
-        return None if paid is None or due is None else paid - due
+        paid = self.prices.of_turns(row.rate, tokens)
+        due = self.prices.of_turns(row.rate, intact)
+        if paid is None or due is None:
+            return None
+        return paid - due
 
     def add(
         self, turn: CountedTurn, report: Report, output: list[Any], recorded_id: str | None
     ) -> None:
-        place, tally = turn.place, turn.place.conversation.tally
-        if tally not in self._threads:
-            self._threads[tally] = Thread(tally)
-            # A recording has no credentials, so an id made from them would not be the log's.
-            if recorded_id and recorded_id not in self._ids:
-                tally.id = inert(clip(recorded_id, 100))
-            self._ids.add(tally.id)
-        thread = self._threads[tally]
+        place = turn.place
+        thread = self._thread_of(place.conversation.tally, recorded_id)
         try:
             sent = (*self._new_parts(place, thread), *self._new_items(place, thread))
             reply = tuple(self._reply(place, thread, output))
         except (jsontext.Unparsable, RecursionError):  # Nested too deeply to show. It still counts.
-            sent = reply = ()
+            sent = ()
+            reply = ()
         seconds = max(0, turn.ended - place.started)
         row = Row(turn.number, report, turn.rate, turn.tokens, place.started, seconds, sent, reply)
         thread.rows.append(row)
@@ -103,51 +104,63 @@ class Run:
         for found in turn.breaks:
             thread.rows[found.turn - 1] = replace(thread.rows[found.turn - 1], cache_break=found)
 
+    def _thread_of(self, tally: Tally, recorded_id: str | None) -> Thread:
+        if tally not in self._threads:
+            self._threads[tally] = Thread(tally)
+            # A recording has no credentials, so an id made from them would not be the log's.
+            if recorded_id and recorded_id not in self._ids:
+                tally.id = inert(clip(recorded_id, 100))
+            self._ids.add(tally.id)
+        return self._threads[tally]
+
     def _keep(self, place: Place, digest: bytes, excerpt: Excerpt) -> None:
         redact = place.caller.redact
         self.texts.put(digest, Excerpt(clip(redact(excerpt.title), 100), redact(excerpt.text)))
 
     def _new_parts(self, place: Place, thread: Thread) -> list[Entry]:
-        earlier, entries = thread.parts, []
+        earlier = thread.parts
+        entries = []
         thread.parts = earlier | place.prompt.parts
         for name, digest in place.prompt.parts.items():
             if place.request and digest != earlier.get(name):
-                self._keep(
-                    place, digest, excerpts.of_part(name, part_of(place.request.fields, name))
-                )
+                part = part_of(place.request.fields, name)
+                self._keep(place, digest, excerpts.of_part(name, part))
                 if name in _WRITTEN_OUT:
                     entries.append(Entry(digest, replaces=earlier.get(name, b"")))
         return entries
 
     def _new_items(self, place: Place, thread: Thread) -> list[Entry]:
         """What follows the last reply is new, even if it was said before. An echo never is."""
-        history, entries = place.prompt.history, []
+        if place.request is None:
+            return []
+        history = place.prompt.history
+        entries = []
         last_reply = next(iter(history.from_model(1)), len(history))
         retried = bool(thread.rows) and thread.rows[-1].report.outcome in _UNANSWERED
         for index in range(max(place.known, place.inherited), len(history)):
-            digest, kind = history.at(index), history.kinds[index]
-            if place.request is None or (
-                digest in thread.seen and (index <= last_reply or retried)
-            ):
+            digest = history.at(index)
+            if digest in thread.seen and (index <= last_reply or retried):
                 continue
             thread.seen.add(digest)
-            (item,) = place.request.items(index - place.inherited, index - place.inherited + 1)
-            excerpt = excerpts.of_item(item)
-            self._keep(place, digest, excerpt)
-            if kind not in items.FROM_MODEL or thread.seen.isdisjoint(_aliases(item, excerpt)):
+            position = index - place.inherited
+            (item,) = place.request.items(position, position + 1)
+            self._keep(place, digest, excerpts.of_item(item))
+            from_model = history.kinds[index] in items.FROM_MODEL
+            if not from_model or thread.seen.isdisjoint(_aliases(item)):
                 entries.append(Entry(digest, index + 1))
         return entries
 
     def _reply(self, place: Place, thread: Thread, output: list[Any]) -> list[Entry]:
         entries = []
         for item in output:
-            digest, excerpt = items.digest_of(item), excerpts.of_item(item)
-            self._keep(place, digest, excerpt)
-            thread.seen.update([digest, *_aliases(item, excerpt)])
+            digest = items.digest_of(item)
+            self._keep(place, digest, excerpts.of_item(item))
+            thread.seen.update([digest, *_aliases(item)])
             entries.append(Entry(digest))
         return entries
 
 
-def _aliases(item: Any, excerpt: Excerpt) -> list[int]:
+def _aliases(item: Any) -> list[int]:
     """Clients echo a reply in their own spelling, or by its id alone."""
-    return [hash(name) for name in (excerpt, jsontext.string_at(item, "id")) if name]
+    names = (excerpts.of_echo(item), jsontext.string_at(item, "id"))
+    return [hash(name) for name in names if name]

@@ -7,7 +7,7 @@ from responses_relay.usage.breaks import CacheBreak
 from responses_relay.usage.tally import LargeItem, Tally
 from responses_relay.views import overview
 from responses_relay.views.diff import Piece
-from responses_relay.views.report.run import Row, Run, Thread
+from responses_relay.views.report.contents import ReportContents, Row, Thread
 from responses_relay.views.report.texts import Texts
 
 _MOST_HUNKS = 3
@@ -24,29 +24,37 @@ _FACTS = (
 )
 
 
-def as_text(run: Run) -> str:
+def as_text(run: ReportContents) -> str:
     def quote(about: CacheBreak | LargeItem) -> list[str]:
-        if isinstance(about, LargeItem):
-            return [inert(text)] if (text := _preview(run.texts, about)) else []
-        hunks = run.texts.diff(about.change.before, about.change.after)
-        lines = [
-            f"{sign} {inert(_line(pieces))}"
-            for hunk in hunks[:_MOST_HUNKS]
-            for sign, pieces in (("-", hunk.before), ("+", hunk.after))
-            if pieces
-        ]
-        more = len(hunks) - _MOST_HUNKS
-        return [*lines, f"and {counted(more, 'more change')}"] if more > 0 else lines
+        if isinstance(about, CacheBreak):
+            return _changed_lines(run.texts, about)
+        preview = _preview(run.texts, about)
+        if not preview:
+            return []
+        return [inert(preview)]
 
     return overview.render([one.tally for one in run.threads], run.total, run.prices, quote)
 
 
-def as_json(run: Run) -> dict[str, Any]:
+def _changed_lines(texts: Texts, found: CacheBreak) -> list[str]:
+    hunks = texts.diff(found.change.before, found.change.after)
+    lines = []
+    for hunk in hunks[:_MOST_HUNKS]:
+        if hunk.before:
+            lines.append(f"- {inert(_line(hunk.before))}")
+        if hunk.after:
+            lines.append(f"+ {inert(_line(hunk.after))}")
+    if len(hunks) > _MOST_HUNKS:
+        lines.append(f"and {counted(len(hunks) - _MOST_HUNKS, 'more change')}")
+    return lines
+
+
+def as_json(run: ReportContents) -> dict[str, Any]:
     conversations = [_conversation(run, thread) for thread in run.threads]
     return {"conversations": conversations, "total": _totals(run, run.total)}
 
 
-def _totals(run: Run, tally: Tally) -> dict[str, Any]:
+def _totals(run: ReportContents, tally: Tally) -> dict[str, Any]:
     tokens = tally.tokens
     return {
         "input_tokens": tokens.input,
@@ -62,7 +70,7 @@ def _totals(run: Run, tally: Tally) -> dict[str, Any]:
     }
 
 
-def _conversation(run: Run, thread: Thread) -> dict[str, Any]:
+def _conversation(run: ReportContents, thread: Thread) -> dict[str, Any]:
     tally = thread.tally
     largest = [
         {
@@ -83,7 +91,7 @@ def _conversation(run: Run, thread: Thread) -> dict[str, Any]:
     }
 
 
-def _turn(run: Run, row: Row) -> dict[str, Any]:
+def _turn(run: ReportContents, row: Row) -> dict[str, Any]:
     return {
         "turn": row.number,
         "model": row.rate.model or row.rate.served_by,
@@ -91,11 +99,14 @@ def _turn(run: Run, row: Row) -> dict[str, Any]:
         "cost": run.prices.of_turns(row.rate, row.tokens),
         "started": row.started,
         "seconds": round(row.seconds, 3),
-        "cache_break": row.cache_break and _break(run, row, row.cache_break),
+        "cache_break": _break(run, row),
     }
 
 
-def _break(run: Run, row: Row, found: CacheBreak) -> dict[str, Any]:
+def _break(run: ReportContents, row: Row) -> dict[str, Any] | None:
+    found = row.cache_break
+    if found is None:
+        return None
     change = found.change
     hunks = run.texts.diff(change.before, change.after)[:_MOST_HUNKS]
     return {

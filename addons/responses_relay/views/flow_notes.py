@@ -1,0 +1,67 @@
+"""What a view must know of a flow besides its report. Without a UI, none of this is kept."""
+
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+from mitmproxy import http
+
+from responses_relay.api import flows
+from responses_relay.dialects.base import Outgoing
+
+# This is in the metadata, so that it follows the report through Duplicate and Revert.
+_KEY = "relay_view"
+
+
+@dataclass(frozen=True)
+class Sent:
+    """Not in the metadata, which `-w` saves: a translation may hold a key from relay_chat_body."""
+
+    client: http.Request
+    upstream: http.Request | None
+    """What stands in the flow until the reply's head comes."""
+    translated: Outgoing | None
+
+
+SENT = flows.Slot[Sent]("sent")
+
+
+def note(
+    flow: http.HTTPFlow,
+    client: http.Request,
+    *,
+    upstream: http.Request | None,
+    translated: Outgoing | None,
+    cache_key: bool,
+) -> None:
+    """Note a live flow as it is now. `cache_key` says whether `relay_cache_key` applies to it."""
+    SENT.set(flow, Sent(client, upstream, translated))
+    flow.metadata[_KEY] = {
+        "request": _checksum(client),
+        "response": _checksum(flow.response),
+        "cache_key": cache_key,
+    }
+
+
+def loaded(flow: http.HTTPFlow) -> None:
+    """A flow from a file is taken to be what its report describes."""
+    if flows.has_ui() and flows.api_of(flow.request):
+        sums = {"request": _checksum(flow.request), "response": _checksum(flow.response)}
+        flow.metadata.setdefault(_KEY, sums)
+
+
+def facts_of(flow: http.HTTPFlow) -> dict[str, Any]:
+    return {**flow.metadata.get(_KEY, {}), **flow.metadata.get("relay", {})}
+
+
+def edited(flow: http.HTTPFlow, message: http.Message) -> bool:
+    """Whether the body is no longer the one that the flow's report describes."""
+    side = "request" if isinstance(message, http.Request) else "response"
+    then = flow.metadata.get(_KEY, {}).get(side)
+    return then is not None and then != _checksum(message)
+
+
+def _checksum(message: http.Message | None) -> int | None:
+    if message is None:
+        return None
+    return zlib.crc32(message.raw_content or b"")
