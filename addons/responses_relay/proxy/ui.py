@@ -10,7 +10,7 @@ from responses_relay.api import flows
 from responses_relay.dialects.base import Outgoing
 from responses_relay.exchange.exchange import Exchange
 from responses_relay.proxy.compat import mitmweb
-from responses_relay.views import socket_turns
+from responses_relay.views import socket_view
 
 # In the metadata, so that it follows the report through Duplicate and Revert.
 _KEY = "relay_view"
@@ -38,7 +38,7 @@ def reported(flow: http.HTTPFlow, exchange: Exchange) -> None:
     if not flows.has_ui():
         return
     if flow.websocket and not any(getattr(ctx.options, o, 0) for o in _SAVERS):
-        socket_turns.join_deltas(flow.websocket)
+        socket_view.join_deltas(flow.websocket)
     _note(flow, flow.request, exchange, None)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from responses_relay.api import credentials, items, jsontext
 from responses_relay.api.jsontext import Object, Unparsable, list_at, string_at
-from responses_relay.recording.volatile import CREDENTIAL, Mask, Patterns, Run
+from responses_relay.recording.volatile import CREDENTIAL, Mask, Patterns, RunNames
 
 # These label a request, or address it on a socket.
 _LABELS = frozenset(
@@ -52,7 +52,7 @@ class Question:
     items: list[Any]
     digests: tuple[bytes, ...]
     """One for each item."""
-    run: Run
+    run: RunNames
 
 
 class Reader:
@@ -63,7 +63,7 @@ class Reader:
         self._mask: Mask | None = None
         self._last: list[tuple[Any, Any, bytes]] = []
 
-    def read(self, asked: Asked, run: Run) -> Question:
+    def read(self, asked: Asked, run: RunNames) -> Question:
         """`run` is what the request's parent told of it. Raises `Unparsable`, `RecursionError`."""
         listed = asked.items
         fields = {k: v for k, v in asked.body.items() if k not in _LABELS and v is not None}

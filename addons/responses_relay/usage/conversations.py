@@ -12,9 +12,8 @@ from responses_relay.api.lru import Lru
 from responses_relay.api.request import Request
 from responses_relay.api.text import clip, inert
 from responses_relay.usage import breaks
-from responses_relay.usage.breaks import CacheBreak, Predecessor
-from responses_relay.usage.lineage import Conversation, Lineage, Names
-from responses_relay.usage.prompt import COMPACTIONS, MAX_NAME, Prompt
+from responses_relay.usage.breaks import COMPACTIONS, MAX_NAME, CacheBreak, Predecessor, Prompt
+from responses_relay.usage.lineage import Conversation, ConversationNames, Lineage
 from responses_relay.usage.tally import Rate, Tally, Tokens
 from responses_relay.usage.turns import CountedTurn, Place, ReplyFacts
 
@@ -41,7 +40,7 @@ class Tracker:
             raise
         except Exception as error:
             self._warn(error)
-        names = Names(caller.digest)
+        names = ConversationNames(caller.digest)
         alone = Conversation(-1, names, "", Tally("unknown"))
         return Place(caller, None, names, alone, Prompt(), None, now)
 
@@ -52,7 +51,7 @@ class Tracker:
         key, parent = fields.get("prompt_cache_key"), fields.get("previous_response_id")
         thread = dict(caller.headers).get("thread-id") or held
         said = (thread, caller.conversation, key, parent)
-        names = Names(caller.digest, *map(_digest, said))
+        names = ConversationNames(caller.digest, *map(_digest, said))
         # Without its `details`, which do not matter here, a history takes a third less memory.
         history = History(request.history.digests, request.history.kinds) if request else History()
         instructions = request.field_digests.get("instructions") if request else None
@@ -70,7 +69,9 @@ class Tracker:
         prompt = prompt.followed_by(request, history) if request else Prompt()
         return Place(caller, request, names, conversation, prompt, before, now)
 
-    def _begin(self, caller: Caller, request: Request | None, names: Names) -> Conversation:
+    def _begin(
+        self, caller: Caller, request: Request | None, names: ConversationNames
+    ) -> Conversation:
         """The cache key rests on the first request alone, so that relays agree on it."""
         key = caller.conversation or string_at(request and request.fields, "prompt_cache_key")
         if not key:

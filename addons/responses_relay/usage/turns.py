@@ -12,9 +12,8 @@ from responses_relay.api.jsontext import Object
 from responses_relay.api.observer import Observer, ResponsesObserver
 from responses_relay.api.outcome import Result, Usage
 from responses_relay.api.request import Request
-from responses_relay.usage.breaks import CacheBreak, Predecessor
-from responses_relay.usage.lineage import Conversation, Names
-from responses_relay.usage.prompt import Prompt, shared
+from responses_relay.usage.breaks import CacheBreak, Predecessor, Prompt, shared
+from responses_relay.usage.lineage import Conversation, ConversationNames
 from responses_relay.usage.tally import LARGEST, LargeItem, Rate, Tally, Tokens
 
 _MEASURED = 64
@@ -26,7 +25,7 @@ class Place:
 
     caller: Caller
     request: Request | None
-    names: Names
+    names: ConversationNames
     conversation: Conversation
     prompt: Prompt
     before: Predecessor | None

@@ -16,7 +16,7 @@ from responses_relay.recording.dryrun import DryRun
 from responses_relay.storage.state.interface import Retention
 from responses_relay.usage.build import report_of
 from responses_relay.usage.conversations import Tracker
-from responses_relay.views.report.run import Run
+from responses_relay.views.report.contents import ReportContents
 
 _BUDGET = 32 * 1024**2
 _LARGEST_BODY = 512 * 1024**2
@@ -36,7 +36,7 @@ _LOOKING_ON = Settings(
 )
 
 
-async def read_into(run: Run, path: Path) -> int:
+async def read_into(run: ReportContents, path: Path) -> int:
     """Returns how many flows lack their streamed reply. Raises `FlowFileError`."""
 
     def finished(exchange: Exchange, flow: http.HTTPFlow) -> None:
