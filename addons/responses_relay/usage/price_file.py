@@ -45,5 +45,5 @@ def _price(model: str, given: Any) -> Price:
         if type(value) not in (int, float) or not 0 <= value < 1e9:
             raise ValueError(f"{name} of {model} must be a number of dollars, 0 or more")
     # Cached tokens with no price of their own cost as much as other input.
-    defaults = dict.fromkeys(names, given["input_mtok"])
-    return Price(**(defaults | given))
+    usual: float = given["input_mtok"]
+    return Price(*(given.get(name, usual) for name in names))
