@@ -21,7 +21,7 @@ def computed(item):
         "details": items.details_of(item).hex(),
         "marks": [mark.hex() for mark in echo.marks_of(item)],
         "shape": json.dumps(echo.shape_of([item], [])),
-        "replay": question.Reader(()).read(asked, Run()).digests[0].hex(),
+        "replay": question.QuestionReader(()).read(asked, Run()).digests[0].hex(),
     }
 
 

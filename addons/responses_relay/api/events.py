@@ -1,5 +1,6 @@
 """What an upstream sends, as the events that an attempt receives. Error frames are read here."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from responses_relay.api.outcome import Cut, Failure
 # Despite their names, these are about the connection and may come at any time.
 _ASIDES = ("response.metadata", "response.steer")
 _SOCKET_EXPIRED = "websocket_connection_limit_reached"
+_FINAL_START = re.compile(rb'\{\s*"type"\s*:\s*"response\.(completed|incomplete|failed)"')
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,6 +126,11 @@ class Lost:
 
 
 type Received = Head | Whole | Event | Filler | Unread | Ended | Lost
+
+
+def looks_final(data: bytes) -> bool:
+    """Whether a message that is not parsed starts as the last event of a turn does."""
+    return bool(_FINAL_START.match(data))
 
 
 def says_sse(headers: Mapping[str, str]) -> bool:

@@ -8,7 +8,6 @@ remembers its latest response. Invariants:
   remembers no failures and keeps no turns, but still enforces the store policy.
 """
 
-import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -19,7 +18,7 @@ from responses_relay.api.caller import Caller
 from responses_relay.api.coding import Body
 from responses_relay.api.config import Config, Transport
 from responses_relay.api.errors import ApiError
-from responses_relay.api.events import Ended, Event, Received, Unread, Whole
+from responses_relay.api.events import Ended, Event, Received, Unread, Whole, looks_final
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import string_at
 from responses_relay.api.observer import ResponsesObserver
@@ -37,7 +36,6 @@ from responses_relay.storage.notes import Notes
 _MOST_OPEN = 128
 _MOST_IDLE_LANES = 128
 _MOST_KNOWN = 32
-_LOOKS_FINAL = re.compile(rb'\{\s*"type"\s*:\s*"response\.(completed|incomplete|failed)"')
 _UNDECIDED = (Stage.CHECKING, Stage.DISCARDING)
 _BUSY = ApiError(
     429, "Too many turns are open on this socket.", "rate_limit_exceeded", "rate_limit_error"
@@ -284,8 +282,7 @@ class Session:
         """A message that was not parsed names no lane, so it counts against every running turn."""
         lanes = [lane for lane in self._lanes.values() if lane.running]
         if len(lanes) == 1:
-            is_last = bool(_LOOKS_FINAL.match(data))
-            yield from self._receive(lanes[0], Unread(oversized, data, is_last))
+            yield from self._receive(lanes[0], Unread(oversized, data, looks_final(data)))
             return
         for lane in lanes:
             yield from self._receive(lane, Unread(oversized, data), shown=False)

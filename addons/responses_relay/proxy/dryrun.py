@@ -5,14 +5,16 @@ from pathlib import Path
 
 from mitmproxy import ctx, http
 
-from responses_relay.api import faults, flows
+from responses_relay.api import faults
 from responses_relay.api.text import counted
 from responses_relay.exchange.record import Record
-from responses_relay.proxy import side_requests, sinks, ui
+from responses_relay.proxy import side_requests, sinks
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.recording import files
 from responses_relay.recording.dryrun import DryRun, DryRunOptions
 from responses_relay.usage.conversations import CountedTurn
+from responses_relay.views import flow_notes
+from responses_relay.recording.turns import RecordedTurn
 
 logger = logging.getLogger(__name__)
 
@@ -59,15 +61,14 @@ class FileFlows:
                 recorder.add(flow, limit)
             else:
                 side_requests.record(self._runtime, flow)
-        if flows.has_ui() and flows.api_of(flow.request):
-            ui.loaded(flow)
+        flow_notes.loaded(flow)
 
-    def _finished(self, record: Record, turn: CountedTurn, flow: http.HTTPFlow) -> None:
+    def _finished(self, record: Record, turn: CountedTurn, recorded: RecordedTurn) -> None:
         """A flow that the relay recorded keeps its account of what really happened."""
         if self._has_own_account:
             self._reports.add(record, turn, None)
         else:
-            self._reports.add(record, turn, flow)
+            self._reports.add(record, turn, recorded.flow)
 
     def end(self) -> None:
         _READER_LOG.removeFilter(self._without_traceback)

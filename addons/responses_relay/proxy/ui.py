@@ -1,35 +1,13 @@
-"""What a view must know of a flow besides its report. Without a UI, none of this is kept."""
+"""Keeping a flow's view in mitmweb or the console up to date."""
 
-import zlib
-from dataclasses import dataclass
-from typing import Any
+from mitmproxy import http
 
-from mitmproxy import ctx, http
-
-from responses_relay.api import flows
-from responses_relay.dialects.base import Outgoing
 from responses_relay.exchange.record import Record
 from responses_relay.proxy import sinks
+from responses_relay.proxy.compat import mitmweb
 from responses_relay.usage.conversations import Place
 from responses_relay.usage.facts import report_of
-from responses_relay.proxy.compat import mitmweb
-from responses_relay.views import socket_turns
-
-# In the metadata, so that it follows the report through Duplicate and Revert.
-_KEY = "relay_view"
-
-
-@dataclass(frozen=True)
-class Sent:
-    """Not in the metadata, which `-w` saves: a translation may hold a key from relay_chat_body."""
-
-    client: http.Request
-    upstream: http.Request | None
-    """What stands in the flow until the reply's head comes."""
-    translated: Outgoing | None
-
-
-SENT = flows.Slot[Sent]("sent")
+from responses_relay.views import flow_notes, socket_view
 
 
 def sending(flow: http.HTTPFlow, client: http.Request, record: Record, place: Place) -> None:
@@ -39,7 +17,7 @@ def sending(flow: http.HTTPFlow, client: http.Request, record: Record, place: Pl
 
 def reported(flow: http.HTTPFlow, record: Record) -> None:
     if flow.websocket and not sinks.saves_flows():  # A file is to get each message as it came.
-        socket_turns.join_deltas(flow.websocket)
+        socket_view.join_deltas(flow.websocket)
     _note(flow, flow.request, record, None)
 
 
@@ -49,31 +27,6 @@ def _note(
     translated = None
     if record.translation:
         translated = record.translation.outgoing
-    SENT.set(flow, Sent(client, upstream, translated))
-    flow.metadata[_KEY] = {
-        "request": _checksum(client),
-        "response": _checksum(flow.response),
-        "cache_key": record.config.cache_key,
-    }
+    cache_key = record.config.cache_key
+    flow_notes.note(flow, client, upstream=upstream, translated=translated, cache_key=cache_key)
     mitmweb.redraw(flow)
-
-
-def loaded(flow: http.HTTPFlow) -> None:
-    """A flow from a file is taken to be what its report describes."""
-    sums = {"request": _checksum(flow.request), "response": _checksum(flow.response)}
-    flow.metadata.setdefault(_KEY, sums)
-
-
-def facts_of(flow: http.HTTPFlow) -> dict[str, Any]:
-    return {**flow.metadata.get(_KEY, {}), **flow.metadata.get("relay", {})}
-
-
-def edited(flow: http.HTTPFlow, message: http.Message) -> bool:
-    """Whether the body is no longer the one that the flow's report describes."""
-    noted = flow.metadata.get(_KEY, {})
-    then = noted.get("request" if isinstance(message, http.Request) else "response")
-    return then is not None and then != _checksum(message)
-
-
-def _checksum(message: http.Message | None) -> int | None:
-    return zlib.crc32(message.raw_content or b"") if message else None

@@ -6,10 +6,11 @@ and with `relay_bridge` every upgrade.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from mitmproxy import http
 
-from responses_relay.api import endpoints, flows, jsontext
+from responses_relay.api import endpoints, flows
 from responses_relay.api.config import Api, Config, Policy
 from responses_relay.api.lru import Lru
 from responses_relay.api.outcome import Cut
@@ -31,6 +32,8 @@ from responses_relay.exchange.sources import (
     ScriptedReply,
     Source,
 )
+from responses_relay.recording import turns
+from responses_relay.recording.turns import RecordedTurn
 from responses_relay.storage.local import Conversations
 from responses_relay.storage.state.guard import Guard
 from responses_relay.storage.state.interface import Retention
@@ -98,7 +101,7 @@ class DryRun:
     def __init__(
         self,
         tracker: Tracker,
-        finished: Callable[[Record, CountedTurn, http.HTTPFlow], None],
+        finished: Callable[[Record, CountedTurn, RecordedTurn], None],
         report_fault: Callable[[Exception], None] = raise_fault,
     ) -> None:
         self.bodiless = 0
@@ -138,19 +141,19 @@ class DryRun:
         place = self._tracker.place(exchange)
         driver = Driver(self._services, exchange)
         dispatch = await driver.start(place.conversation.cache_key, (self._bridge, _SilentLink()))
-        request = _RecordedRequest(driver, lambda: self._reply_in(flow, config.max_request))
-        record = await request.play(dispatch)
-        self._finished(record, self._tracker.count(place, record), flow)
+        (turn,) = turns.turns_in(flow, config.max_request)
+        record = await _RecordedRequest(driver, partial(self._reply_to, turn)).play(dispatch)
+        self._finished(record, self._tracker.count(place, record), turn)
 
-    def _reply_in(self, flow: http.HTTPFlow, limit: int) -> list[ReplyPart]:
-        response = flow.response
+    def _reply_to(self, turn: RecordedTurn) -> list[ReplyPart]:
+        response = turn.flow.response
         if response is None:
             return [BrokenOff("", Cut.NO_REPLY)]
         if 200 <= response.status_code < 300 and not response.raw_content:
             self.bodiless += 1
             return [BrokenOff("", Cut.NOT_RECORDED)]
         self._now = max(self._now, response.timestamp_end or 0)
-        data = flows.body_of(response, limit).data
+        data = turn.reply_body
         content_type = response.headers.get("content-type", "")
         if data is None:
             content_type = "application/json"  # An empty body of this type is unreadable.
@@ -159,38 +162,33 @@ class DryRun:
 
     async def _feed_socket(self, flow: http.HTTPFlow, options: DryRunOptions) -> None:
         """`relay_record` writes each turn as a flow, so a session goes with the connection."""
-        assert flow.websocket
         session = self._sessions.get(flow.client_conn.id)
         if session is None:
             session = Session(self._services, flows.caller_of(flow.request), Recorded())
         self._sessions.put(flow.client_conn.id, session)
-        places: dict[Exchange, Place] = {}
-        answered_lanes: set[str | None] = set()
+        started: dict[Exchange, tuple[Place, RecordedTurn]] = {}
+        # After the relay's own answer, the upstream would not have been asked.
+        answered: set[RecordedTurn] = set()
+        latest = RecordedTurn(flow)
 
         def take(steps: list[Step]) -> None:
             for exchange, command in steps:
-                if isinstance(command, Answer):
-                    answered_lanes.add(_lane_of(command.frame))
+                if exchange and isinstance(command, Answer):
+                    answered.add(started[exchange][1])
                 elif exchange and isinstance(command, End):
-                    place = places.pop(exchange, None) or self._tracker.place(exchange)
-                    self._finished(command.record, self._tracker.count(place, command.record), flow)
+                    place, turn = started.pop(exchange, None) or (self._tracker.place(exchange), latest)
+                    self._finished(command.record, self._tracker.count(place, command.record), turn)
 
-        for message in flow.websocket.messages:
+        for message, owner in turns.messages_in(flow):
             self._now = max(self._now, message.timestamp)
-            data = message.content
-            if message.from_client:
-                answered_lanes.discard(_lane_of(data))
-                exchange = await session.read(data, options.config_for(flow, data))
-                if exchange:
-                    places[exchange] = self._tracker.place(exchange)
-                    take(await session.start(exchange, places[exchange].conversation.cache_key))
+            latest = owner or latest
+            if not message.from_client:
+                if owner not in answered:
+                    take(await session.from_server(message.content))
                 continue
-            # After the relay's own answer, the upstream would not have been asked.
-            is_unasked = bool(answered_lanes) and _lane_of(data) in answered_lanes
-            if not (message.dropped or is_unasked):
-                take(await session.from_server(data))
+            exchange = await session.read(message.content, options.config_for(flow, message.content))
+            if exchange:
+                place = self._tracker.place(exchange)
+                started[exchange] = (place, owner or RecordedTurn(flow))
+                take(await session.start(exchange, place.conversation.cache_key))
         take(await session.interrupt(Cut.BETWEEN_EVENTS))
-
-
-def _lane_of(message: bytes) -> str | None:
-    return jsontext.string_at(jsontext.load_object(message), "stream_id")

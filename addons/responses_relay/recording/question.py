@@ -7,7 +7,7 @@ from typing import Any
 
 from responses_relay.api import credentials, items, jsontext
 from responses_relay.api.jsontext import Object, Unparsable, list_at, string_at
-from responses_relay.recording.volatile import CREDENTIAL, Mask, Patterns, Run
+from responses_relay.recording.volatile import CREDENTIAL, Mask, Patterns, RunNames
 
 # These label a request, or address it on a socket.
 _LABELS = frozenset(
@@ -54,7 +54,7 @@ class Question:
     items: list[Any]
     digests: tuple[bytes, ...]
     """One for each item."""
-    run: Run
+    run: RunNames
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +64,7 @@ class _ReadItem:
     digest: bytes
 
 
-class Reader:
+class QuestionReader:
     """Turns requests into questions. The items that the last request had are not read again."""
 
     def __init__(self, ignore: Patterns) -> None:
@@ -72,7 +72,7 @@ class Reader:
         self._mask: Mask | None = None
         self._last: list[_ReadItem] = []
 
-    def read(self, asked: Asked, run: Run) -> Question:
+    def read(self, asked: Asked, run: RunNames) -> Question:
         """`run` is what the request's parent told of it. Raises `Unparsable`, `RecursionError`."""
         listed = asked.items
         fields = _fields_of(asked)

@@ -19,8 +19,8 @@ from responses_relay.exchange.admission import Exchange
 from responses_relay.exchange.record import Record
 from responses_relay.usage import breaks
 from responses_relay.usage.breaks import CacheBreak, Predecessor
-from responses_relay.usage.lineage import Conversation, Lineage, Names
-from responses_relay.usage.prompt import COMPACTIONS, MAX_NAME, Prompt, shared
+from responses_relay.usage.lineage import Conversation, Lineage, ConversationNames
+from responses_relay.usage.breaks import COMPACTIONS, MAX_NAME, Prompt, shared
 from responses_relay.usage.tally import LARGEST, LargeItem, Rate, Tally, Tokens
 
 _BUDGET = 4 * 1024**2
@@ -37,7 +37,7 @@ class Place:
 
     caller: Caller
     request: Request | None
-    names: Names
+    names: ConversationNames
     conversation: Conversation
     prompt: Prompt
     before: Predecessor | None
@@ -94,7 +94,7 @@ class Tracker:
             return self._place(exchange)
         except Exception as error:
             self._report_fault(error)
-        names = Names(exchange.caller.digest)
+        names = ConversationNames(exchange.caller.digest)
         alone = Conversation(-1, names, "", Tally("unknown"))
         return Place(exchange.caller, None, names, alone, Prompt(), None, exchange.started)
 
@@ -120,7 +120,7 @@ class Tracker:
             instructions = request.field_digests.get("instructions")
         # OpenAI's Conversations API keeps the history under this name.
         held = string_at(fields, "conversation") or object_at(fields, "conversation").get("id")
-        names = Names(
+        names = ConversationNames(
             caller.digest,
             thread=_digest(dict(caller.headers).get("thread-id") or held),
             session=_digest(caller.conversation),
@@ -145,7 +145,7 @@ class Tracker:
             prompt = prompt.followed_by(request, history)
         return Place(caller, request, names, conversation, prompt, before, exchange.started)
 
-    def _begin(self, caller: Caller, names: Names, key: str) -> Conversation:
+    def _begin(self, caller: Caller, names: ConversationNames, key: str) -> Conversation:
         use = caller.digest + _digest(key)
         uses = self._uses.get(use) or 0
         self._uses.put(use, uses + 1)
@@ -193,7 +193,7 @@ class Tracker:
 
 
 def _cache_key(
-    caller: Caller, fields: Object, names: Names, history: History, instructions: bytes | None
+    caller: Caller, fields: Object, names: ConversationNames, history: History, instructions: bytes | None
 ) -> str:
     """It rests on the conversation's first request alone, so that relays agree on it."""
     key = caller.conversation or string_at(fields, "prompt_cache_key")
@@ -206,7 +206,7 @@ def _cache_key(
 
 
 def _named_predecessor(
-    conversation: Conversation, names: Names, any_will_do: bool
+    conversation: Conversation, names: ConversationNames, any_will_do: bool
 ) -> Predecessor | None:
     for turn in conversation.recent:
         if turn.answered and (any_will_do or turn.response_id == names.parent):
