@@ -19,9 +19,11 @@ from responses_relay.cli.child import paths
 from responses_relay.cli.child.handle import Started, Tally
 from responses_relay.core.reply.outcome import Result
 from responses_relay.proxy.addon import Runtime
+from responses_relay.proxy.flows import Slot
 from responses_relay.proxy.report.sinks import Finished
 
 _MOST_WARNINGS = 10
+_HAS_OWN_BASE = Slot[bool]("has_own_base")
 
 
 class Channel:
@@ -74,7 +76,9 @@ class ControlHooks:
         self._channel, self.notices, self.upstream = channel, notices, upstream
         self.open: list[http.HTTPFlow] = []
         self.tally = Tally()
-        self._base = self._recorded_base = upstream.path.rstrip("/")
+        self._base = upstream.path.rstrip("/")
+        self._recording: Path | None = None
+        self._recorded_bases: dict[str, str] = {}
 
     def running(self) -> None:
         if self.notices.first_error:  # mitmproxy is about to exit.
@@ -114,14 +118,28 @@ class ControlHooks:
 
     def follow(self, recording: Path | None) -> None:
         """Moves requests to the path that this recording's upstream had."""
-        self._recorded_base = (
-            paths.recorded_base(recording, self._base) if recording else self._base
-        )
+        self._recording = recording
+        self._recorded_bases = {}
+        self._recorded_base_for(self._base)  # The first request need not wait for this.
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         self.open = [other for other in self.open if other.live] + [flow]
-        if self._recorded_base != self._base and flow.request.path.startswith(f"{self._base}/"):
-            flow.request.path = self._recorded_base + flow.request.path.removeprefix(self._base)
+        if not _HAS_OWN_BASE.get(flow):
+            self.use_recorded_path(flow, self._base)
+
+    def use_recorded_path(self, flow: http.HTTPFlow, base: str) -> None:
+        """`base` is the path of the upstream that this request is for."""
+        _HAS_OWN_BASE.set(flow, True)
+        recorded = self._recorded_base_for(base)
+        if recorded != base and flow.request.path.startswith(f"{base}/"):
+            flow.request.path = recorded + flow.request.path.removeprefix(base)
+
+    def _recorded_base_for(self, base: str) -> str:
+        if not self._recording:
+            return base
+        if base not in self._recorded_bases:
+            self._recorded_bases[base] = paths.recorded_base(self._recording, base)
+        return self._recorded_bases[base]
 
     async def settle(self, seconds: float = 2) -> bool:
         """A client has its whole reply a moment before the relay has reported and recorded it."""

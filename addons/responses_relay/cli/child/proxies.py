@@ -1,13 +1,18 @@
 """Reaching the upstream through the proxy that the client would have used: HTTPS_PROXY and kin."""
 
 import base64
+import functools
 import ipaddress
 import urllib.request
+from dataclasses import dataclass
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from mitmproxy import ctx, http
+from mitmproxy import connection, ctx, http
 from mitmproxy.exceptions import OptionsError
 from mitmproxy.net import server_spec
+
+from responses_relay.cli.child.refusal import refuse
+from responses_relay.proxy import flows
 
 
 def _is_local(host: str) -> bool:
@@ -26,37 +31,70 @@ def proxy_for(upstream: SplitResult) -> str | None:
     return url and (url if "://" in url else f"http://{url}")
 
 
+@dataclass(frozen=True)
+class _Hop:
+    via: server_spec.ServerSpec
+    login: str
+
+
+@functools.lru_cache(64)
+def _hop_to(scheme: str, netloc: str) -> _Hop | None:
+    """Raises `OptionsError`, rather than go round a proxy that the user asked for."""
+    upstream = urlsplit(f"{scheme}://{netloc}")
+    url = proxy_for(upstream)
+    if not url:
+        return None
+    try:
+        proxy = urlsplit(url)
+        if proxy.scheme not in ("http", "https"):
+            raise ValueError
+        login, _, address = proxy.netloc.rpartition("@")
+        return _Hop(server_spec.parse(f"{proxy.scheme}://{address}", "http"), unquote(login))
+    except ValueError:
+        raise OptionsError(
+            f"the relay can use only an http:// or https:// proxy; set "
+            f"{scheme.upper()}_PROXY to one, or add {upstream.hostname} to NO_PROXY"
+        ) from None
+
+
 class ParentProxy:
+    """Chooses for each request, since one relay may have several upstreams."""
+
     name = "relay-parent-proxy"
 
     def __init__(self, upstream: SplitResult) -> None:
-        """Raises `OptionsError`, rather than go round a proxy that the user asked for."""
-        self._via: server_spec.ServerSpec | None = None
-        self._login = ""
-        if not (url := proxy_for(upstream)):
-            return
-        try:
-            proxy = urlsplit(url)
-            if proxy.scheme not in ("http", "https"):
-                raise ValueError
-            login, _, address = proxy.netloc.rpartition("@")
-            self._via = server_spec.parse(f"{proxy.scheme}://{address}", "http")
-        except ValueError:
-            raise OptionsError(
-                f"the relay can use only an http:// or https:// proxy; set "
-                f"{upstream.scheme.upper()}_PROXY to one, or add {upstream.hostname} to NO_PROXY"
-            ) from None
-        if login:
-            # The bridge reads this option. mitmproxy's own addon for it would, in reverse mode,
-            # put the login in place of the client's key.
+        """Raises `OptionsError` if this upstream's proxy cannot be used."""
+        self._logins: dict[tuple[str, int], str] = {}
+        _hop_to(upstream.scheme, upstream.netloc)
+        # In reverse mode, this addon would put a proxy's login in place of the client's key.
+        if any("@" in url for url in urllib.request.getproxies().values()):
             ctx.master.addons.remove(ctx.master.addons.get("upstreamauth"))
-            self._login = ctx.options.upstream_auth = unquote(login)
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
-        if self._via:
-            flow.server_conn.via = self._via
+        request = flow.request
+        try:
+            hop = _hop_to(
+                request.scheme, flows.authority(request.scheme, request.host, request.port)
+            )
+        except OptionsError as error:
+            refuse(flow, str(error))
+            return
+        via = None
+        if hop:
+            via = hop.via
+            self._use_login(hop)
+        if flow.server_conn.via != via:  # Other requests on the client's connection share this.
+            flow.server_conn = connection.Server(address=(request.host, request.port), via=via)
+
+    def _use_login(self, hop: _Hop) -> None:
+        if not hop.login:
+            return
+        self._logins[hop.via[1]] = hop.login
+        if ctx.options.upstream_auth != hop.login:  # The bridge reads this option.
+            ctx.options.upstream_auth = hop.login
 
     def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
-        if self._login:
-            login = base64.b64encode(self._login.encode()).decode()
-            flow.request.headers["proxy-authorization"] = f"Basic {login}"
+        proxy = flow.server_conn.address
+        if proxy in self._logins:
+            encoded = base64.b64encode(self._logins[proxy].encode()).decode()
+            flow.request.headers["proxy-authorization"] = f"Basic {encoded}"

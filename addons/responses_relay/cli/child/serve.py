@@ -28,7 +28,7 @@ def serve(kind: type[ControlHooks]) -> None:
     channel, notices = Channel(), Notices()
     launch = Launch(**channel.receive())
     try:
-        upstream = _parse(launch.upstream)
+        upstream = parse_upstream(launch.upstream)
     except ValueError as error:
         channel.send(error=f"{launch.source} {error}")
         sys.exit(1)
@@ -60,7 +60,7 @@ def serve(kind: type[ControlHooks]) -> None:
     channel.send(result=asdict(Ending(notices.summary, notices.warnings, control.tally)))
 
 
-def _parse(url: str) -> SplitResult:
+def parse_upstream(url: str) -> SplitResult:
     parts = urlsplit(values.http_url(url) or "")
     try:
         server_spec.parse(parts.netloc, "http")
@@ -80,7 +80,7 @@ def _apply_defaults(launch: Launch) -> None:
     defaults = dict(launch.defaults)
     if authorities := os.environ.get("SSL_CERT_FILE"):  # The client would have trusted these.
         name = "ssl_verify_upstream_trusted_ca"
-        defaults[name] = {name: authorities}
+        defaults.setdefault(name, {name: authorities})
     if launch.web:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             defaults["web_port"] = {"web_port": probe.getsockname()[1]}

@@ -5,24 +5,30 @@ import io
 import os
 import shutil
 import signal
-import sys
 import tempfile
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
+
+import certifi
 
 from responses_relay.cli import UserError, environment
 from responses_relay.cli.child.handle import Ending, Launch, Relay, Started
 from responses_relay.cli.draft import Draft
-from responses_relay.cli.run import codex, command
+from responses_relay.cli.run import command
 from responses_relay.cli.run.arguments import parse
-
-# As for `env` and `timeout`, so that they are not taken for the command's own.
-_RELAY_FAILED, _CANNOT_RUN, _NOT_FOUND = 125, 126, 127
-
-
-def _say(message: str) -> None:
-    with suppress(OSError):  # The terminal may have closed, and there is still work to finish.
-        print(message if message.startswith("relay: ") else f"relay: {message}", file=sys.stderr)
+from responses_relay.cli.run.codex import trap
+from responses_relay.cli.run.codex.command_line import recognise
+from responses_relay.cli.run.codex.config import CodexConfig
+from responses_relay.cli.run.codex.interception import Interception
+from responses_relay.cli.run.codex.providers import Providers
+from responses_relay.cli.run.codex.repointing import (
+    CA_VARIABLE,
+    Repointing,
+    RunningRelay,
+    read_authorities,
+)
+from responses_relay.cli.run.exits import CANNOT_RUN, NOT_FOUND, RELAY_FAILED, say
 
 
 def main(argv: list[str]) -> int:
@@ -30,49 +36,63 @@ def main(argv: list[str]) -> int:
     program = arguments.command[0]
     if not shutil.which(program):
         if os.sep in program and os.path.exists(program):
-            _say(f"cannot run {program}: it is not an executable file")
-            return _CANNOT_RUN
-        _say(f"command not found: {program}")
-        return _NOT_FOUND
+            say(f"cannot run {program}: it is not an executable file")
+            return CANNOT_RUN
+        say(f"command not found: {program}")
+        return NOT_FOUND
     try:
         status = _Run(arguments).status()
     except UserError as error:
-        _say(str(error))
-        return _RELAY_FAILED
+        say(str(error))
+        return RELAY_FAILED
     except KeyboardInterrupt:
         status = -signal.SIGINT
-    return command.die_of(-status) if status < 0 else status
+    if status < 0:
+        return command.die_of(-status)
+    return status
 
 
 class _Run:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self._arguments = arguments
-        self._codex = codex.recognise(arguments.command, os.environ)
+        self._codex = _providers_of(arguments.command)
         self._upstream, self._source = choose_upstream(arguments.upstream, self._codex)
         self._folder = Path(tempfile.mkdtemp(prefix="responses-relay-"))
-        self._log, self._recording = self._folder / "relay.log", self._folder / "run.flows"
-        record, replay = arguments.record, arguments.replay
-        self._draft = Draft(record, self._recording) if record else None
-        self._extends = bool(record and replay and record.resolve() == replay.resolve())
+        self._log = self._folder / "relay.log"
+        self._recording = self._folder / "run.flows"
+        self._codex_folder = self._folder / "codex"
+        self._codex_folder.mkdir()
+        self._draft: Draft | None = None
+        self._extends = False
+        if arguments.record:
+            self._draft = Draft(arguments.record, self._recording)
+            if arguments.replay:
+                self._extends = arguments.record.resolve() == arguments.replay.resolve()
+        self._offline = bool(arguments.replay) and not self._extends
 
     def status(self) -> int:
         relay = self._start()
         with command.signals_held():
             try:
                 status = self._run_command(relay)
+            except UserError as error:
+                say(str(error))
+                status = RELAY_FAILED
             finally:
                 ending = relay.close()
+                shutil.rmtree(self._codex_folder, ignore_errors=True)
             if ending:
                 self._summarise(ending)
             else:
-                _say(f"the relay stopped unexpectedly; its log is {self._log}")
-                status = status or _RELAY_FAILED
+                say(f"the relay stopped unexpectedly; its log is {self._log}")
+                status = status or RELAY_FAILED
             saved = self._save(status, ending)
-        if (page := self._arguments.html) and ending:
+        page = self._arguments.html
+        if page and ending:
             if ending.tally.total:
                 status = self._write_page(relay.started, saved) or status
             else:
-                _say(f"there was nothing to report, so {page} was not written.")
+                say(f"there was nothing to report, so {page} was not written.")
         if not self._draft:
             self._recording.unlink(missing_ok=True)
         return status
@@ -81,7 +101,8 @@ class _Run:
         try:
             if self._draft:
                 self._draft.begin(self._extends)
-            if page := self._arguments.html:
+            page = self._arguments.html
+            if page:
                 recordings = filter(None, (self._arguments.record, self._arguments.replay))
                 if page.resolve() in map(Path.resolve, recordings):
                     raise UserError(f"--html would overwrite the recording {page}")
@@ -105,77 +126,131 @@ class _Run:
         }
         if arguments.html:
             defaults["relay_record"] = {"relay_record": str(self._recording)}
+        authorities = self._authorities_for_codex()
+        if authorities:
+            option = "ssl_verify_upstream_trusted_ca"
+            defaults[option] = {option: str(authorities)}
         return Launch(self._upstream, self._source, settings, defaults, arguments.web)
 
+    def _authorities_for_codex(self) -> Path | None:
+        """The relay must trust the servers that Codex would have trusted."""
+        added = read_authorities(os.environ.get(CA_VARIABLE, ""))
+        if not added:
+            return None
+        file = self._codex_folder / "upstreams.pem"
+        file.write_bytes(
+            read_authorities(os.environ.get("SSL_CERT_FILE") or certifi.where()) + added
+        )
+        return file
+
     def _run_command(self, relay: Relay) -> int:
-        started, words = relay.started, self._arguments.command
-        offline = self._arguments.replay and not self._extends
-        upstream = f"upstream {started.upstream} ({self._source})"
-        _say(f"replaying {self._arguments.replay}" if offline else upstream)
-        _say(f"log in {self._log}")
+        self._announce(relay.started)
+        interception = Interception(self._codex_folder)
+        words, variables = self._prepare(relay, interception)
+        with trap.Trap(interception.trap_file) as stray:
+            try:
+                status = command.run(words, variables, relay, lambda: stray.has_caught)
+            except OSError as error:
+                say(f"cannot run {words[0]}: {error.strerror}")
+                return CANNOT_RUN
+        if stray.has_caught:
+            raise UserError(trap.EXPLANATION)
+        if status is None:
+            return RELAY_FAILED
+        return status
+
+    def _announce(self, started: Started) -> None:
+        if self._offline:
+            say(f"replaying {self._arguments.replay}")
+        else:
+            say(f"upstream {started.upstream} ({self._source})")
+        say(f"log in {self._log}")
         if started.web_url:
-            _say(f"traffic at {started.web_url}")
-        variables = os.environ | environment.pointing_at(started.base_url, os.environ)
+            say(f"traffic at {started.web_url}")
+
+    def _prepare(
+        self, relay: Relay, interception: Interception
+    ) -> tuple[list[str], dict[str, str]]:
+        """The command to run, and its environment."""
+        running = RunningRelay(
+            folder=str(self._codex_folder),
+            address=urlsplit(relay.started.base_url).netloc,
+            authority=relay.call("open_routes", folder=str(self._codex_folder)),
+            upstream=relay.started.upstream,
+            upstream_was_given=self._arguments.upstream is not None,
+            offline=self._offline,
+        )
+        interception.install(running)
         if self._codex:
-            words, changes = self._codex.repointed(started.base_url)
-            variables |= changes
-        if offline:
-            key = (self._codex and self._codex.key_variable) or "OPENAI_API_KEY"
-            variables[key] = variables.get(key) or environment.NO_KEY
-        try:
-            status = command.run(words, variables, relay)
-        except OSError as error:
-            _say(f"cannot run {words[0]}: {error.strerror}")
-            return _CANNOT_RUN
-        return _RELAY_FAILED if status is None else status
+            codex = Repointing(self._codex, running).result()
+            return codex.command, interception.codex_environment(os.environ, codex)
+        if recognise(self._arguments.command):  # It calls no model, as in `codex login`.
+            return self._arguments.command, dict(os.environ)
+        changes = environment.pointing_at(relay.started.base_url, os.environ)
+        if self._offline and not os.environ.get("OPENAI_API_KEY"):
+            changes["OPENAI_API_KEY"] = environment.NO_KEY
+        words = interception.command(self._arguments.command)
+        return words, interception.environment(os.environ, changes)
 
     def _summarise(self, ending: Ending) -> None:
         for warning in ending.warnings:
-            _say(self._in_user_terms(warning))
-        _say(ending.summary or "summary: no request to a model came through the relay.")
+            say(self._in_user_terms(warning))
+        say(ending.summary or "summary: no request to a model came through the relay.")
 
     def _in_user_terms(self, message: str) -> str:
         return self._draft.as_target(message) if self._draft else message
 
     def _save(self, status: int, ending: Ending | None) -> Path | None:
         """Returns where the draft is now, if there was one."""
-        if not (draft := self._draft):
+        draft = self._draft
+        if not draft:
             return None
         tally = ending and ending.tally
         if tally and not (tally.forwarded if self._extends else tally.total):
             draft.discard()
-            _say(f"there was nothing to record, so {draft.target} was not written.")
+            say(f"there was nothing to record, so {draft.target} was not written.")
             return draft.target
         good = tally and tally.ended_well and status == 0
         if not good and (draft.target.exists() or not tally):
-            _say(f"the run failed, so {draft.target} is as it was. This run is in {draft.path}.")
+            say(f"the run failed, so {draft.target} is as it was. This run is in {draft.path}.")
             return draft.path
         try:
             draft.keep()
         except UserError as error:
             raise UserError(f"{error}. This run is in {draft.path}.") from None
-        _say(f"recorded in {draft.target}")
+        say(f"recorded in {draft.target}")
         return draft.target
 
     def _write_page(self, started: Started, saved: Path | None) -> int:
         from responses_relay.cli import report
 
         words = [f"--html={self._arguments.html}"]
-        if prices := started.options["prices"]:
+        prices = started.options["prices"]
+        if prices:
             words.append(f"--prices={prices}")
         with suppress(OSError):  # The report then says that it cannot write.
             self._arguments.html.parent.mkdir(parents=True, exist_ok=True)
         with redirect_stdout(io.StringIO()):  # stdout is the command's alone.
             failed = report.main([*words, "--", str(saved or started.options["record"])])
         if not failed:
-            _say(f"report in {self._arguments.html}")
-        return _RELAY_FAILED if failed else 0
+            say(f"report in {self._arguments.html}")
+        return RELAY_FAILED if failed else 0
 
 
-def choose_upstream(given: str | None, client: codex.Codex | None) -> tuple[str, str]:
+def _providers_of(words: list[str]) -> Providers | None:
+    """None unless the command is a Codex that calls a model."""
+    codex = recognise(words)
+    if not codex or not codex.calls_a_model:
+        return None
+    providers = Providers(CodexConfig(codex, os.environ))
+    providers.check()
+    return providers
+
+
+def choose_upstream(given: str | None, codex: Providers | None) -> tuple[str, str]:
     """Its URL, and where that came from."""
     if given is not None:
         return given, "--upstream"
-    if client:
-        return client.upstream(), f"Codex's provider {client.provider!r}"
+    if codex:
+        return codex.address(codex.chosen), f"Codex's provider {codex.chosen!r}"
     return environment.upstream_in(os.environ)

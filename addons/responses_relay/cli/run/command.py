@@ -5,7 +5,8 @@ import resource
 import signal
 import subprocess
 import termios
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 import psutil
@@ -30,8 +31,18 @@ def signals_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def run(command: Sequence[str], environment: Mapping[str, str], relay: Relay) -> int | None:
-    """The exit status, negative for a signal. None if the relay died, and took the command along.
+def wake() -> None:
+    """Has `run`, from another thread, look again at whether it must stop."""
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGCHLD)
+
+
+def run(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    relay: Relay,
+    must_stop: Callable[[], bool],
+) -> int | None:
+    """The exit status, negative for a signal. None if we stopped it, as when the relay has died.
 
     On a terminal the command shares our process group, so that keys and job control reach it as
     ever. Elsewhere it gets its own, so that a signal to our group does not reach it twice.
@@ -51,7 +62,7 @@ def run(command: Sequence[str], environment: Mapping[str, str], relay: Relay) ->
         with suppress(UserError):  # A dead relay is noticed below.
             relay.call("watch", pid=process.pid)
         while process.poll() is None:
-            if relay.process.poll() is not None:
+            if relay.process.poll() is not None or must_stop():
                 stop(psutil.Process(process.pid))
                 if terminal and modes:  # A full-screen program has had no chance to.
                     with suppress(termios.error):

@@ -1,0 +1,102 @@
+"""The real Codex, started by a script or another program, still goes through the relay."""
+
+import json
+import shlex
+import subprocess
+
+import pytest
+
+from tests.cli.codex_setup import CODEX, JOB, STAMP, make_home, native_codex, received
+from tests.harness.upstream import Upstream, called, said
+
+pytestmark = pytest.mark.codex
+
+RECIPE = '-c "openai_base_url=$OPENAI_BASE_URL"'
+
+
+@pytest.fixture
+def other(stack):
+    return stack.enter_context(Upstream())
+
+
+def test_codex_behind_a_wrapper_goes_to_the_given_upstream(user, upstream, other):
+    variables = make_home(user, f"{other.url}/own")
+    words = ["env", "-i", f"HOME={user.folder}", "RELAY_KEY=sk-env", native_codex(), *JOB.split()]
+    done = user.run(STAMP, "--upstream", f"{upstream.url}/v1", "--", *words, env=variables)
+    assert done.returncode == 0, done.stderr
+    assert (received(upstream), received(other)) == ({("/v1/responses", "sk-env")}, set())
+
+
+def test_each_codex_of_a_script_reaches_only_its_own_provider(user, upstream, other):
+    variables = make_home(user, f"{upstream.url}/own", top=f'openai_base_url = "{other.url}/in"\n')
+    make_home(user, f"{other.url}/second", name="second")
+    profile = f'model_providers.relay.base_url = "{other.url}/profile"'
+    (user.folder / ".codex" / "p.config.toml").write_text(profile)
+    (user.folder / "node_modules").mkdir()
+    (user.folder / "node_modules" / ".bin").mkdir()
+    (user.folder / "node_modules" / ".bin" / "codex").symlink_to(CODEX)
+    (user.folder / "wrapper").mkdir()
+    wrapper = user.folder / "wrapper" / "codex"
+    wrapper.write_text(f'#!/bin/sh\nCODEX_HOME=$HOME/second exec {CODEX} "$@"\n')
+    wrapper.chmod(0o755)
+    script = f"""set -e
+        RELAY_KEY=path timeout 60 codex {JOB}
+        RELAY_KEY=recipe codex {RECIPE} {JOB}
+        CODEX_API_KEY=built-in codex -c model_provider=openai {RECIPE} {JOB}
+        RELAY_KEY=home CODEX_HOME=$HOME/second {CODEX} {JOB}
+        RELAY_KEY=profile npx --offline --no-update-notifier --no -- codex -p p {JOB}
+        RELAY_KEY=wrapper $RESPONSES_RELAY_LAUNCHER wrapper/codex {JOB}
+        RELAY_KEY=native $RESPONSES_RELAY_LAUNCHER {native_codex()} {JOB}
+    """
+    # The run's own upstream is the default one. Should a request go there, it ends at our server.
+    variables |= {"HTTPS_PROXY": upstream.url}
+    done = user.run(STAMP, "--", "sh", "-c", script, env=variables)
+    assert done.returncode == 0, done.stderr
+    assert received(upstream) == {("/own/responses", key) for key in ("path", "recipe", "native")}
+    assert received(other) == {
+        ("/in/responses", "built-in"),
+        ("/second/responses", "home"),
+        ("/profile/responses", "profile"),
+        ("/second/responses", "wrapper"),
+    }
+    assert f"upstream {other.url}/second (Codex's provider 'relay')" in done.stderr
+    assert [file.name for file in user.temporary.glob("responses-relay-*/*")] == ["relay.log"]
+
+
+@pytest.mark.parametrize("start", ["{}; echo carried on", "(setsid {} &); sleep 60"])
+def test_a_codex_that_cannot_be_repointed_is_stopped_before_it_sends(user, upstream, start):
+    variables = make_home(user, f"{upstream.url}/own")
+    script = start.format(f"{native_codex()} {JOB}")
+    done = user.run("--upstream", upstream.url, "--", "sh", "-c", script, env=variables)
+    assert (done.returncode, done.stdout, upstream.calls) == (125, "", [])
+    assert "would have missed the relay" in done.stderr
+
+
+def test_codexs_commands_get_the_environment_that_they_get_directly(user, upstream):
+    def model(context):
+        if context[-1].get("type") == "function_call_output":
+            return [said("Done.")]
+        code = "require('fs').writeFileSync('seen.json', JSON.stringify(process.env))"
+        return [called("exec_command", cmd=f"node -e {shlex.quote(code)}", login=False)]
+
+    def seen():
+        variables = json.loads((user.folder / "seen.json").read_text())
+        (user.folder / "seen.json").unlink()
+        own = ("CODEX_THREAD_ID", "CODEX_SESSION_ID", "CODEX_TOOL_CALL_ID", "_", "SHLVL")
+        return {name: value for name, value in variables.items() if name not in own}
+
+    upstream.model = model
+    variables = make_home(user, f"{upstream.url}/own") | {"OPENAI_BASE_URL": f"{upstream.url}/app"}
+    words = ["codex", *JOB.split(), "-s", "danger-full-access"]
+    everything = user.environment | variables
+    subprocess.run(words, env=everything, cwd=user.folder, stdin=subprocess.DEVNULL, check=True)
+    directly = seen()
+    assert user.run("--record", "job.flows", "--", *words, env=variables).returncode == 0
+    assert seen() == directly
+
+    del variables["RELAY_KEY"], directly["RELAY_KEY"]
+    done = user.run("--replay", "job.flows", "--", "sh", "-c", shlex.join(words), env=variables)
+    assert done.stdout == "Done.\n", done.stderr
+    replayed = seen()
+    del replayed["RESPONSES_RELAY_NO_KEY"]
+    assert replayed == directly
