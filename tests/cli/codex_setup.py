@@ -20,7 +20,9 @@ def make_home(user, url, name=".codex", top="", more=""):
     home.mkdir(exist_ok=True)
     trust = f'\n[projects."{user.folder}"]\ntrust_level = "trusted"\n'
     provider = f'base_url = "{url}"\n'
-    (home / "config.toml").write_text(top + processes.CODEX_CONFIG + provider + more + trust)
+    # For a model that it knows, the interface first offers a newer one.
+    config = processes.CODEX_CONFIG.replace("gpt-5.5", "stand-in")
+    (home / "config.toml").write_text(top + config + provider + more + trust)
     path = f"{Path(CODEX).parent}:{user.environment['PATH']}"
     return {"RELAY_KEY": "sk-codex", "PATH": path, "TERM": "xterm"}
 

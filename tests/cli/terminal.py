@@ -53,6 +53,12 @@ class Terminal:
     def type(self, keys):
         os.write(self._master, keys.encode())
 
+    def submit(self, line):
+        """Pastes the line, since Codex takes a quickly typed Enter for part of a paste."""
+        self.type(f"\x1b[200~{line}\x1b[201~")
+        self.expect(line)
+        self.type("\r")
+
     def status(self):
         wait_for(lambda: self.text and self.process.poll() is not None, 60)
         return self.process.returncode

@@ -10,10 +10,12 @@ import pytest
 
 from tests.cli.codex_setup import CODEX, JOB, STAMP, make_home, received
 from tests.cli.terminal import Terminal
+from tests.harness.processes import ROOT
 from tests.harness.upstream import Upstream, json_reply, said, tool_loop
 
 pytestmark = pytest.mark.codex
 
+RECORDING = ROOT / "flows" / "codex-job.flows"
 # Its arguments are a folder that stands in for /etc/codex, and a command. /etc itself is untouched.
 WITH_SYSTEM_FOLDER = 'mount -t overlay none -o "lowerdir=$0:/etc" /etc && exec "$@"'
 
@@ -30,43 +32,52 @@ def old_thread(user, upstream, stack):
     server.model = lambda context: [said("First answer.")]
     old = f'[model_providers.old]\nname = "old"\nbase_url = "{server.url}/old"\nenv_key = "OLD"\n'
     variables = make_home(user, f"{upstream.url}/new", more=old) | {"OLD": "sk-old"}
-    done = directly(user, variables, CODEX, "-c", "model_provider=old", "-m", "m", *JOB.split())
+    done = directly(user, variables, CODEX, "-c", "model_provider=old", *JOB.split())
     server.calls.clear()
     server.model = lambda context: [said("Second answer.")]
     return re.search(r"session id: (\S+)", done.stderr)[1], server, user.environment | variables
 
 
-@pytest.mark.parametrize("how", ["resume", "fork"])
-def test_a_resumed_thread_reaches_its_own_provider_by_the_relay(user, upstream, old_thread, how):
+@pytest.mark.parametrize("from_inside", [False, True])
+def test_a_resumed_thread_reaches_its_own_provider_by_the_relay(
+    user, upstream, old_thread, from_inside
+):
     thread, server, variables = old_thread
-    command = user.command(STAMP, "--", CODEX, how, thread, "Again.")
+    words = [] if from_inside else ["resume", thread]
+    command = user.command(STAMP, "--", CODEX, *words)
     with Terminal(command, env=variables, cwd=user.folder) as terminal:
+        if from_inside:
+            terminal.expect("stand-in")
+            terminal.submit(f"/resume {thread}")
+        terminal.expect("First answer.")
+        terminal.submit("Once more.")
         terminal.expect("Second answer.")
     assert received(server) == {("/old/responses", "sk-old")}
     assert "sk-old" not in {key for _, key in received(upstream)}
 
 
+def test_a_fork_reaches_the_configured_provider_by_the_relay(user, upstream, old_thread):
+    thread, server, variables = old_thread
+    upstream.model = lambda context: [said("Forked answer.")]
+    command = user.command(STAMP, "--", CODEX, "fork", thread, "Again.")
+    with Terminal(command, env=variables, cwd=user.folder) as terminal:
+        terminal.expect("Forked answer.")
+    assert (received(server), received(upstream)) == (set(), {("/new/responses", "sk-codex")})
+
+
 @pytest.mark.parametrize(
     ("option", "message"),
-    [("--replay=empty.flows", "no reply"), ("--upstream=URL", "this thread began with")],
+    [(f"--replay={RECORDING}", "replay_miss"), ("--upstream=URL", "this thread began with")],
 )
 def test_a_resumed_thread_is_not_sent_where_that_is_ruled_out(
     user, upstream, old_thread, option, message
 ):
     thread, server, variables = old_thread
-    (user.folder / "empty.flows").touch()
     words = [option.replace("URL", upstream.url), STAMP, "--", CODEX, "resume", thread, "Again."]
     with Terminal(user.command(*words), env=variables, cwd=user.folder) as terminal:
         terminal.expect(message)
     assert received(server) == set()
     assert "sk-old" not in {key for _, key in received(upstream)}
-
-
-def test_a_batch_codex_resumes_with_the_configured_provider(user, upstream, old_thread):
-    thread, server, variables = old_thread
-    words = [CODEX, "exec", "--skip-git-repo-check", "resume", thread, "Again."]
-    assert user.run(STAMP, "--", *words, env=variables).returncode == 0
-    assert (received(server), received(upstream)) == (set(), {("/new/responses", "sk-codex")})
 
 
 @pytest.mark.parametrize(

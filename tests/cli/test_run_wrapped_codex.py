@@ -1,6 +1,7 @@
 """The real Codex, started by a script or another program, still goes through the relay."""
 
 import json
+import re
 import shlex
 import subprocess
 
@@ -82,6 +83,8 @@ def test_codexs_commands_get_the_environment_that_they_get_directly(user, upstre
     def seen():
         variables = json.loads((user.folder / "seen.json").read_text())
         (user.folder / "seen.json").unlink()
+        variables["PATH"] = re.sub(r"codex-arg0\w+", "", variables["PATH"])
+        variables.pop("CODEX_CA_CERTIFICATE", None)  # Only Codex reads it.
         own = ("CODEX_THREAD_ID", "CODEX_SESSION_ID", "CODEX_TOOL_CALL_ID", "_", "SHLVL")
         return {name: value for name, value in variables.items() if name not in own}
 

@@ -59,7 +59,7 @@ class CodexCommand:
 
     @property
     def is_batch(self) -> bool:
-        """Such a Codex uses the configured provider, also for a thread that it resumes."""
+        """Such a Codex uses the configured provider, and will not resume another's thread."""
         return self._subcommand in ("exec", "e", "review")
 
     @property
