@@ -33,8 +33,7 @@ def test_each_codex_of_a_script_reaches_only_its_own_provider(user, upstream, ot
     make_home(user, f"{other.url}/second", name="second")
     profile = f'model_providers.relay.base_url = "{other.url}/profile"'
     (user.folder / ".codex" / "p.config.toml").write_text(profile)
-    (user.folder / "node_modules").mkdir()
-    (user.folder / "node_modules" / ".bin").mkdir()
+    (user.folder / "node_modules" / ".bin").mkdir(parents=True)
     (user.folder / "node_modules" / ".bin" / "codex").symlink_to(CODEX)
     (user.folder / "wrapper").mkdir()
     wrapper = user.folder / "wrapper" / "codex"
@@ -62,6 +61,14 @@ def test_each_codex_of_a_script_reaches_only_its_own_provider(user, upstream, ot
     }
     assert f"upstream {other.url}/second (Codex's provider 'relay')" in done.stderr
     assert [file.name for file in user.temporary.glob("responses-relay-*/*")] == ["relay.log"]
+
+
+def test_of_two_runs_the_inner_one_carries_codex(user, upstream, other):
+    variables = make_home(user, f"{upstream.url}/own")
+    inner = user.command(STAMP, "--", "sh", "-c", f"codex {JOB}")
+    done = user.run("--upstream", other.url, "--", *inner, env=variables)
+    assert done.returncode == 0, done.stderr
+    assert (received(upstream), other.calls) == ({("/own/responses", "sk-codex")}, [])
 
 
 @pytest.mark.parametrize("start", ["{}; echo carried on", "(setsid {} &); sleep 60"])

@@ -79,12 +79,10 @@ class ParentProxy:
         except OptionsError as error:
             refuse(flow, str(error))
             return
-        via = None
         if hop:
-            via = hop.via
             self._use_login(hop)
-        if flow.server_conn.via != via:  # Other requests on the client's connection share this.
-            flow.server_conn = connection.Server(address=(request.host, request.port), via=via)
+            # The present object is shared by all requests on the client's connection.
+            flow.server_conn = connection.Server(address=(request.host, request.port), via=hop.via)
 
     def _use_login(self, hop: _Hop) -> None:
         if not hop.login:

@@ -20,7 +20,7 @@ from responses_relay.cli.run.arguments import parse
 from responses_relay.cli.run.codex import trap
 from responses_relay.cli.run.codex.command_line import recognise
 from responses_relay.cli.run.codex.config import CodexConfig
-from responses_relay.cli.run.codex.interception import Interception
+from responses_relay.cli.run.codex.interception import Interception, outside_any_run
 from responses_relay.cli.run.codex.providers import Providers
 from responses_relay.cli.run.codex.repointing import (
     CA_VARIABLE,
@@ -134,7 +134,7 @@ class _Run:
 
     def _authorities_for_codex(self) -> Path | None:
         """The relay must trust the servers that Codex would have trusted."""
-        added = read_authorities(os.environ.get(CA_VARIABLE, ""))
+        added = read_authorities(outside_any_run(os.environ).get(CA_VARIABLE, ""))
         if not added:
             return None
         file = self._codex_folder / "upstreams.pem"
@@ -183,7 +183,9 @@ class _Run:
         interception.install(running)
         if self._codex:
             codex = Repointing(self._codex, running).result()
-            return codex.command, interception.codex_environment(os.environ, codex)
+            return codex.command, interception.codex_environment(
+                self._codex.config.environment, codex
+            )
         if recognise(self._arguments.command):  # It calls no model, as in `codex login`.
             return self._arguments.command, dict(os.environ)
         changes = environment.pointing_at(relay.started.base_url, os.environ)
@@ -242,7 +244,7 @@ def _providers_of(words: list[str]) -> Providers | None:
     codex = recognise(words)
     if not codex or not codex.calls_a_model:
         return None
-    providers = Providers(CodexConfig(codex, os.environ))
+    providers = Providers(CodexConfig(codex, outside_any_run(os.environ)))
     providers.check()
     return providers
 

@@ -16,7 +16,7 @@ from responses_relay.cli.run.codex.repointing import CA_VARIABLE, Repointed, Run
 LAUNCHER_VARIABLE = "RESPONSES_RELAY_LAUNCHER"
 _NODE_HOOK = Path(__file__).with_name("node_hook.cjs")
 _NODE_OPTION = f"--require {json.dumps(str(_NODE_HOOK), ensure_ascii=False)}"
-_LAUNCHER_MODULE = "responses_relay.cli.run.codex.launcher"
+_RUN_LAUNCHER = "from responses_relay.cli.run.codex.launcher import main; main()"
 
 
 class Interception:
@@ -32,13 +32,13 @@ class Interception:
         self._facts.write_text(json.dumps(asdict(relay)))
         # The script's own PYTHONPATH or working directory must not change what is imported.
         search_path = [os.path.abspath(entry) for entry in sys.path]
-        code = (
-            f"import sys; sys.path[:] = {search_path!r}; import {_LAUNCHER_MODULE} as m; m.main()"
-        )
+        code = f"import sys; sys.path[:] = {search_path!r}; {_RUN_LAUNCHER}"
         words = [sys.executable, "-I", "-c", code, relay.folder]
-        self._bin.mkdir()
         _write_script(self._launcher, words)
-        _write_script(self._bin / "codex", [*words, "codex"])
+        self._bin.mkdir()
+        codex = shutil.which("codex", path=outside_any_run(os.environ).get("PATH"))
+        if codex:  # A script that looks for Codex must not find ours where there is no other.
+            _write_script(self._bin / "codex", [*words, os.path.abspath(codex)])
 
     def read_relay(self) -> RunningRelay:
         return RunningRelay(**json.loads(self._facts.read_text()))
@@ -52,10 +52,8 @@ class Interception:
     def environment(self, own: Mapping[str, str], changes: Mapping[str, str]) -> dict[str, str]:
         """For a command that is not Codex itself."""
         result = self._hooked(own, {**changes, CA_VARIABLE: str(self.trap_file)})
-        path = own.get("PATH")
-        # A script that looks for Codex must not find ours where there is no other.
-        if path and shutil.which("codex", path=path):
-            result["PATH"] = f"{self._bin}{os.pathsep}{path}"
+        if own.get("PATH") and any(self._bin.iterdir()):
+            result["PATH"] = f"{self._bin}{os.pathsep}{own['PATH']}"
         return result
 
     def codex_environment(self, own: Mapping[str, str], codex: Repointed) -> dict[str, str]:
@@ -69,12 +67,14 @@ class Interception:
         result = variables.restored(environment)
         if result.get(CA_VARIABLE) == str(self.trap_file):
             del result[CA_VARIABLE]
+        if result.get(LAUNCHER_VARIABLE) == environment.get(LAUNCHER_VARIABLE):
+            result.pop(LAUNCHER_VARIABLE, None)  # A script has dropped our record of it.
         if "PATH" in result:
             folders = result["PATH"].split(os.pathsep)
             result["PATH"] = os.pathsep.join(name for name in folders if name != str(self._bin))
         if _NODE_OPTION in result.get("NODE_OPTIONS", ""):
             result["NODE_OPTIONS"] = result["NODE_OPTIONS"].replace(_NODE_OPTION, "", 1).strip()
-        return result
+        return outside_any_run(result)
 
     def _hooked(self, own: Mapping[str, str], changes: Mapping[str, str]) -> dict[str, str]:
         hook = {
@@ -82,6 +82,14 @@ class Interception:
             "NODE_OPTIONS": f"{own.get('NODE_OPTIONS', '')} {_NODE_OPTION}".strip(),
         }
         return variables.changed(own, {**changes, **hook})
+
+
+def outside_any_run(environment: Mapping[str, str]) -> dict[str, str]:
+    """Of two runs, one inside the other, only the inner one repoints Codex."""
+    launcher = environment.get(LAUNCHER_VARIABLE)
+    if not launcher:
+        return dict(environment)
+    return Interception(Path(launcher).parent).removed_from(environment)
 
 
 def _write_script(file: Path, words: Sequence[str]) -> None:
