@@ -1,17 +1,22 @@
-"""The pytest plugin. Every pytest run loads this file, so it imports nothing until a test asks."""
+"""The pytest plugin's entry point.
+
+Every pytest run in the environment loads this file, whatever its version. So it uses only what
+every pytest has, and imports nothing more until a test asks for the relay.
+"""
+
+from __future__ import annotations
 
 import os
-from collections.abc import Generator
 from typing import TYPE_CHECKING
 
+import pluggy
 import pytest
 
 if TYPE_CHECKING:
-    from responses_relay.pytest_plugin.lease import Lease, SharedRelay
+    from responses_relay.pytest_plugin.hooks import LeaseHooks
+    from responses_relay.pytest_plugin.lease import Lease
 
-_UPSTREAM = pytest.StashKey[str]()
-_SHARED: "pytest.StashKey[SharedRelay]" = pytest.StashKey()
-_LEASE: "pytest.StashKey[Lease]" = pytest.StashKey()
+_NAME = "responses-relay-activation"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -28,86 +33,75 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
-        "markers", "relay: point OPENAI_BASE_URL at a relay that serves this test's recording"
+        "markers", "relay: send this test's requests to a relay that serves its recording"
     )
-    config.stash[_UPSTREAM] = os.environ.get("OPENAI_BASE_URL", "").strip()
+    config.pluginmanager.register(Activation(config), _NAME)
 
 
 @pytest.fixture
-def relay(request: pytest.FixtureRequest) -> "Lease":
+def relay(request: pytest.FixtureRequest) -> Lease:
     """The relay that serves this test's recording, with its `base_url` and `exchanges`."""
-    return _lease(request.node)
+    return _activation(request.config).hooks().lease(request.node)
 
 
-def _lease(item: pytest.Item) -> "Lease":
-    if _LEASE not in item.stash:
-        from responses_relay.pytest_plugin.lease import Lease, SharedRelay
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """Runs after skipping, and before any fixture, since one of any scope may make a client."""
+    _activation(item.config).begin(item)
 
-        config = item.config
-        if _SHARED not in config.stash:
-            config.stash[_SHARED] = SharedRelay(config, config.stash[_UPSTREAM])
-        item.stash[_LEASE] = Lease(config.stash[_SHARED], item)
-    return item.stash[_LEASE]
+
+def _activation(config: pytest.Config) -> Activation:
+    activation = config.pluginmanager.get_plugin(_NAME)
+    assert isinstance(activation, Activation)
+    return activation
 
 
 def _asks_for_relay(item: pytest.Item) -> bool:
     """A project may have a fixture or a parameter of its own with the same name."""
     fixtures = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
-    ours = "relay" in fixtures and fixtures["relay"][-1].func.__module__ == __name__
-    return ours or item.get_closest_marker("relay") is not None
+    if fixtures.get("relay") and fixtures["relay"][-1].func.__module__ == __name__:
+        return True
+    return item.get_closest_marker("relay") is not None
 
 
-def _checked(item: pytest.Item) -> Generator[None]:
-    """A miss fails the test, whatever the client made of its error."""
-    __tracebackhide__ = True
+class Activation:
+    """Brings in the rest of the plugin once a test asks for it."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._first_environment = dict(os.environ)
+        self._hooks: LeaseHooks | None = None
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        """A wrapper that came only with the first test's setup would miss that setup."""
+        if any(map(_asks_for_relay, session.items)) and _is_supported():
+            self.hooks()
+
+    def begin(self, item: pytest.Item) -> None:
+        if _asks_for_relay(item):
+            self.hooks().lease(item)
+        elif self._hooks:
+            self._hooks.stand_aside()
+
+    def hooks(self) -> LeaseHooks:
+        if self._hooks:
+            return self._hooks
+        if not _is_supported():
+            pytest.fail(
+                "relay: this test needs pytest 7 and pluggy 1.2 or later, and this is pytest "
+                f"{pytest.__version__} with pluggy {pluggy.__version__}. "
+                "Run: pip install 'pytest>=7' 'pluggy>=1.2'",
+                pytrace=False,
+            )
+        from responses_relay.pytest_plugin.hooks import LeaseHooks
+
+        self._hooks = LeaseHooks(self._config, self._first_environment)
+        self._config.pluginmanager.register(self._hooks)
+        return self._hooks
+
+
+def _is_supported() -> bool:
     try:
-        yield
-    except (Exception, pytest.fail.Exception, pytest.skip.Exception):
-        if lease := item.stash.get(_LEASE, None):
-            lease.passed = False
-            lease.check()
-        raise
-    if lease := item.stash.get(_LEASE, None):
-        lease.check()
-
-
-def pytest_runtest_setup(item: pytest.Item) -> None:
-    """Runs after skipping, and before any fixture, since one of any scope may make a client."""
-    if _asks_for_relay(item):
-        _lease(item)
-
-
-@pytest.hookimpl(wrapper=True, specname="pytest_runtest_setup")
-def pytest_runtest_setup_checked(item: pytest.Item) -> Generator[None]:
-    __tracebackhide__ = True
-    yield from _checked(item)
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
-    __tracebackhide__ = True
-    yield from _checked(item)
-
-
-@pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_runtest_makereport(
-    item: pytest.Item,
-) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    """unittest's failures and subtests show only here."""
-    report = yield
-    if not report.passed and (lease := item.stash.get(_LEASE, None)):
-        lease.passed = False
-        if lease.problem not in report.longreprtext:  # unittest's own error took its place.
-            report.sections.append(("relay", lease.problem))
-    return report
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_teardown(item: pytest.Item) -> Generator[None]:
-    __tracebackhide__ = True
-    try:
-        yield from _checked(item)
-    finally:
-        if lease := item.stash.get(_LEASE, None):
-            del item.stash[_LEASE]  # A plugin may run the test again.
-            lease.end()
+        pytest.hookimpl(wrapper=True)
+    except TypeError:
+        return False
+    return hasattr(pytest, "StashKey")

@@ -1,6 +1,8 @@
 """The plugin's relay: each test in turn gets a player, a recorder and state of its own."""
 
 import gc
+import re
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -8,18 +10,23 @@ from typing import Any
 from mitmproxy import ctx, http
 from mitmproxy.exceptions import OptionsError
 
+from responses_relay.cli.child import paths
 from responses_relay.cli.child.control import ControlHooks
 from responses_relay.cli.child.handle import Tally
 from responses_relay.cli.child.serve import serve
+from responses_relay.core.errors import ApiError
 from responses_relay.core.wire import endpoints, jsontext
 from responses_relay.proxy import flows
+from responses_relay.proxy.recording import reader
 from responses_relay.proxy.recording.reader import FlowFileError
 from responses_relay.proxy.recording.recorder import Recorder
 from responses_relay.proxy.recording.replay import Player
 from responses_relay.proxy.report.sinks import Finished
+from responses_relay.pytest_plugin.listeners import Listeners, WithheldKey
 from responses_relay.state import location
 
 _LAST_REPLY_SECONDS = 10
+_ENDPOINT = re.compile(r"/(responses|chat/completions)$")
 
 
 class OwnRecorder(Recorder):
@@ -35,38 +42,79 @@ class OwnRecorder(Recorder):
 
 
 class PluginControl(ControlHooks):
-    """There is always a player, so sockets, which could outlive a test, are always refused."""
+    """During a test there is always a player, so sockets, which could outlive it, are refused."""
 
     _player: Player
     _flows: dict[str, http.HTTPFlow]
+    _listeners: Listeners
+    _replay: Path | None
+    _recorded_bases: dict[str, str]
+    _stops: list[str]
+    _stands_aside: bool
 
     def ready(self) -> None:
         gc.freeze()  # Or now and then a test would wait while every imported module is scanned.
+        self._listeners = Listeners(self.upstream.path)
         self._switch(None, None)
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
-        super().requestheaders(flow)
-        self._flows[flow.id] = flow
+        if not self._stands_aside:
+            super().requestheaders(flow)
+            self._flows[flow.id] = flow
+        if self.runtime.offline:
+            self._move_to_recorded_path(flow)
+            return
+        try:
+            self._listeners.prepare(flow)
+        except OptionsError as error:
+            self._stops.append(f"a request was stopped before it was sent: {error}")
+            refusal = ApiError(400, f"relay: {self._stops[-1]}", "wrong_server")
+            flow.response = flows.error_response(refusal)
+
+    def _move_to_recorded_path(self, flow: http.HTTPFlow) -> None:
+        base = self._listeners.base_of(flow)
+        if base is None or not self._replay:
+            return
+        if base not in self._recorded_bases:
+            self._recorded_bases[base] = paths.recorded_base(self._replay, base)
+        flow.request.path = self._recorded_bases[base] + flow.request.path.removeprefix(base)
+
+    def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
+        self._listeners.log_in_to_proxy(flow)
+
+    def websocket_message(self, flow: http.HTTPFlow) -> None:
+        """A program may have opened its socket during a test that did not use the relay."""
+        assert flow.websocket
+        message = flow.websocket.messages[-1]
+        if message.from_client and not self._stands_aside:
+            message.drop()
+            self._stops.append("a message on a WebSocket was stopped, since only HTTP is recorded.")
 
     def count(self, finished: Finished) -> None:
         if finished.flow and finished.flow.id in self._flows:
             super().count(finished)
 
     def _switch(self, replay: str | None, record: str | None) -> None:
-        runtime, settings = self.runtime, self.runtime.settings
-        path = Path(replay) if replay else Path(ctx.options.confdir, "nothing")
+        runtime = self.runtime
+        settings = runtime.settings
+        path = Path(replay or Path(ctx.options.confdir, "nothing"))
         may_be_empty = bool(record or not replay)
         player = Player(path, settings.replay_match, settings.replay_ignore, may_be_empty)
         player.record_misses = bool(record)
         for earlier in (runtime.player, runtime.reports.recorder):
             if earlier:
                 earlier.close()
-        self._flows, self.tally = {}, Tally()
         runtime.player = self._player = player
+        self._replay = path if replay else None
+        self._flows = {}
         runtime.reports.recorder = OwnRecorder(Path(record), self._flows) if record else None
         if not settings.state:  # One test's failure must not stop another's request as its retry.
             runtime.engine.notes = location.open_state("")
-        self.follow(player.path if replay and not record else None)
+        self._recorded_bases = {}
+        self._stops = []
+        self._stands_aside = False
+        self._listeners.withheld = []
+        self.tally = Tally()
         self.open.clear()
         self.notices.warnings.clear()
 
@@ -76,11 +124,42 @@ class PluginControl(ControlHooks):
         except FlowFileError as error:
             raise OptionsError(str(error)) from None
 
-    async def on_misses(self) -> list[str]:
+    async def on_stand_aside(self) -> None:
+        """Until the next test begins, requests go upstream, and are not recorded."""
+        self._player.close()
+        self.runtime.player = None
+        self._stands_aside = True
+
+    async def on_listen(self, origin: str, base: str) -> int:
+        return await self._listeners.open(origin, base)
+
+    async def on_withhold(self, keys: list[dict[str, Any]]) -> None:
+        self._listeners.withheld = [WithheldKey(**key) for key in keys]
+
+    async def on_recorded_upstreams(self) -> list[str]:
+        """The base URLs at which this test's recording has a model."""
+        if not self._replay:
+            return []
+        urls = set()
+        with suppress(FlowFileError):  # The player has read it, and reports what is wrong.
+            for flow in reader.read(self._replay):
+                base, found = _ENDPOINT.subn("", endpoints.bare_path(flow.request.url))
+                if found:
+                    urls.add(base)
+        return list(urls)
+
+    async def on_problems(self) -> dict[str, list[str]]:
         """Those since the last call."""
-        misses = [] if self._player.record_misses else list(dict.fromkeys(self._player.misses))
+        stops = self._stops
+        self._stops = []
+        return {"stops": stops, "misses": self._take_misses()}
+
+    def _take_misses(self) -> list[str]:
+        misses = list(dict.fromkeys(self._player.misses))
         self._player.misses.clear()
-        for flow in self._flows.values() if misses else ():
+        if self._player.record_misses or not misses:
+            return []
+        for flow in self._flows.values():
             target = flow.request.path
             if not (endpoints.api_at(target) or endpoints.worth_recording(target)):
                 return [*misses, f"The relay never records {endpoints.bare_path(target)}."]
@@ -104,6 +183,8 @@ class PluginControl(ControlHooks):
         if not await self.settle(_LAST_REPLY_SECONDS):
             self.notices.warn("relay: a reply had not ended with the test, and is not recorded.")
         asked = [flow for flow in self._flows.values() if not flows.is_upgrade(flow.request)]
+        if self._flows and not asked:
+            self.notices.warn("relay: a WebSocket was refused, since only HTTP is recorded.")
         ending = {
             "tally": asdict(self.tally),
             "statuses": [flow.response and flow.response.status_code for flow in asked],

@@ -1,0 +1,73 @@
+"""The hooks of a run in which some test uses the relay."""
+
+from collections.abc import Generator, Mapping
+
+import pytest
+
+from responses_relay.pytest_plugin.lease import Lease
+from responses_relay.pytest_plugin.shared import SharedRelay
+
+
+class LeaseHooks:
+    def __init__(self, config: pytest.Config, first_environment: Mapping[str, str]) -> None:
+        self._config = config
+        self._first_environment = first_environment
+        self._shared: SharedRelay | None = None
+        self._lease: Lease | None = None
+
+    def lease(self, item: pytest.Item) -> Lease:
+        if not self._shared:
+            self._shared = SharedRelay(self._config, self._first_environment)
+        if not self._lease:
+            self._lease = Lease(self._shared, item)
+        return self._lease
+
+    def stand_aside(self) -> None:
+        """The test that begins does not use the relay."""
+        if self._shared:
+            self._shared.stand_aside()
+
+    def _checked(self) -> Generator[None]:
+        """A miss or a stopped request fails the test, whatever the client made of its error."""
+        __tracebackhide__ = True
+        try:
+            yield
+        except (Exception, pytest.fail.Exception, pytest.skip.Exception):
+            if self._lease:
+                self._lease.passed = False
+                self._lease.check()
+            raise
+        if self._lease:
+            self._lease.check()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self) -> Generator[None]:
+        __tracebackhide__ = True
+        yield from self._checked()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None]:
+        __tracebackhide__ = True
+        yield from self._checked()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self) -> "Generator[None, pytest.TestReport, pytest.TestReport]":
+        """unittest's failures and subtests show only here."""
+        report = yield
+        lease = self._lease
+        if lease and not report.passed:
+            lease.passed = False
+            if lease.problem not in report.longreprtext:  # unittest's own error took its place.
+                report.sections.append(("relay", lease.problem))
+        return report
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self) -> Generator[None]:
+        __tracebackhide__ = True
+        try:
+            yield from self._checked()
+        finally:
+            lease = self._lease
+            self._lease = None
+            if lease:
+                lease.end()

@@ -1,0 +1,159 @@
+"""Changing a request's address inside the HTTP libraries, just before it is sent.
+
+Clients are never changed, so it does not matter who made one, or when, or what it has cached.
+"""
+
+import copy
+import importlib
+import urllib.request
+from types import ModuleType
+from typing import Any
+
+import pytest
+
+from responses_relay.cli import addresses
+from responses_relay.pytest_plugin.router import Router
+
+
+def installed(name: str) -> ModuleType | None:
+    """It is imported now, since a test may import it when it is too late to change it."""
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        return None
+
+
+def install(router: Router, patch: pytest.MonkeyPatch) -> None:
+    changes = [
+        ("httpx", _change_httpx),
+        ("httpx", _change_async_httpx),
+        ("httpx2", _change_httpx),
+        ("httpx2", _change_async_httpx),
+        ("requests", _change_requests),
+        ("aiohttp", _change_aiohttp),
+    ]
+    for name, change in changes:
+        library = installed(name)
+        if library:
+            change(library, router, patch)
+    _change_urllib(router, patch)
+
+
+def _moved(request: Any, url: str | None) -> Any:
+    """A copy of an httpx request, with another address."""
+    if not url:
+        return request
+    moved = copy.copy(request)
+    vars(moved).update(vars(request))  # `copy` leaves out the body's stream.
+    moved.url = type(request.url)(url)
+    moved.headers = request.headers.copy()
+    moved.headers["host"] = moved.url.netloc.decode()
+    return moved
+
+
+def _plain(httpx: ModuleType) -> dict[str, Any]:
+    """A transport to the relay has no proxy and no TLS, and closes with its one reply."""
+    return {"verify": False, "limits": httpx.Limits(max_keepalive_connections=0)}
+
+
+def _change_httpx(httpx: ModuleType, router: Router, patch: pytest.MonkeyPatch) -> None:
+    """The way to the relay is below any mock transport, and the way back above any proxy."""
+    send = httpx.Client.send
+    handle = httpx.HTTPTransport.handle_request
+
+    def send_directly(client: Any, request: Any, **options: Any) -> Any:
+        return send(client, _moved(request, router.from_relay(str(request.url))), **options)
+
+    def handle_at_relay(transport: Any, request: Any) -> Any:
+        url = router.to_relay(str(request.url))
+        if url:
+            return handle(httpx.HTTPTransport(**_plain(httpx)), _moved(request, url))
+        with router.leaving_alone(str(request.url)):
+            return handle(transport, request)
+
+    patch.setattr(httpx.Client, "send", send_directly)
+    patch.setattr(httpx.HTTPTransport, "handle_request", handle_at_relay)
+
+
+def _change_async_httpx(httpx: ModuleType, router: Router, patch: pytest.MonkeyPatch) -> None:
+    send = httpx.AsyncClient.send
+    handle = httpx.AsyncHTTPTransport.handle_async_request
+
+    async def send_directly(client: Any, request: Any, **options: Any) -> Any:
+        return await send(client, _moved(request, router.from_relay(str(request.url))), **options)
+
+    async def handle_at_relay(transport: Any, request: Any) -> Any:
+        url = router.to_relay(str(request.url))
+        if url:
+            return await handle(httpx.AsyncHTTPTransport(**_plain(httpx)), _moved(request, url))
+        with router.leaving_alone(str(request.url)):
+            return await handle(transport, request)
+
+    patch.setattr(httpx.AsyncClient, "send", send_directly)
+    patch.setattr(httpx.AsyncHTTPTransport, "handle_async_request", handle_at_relay)
+
+
+def _change_requests(requests: ModuleType, router: Router, patch: pytest.MonkeyPatch) -> None:
+    send = requests.adapters.HTTPAdapter.send
+
+    def send_elsewhere(
+        adapter: Any,
+        request: Any,
+        stream: bool = False,
+        timeout: Any = None,
+        verify: Any = True,
+        cert: Any = None,
+        proxies: Any = None,
+    ) -> Any:
+        relayed = router.to_relay(request.url)
+        direct = router.from_relay(request.url)
+        if relayed or direct:
+            request = request.copy()
+            request.url = relayed or direct
+        if relayed:
+            proxies = {}
+        if direct:
+            proxies = requests.utils.resolve_proxies(request, proxies)
+        with router.leaving_alone(request.url):
+            return send(adapter, request, stream, timeout, verify, cert, proxies)
+
+    patch.setattr(requests.adapters.HTTPAdapter, "send", send_elsewhere)
+
+
+def _change_aiohttp(aiohttp: ModuleType, router: Router, patch: pytest.MonkeyPatch) -> None:
+    request = aiohttp.ClientSession._request
+
+    async def request_elsewhere(session: Any, method: str, str_or_url: Any, **options: Any) -> Any:
+        try:
+            url = str(session._build_url(str_or_url))
+        except ValueError:  # aiohttp has an error of its own for this.
+            return await request(session, method, str_or_url, **options)
+        relayed = router.to_relay(url)
+        if relayed:
+            options["proxy"] = None
+            if getattr(session, "_default_proxy", None):
+                router.check_request("a request through a session's proxy", router.direct(url))
+        moved = relayed or router.from_relay(url)
+        with router.leaving_alone(moved or url):
+            return await request(session, method, moved or str_or_url, **options)
+
+    patch.setattr(aiohttp.ClientSession, "_request", request_elsewhere)
+
+
+def _change_urllib(router: Router, patch: pytest.MonkeyPatch) -> None:
+    open_url = urllib.request.OpenerDirector.open
+
+    def open_elsewhere(opener: Any, fullurl: Any, *arguments: Any, **options: Any) -> Any:
+        url = getattr(fullurl, "full_url", fullurl)
+        moved = router.to_relay(url) or router.from_relay(url) or url
+        if isinstance(fullurl, str):
+            fullurl = moved
+        elif addresses.parse(moved) != addresses.parse(url):
+            fullurl = copy.copy(fullurl)
+            fullurl.full_url = moved
+            fullurl.unredirected_hdrs = fullurl.unredirected_hdrs.copy()
+            fullurl.unredirected_hdrs.pop("Host", None)
+        with router.leaving_alone(moved):
+            return open_url(opener, fullurl, *arguments, **options)
+
+    patch.setattr(urllib.request.OpenerDirector, "open", open_elsewhere)
