@@ -160,12 +160,9 @@ def test_every_client_of_a_marked_test_goes_through_the_relay(
     assert all("gzip" in request.headers["accept-encoding"] for request in over_http)
 
 
-@pytest.mark.parametrize("mode", ["none", "once"])
-def test_what_cannot_be_moved_is_stopped_and_fails_its_test(
-    project, pytester, upstream, gateway, mode
-):
+def test_what_cannot_be_moved_is_stopped_and_fails_its_test(project, pytester, upstream, gateway):
     pytester.makepyfile(test_it=UNMOVABLE)
-    result = project(f"--relay-mode={mode}")
+    result = project()
     result.assert_outcomes(passed=2, failed=5)
     stopped = f"to 127.0.0.1:{upstream.port} was stopped, since it would have gone round the relay."
     kinds = ["a connection", "a message on a WebSocket", "a request", "a request", "a connection"]

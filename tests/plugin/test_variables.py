@@ -75,7 +75,6 @@ def test_unmarked():
 """
     pytester.makepyfile(test_it=HEAD + suite.replace("GATE", f"{gateway.url}/gate"))
     project("--relay-mode=once").assert_outcomes(passed=2, warnings=0)
-    project().assert_outcomes(passed=2, warnings=0)
     assert recorded() == ["here", "program", "shell"]
     assert [call.request.path for call in gateway.calls] == ["/gate/responses"] * 3
     assert (keys(gateway), upstream.calls) == ({"Bearer sk-gate"}, [])

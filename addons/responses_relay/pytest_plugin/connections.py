@@ -1,7 +1,10 @@
 """Stopping what is bound for an upstream, and whose address could not be changed."""
 
+import functools
 import http.client
+import inspect
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import pytest
@@ -10,92 +13,90 @@ from responses_relay.cli.addresses import Place
 from responses_relay.pytest_plugin.libraries import installed
 from responses_relay.pytest_plugin.router import Router
 
+_MESSAGE = "a message on a WebSocket"
+
 
 def install(router: Router, patch: pytest.MonkeyPatch) -> None:
-    _watch_new_connections(router)
+    watch = Watch(router, patch)
+    sys.addaudithook(watch.audit)
     # These may use a connection that is already open, or one to a proxy.
-    _watch_http_client(router, patch)
-    _watch_websockets(router, patch)
-    _watch_aiohttp_websockets(router, patch)
+    watch.before(http.client.HTTPConnection, "putrequest", watch.http_client_request)
+    for name in ("websockets.sync.client", "websockets.asyncio.client"):
+        websockets = installed(name)
+        if websockets:
+            watch.before(websockets.ClientConnection, "handshake", watch.websockets_handshake)
+            watch.before(websockets.ClientConnection, "send", watch.websockets_message)
+    aiohttp = installed("aiohttp")
+    if aiohttp:
+        for name in ("send_str", "send_bytes"):
+            watch.before(aiohttp.ClientWebSocketResponse, name, watch.aiohttp_message)
 
 
-def _watch_new_connections(router: Router) -> None:
-    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+class Watch:
+    def __init__(self, router: Router, patch: pytest.MonkeyPatch) -> None:
+        self._router = router
+        self._patch = patch
+
+    def before(self, kind: type, name: str, check: Callable[..., None]) -> None:
+        """`check` gets the method's arguments. An async method stays one, as mocks expect."""
+        method = getattr(kind, name)
+
+        def checked(*arguments: Any, **options: Any) -> Any:
+            if self._router.is_active:
+                check(*arguments, **options)
+            return method(*arguments, **options)
+
+        async def checked_async(*arguments: Any, **options: Any) -> Any:
+            return await checked(*arguments, **options)
+
+        if inspect.iscoroutinefunction(method):
+            self._patch.setattr(kind, name, functools.wraps(method)(checked_async))
+        else:
+            self._patch.setattr(kind, name, functools.wraps(method)(checked))
+
+    def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        place = None
         if event == "socket.connect":
-            _check(router, arguments[1])
+            place = _place_of(arguments[1])
         elif event == "socket.getaddrinfo":  # Only here is the host's name known.
-            _check(router, arguments)
+            place = _place_of(arguments)
+            if place and place.host == "127.0.0.1":  # A test's own server may be about to listen.
+                return
+        if place:
+            self._router.check_connection(place)
 
-    sys.addaudithook(audit)
-
-
-def _check(router: Router, address: Any) -> None:
-    if not (router.is_active and isinstance(address, tuple) and len(address) >= 2):
-        return
-    host, port = address[:2]
-    if isinstance(host, bytes):
-        host = host.decode(errors="replace")
-    if isinstance(host, str) and str(port).isdecimal():
-        router.check_connection(Place.at(host, int(port)))
-
-
-def _watch_http_client(router: Router, patch: pytest.MonkeyPatch) -> None:
-    put_request = http.client.HTTPConnection.putrequest
-
-    def check_first(connection: Any, method: str, url: str, *rest: Any, **options: Any) -> None:
+    def http_client_request(
+        self, connection: Any, method: str, url: str, *_: Any, **__: Any
+    ) -> None:
         # A proxy is given the whole URL, unless there is a tunnel. It cannot reach the relay.
-        whole_url = router.direct(url)
+        whole_url = self._router.direct(url)
         if url.startswith("/"):
             host = connection._tunnel_host or connection.host
             port = connection._tunnel_port or connection.port
             whole_url = f"http://{Place(host, port)}{url}"
-        router.check_request("a request", whole_url)
-        put_request(connection, method, url, *rest, **options)
+        self._router.check_request("a request", whole_url)
 
-    patch.setattr(http.client.HTTPConnection, "putrequest", check_first)
+    def websockets_handshake(self, connection: Any, *_: Any, **__: Any) -> None:
+        self._router.check_request("a WebSocket", _url_of(connection))
 
+    def websockets_message(self, connection: Any, *_: Any, **__: Any) -> None:
+        self._router.check_request(_MESSAGE, self._router.direct(_url_of(connection)))
 
-def _watch_websockets(router: Router, patch: pytest.MonkeyPatch) -> None:
-    def url_of(connection: Any) -> str:
-        protocol = connection.protocol
-        uri = getattr(protocol, "uri", None) or protocol.wsuri
-        return f"ws://{Place(uri.host, uri.port)}{uri.path}"
-
-    def watch(kind: Any) -> None:
-        handshake = kind.handshake
-        send = kind.send
-
-        def checked_handshake(connection: Any, *arguments: Any, **options: Any) -> Any:
-            router.check_request("a WebSocket", url_of(connection))
-            return handshake(connection, *arguments, **options)
-
-        def checked_send(connection: Any, *arguments: Any, **options: Any) -> Any:
-            router.check_request("a message on a WebSocket", router.direct(url_of(connection)))
-            return send(connection, *arguments, **options)
-
-        patch.setattr(kind, "handshake", checked_handshake)
-        patch.setattr(kind, "send", checked_send)
-
-    for name in ("websockets.sync.client", "websockets.asyncio.client"):
-        library = installed(name)
-        if library:
-            watch(library.ClientConnection)
+    def aiohttp_message(self, socket: Any, *_: Any, **__: Any) -> None:
+        self._router.check_request(_MESSAGE, self._router.direct(str(socket._response.url)))
 
 
-def _watch_aiohttp_websockets(router: Router, patch: pytest.MonkeyPatch) -> None:
-    aiohttp = installed("aiohttp")
-    if not aiohttp:
-        return
+def _place_of(address: Any) -> Place | None:
+    if not isinstance(address, tuple) or len(address) < 2:
+        return None
+    host, port = address[:2]
+    if isinstance(host, bytes):
+        host = host.decode(errors="replace")
+    if isinstance(host, str) and str(port).isdecimal():
+        return Place.at(host, int(port))
+    return None
 
-    def watch(name: str) -> None:
-        send = getattr(aiohttp.ClientWebSocketResponse, name)
 
-        def checked_send(socket: Any, *arguments: Any, **options: Any) -> Any:
-            url = router.direct(str(socket._response.url))
-            router.check_request("a message on a WebSocket", url)
-            return send(socket, *arguments, **options)
-
-        patch.setattr(aiohttp.ClientWebSocketResponse, name, checked_send)
-
-    watch("send_str")
-    watch("send_bytes")
+def _url_of(connection: Any) -> str:
+    uri = connection.protocol.uri
+    return f"ws://{Place(uri.host, uri.port)}{uri.path}"

@@ -4,6 +4,7 @@ Clients are never changed, so it does not matter who made one, or when, or what 
 """
 
 import copy
+import functools
 import importlib
 import urllib.request
 from types import ModuleType
@@ -61,9 +62,11 @@ def _change_httpx(httpx: ModuleType, router: Router, patch: pytest.MonkeyPatch) 
     send = httpx.Client.send
     handle = httpx.HTTPTransport.handle_request
 
+    @functools.wraps(send)
     def send_directly(client: Any, request: Any, **options: Any) -> Any:
         return send(client, _moved(request, router.from_relay(str(request.url))), **options)
 
+    @functools.wraps(handle)
     def handle_at_relay(transport: Any, request: Any) -> Any:
         url = router.to_relay(str(request.url))
         if url:
@@ -79,9 +82,11 @@ def _change_async_httpx(httpx: ModuleType, router: Router, patch: pytest.MonkeyP
     send = httpx.AsyncClient.send
     handle = httpx.AsyncHTTPTransport.handle_async_request
 
+    @functools.wraps(send)
     async def send_directly(client: Any, request: Any, **options: Any) -> Any:
         return await send(client, _moved(request, router.from_relay(str(request.url))), **options)
 
+    @functools.wraps(handle)
     async def handle_at_relay(transport: Any, request: Any) -> Any:
         url = router.to_relay(str(request.url))
         if url:
@@ -96,6 +101,7 @@ def _change_async_httpx(httpx: ModuleType, router: Router, patch: pytest.MonkeyP
 def _change_requests(requests: ModuleType, router: Router, patch: pytest.MonkeyPatch) -> None:
     send = requests.adapters.HTTPAdapter.send
 
+    @functools.wraps(send)
     def send_elsewhere(
         adapter: Any,
         request: Any,
@@ -123,6 +129,7 @@ def _change_requests(requests: ModuleType, router: Router, patch: pytest.MonkeyP
 def _change_aiohttp(aiohttp: ModuleType, router: Router, patch: pytest.MonkeyPatch) -> None:
     request = aiohttp.ClientSession._request
 
+    @functools.wraps(request)
     async def request_elsewhere(session: Any, method: str, str_or_url: Any, **options: Any) -> Any:
         try:
             url = str(session._build_url(str_or_url))
@@ -143,6 +150,7 @@ def _change_aiohttp(aiohttp: ModuleType, router: Router, patch: pytest.MonkeyPat
 def _change_urllib(router: Router, patch: pytest.MonkeyPatch) -> None:
     open_url = urllib.request.OpenerDirector.open
 
+    @functools.wraps(open_url)
     def open_elsewhere(opener: Any, fullurl: Any, *arguments: Any, **options: Any) -> Any:
         url = getattr(fullurl, "full_url", fullurl)
         moved = router.to_relay(url) or router.from_relay(url) or url
