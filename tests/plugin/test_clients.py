@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.harness.server import Canned
 from tests.harness.upstream import said
 
 CLIENTS = """
@@ -189,3 +190,23 @@ def test_a_server_in_the_recording_is_replayed_where_no_variable_names_it(
     monkeypatch.delenv("OPENAI_BASE_URL")
     project().assert_outcomes(passed=1, warnings=0)
     assert len(gateway.calls) == 1
+
+
+def test_each_upstream_is_reached_through_the_users_proxy(project, pytester, stack, monkeypatch):
+    proxy = stack.enter_context(Canned())
+    pytester.makepyfile(
+        test_it="""
+        import requests
+
+        def test_it(relay):
+            for host in ("one.invalid", "two.invalid"):
+                requests.post(f"https://{host}/v1/responses", json={"input": "Dover"})
+        """
+    )
+    monkeypatch.setenv("OPENAI_BASE_URL", "https://one.invalid/v1")
+    monkeypatch.setenv("OPENAI_API_BASE", "https://two.invalid/v1")
+    monkeypatch.setenv("https_proxy", f"http://u:p@127.0.0.1:{proxy.port}")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    project("--relay-mode=once").assert_outcomes(passed=1)
+    asked = [(request.path, request.headers["proxy-authorization"]) for request in proxy.requests]
+    assert asked == [("one.invalid:443", "Basic dTpw"), ("two.invalid:443", "Basic dTpw")]

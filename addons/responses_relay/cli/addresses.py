@@ -8,14 +8,14 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 
 
 @dataclass(frozen=True)
-class Place:
+class HostPort:
     """What a connection is made to."""
 
     host: str
     port: int
 
     @classmethod
-    def at(cls, host: str, port: int) -> "Place":
+    def at(cls, host: str, port: int) -> "HostPort":
         host = host.lower().removesuffix(".")
         if host in _LOOPBACK:
             return cls("127.0.0.1", port)
@@ -31,7 +31,7 @@ class Place:
 class Address:
     """It leaves out the login and the query, which may hold a key, so it is safe to show."""
 
-    place: Place
+    place: HostPort
     path: str
 
     def __str__(self) -> str:
@@ -47,7 +47,7 @@ def parse(url: str) -> Address | None:
         return None
     if parts.scheme not in _PORTS or not parts.hostname or port == 0:
         return None
-    place = Place.at(parts.hostname, port or _PORTS[parts.scheme])
+    place = HostPort.at(parts.hostname, port or _PORTS[parts.scheme])
     return Address(place, parts.path.rstrip("/"))
 
 

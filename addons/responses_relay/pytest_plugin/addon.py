@@ -48,7 +48,7 @@ class PluginControl(ControlHooks):
     _flows: dict[str, http.HTTPFlow]
     _listeners: Listeners
     _replay: Path | None
-    _recorded_bases: dict[str, str]
+    _replayed_bases: dict[str, str]
     _stops: list[str]
     _stands_aside: bool
 
@@ -75,9 +75,9 @@ class PluginControl(ControlHooks):
         base = self._listeners.base_of(flow)
         if base is None or not self._replay:
             return
-        if base not in self._recorded_bases:
-            self._recorded_bases[base] = paths.recorded_base(self._replay, base)
-        flow.request.path = self._recorded_bases[base] + flow.request.path.removeprefix(base)
+        if base not in self._replayed_bases:
+            self._replayed_bases[base] = paths.recorded_base(self._replay, base)
+        flow.request.path = self._replayed_bases[base] + flow.request.path.removeprefix(base)
 
     def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
         self._listeners.log_in_to_proxy(flow)
@@ -110,7 +110,7 @@ class PluginControl(ControlHooks):
         runtime.reports.recorder = OwnRecorder(Path(record), self._flows) if record else None
         if not settings.state:  # One test's failure must not stop another's request as its retry.
             runtime.engine.notes = location.open_state("")
-        self._recorded_bases = {}
+        self._replayed_bases = {}
         self._stops = []
         self._stands_aside = False
         self._listeners.withheld = []

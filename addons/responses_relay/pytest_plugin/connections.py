@@ -9,14 +9,14 @@ from typing import Any
 
 import pytest
 
-from responses_relay.cli.addresses import Place
+from responses_relay.cli.addresses import HostPort
 from responses_relay.pytest_plugin.libraries import installed
-from responses_relay.pytest_plugin.router import Router
+from responses_relay.pytest_plugin.router import RequestRouter
 
 _MESSAGE = "a message on a WebSocket"
 
 
-def install(router: Router, patch: pytest.MonkeyPatch) -> None:
+def install(router: RequestRouter, patch: pytest.MonkeyPatch) -> None:
     watch = Watch(router, patch)
     sys.addaudithook(watch.audit)
     # These may use a connection that is already open, or one to a proxy.
@@ -33,7 +33,7 @@ def install(router: Router, patch: pytest.MonkeyPatch) -> None:
 
 
 class Watch:
-    def __init__(self, router: Router, patch: pytest.MonkeyPatch) -> None:
+    def __init__(self, router: RequestRouter, patch: pytest.MonkeyPatch) -> None:
         self._router = router
         self._patch = patch
 
@@ -73,7 +73,7 @@ class Watch:
         if url.startswith("/"):
             host = connection._tunnel_host or connection.host
             port = connection._tunnel_port or connection.port
-            whole_url = f"http://{Place(host, port)}{url}"
+            whole_url = f"http://{HostPort(host, port)}{url}"
         self._router.check_request("a request", whole_url)
 
     def websockets_handshake(self, connection: Any, *_: Any, **__: Any) -> None:
@@ -86,17 +86,17 @@ class Watch:
         self._router.check_request(_MESSAGE, self._router.direct(str(socket._response.url)))
 
 
-def _place_of(address: Any) -> Place | None:
+def _place_of(address: Any) -> HostPort | None:
     if not isinstance(address, tuple) or len(address) < 2:
         return None
     host, port = address[:2]
     if isinstance(host, bytes):
         host = host.decode(errors="replace")
     if isinstance(host, str) and str(port).isdecimal():
-        return Place.at(host, int(port))
+        return HostPort.at(host, int(port))
     return None
 
 
 def _url_of(connection: Any) -> str:
     uri = connection.protocol.uri
-    return f"ws://{Place(uri.host, uri.port)}{uri.path}"
+    return f"ws://{HostPort(uri.host, uri.port)}{uri.path}"

@@ -13,7 +13,7 @@ from typing import Any
 import pytest
 
 from responses_relay.cli import addresses
-from responses_relay.pytest_plugin.router import Router
+from responses_relay.pytest_plugin.router import RequestRouter
 
 
 def installed(name: str) -> ModuleType | None:
@@ -24,7 +24,7 @@ def installed(name: str) -> ModuleType | None:
         return None
 
 
-def install(router: Router, patch: pytest.MonkeyPatch) -> None:
+def install(router: RequestRouter, patch: pytest.MonkeyPatch) -> None:
     changes = [
         ("httpx", _change_httpx),
         ("httpx", _change_async_httpx),
@@ -57,7 +57,7 @@ def _plain(httpx: ModuleType) -> dict[str, Any]:
     return {"verify": False, "limits": httpx.Limits(max_keepalive_connections=0)}
 
 
-def _change_httpx(httpx: ModuleType, router: Router, patch: pytest.MonkeyPatch) -> None:
+def _change_httpx(httpx: ModuleType, router: RequestRouter, patch: pytest.MonkeyPatch) -> None:
     """The way to the relay is below any mock transport, and the way back above any proxy."""
     send = httpx.Client.send
     handle = httpx.HTTPTransport.handle_request
@@ -78,7 +78,9 @@ def _change_httpx(httpx: ModuleType, router: Router, patch: pytest.MonkeyPatch) 
     patch.setattr(httpx.HTTPTransport, "handle_request", handle_at_relay)
 
 
-def _change_async_httpx(httpx: ModuleType, router: Router, patch: pytest.MonkeyPatch) -> None:
+def _change_async_httpx(
+    httpx: ModuleType, router: RequestRouter, patch: pytest.MonkeyPatch
+) -> None:
     send = httpx.AsyncClient.send
     handle = httpx.AsyncHTTPTransport.handle_async_request
 
@@ -98,7 +100,9 @@ def _change_async_httpx(httpx: ModuleType, router: Router, patch: pytest.MonkeyP
     patch.setattr(httpx.AsyncHTTPTransport, "handle_async_request", handle_at_relay)
 
 
-def _change_requests(requests: ModuleType, router: Router, patch: pytest.MonkeyPatch) -> None:
+def _change_requests(
+    requests: ModuleType, router: RequestRouter, patch: pytest.MonkeyPatch
+) -> None:
     send = requests.adapters.HTTPAdapter.send
 
     @functools.wraps(send)
@@ -126,7 +130,7 @@ def _change_requests(requests: ModuleType, router: Router, patch: pytest.MonkeyP
     patch.setattr(requests.adapters.HTTPAdapter, "send", send_elsewhere)
 
 
-def _change_aiohttp(aiohttp: ModuleType, router: Router, patch: pytest.MonkeyPatch) -> None:
+def _change_aiohttp(aiohttp: ModuleType, router: RequestRouter, patch: pytest.MonkeyPatch) -> None:
     request = aiohttp.ClientSession._request
 
     @functools.wraps(request)
@@ -147,7 +151,7 @@ def _change_aiohttp(aiohttp: ModuleType, router: Router, patch: pytest.MonkeyPat
     patch.setattr(aiohttp.ClientSession, "_request", request_elsewhere)
 
 
-def _change_urllib(router: Router, patch: pytest.MonkeyPatch) -> None:
+def _change_urllib(router: RequestRouter, patch: pytest.MonkeyPatch) -> None:
     open_url = urllib.request.OpenerDirector.open
 
     @functools.wraps(open_url)

@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from mitmproxy import ctx, http
+from mitmproxy.addons.upstream_auth import UpstreamAuth
 from mitmproxy.exceptions import OptionsError
 from mitmproxy.proxy.mode_specs import ProxyMode
 
 from responses_relay.cli import addresses
-from responses_relay.cli.child.proxies import ParentProxy, proxy_for
+from responses_relay.cli.child.proxies import ParentProxy
 
 _NO_UPSTREAM = (
     "the variables name different servers, or none that can be used, so there is no telling which "
@@ -37,7 +38,8 @@ class Listeners:
         self.withheld: list[WithheldKey] = []
         self._first = Listener("", {first_base})
         self._by_mode: dict[ProxyMode, Listener] = {}
-        self._proxies: dict[str | None, ParentProxy] = {}
+        # Each port has its own instead, since a proxy that cannot be used must not hinder replay.
+        ctx.master.addons.remove(ctx.master.addons.get(ParentProxy.name))
 
     async def open(self, origin: str, base: str) -> int:
         """Returns the port. The `mode` option is of no use here: it takes port 0 only once."""
@@ -65,21 +67,13 @@ class Listeners:
             raise OptionsError(_NO_UPSTREAM)
         self._check_keys(flow)
         if not listener.proxy:
-            listener.proxy = self._proxy_to(listener.origin)
+            listener.proxy = _proxy_to(listener.origin)
         listener.proxy.requestheaders(flow)
 
     def log_in_to_proxy(self, flow: http.HTTPFlow) -> None:
         proxy = self._of(flow).proxy
         if proxy:
             proxy.http_connect_upstream(flow)
-
-    def _proxy_to(self, origin: str) -> ParentProxy:
-        """One for each proxy, since making one that has a login changes mitmproxy's addons."""
-        upstream = urlsplit(origin)
-        url = proxy_for(upstream)
-        if url not in self._proxies:
-            self._proxies[url] = ParentProxy(upstream)
-        return self._proxies[url]
 
     def _of(self, flow: http.HTTPFlow) -> Listener:
         return self._by_mode.get(flow.client_conn.proxy_mode, self._first)
@@ -88,7 +82,7 @@ class Listeners:
         request = flow.request
         sent = {value.split()[-1] for value in request.headers.values() if value.strip()}
         sent.update(request.query.values())
-        place = addresses.Place.at(request.host, request.port)
+        place = addresses.HostPort.at(request.host, request.port)
         for withheld in self.withheld:
             meant = filter(None, map(addresses.parse, withheld.servers))
             if withheld.key in sent and place not in [address.place for address in meant]:
@@ -96,3 +90,16 @@ class Listeners:
                     f"{withheld.source} would have gone to {place}, though that file names another "
                     "server. Load the file before the test begins, as in conftest.py."
                 )
+
+
+def _proxy_to(origin: str) -> ParentProxy:
+    """It expects to find mitmproxy's addon for logins, which an earlier one may have removed."""
+    addons = ctx.master.addons
+    was_removed = not addons.get("upstreamauth")
+    if was_removed:
+        addons.add(UpstreamAuth())
+    try:
+        return ParentProxy(urlsplit(origin))
+    finally:
+        if was_removed and addons.get("upstreamauth"):
+            addons.remove(addons.get("upstreamauth"))

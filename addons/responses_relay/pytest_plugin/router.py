@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 from responses_relay.cli import UserError, addresses, environment
-from responses_relay.cli.addresses import Address, Place
+from responses_relay.cli.addresses import Address, HostPort
 from responses_relay.cli.child.handle import Relay
 
 _MODEL_PATHS = ("/responses", "/responses/compact", "/chat/completions")
@@ -22,7 +22,7 @@ class Stopped(ConnectionError):
     """Raised in the client, in place of sending what the relay cannot carry."""
 
 
-class Router:
+class RequestRouter:
     def __init__(self, fallback: str) -> None:
         self.fallback = fallback
         """The ini option `relay_upstream`."""
@@ -35,8 +35,8 @@ class Router:
         self._recorded: set[Address] | None = None
         self._replaces_openai = False
         self._listeners: dict[tuple[str, str], str] = {}
-        self._origins: dict[Place, str] = {}
-        self._left_alone: list[Place] = []
+        self._origins: dict[HostPort, str] = {}
+        self._left_alone: list[HostPort] = []
         self.learn({environment.BASE_URL: environment.OPENAI, environment.API_BASE: fallback})
 
     @property
@@ -91,7 +91,7 @@ class Router:
         key = (origin, address.path if base is None else base)
         if key not in self._listeners:
             port = relay.call("listen", origin=origin, base=key[1])
-            self._origins[Place.at("127.0.0.1", port)] = origin
+            self._origins[HostPort.at("127.0.0.1", port)] = origin
             self._listeners[key] = f"http://127.0.0.1:{port}"
         return addresses.moved(url, self._listeners[key])
 
@@ -130,7 +130,7 @@ class Router:
         finally:
             self._left_alone.remove(address.place)
 
-    def check_connection(self, place: Place) -> None:
+    def check_connection(self, place: HostPort) -> None:
         if not self.is_active or place in self._left_alone:
             return
         if any(upstream.place == place for upstream in self._upstreams):
@@ -142,7 +142,7 @@ class Router:
         if upstream:
             self.stop(what, upstream.place)
 
-    def stop(self, what: str, place: Place) -> NoReturn:
+    def stop(self, what: str, place: HostPort) -> NoReturn:
         self._stop(
             f"{what} to {place} was stopped, since it would have gone round the relay.\n"
             f"Use HTTP, and give that client {environment.BASE_URL} as it is during the test."

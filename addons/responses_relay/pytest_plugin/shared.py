@@ -11,7 +11,7 @@ import pytest
 from responses_relay.cli import UserError
 from responses_relay.cli.child.handle import Launch, Relay
 from responses_relay.pytest_plugin import connections, libraries, variables
-from responses_relay.pytest_plugin.router import Router
+from responses_relay.pytest_plugin.router import RequestRouter
 
 _NOWHERE = "http://127.0.0.1/v1"
 """The upstream of the relay's first port, which replays but never forwards."""
@@ -30,7 +30,7 @@ class SharedRelay:
         self._patch = pytest.MonkeyPatch()
         config.add_cleanup(self._close)
 
-        self.router = Router(config.getini("relay_upstream").strip())
+        self.router = RequestRouter(config.getini("relay_upstream").strip())
         self.router.learn(first_environment)
         self.variables = variables.Variables(self.router)
         libraries.install(self.router, self._patch)

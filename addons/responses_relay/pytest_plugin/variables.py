@@ -18,7 +18,7 @@ from responses_relay.cli import UserError, addresses, env_file, environment
 from responses_relay.cli.child.handle import Relay
 from responses_relay.cli.environment import API_BASE, BASE_URL, LANGSMITH
 from responses_relay.pytest_plugin.libraries import installed
-from responses_relay.pytest_plugin.router import Router
+from responses_relay.pytest_plugin.router import RequestRouter
 
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET", re.IGNORECASE)
 
@@ -33,7 +33,7 @@ class RunningTest:
 class Variables:
     """Each variable that names a server gets the relay's address for that same server."""
 
-    def __init__(self, router: Router) -> None:
+    def __init__(self, router: RequestRouter) -> None:
         self._router = router
         self._test: RunningTest | None = None
         self._earlier: dict[tuple[str, str], str | None] = {}
