@@ -1,5 +1,6 @@
 """A server's URL, in a form that can be compared."""
 
+import functools
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -38,6 +39,7 @@ class Address:
         return f"{self.place}{self.path}"
 
 
+@functools.lru_cache(256)  # The pytest plugin asks about the same few for each test.
 def parse(url: str) -> Address | None:
     """None if no client could reach a server with this text."""
     try:

@@ -100,8 +100,9 @@ class Variables:
     def _set(self) -> None:
         test = self._test
         assert test
-        for setting in os.environ.items():  # Whatever is set now, the user has set.
-            self._earlier.pop(setting, None)
+        for name, value in list(self._earlier):
+            if os.environ.get(name) == value:  # Whatever is set now, the user has set.
+                del self._earlier[name, value]
         self._router.learn(os.environ)
         self._router.use_fallback(not os.environ.get(BASE_URL, "").strip())
         if test.records:
