@@ -1,8 +1,11 @@
 """The `responses-relay` command. Each subcommand is imported only when it is used."""
 
 import importlib
+import signal
 import sys
 from pathlib import Path
+
+from responses_relay.cli import mistyped
 
 SCRIPT = Path(__file__).parent / "script" / "responses_relay_script.py"
 
@@ -34,10 +37,12 @@ class UserError(Exception):
 
 def main() -> int:
     arguments = sys.argv[1:]
-    name = arguments[0] if arguments else ""
+    name = next(iter(arguments), "")
     if name in ("run", "report", "show"):
         status: int = importlib.import_module(f"{__name__}.{name}").main(arguments[1:])
         return status
+    if name not in ("web", "help") and mistyped.resembles_command(name):
+        return mistyped.refuse(name)
     if name == "help" or {"-h", "--help"} & {*arguments}:
         print(_HELP, end="")
         return 0
@@ -45,9 +50,15 @@ def main() -> int:
         from importlib.metadata import version
 
         print(f"responses-relay: {version('responses-relay')}")
+    if sys.platform != "win32":
+        # The imports take a second, in which a service manager may already ask for a reload.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
-    from mitmproxy.tools.main import mitmdump, mitmweb
+    from responses_relay.cli import service
 
     arguments = ["--help" if word == "--mitmproxy-help" else word for word in arguments]
-    tool, arguments = (mitmweb, arguments[1:]) if name == "web" else (mitmdump, arguments)
-    return tool(["-s", str(SCRIPT), *arguments]) or 0
+    if name == "web":
+        service.serve_web(arguments[1:])
+    else:
+        service.serve(arguments)
+    return 0

@@ -189,6 +189,12 @@ def _pass_on(message: WebSocketMessage, data: bytes) -> WebSocketMessage:
 _DRIVER = flows.Slot[SocketDriver]("socket")
 
 
+def has_open_turn(flow: http.HTTPFlow) -> bool:
+    """Whether a turn on this socket has yet to be reported."""
+    driver = _DRIVER.get(flow)
+    return bool(driver and driver._traces)
+
+
 class SocketHooks:
     name = "relay-sockets"
 

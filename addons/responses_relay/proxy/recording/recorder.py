@@ -8,9 +8,10 @@ import logging
 import os
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from mitmproxy import http
 from mitmproxy.io import tnetstring
@@ -36,23 +37,13 @@ class Recorder:
     """With `misses_only`, what came from a recording is not recorded again."""
 
     def __init__(self, path: Path, misses_only: bool = False) -> None:
-        self.path, self.misses_only = path, misses_only
+        self.path = path
+        self.misses_only = misses_only
         self._failing = False
         self._writer = ThreadPoolExecutor(1, "relay-recorder")
         self._waiting: deque[tuple[Future[None], int]] = deque()
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = open(path, "a+b", 0, opener=lambda p, flags: os.open(p, flags, 0o600))  # noqa: SIM115
-            whole = reader.whole_length(self._file) if path.is_file() else None
-            if whole is None:
-                self._file.close()
-                raise FlowFileError(f"{path} is not a flow file, so nothing is appended to it")
-            path.chmod(0o600)
-            if whole < path.stat().st_size:  # Or every later flow would be unreadable.
-                logger.warning(f"relay: {path} ended inside a flow. That fragment is removed.")
-                self._file.truncate(whole)
-        except OSError as error:
-            raise FlowFileError(f"cannot write {path}: {error.strerror}") from None
+        self._file = _open_to_append(path)
+        whole = self._file.seek(0, os.SEEK_END)
         if whole and not misses_only:
             logger.warning(
                 f"relay: {path} already holds a recording ({size(whole)}). New flows are appended, "
@@ -64,15 +55,38 @@ class Recorder:
         if self.misses_only and isinstance(flow.response, Replayed):
             return
         work = (flow.get_state(), limit, flows.credential_headers())  # The flow may change later.
-        weight, waiting = _weight(flow), self._waiting
-        while waiting and (
-            waiting[0][0].done() or weight + sum(held for _, held in waiting) > _MOST_WAITING
-        ):
-            waiting.popleft()[0].result()
-        if waiting or weight > _SMALL:
-            waiting.append((self._writer.submit(self._record, *work), weight))
+        weight = _weight(flow)
+        self._make_room(weight)
+        if self._waiting or weight > _SMALL:
+            self._waiting.append((self._writer.submit(self._record, *work), weight))
         else:
             self._record(*work)
+
+    def _make_room(self, weight: int) -> None:
+        while self._waiting:
+            oldest, _ = self._waiting[0]
+            if not oldest.done():
+                backlog = sum(held for _, held in self._waiting)
+                if backlog + weight <= _MOST_WAITING:
+                    return
+            self._waiting.popleft()
+            oldest.result()
+
+    def reopen(self) -> None:
+        """Flows that are added from now on go to whatever file has the path."""
+        self._waiting.append((self._writer.submit(self._reopen), 0))
+
+    def _reopen(self) -> None:
+        with bugs.contained():
+            try:
+                file = _open_to_append(self.path)
+            except FlowFileError as error:
+                logger.warning(f"relay: {error}. Flows still go to the file that was open.")
+                return
+            earlier = self._file
+            self._file = file
+            earlier.close()
+            logger.info(f"relay: opened {self.path} anew.")
 
     def _record(self, state: Any, limit: int, more: Names) -> None:
         with bugs.contained():
@@ -82,7 +96,8 @@ class Recorder:
             self._write(tnetstring.dumps(flow.get_state()))
 
     def _write(self, data: bytes) -> None:
-        end, rest = self._file.seek(0, os.SEEK_END), memoryview(data)
+        end = self._file.seek(0, os.SEEK_END)
+        rest = memoryview(data)
         try:
             while rest:
                 rest = rest[self._file.write(rest) :]
@@ -100,6 +115,27 @@ class Recorder:
         """Returns once every flow is on disk."""
         self._writer.shutdown()
         self._file.close()
+
+
+def _open_to_append(path: Path) -> BinaryIO:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as on_failure:
+            opener = partial(os.open, mode=0o600)
+            file = on_failure.enter_context(open(path, "a+b", 0, opener=opener))
+            whole = None
+            if path.is_file():
+                whole = reader.whole_length(file)
+            if whole is None:
+                raise FlowFileError(f"{path} is not a flow file, so nothing is appended to it")
+            path.chmod(0o600)
+            if whole < path.stat().st_size:  # Or every later flow would be unreadable.
+                logger.warning(f"relay: {path} ended inside a flow. That fragment is removed.")
+                file.truncate(whole)
+            on_failure.pop_all()
+            return file
+    except OSError as error:
+        raise FlowFileError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _weight(flow: http.HTTPFlow) -> int:
