@@ -2,13 +2,18 @@
 
 import datetime
 import json
+import os
 import signal
 import socket
 import ssl
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import h2.connection
+import h2.events
+import httpx2
 import pytest
 
 from responses_relay.proxy.recording import reader
@@ -117,22 +122,40 @@ def test_a_request_that_is_still_uploading_is_served(serve, recording):
     assert outcomes(recording) == ["completed"]
 
 
-@pytest.mark.parametrize("version", ["HTTP/1.1", "HTTP/2"])
-def test_a_slow_reader_gets_all_of_its_reply(serve, upstream, confdir, version):
+def test_a_slow_reader_gets_all_of_its_reply(serve, upstream):
     relay = serve()
-    text = "x" * 10_000_000
-    if version == "HTTP/2":  # The client's window is larger than the system's buffers.
-        text *= 3
+    text = "x" * 10_000_000  # More than the system's own buffers take.
     upstream.model = lambda context: [said(text)]
-    trust = ssl.create_default_context(cafile=confdir / "mitmproxy-ca-cert.pem")
-    url = relay.url.replace("http:", "https:")
-    client = clients.http(url, verify=trust, http2=version == "HTTP/2")
-    with client.stream("POST", "/v1/responses", json={"input": "a"}) as reply:
+    with clients.http(relay.url).stream("POST", "/v1/responses", json={"input": "a"}) as reply:
         relay.lines(1)
         begin_to_stop(relay)
         reply.read()
-    assert reply.http_version == version
     assert len(reply.json()["output"][0]["content"][0]["text"]) == len(text)
+    assert relay.process.wait(20) == 0
+
+
+def test_an_http2_client_with_a_full_window_gets_all_of_its_reply(serve, upstream, confdir, stack):
+    relay = serve()
+    text = "x" * 100_000
+    upstream.model = lambda context: [said(text)]
+    trust = ssl.create_default_context(cafile=confdir / "mitmproxy-ca-cert.pem")
+    trust.set_alpn_protocols(["h2"])
+    plain = socket.create_connection(("127.0.0.1", relay.port), 20)
+    connection = stack.enter_context(trust.wrap_socket(plain, server_hostname="127.0.0.1"))
+    protocol = h2.connection.H2Connection()
+    protocol.initiate_connection()
+    head = {":method": "POST", ":scheme": "https", ":authority": "a", ":path": "/responses"}
+    protocol.send_headers(1, list(head.items()))
+    protocol.send_data(1, b"{}", end_stream=True)
+    connection.sendall(protocol.data_to_send())
+    relay.lines(1)
+    begin_to_stop(relay)
+    for stream in (None, 1):
+        protocol.increment_flow_control_window(len(text), stream)
+    connection.sendall(protocol.data_to_send())
+    events = protocol.receive_data(connection.makefile("rb").read())
+    body = b"".join(event.data for event in events if isinstance(event, h2.events.DataReceived))
+    assert json.loads(body)["output"][0]["content"][0]["text"] == text
     assert relay.process.wait(20) == 0
 
 
@@ -170,7 +193,7 @@ def test_a_new_upload_that_mitmproxy_would_stream_is_not_sent_on(serve, upstream
     turn = pool.submit(Conversation(clients.http(relay.url)).say, "a")
     wait_for(lambda: upstream.calls)
     begin_to_stop(relay)
-    with pytest.raises(clients.httpx2.TransportError):
+    with pytest.raises(httpx2.TransportError):
         uploader.post("/v1/files", content=iter([b"x" * 5000]))
     gate.set()
     turn.result()
@@ -234,6 +257,38 @@ def test_a_second_signal_or_the_time_limit_ends_the_wait(serve, upstream, record
     assert outcomes(recording) == ["interrupted"]
 
 
+# Nothing really listens. The signal comes before the command's own `running` hooks.
+EXPOSED_AND_STOPPED = """
+import os, signal
+from mitmproxy import ctx
+
+def running():
+    ctx.master.addons.get("proxyserver").listen_addrs = lambda: [("::", 8080, 0, 0)]
+    os.kill(os.getpid(), signal.SIGTERM)
+"""
+
+
+def test_startup_warns_of_an_open_listener_and_loses_no_sigterm(user, tmp_path):
+    script = tmp_path / "exposed_and_stopped.py"
+    script.write_text(EXPOSED_AND_STOPPED)
+    command = [*PROGRAM, "-n", "-s", script, f"--set=confdir={user.confdir}"]
+    log = subprocess.check_output(command, env=user.environment, text=True, timeout=20)
+    assert "listens beyond loopback, at [::]:8080" in log
+
+
+def test_a_relay_does_not_outlive_its_terminal(user, recording, stack):
+    options = processes.settings({"confdir": user.confdir, "relay_record": recording})
+    terminal, slave = os.openpty()
+    command = [*PROGRAM, "--mode", "regular@127.0.0.1:0", *options]
+    relay = subprocess.Popen(command, env=user.environment, stdout=slave)
+    stack.callback(relay.kill)
+    os.close(slave)
+    with open(terminal) as shown:
+        assert any("listening at" in line for line in shown)
+    relay.send_signal(signal.SIGHUP)
+    assert relay.wait(20) != 0
+
+
 def test_plain_mitmdump_keeps_its_own_signals(start):
     relay = start()
     Conversation(clients.http(relay.url)).say("a")
@@ -259,7 +314,7 @@ def test_no_exchange_is_lost_over_rotations(serve, recording, pool):
     for file in files:
         wait_for(lambda: recording.stat().st_size)
         recording.rename(file)
-        hang_up(relay, "anew")
+        hang_up(relay, "relay: opened")
     enough.set()
     asked = [question for talker in talkers for question in talker.result()]
     Conversation(clients.http(relay.url)).say("last")
@@ -274,7 +329,7 @@ def test_a_recording_that_cannot_be_opened_anew_goes_on_in_the_old_file(serve, r
     relay = serve()
     talk = Conversation(clients.http(relay.url))
     talk.say("a")
-    hang_up(relay, "anew")  # The file has not been moved.
+    hang_up(relay, "relay: opened")  # The file has not been moved.
     old = recording.rename(recording.with_suffix(".old"))
     recording.mkdir()
     hang_up(relay, "Is a directory")

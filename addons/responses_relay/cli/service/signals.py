@@ -20,11 +20,14 @@ class Signals:
 
     def load(self, loader: Loader) -> None:
         _handle(signal.SIGHUP, _reopen_recording)
+        # mitmproxy is about to set a handler of its own. A signal must wait until ours replaces it.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        ctx.master.event_loop.call_soon(self._take_sigterm)
 
-    def running(self) -> None:
-        """mitmproxy sets its own handler after `load`. That one serves until there is traffic."""
+    def _take_sigterm(self) -> None:
         ctx.master.event_loop.remove_signal_handler(signal.SIGTERM)
         _handle(signal.SIGTERM, self._stopping.stop)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
 
     def done(self) -> None:
         """A late signal must not cut the writing of the last flows."""
@@ -39,8 +42,10 @@ def _handle(number: signal.Signals, action: Callable[[], None]) -> None:
 
 
 def _reopen_recording() -> None:
+    """If the signal means that the terminal has closed, mitmproxy exits as it fails to log."""
     runtime = ctx.master.addons.get("relay")
     if runtime and runtime.reports.recorder:
+        logger.info("relay: SIGHUP, so the recording is opened anew.")
         runtime.reports.recorder.reopen()
     else:
         logger.info("relay: SIGHUP changes nothing, as there is no recording.")
