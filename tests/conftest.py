@@ -33,6 +33,7 @@ NEEDS = {
     "node": lambda: processes.tool("node") and processes.tool("opencode"),
     "redis": lambda: processes.tool("redis-server"),
     "shared": processes.SHARED.is_dir,
+    "systemd": lambda: processes.tool("systemd-analyze"),
 }
 
 

@@ -145,7 +145,7 @@ def test_an_http2_client_with_a_full_window_gets_all_of_its_reply(serve, upstrea
     protocol = h2.connection.H2Connection()
     protocol.initiate_connection()
     head = {":method": "POST", ":scheme": "https", ":authority": "a", ":path": "/responses"}
-    protocol.send_headers(1, list(head.items()))
+    protocol.send_headers(1, [*head.items(), ("content-length", "2")])
     protocol.send_data(1, b"{}", end_stream=True)
     connection.sendall(protocol.data_to_send())
     relay.lines(1)
@@ -298,6 +298,7 @@ def test_plain_mitmdump_keeps_its_own_signals(start):
 
 def test_no_exchange_is_lost_over_rotations(serve, recording, pool):
     relay = serve()
+    wait_for(recording.exists)
     enough = threading.Event()
 
     def talk(size):
