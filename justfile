@@ -19,6 +19,21 @@ run upstream="https://api.openai.com" *options: _venv
 test *arguments: _venv
     pytest "$@"
 
+# Try the lowest version of each dependency, with these tests or with some that use them all
+lowest *arguments: _venv
+    #!/usr/bin/env bash
+    set -euo pipefail
+    pip install -q uv
+    lowest=$(mktemp -d)
+    trap 'rm -r "$lowest"' EXIT
+    uv venv -q --python .venv/bin/python "$lowest"
+    uv pip install --python "$lowest" --resolution lowest-direct --compile-bytecode -e '.[dev]'
+    (($#)) || set -- tests/cli/test_{report,service,signals}.py tests/plugin/test_sdks.py \
+        tests/live/test_{bridge,chat_dialect,deltas,operations}.py tests/state/test_contract.py \
+        tests/core/wire/test_{fingerprint,jsontext}.py
+    # mitmproxy 12.0 has no tcp_timeout, and its decoders give larger pieces than later ones.
+    "$lowest/bin/pytest" -k 'not (a_silent_socket_times_out or inflated_only_up_to)' "$@"
+
 # Check style and types
 lint: _venv
     ruff check
