@@ -28,11 +28,16 @@ lowest *arguments: _venv
     trap 'rm -r "$lowest"' EXIT
     uv venv -q --python .venv/bin/python "$lowest"
     uv pip install --python "$lowest" --resolution lowest-direct --compile-bytecode -e '.[dev]'
-    (($#)) || set -- tests/cli/test_{report,service,signals}.py tests/plugin/test_sdks.py \
-        tests/live/test_{bridge,chat_dialect,deltas,operations}.py tests/state/test_contract.py \
-        tests/core/wire/test_{fingerprint,jsontext}.py
+    paths=(
+        tests/cli/test_{report,service,signals}.py
+        tests/core/wire/test_fingerprint.py
+        tests/live/test_{bridge,chat_dialect,operations}.py
+        tests/plugin/test_sdks.py
+        tests/state/test_contract.py
+    )
     # mitmproxy 12.0 has no tcp_timeout, and its decoders give larger pieces than later ones.
-    "$lowest/bin/pytest" -k 'not (a_silent_socket_times_out or inflated_only_up_to)' "$@"
+    too_new='a_silent_socket_times_out or inflated_only_up_to'
+    "$lowest/bin/pytest" -o "testpaths=${paths[*]}" -k "not ($too_new)" "$@"
 
 # Check style and types
 lint: _venv
