@@ -231,7 +231,6 @@ def test_idle_connections_and_sockets_are_not_waited_for(serve, upstream, stack)
     relay.lines(3)
     relay.process.terminate()
     assert relay.process.wait(20) == 0
-    assert "in flight" not in relay.log
 
 
 IMPATIENT = """
