@@ -148,12 +148,14 @@ def test_an_http2_client_with_a_full_window_gets_all_of_its_reply(serve, upstrea
     protocol.send_headers(1, [*head.items(), ("content-length", "2")])
     protocol.send_data(1, b"{}", end_stream=True)
     connection.sendall(protocol.data_to_send())
-    relay.lines(1)
+    events = []
+    while protocol.inbound_flow_control_window:
+        events += protocol.receive_data(connection.recv(65536))
     begin_to_stop(relay)
     for stream in (None, 1):
         protocol.increment_flow_control_window(len(text), stream)
     connection.sendall(protocol.data_to_send())
-    events = protocol.receive_data(connection.makefile("rb").read())
+    events += protocol.receive_data(connection.makefile("rb").read())
     body = b"".join(event.data for event in events if isinstance(event, h2.events.DataReceived))
     assert json.loads(body)["output"][0]["content"][0]["text"] == text
     assert relay.process.wait(20) == 0
