@@ -80,6 +80,10 @@ real: _venv servers
 real-chat: _venv servers clients
     python -m benchmarks.real_chat
 
+# Compare what the model sees directly and through `run`, behind real LiteLLM and OGX
+real-gateway: _venv servers clients litellm
+    python -m benchmarks.real_gateway
+
 # Plant cache breaks on real llama-server, and check that each is named
 real-cache: _venv servers
     python -m benchmarks.real_cache

@@ -12,7 +12,7 @@ from benchmarks.simulate.turns import Wire
 
 
 def test_the_relay_keeps_its_promises_in_every_setting():
-    result = simulate(1, 1500)
+    result = simulate(1, 2500)
     assert result.failure is None, result.failure
     settings = [
         *(f"on {wire}" for wire in Wire),
@@ -27,7 +27,12 @@ def test_the_relay_keeps_its_promises_in_every_setting():
 
 @pytest.mark.parametrize("plant", PLANTS)
 def test_a_planted_fault_is_found_and_its_seed_repeats_it(plant):
-    failure = simulate(1, 20_000, plant=plant).failure or "Nothing was found."
-    assert f"FAILED: {PLANTS[plant].finding}" in failure
-    seed = int(re.search(r"--seed (\d+)", failure)[1])
+    seed, finding = 0, f"FAILED: {PLANTS[plant].finding}"
+    for _ in range(5):  # A plant may break another promise first.
+        failure = simulate(seed + 1, 20_000, plant=plant).failure
+        assert failure, "Nothing was found."
+        seed = int(re.search(r"--seed (\d+)", failure)[1])
+        if finding in failure:
+            break
+    assert finding in failure
     assert simulate(seed, 1, plant=plant).failure == failure

@@ -44,7 +44,7 @@ def delivered(commands):
 
 def observed(chunks, policy):
     config = Config(store=policy, max_event=150)
-    exchange = Exchange(Context(lambda: 0), Caller(b""), config, Body.read(b"{}", "", 9))
+    exchange = Exchange(Context(lambda: 0, None), Caller(b""), config, Body.read(b"{}", "", 9))
     reader = stream.Stream(exchange, "")
     given = [*map(delivered, map(reader.feed, chunks)), delivered(reader.end())]
     return given, report_of(exchange)

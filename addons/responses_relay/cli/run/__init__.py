@@ -56,7 +56,6 @@ class _Run:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self._arguments = arguments
         self._codex = _providers_of(arguments.command)
-        self._upstream, self._source = choose_upstream(arguments.upstream, self._codex)
         self._folder = Path(tempfile.mkdtemp(prefix="responses-relay-"))
         self._log = self._folder / "relay.log"
         self._recording = self._folder / "run.flows"
@@ -69,6 +68,16 @@ class _Run:
             if arguments.replay:
                 self._extends = arguments.record.resolve() == arguments.replay.resolve()
         self._offline = bool(arguments.replay) and not self._extends
+        self._upstream, self._source = self._choose_upstream()
+
+    def _choose_upstream(self) -> tuple[str, str]:
+        try:
+            return choose_upstream(self._arguments.upstream, self._codex)
+        except UserError:
+            if self._offline and not self._codex:  # No server is contacted, so none need be chosen.
+                return environment.OPENAI, "the default"
+            shutil.rmtree(self._folder)
+            raise
 
     def status(self) -> int:
         relay = self._start()
