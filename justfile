@@ -19,6 +19,26 @@ run upstream="https://api.openai.com" *options: _venv
 test *arguments: _venv
     pytest "$@"
 
+# Try the lowest version of each dependency, with these tests or with some that use them all
+lowest *arguments: _venv
+    #!/usr/bin/env bash
+    set -euo pipefail
+    pip install -q uv
+    lowest=$(mktemp -d)
+    trap 'rm -r "$lowest"' EXIT
+    uv venv -q --python .venv/bin/python "$lowest"
+    uv pip install --python "$lowest" --resolution lowest-direct --compile-bytecode -e '.[dev]'
+    paths=(
+        tests/cli/test_{report,service,signals}.py
+        tests/core/wire/test_fingerprint.py
+        tests/live/test_{bridge,chat_dialect,operations}.py
+        tests/plugin/test_sdks.py
+        tests/state/test_contract.py
+    )
+    # mitmproxy 12.0 has no tcp_timeout, and its decoders give larger pieces than later ones.
+    too_new='a_silent_socket_times_out or each_way_a_chat_stream or inflated_only_up_to'
+    "$lowest/bin/pytest" -o "testpaths=${paths[*]}" -k "not ($too_new)" "$@"
+
 # Check style and types
 lint: _venv
     ruff check
@@ -59,6 +79,10 @@ real: _venv servers
 # Run Responses clients on real llama-server's chat completions
 real-chat: _venv servers clients
     python -m benchmarks.real_chat
+
+# Compare what the model sees directly and through `run`, behind real LiteLLM and OGX
+real-gateway: _venv servers clients litellm
+    python -m benchmarks.real_gateway
 
 # Plant cache breaks on real llama-server, and check that each is named
 real-cache: _venv servers

@@ -1,64 +1,111 @@
-"""Each layer imports only what is below it, and mitmproxy's private API stays in one folder."""
+"""No import runs upward, and mitmproxy, its private API and I/O stay in the modules named here."""
 
 import ast
 import importlib.util
+import re
+from collections import Counter
 
 import pytest
 
 from tests.harness.processes import ROOT
 
 PACKAGE = ROOT / "addons" / "responses_relay"
-ABOVE = ("mitmproxy", "websockets", "responses_relay.proxy", "responses_relay.cli")
+FILES = {f.relative_to(PACKAGE).as_posix(): f.read_text() for f in PACKAGE.rglob("*.py")}
+FLOORS = [
+    {"api"},
+    {"storage", "dialects"},
+    {"delta"},
+    {"exchange"},
+    {"usage"},
+    {"recording"},
+    {"views"},
+    {"proxy"},
+    {"launch"},
+    {"cli", "pytest_plugin"},
+]
+FLOOR = {folder: number for number, folders in enumerate(FLOORS) for folder in folders}
+HOSTS = ("proxy/", "launch/", "cli/", "pytest_plugin/")
+
+MITMPROXY = ("mitmproxy", "websockets")
+USES_MITMPROXY = (
+    *HOSTS,
+    "api/flows.py",
+    *(f"recording/{name}.py" for name in ("dryrun", "files", "recorder", "replay", "scrub")),
+    "recording/turns.py",
+    *(f"views/{name}.py" for name in ("contentviews", "flow_notes", "socket_view")),
+    "views/report/reading.py",
+)
 IO = ("asyncio", "logging", "os", "pathlib", "socket", "time", "threading.Thread", "subprocess")
+USES_IO = (
+    *HOSTS,
+    *("api/faults.py", "api/worker.py", "storage/local.py", "storage/state/"),
+    *("exchange/services.py", "exchange/sources.py", "usage/price_file.py"),
+    *("recording/files.py", "recording/recorder.py", "recording/replay.py"),
+    "views/report/reading.py",
+)
 PRIVATE = ("mitmproxy.proxy", "mitmproxy.hooks", "mitmproxy.optmanager")
 # mitmproxy documents these.
 PUBLIC = ("mitmproxy.proxy.mode_specs", "mitmproxy.proxy.server_hooks.ServerConnectionHookData")
-FORBIDDEN = {
-    "core": (*ABOVE, *IO, "responses_relay.state", "responses_relay.engine"),
-    "state": (*ABOVE, "responses_relay.engine"),
-    "engine": ABOVE,
-    "proxy/compat": ("responses_relay.core", "responses_relay.engine"),
-    "proxy": (*PRIVATE, "responses_relay.cli"),
-    "": PRIVATE,
-}
 
 
 def within(name, modules):
     return any(f"{name}.".startswith(f"{module}.") for module in modules)
 
 
-def wrong_imports(path, source):
+def imports(path, source):
     package = ".".join(["responses_relay", *path.split("/")[:-1]])
-    names = []
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
+            yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-            names += [f"{module}.{alias.name}" for alias in node.names]
-    layer = next(folder for folder in FORBIDDEN if path.startswith(folder))
-    allowed = PUBLIC if layer in ("proxy", "") else ()
-    return [name for name in names if within(name, FORBIDDEN[layer]) and not within(name, allowed)]
+            yield from (f"{module}.{alias.name}" for alias in node.names)
 
 
-def test_each_layer_imports_only_what_is_below_it():
-    files = {f.relative_to(PACKAGE).as_posix(): f.read_text() for f in PACKAGE.rglob("*.py")}
-    assert "core/wire/sse.py" in files
-    assert {path: found for path in files if (found := wrong_imports(path, files[path]))} == {}
+def is_wrong(path, name):
+    if within(name, ["responses_relay"]):
+        here, there = path.split("/")[0], name.split(".")[1]
+        if path.startswith("proxy/compat/"):  # It decides nothing, so it needs no rule.
+            return not within(name, ["responses_relay.proxy.compat", "responses_relay.api.flows"])
+        return here != there and FLOOR[there] >= FLOOR[here]
+    if within(name, PRIVATE) and not within(name, PUBLIC):
+        return not path.startswith("proxy/compat/")
+    if within(name, MITMPROXY):
+        return not path.startswith(USES_MITMPROXY)
+    return within(name, IO) and not path.startswith(USES_IO)
+
+
+def wrong_imports(path, source):
+    return [name for name in imports(path, source) if is_wrong(path, name)]
+
+
+def test_each_folder_imports_only_what_is_below_it():
+    assert "api/sse.py" in FILES
+    assert {path: found for path in FILES if (found := wrong_imports(path, FILES[path]))} == {}
 
 
 @pytest.mark.parametrize(
     ("path", "planted"),
     [
-        ("proxy/http/hooks.py", "from mitmproxy.proxy import layers"),
-        ("proxy/http/hooks.py", "from mitmproxy import proxy"),
+        ("proxy/hooks.py", "from mitmproxy.proxy import layers"),
+        ("proxy/hooks.py", "from mitmproxy import proxy"),
         ("cli/report.py", "import mitmproxy.proxy.layers.http"),
-        ("core/wire/sse.py", "import mitmproxy"),
-        ("core/wire/sse.py", "def late():\n    from time import monotonic"),
-        ("core/wire/sse.py", "from ...proxy import flows"),
-        ("state/memory.py", "from responses_relay import engine"),
-        ("proxy/compat/stream.py", "from responses_relay.exchange.attempt import State"),
+        ("exchange/driver.py", "import mitmproxy"),
+        ("api/sse.py", "def late():\n    from time import monotonic"),
+        ("api/sse.py", "from ..proxy import hooks"),
+        ("storage/kept.py", "from responses_relay import dialects"),
+        ("proxy/compat/stream.py", "from responses_relay.exchange.states import Stage"),
     ],
 )
 def test_a_planted_import_is_found(path, planted):
     assert wrong_imports(path, planted)
+
+
+def test_a_types_name_stands_once():
+    names = re.findall(r"^(?:class|type) _?(\w+)", "\n".join(FILES.values()), re.MULTILINE)
+    assert [name for name, count in Counter(names).items() if count > 1] == []
+
+
+def test_one_addon_has_a_request_hook():
+    hook = re.compile(r"def request\(self, flow")
+    assert [path for path in FILES for _ in hook.findall(FILES[path])] == ["proxy/hooks.py"]

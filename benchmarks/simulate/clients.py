@@ -197,7 +197,7 @@ class Client:
         world.counts["deletes"] += 1
         world.breaks[self._key] += 1
         self._deleted = True
-        await world.engine.forget(caller.digest)
+        await world.services.forget(caller.digest)
         world.server.stored.pop(name, None)
         if self._route.policy == "local":
             await world.local.serve(caller, "DELETE", StoredResponse("", name, False), {})

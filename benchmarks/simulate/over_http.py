@@ -1,9 +1,8 @@
-"""HTTP and the bridge: what `proxy/http` and `proxy/bridge` do, less mitmproxy and the sockets."""
+"""HTTP and the bridge: the relay's own driver, between a model client and a model server."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import partial
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from benchmarks.simulate import translated
 from benchmarks.simulate.reading import Item
@@ -11,217 +10,183 @@ from benchmarks.simulate.server import Memory, error
 from benchmarks.simulate.turns import Finding, Turn
 from benchmarks.simulate.world import World, config_for, encode, pause
 from responses_relay.api.coding import Body
-from responses_relay.api.config import Api, Transport
-from responses_relay.api.events import Ended, Head, Lost
+from responses_relay.api.config import Api
 from responses_relay.api.outcome import Cut
-from responses_relay.delta.plan import Socket
-from responses_relay.delta.pool import Pool, PooledSocket
-from responses_relay.dialects.base import Reply, Stack
-from responses_relay.dialects.choice import dialects_for
-from responses_relay.exchange.commands import Command, Commands, Deliver, End, Hold, Resend, Send
-from responses_relay.exchange.exchange import Exchange
-from responses_relay.exchange.socket_reply import Part, ReplyHead, SocketLost, SocketReply
-from responses_relay.exchange.stream import LateError, Stream, read_whole
-from responses_relay.storage.notes import Notes
+from responses_relay.exchange import admission
+from responses_relay.exchange.admission import Exchange
+from responses_relay.exchange.bridge import Bridge, SocketClosed
+from responses_relay.exchange.commands import Send
+from responses_relay.exchange.driver import Driver
+from responses_relay.exchange.offline import OfflineRequest
+from responses_relay.exchange.sources import ReplyEnd, ReplyHead, ReplyPart, Source
 
-_SSE, _JSON = {"content-type": "text/event-stream"}, {"content-type": "application/json"}
-_HANG_UPS, _KEEPALIVES = 0.005, 0.1
+_SSE = {"content-type": "text/event-stream"}
+_JSON = {"content-type": "application/json"}
+_HANG_UPS = 0.005
+_KEEPALIVES = 0.1
 RATE_LIMITS = {"type": "codex.rate_limits", "rate_limits": {"primary": {"used_percent": 1}}}
 
 
-@dataclass
-class _Link:
-    key: str
-    memory: Memory = field(default_factory=dict)
-
-
 class Http:
-    """The relay's side of every HTTP request in an episode."""
+    """Every HTTP request in an episode."""
 
     def __init__(self, world: World) -> None:
-        self.links: dict[PooledSocket, _Link] = {}
-        self.world, self.pool = world, Pool(world.clock, self.links.__delitem__)
+        self.world = world
+        self._bridge = Bridge(world.clock, world.bridge_gave_up)
 
     async def post(self, turn: Turn, api: Api = Api.RESPONSES) -> list[Item]:
         """The events that the client gets. A JSON reply stands as one."""
-        world, config = self.world, config_for(turn.route)
-        body, caller = Body.read(encode(turn.body), "", config.max_request), world.caller(turn.key)
-        read = partial(world.engine.context.histories.read, caller.digest)
-        dialects = dialects_for(api, config, world.dice.randbytes(12).hex(), int(world.now), read)
-        stack = Stack(dialects) if dialects else None
-        exchange = Exchange(world.engine.context, caller, config, body, api, dialects=stack)
-        if refusal := await world.engine.admit(exchange, "/v1/responses"):
-            return [json.loads(refusal.body())]
-        return await _Driver(self, turn, exchange).drive()
+        world = self.world
+        config = config_for(turn.route)
+        body = Body.read(encode(turn.body), "", config.max_request)
+        arrived = Exchange(world.caller(turn.key), config, body, api, "/v1/responses")
+        exchange = await admission.read(world.services, arrived)
+        place = world.tracker.place(exchange)
+        driver = Driver(world.services, exchange)
+        bridge = (self._bridge, _Dialer(world, turn.key))
+        request = _Request(driver, world, turn)
+        record = await request.play(await driver.start(place.conversation.cache_key, bridge))
+        world.tracker.count(place, record)
+        return request.events()
 
 
-class _Driver:
-    def __init__(self, http: Http, turn: Turn, exchange: Exchange) -> None:
-        self._http, self._world, self._turn, self._exchange = http, http.world, turn, exchange
-        self._place: PooledSocket | None = None
-        self._got = self._held = b""
-        self._in_stream = self._resend = False
+class _Dialer:
+    def __init__(self, world: World, key: str) -> None:
+        self._world = world
+        self._key = key
 
-    async def drive(self) -> list[Item]:
-        exchange, send = self._exchange, await self._start()
-        while True:
-            await pause()
-            try:
-                await self._read(self._bridged(send) if self._place else self._posted(send))
-            except SocketLost:
-                await self._run(exchange.receive(Lost()))
-            self._release({})
-            if not self._resend:
-                break
-            self._resend, self._held = False, b""
-            if exchange.transport is Transport.BRIDGE and len(exchange.sent) == 1:
-                self._open()
-            send = exchange.resend(Transport.BRIDGE if self._place else Transport.HTTP)
-        if not self._in_stream:
-            return [{"response": json.loads(self._got)}] if self._got else []
-        blocks = (block.partition(b"data: ")[2] for block in self._got.split(b"\n\n")[:-1])
+    async def is_allowed(self) -> bool:
+        return True
+
+    async def dial(self, largest_event: int) -> "_Link":
+        return _Link(self._world, self._key)
+
+
+class _Link:
+    def __init__(self, world: World, key: str) -> None:
+        self.waited = 0.0
+        self._world = world
+        self._key = key
+        self._memory: Memory = {}
+        self._coming: deque[Item] = deque()
+
+    def headers(self) -> Mapping[str, str]:
+        return {}
+
+    async def send(self, message: bytes) -> None:
+        await pause()
+        turn = self._world.turn_of(json.loads(message))
+        if turn.key != self._key:
+            raise Finding("crossing between callers", turn)
+        self._coming = deque(self._world.upstream(message, self._memory))
+        if not self._coming:  # The relay is to make up for a socket that was lost this early.
+            turn.excuse = None
+        self.waited = self._world.dice.choice((0, 2))
+        if self._world.dice.random() < _KEEPALIVES:
+            self._coming.appendleft(RATE_LIMITS)
+
+    async def receive(self, within: float | None) -> bytes:
+        if not self._coming:
+            raise SocketClosed
+        return encode(self._coming.popleft())
+
+    def rest(self, seconds: float, ended: Callable[[], None]) -> None:
+        pass
+
+    async def wake(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        pass
+
+
+class _HttpReply:
+    """Parts that do not end in a `ReplyEnd` were cut."""
+
+    def __init__(self, parts: Iterator[ReplyPart]) -> None:
+        self._parts = parts
+
+    async def next_parts(self) -> Sequence[ReplyPart]:
+        await pause()
+        part = next(self._parts, None)
+        if part is None:
+            return []
+        return [part]
+
+
+class _Request(OfflineRequest):
+    def __init__(self, driver: Driver, world: World, turn: Turn) -> None:
+        super().__init__(driver)
+        self._world = world
+        self._turn = turn
+
+    def events(self) -> list[Item]:
+        if not self.is_stream:
+            return [{"response": json.loads(self.shown)}] if self.shown else []
+        blocks = (block.partition(b"data: ")[2] for block in self.shown.split(b"\n\n")[:-1])
         return list(json.loads(b"[%b]" % b",".join(filter(None, blocks))))
 
-    async def _start(self) -> Send:
-        exchange = self._exchange
-        if checkpoints := exchange.checkpoints_for_bridge:
-            self._place = self._http.pool.claim(checkpoints) or self._open()
-        if not self._place:
-            return exchange.start(Transport.HTTP)
-        socket = Socket(checkpoints=self._place.checkpoints)
-        await self._world.engine.await_evidence(exchange, socket)
-        return exchange.start(Transport.BRIDGE, socket)
+    async def after_chunk(self) -> Cut | None:
+        dice = self._world.dice
+        if dice.random() < 0.5:  # If the head is held, the first event is late.
+            await self.carry_out(self.driver.stop_holding())
+        if dice.random() < _HANG_UPS:
+            self._turn.excuse = "the client hung up"
+            self._world.counts["fault: hang-up"] += 1
+            return Cut.CLIENT_LEFT
+        await pause()
+        return None
 
-    def _open(self) -> PooledSocket | None:
-        if place := self._http.pool.add(self._exchange.is_first_turn):
-            self._place, self._http.links[place] = place, _Link(self._turn.key)
-        return place
+    def post(self, send: Send) -> Source:
+        return _HttpReply(self._parts(send))
 
-    def _release(self, checkpoints: Notes) -> None:
-        if place := self._place:
-            self._place = None
-            self._http.pool.release(place, checkpoints)
-
-    # The upstream's side. Parts that do not end in None were cut.
-
-    def _bridged(self, send: Send) -> Iterator[Part]:
-        assert self._place
-        link, exchange = self._http.links[self._place], self._exchange
-        if link.key != self._turn.key:
-            raise Finding("crossing between callers", self._turn)
-        reply = SocketReply(exchange.streamed, exchange.config.max_request, {})
-        events = self._world.upstream(send.body, link.memory)
-        if not events:  # The relay is to make up for a socket that was lost this early.
-            self._turn.excuse = None
-        if self._world.dice.random() < _KEEPALIVES:
-            yield from reply.feed(encode(RATE_LIMITS), waited=self._world.dice.choice((0, 2)))
-        for event in events:
-            yield from reply.feed(encode(event))
-        yield from reply.lost()
-
-    def _posted(self, send: Send) -> Iterator[Part]:
-        world, turn, streamed = self._world, self._turn, self._exchange.streamed
-        if self._exchange.api is Api.COMPACT:
-            events = [world.server.compact(turn, json.loads(send.body))]
-        elif not turn.route.dialect:
-            events = world.upstream(send.body, None)
-        elif fault := world.server.fault(turn, ("HTTP 429", "HTTP 500")):
-            turn.excuse, events = fault, [error(int(fault[-3:]), "busy")]
-        elif turn.route.dialect == "Petals":
-            events, streamed = [translated.petals(turn, send.body)], False
-        else:
-            events = translated.chat(turn, send.body, world.dice)
+    def _parts(self, send: Send) -> Iterator[ReplyPart]:
+        turn = self._turn
+        events = self._answer(send)
         if not events:
             return
+        last = events[-1]
+        streamed = self.driver.exchange.streamed and turn.route.dialect != "Petals"
         if streamed and "status" not in events[0]:
             yield from self._streamed(events)
-        elif (last := events[-1]).get("type") == "error":
-            del turn.runs[len(turn.runs) - (len(events) > 1) :]  # An error status accepts nothing.
-            yield from (ReplyHead(last.get("status", 400), _JSON), encode(last), None)
+        elif last.get("type") == "error":
+            if len(events) > 1:  # An error status accepts nothing.
+                turn.runs.pop()
+            yield from (ReplyHead(last.get("status", 400), _JSON), encode(last), ReplyEnd())
         elif _is_whole(events):
             done = [event["item"] for event in events if "item" in event]
             whole = last.get("response", last)
-            whole = whole | {"output": whole["output"] or done} if done else whole
-            yield from (ReplyHead(200, _JSON), encode(whole), None)
+            if done:
+                whole = whole | {"output": whole["output"] or done}
+            yield from (ReplyHead(200, _JSON), encode(whole), ReplyEnd())
 
-    def _streamed(self, events: list[Item]) -> Iterator[Part]:
+    def _answer(self, send: Send) -> list[Item]:
+        world = self._world
+        turn = self._turn
+        if self.driver.exchange.api is Api.COMPACT:
+            return [world.server.compact(turn, json.loads(send.body))]
+        if not turn.route.dialect:
+            return world.upstream(send.body, None)
+        fault = world.server.fault(turn, ("HTTP 429", "HTTP 500"))
+        if fault:
+            turn.excuse = fault
+            return [error(int(fault[-3:]), "busy")]
+        if turn.route.dialect == "Petals":
+            return [translated.petals(turn, send.body)]
+        return translated.chat(turn, send.body, world.dice)
+
+    def _streamed(self, events: list[Item]) -> Iterator[ReplyPart]:
         dice = self._world.dice
         yield ReplyHead(200, _SSE)
         if dice.random() < _KEEPALIVES:
             yield b": keepalive\n\n"
         data = b"".join([b"data: %b\n\n" % encode(event) for event in events])
-        data += b"data: [DONE]\n\n" if self._turn.route.dialect else b""
+        if self._turn.route.dialect:
+            data += b"data: [DONE]\n\n"
         cut = dice.randrange(1, len(data))
-        yield from (data[:cut], data[cut:], None) if _is_whole(events) else (data[:cut],)
-
-    # The relay's side.
-
-    async def _read(self, parts: Iterator[Part]) -> None:
-        exchange, dialects = self._exchange, self._exchange.dialects
-        if not isinstance(head := next(parts, None), ReplyHead):
-            await self._run(exchange.receive(Ended(Cut.NO_REPLY)))
-            return
-        streamed = "event-stream" in head.headers["content-type"]
-        await self._run(exchange.receive(Head(head.status, streamed, head.begun)))
-        if self._resend:
-            return
-        if streamed:
-            translator = dialects.stream() if dialects else None
-            await self._stream(Stream(exchange, "", translator, self._in_stream), parts)
-        elif self._in_stream:
-            await self._stream(LateError(exchange, head.status, ""), parts)
-        else:
-            data = next(parts)
-            assert isinstance(data, bytes)
-            await pause()
-            reply = (
-                dialects.reply(Reply(head.status, data)) if dialects else Reply(head.status, data)
-            )
-            body = Body.read(reply.body or b"", "", exchange.config.max_request)
-            await self._run(read_whole(exchange, reply.status, body, reply.streamed))
-            self._in_stream = reply.streamed
-
-    async def _stream(self, stream: Stream | LateError, parts: Iterator[Part]) -> None:
-        dice = self._world.dice
-        for part in parts:
-            if not isinstance(part, bytes):
-                await self._run(stream.end())
-                break
-            await self._run(stream.feed(part))
-            if self._resend:
-                return
-            if self._held and dice.random() < 0.5:  # The first event is late.
-                self._take(Deliver(b""))
-            self._in_stream |= bool(self._got)
-            if dice.random() < _HANG_UPS:
-                self._turn.excuse = "the client hung up"
-                self._world.counts["fault: hang-up"] += 1
-                await self._run(stream.end(Cut.CLIENT_LEFT, clean=False))
-                break
-            await pause()
-        else:
-            await self._run(stream.end(clean=False))
-        self._in_stream |= bool(self._got)
-
-    async def _run(self, commands: Commands) -> None:
-        await self._world.engine.run(self._until_resend(commands), self._take)
-
-    def _until_resend(self, commands: Commands) -> Commands:
-        for command in commands:
-            yield command
-            if self._resend:
-                return
-
-    def _take(self, command: Command) -> None:
-        match command:
-            case Deliver(data):
-                self._got, self._held = self._got + self._held + data, b""
-            case Hold(data):
-                self._held += data
-            case Resend():
-                self._resend = True
-            case End(checkpoints) if checkpoints:
-                self._release(checkpoints)
+        yield data[:cut]
+        if _is_whole(events):
+            yield from (data[cut:], ReplyEnd())
 
 
 def _is_whole(events: list[Item]) -> bool:

@@ -1,4 +1,4 @@
-"""A client's own socket: what `proxy/sockets.py` does, less mitmproxy.
+"""A client's own socket: the relay's own session, between model clients and a model server.
 
 Conversations that share one each have a lane, or queue their turns on the unnamed lane.
 """
@@ -13,7 +13,7 @@ from benchmarks.simulate.server import Memory
 from benchmarks.simulate.turns import Finding, Turn
 from benchmarks.simulate.world import World, config_for, encode, pause
 from responses_relay.api.outcome import Cut
-from responses_relay.exchange.commands import Deliver, Save, Send
+from responses_relay.exchange.commands import Deliver, Send
 from responses_relay.exchange.session import Answer, Session, Step
 
 type Lane = str | None
@@ -25,7 +25,7 @@ _HANG_UPS = 0.002
 class Connection:
     def __init__(self, world: World, key: str) -> None:
         self.open = True
-        self._world, self._session = world, Session(world.engine.context, world.caller(key))
+        self._world, self._session = world, Session(world.services, world.caller(key))
         self._memories: dict[Lane, Memory] = defaultdict(dict)
         self._coming: dict[Lane, deque[Item | None]] = defaultdict(deque)  # None is the close.
         self._asked: dict[Lane, deque[list[Item]]] = defaultdict(deque)
@@ -41,7 +41,10 @@ class Connection:
             self._asked[turn.body.get("stream_id")].append(got)
             self._busy, config = True, config_for(turn.route)
             message = encode({"type": "response.create"} | turn.body)
-            await self._world.engine.from_client(self._session, message, config, self._take)
+            exchange = await self._session.read(message, config)
+            assert exchange
+            cache_key = self._world.tracker.place(exchange).conversation.cache_key
+            self._run(await self._session.start(exchange, cache_key))
             self._busy = False
         while not (got and got[-1]["type"] in _FINAL):
             if not self.open:
@@ -60,16 +63,17 @@ class Connection:
             self._world.counts["fault: hang-up"] += 1
             await self.close(Cut.CLIENT_LEFT)
         elif event := dice.choice(queues).popleft():
-            await self._run(self._session.from_server(encode(event)))
+            self._run(await self._session.from_server(encode(event)))
         else:
             await self.close(Cut.BETWEEN_EVENTS)
 
     async def close(self, cut: Cut) -> None:
         self.open = False
-        await self._run(self._session.interrupt(cut))
+        self._run(await self._session.interrupt(cut))
 
-    async def _run(self, steps: Iterable[Step | Save]) -> None:
-        await self._world.engine.run(steps, self._take)
+    def _run(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            self._take(step)
 
     def _take(self, step: Step) -> None:
         match step[1]:

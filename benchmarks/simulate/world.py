@@ -14,14 +14,14 @@ from benchmarks.simulate.turns import Route, Turn, Wire
 from responses_relay.api.caller import Caller
 from responses_relay.api.config import Config, Policy
 from responses_relay.api.prefixes import Prefixes
-from responses_relay.delta.plan import Socket
+from responses_relay.delta.plan import Plan, Socket
 from responses_relay.dialects.chat.histories import Histories
-from responses_relay.exchange.engine import Engine
-from responses_relay.exchange.exchange import Exchange
+from responses_relay.exchange.services import Services, raise_fault
 from responses_relay.storage.local import Conversations
 from responses_relay.storage.state.guard import Guard
 from responses_relay.storage.state.interface import Retention
 from responses_relay.storage.state.memory import MemoryState
+from responses_relay.usage.conversations import Tracker
 
 # Some callers differ only in a gateway's header, or in a cookie.
 KEYS = {
@@ -55,11 +55,17 @@ def config_for(route: Route) -> Config:
     )
 
 
-class _Engine(Engine):
-    async def await_evidence(self, exchange: Exchange, socket: Socket) -> None:
-        """The one place where the engine sleeps."""
+class _Services(Services):
+    """They use the dice for a name, and the pause in place of the one wait."""
+
+    dice: Random
+
+    def new_reply_stamp(self) -> tuple[str, int]:
+        return self.dice.randbytes(12).hex(), int(self.clock())
+
+    async def await_echo(self, plan: Plan, socket: Socket) -> None:
         for _ in range(500):
-            if not exchange.awaits_evidence(socket):
+            if not plan.awaits_echo(socket):
                 return
             await pause()
 
@@ -76,10 +82,12 @@ class World:
         self.referee = Referee(self.server, counts, self.clock)
         guard = Guard(MemoryState(self.clock))
         self.local = Conversations(guard, Retention(365 * 86400, 1024**3))
-        self.engine = _Engine(self.clock, guard, self.local)
+        self.services = _Services(self.clock, guard, self.local)
+        self.services.dice = self.dice
+        self.tracker = Tracker(raise_fault)
         if self.dice.random() < 0.3:  # Otherwise these requests are too short for the fast paths.
-            self.engine.context.prefixes = Prefixes(opening=64, block=512)
-            self.engine.context.histories = Histories(shortest=64, block=512)
+            self.services.prefixes = Prefixes(opening=64, block=512)
+            self.services.histories = Histories(shortest=64, block=512)
         self._callers: dict[str, Caller] = {}
 
     def clock(self) -> float:
@@ -91,8 +99,16 @@ class World:
             self._callers[key] = Caller.of("https://upstream", "/v1/responses", headers)
         return self._callers[key]
 
+    def turn_of(self, body: Item) -> Turn:
+        return self.turns[body["metadata"]["turn"]]
+
+    def bridge_gave_up(self, warning: str) -> None:
+        """For a while, a caller's turns use HTTP."""
+        self.counts["pauses of the bridge"] += 1
+        self.breaks[None] += 1
+
     def upstream(self, data: bytes, socket: Memory | None) -> list[Item]:
         body = json.loads(data)
-        turn = self.turns[body["metadata"]["turn"]]
+        turn = self.turn_of(body)
         self.referee.see_request(turn, body, socket is not None)
         return self.server.answer(turn, body, socket)

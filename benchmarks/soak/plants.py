@@ -5,8 +5,8 @@ from dataclasses import dataclass
 _IMPORTS = """
 import asyncio, os
 from responses_relay.api import caller, config, request
-from responses_relay.api import worker as tasks
-from responses_relay.exchange import socket_reply as from_socket
+from responses_relay.api import worker
+from responses_relay.exchange import socket_reply
 from responses_relay.proxy import sinks
 from responses_relay.storage.state import guard
 def wrap(owner, name, change):
@@ -39,11 +39,11 @@ PLANTS = {
     "crossing": Plant("crossing between callers", "caller.digest = lambda identity: bytes(16)"),
     "twice": Plant(
         "run twice",
-        "from_socket.SocketReply.lost = lambda _: (_ for _ in ()).throw(from_socket.SocketLost)",
+        "socket_reply.SocketReply.lost = lambda _: (_ for _ in ()).throw(socket_reply.SocketLost)",
     ),
     "store": Plant("store: true", "config.Policy.upstream_store = None"),
     "hang": Plant("a hang", "guard.Guard.put = lambda *_: asyncio.sleep(600)"),
     "memory": Plant("growth in memory", _leak("given")),
-    "tasks": Plant("growth in tasks", _leak("tasks.start(asyncio.sleep(600))")),
+    "tasks": Plant("growth in tasks", _leak("worker.start(asyncio.sleep(600))")),
     "sockets": Plant("growth in sockets", _leak("len(kept) % 10 or os.dup(0)")),
 }

@@ -8,8 +8,9 @@ from responses_relay.api.config import Transport
 from responses_relay.api.events import Ended, Event, Filler, Head, Lost, Unread, Whole
 from responses_relay.api.outcome import Cut
 from responses_relay.delta.plan import Socket
-from responses_relay.exchange.attempt import TABLE, Sign, State
+from responses_relay.exchange.attempt import first_attempt
 from responses_relay.exchange.commands import Deliver, Resend, Save
+from responses_relay.exchange.states import TABLE, Sign, Stage
 from tests.harness.rig import Rig, at_once
 from tests.harness.upstream import said, user
 
@@ -33,26 +34,27 @@ DONE = {"status": "completed", "output": [SAID]}
 CREATED, UNECHOED = (event("response.created", response=response("r", p)) for p in ("first", None))
 COMPLETED = event("response.completed", response=response("r") | DONE)
 FAILED = event("response.failed", response=response("r") | {"error": {"code": "invalid_image"}})
-TEXT, PING, HEAD = event("response.output_text.delta"), Filler(b":\n\n"), Head(200, True)
+TEXT, PING, HEAD = event("response.output_text.delta"), Filler(b":\n\n"), Head(200)
 ERROR, LEFT = event("error", code="server_error"), Ended(Cut.CLIENT_LEFT)
 FINISH, REPLACE = "Save Deliver End", "Save Resend"
 
 
 def started(transport, delta):
     rig, socket = Rig(), None if transport is Transport.HTTP else Socket()
-    exchange = rig.exchange({"input": "a"})
-    exchange.start(transport, socket)
-    taken = []
+    attempt, _ = first_attempt(rig.services, rig.admitted({"input": "a"}), transport, socket)
     first = event("response.completed", response=response("first", None, 10) | DONE)
-    at_once(rig.engine.run(exchange.receive(first), taken.append))
-    exchange = rig.exchange({"input": [user("a"), *([SAID] if delta else []), user("b")]})
-    exchange.start(transport, socket and Socket(checkpoints=taken[-1].checkpoints))
-    assert bool(exchange.delta) is delta
-    return exchange
+    for command in attempt.receive(first):
+        if isinstance(command, Save):
+            at_once(rig.services.save(command))
+    admitted = rig.admitted({"input": [user("a"), *([SAID] if delta else []), user("b")]})
+    socket = socket and Socket(checkpoints=command.checkpoints)
+    attempt, send = first_attempt(rig.services, admitted, transport, socket)
+    assert (b"previous_response_id" in send.body) is delta
+    return attempt
 
 
-def check(exchange, steps):
-    given = [" ".join(type(c).__name__ for c in exchange.receive(event)) for event, _ in steps]
+def check(attempt, steps):
+    given = [" ".join(type(c).__name__ for c in attempt.receive(event)) for event, _ in steps]
     assert given == [commands for _, commands in steps]
 
 
@@ -68,11 +70,11 @@ def check(exchange, steps):
         ],
         [(event("response.metadata"), "Hold"), (event("keepalive"), "Hold"), (UNECHOED, REPLACE)],
         [(HEAD, "Hold"), (ERROR, REPLACE), (FAILED, "")],
-        [(Head(400, False), REPLACE)],
-        [(Head(502, False), REPLACE)],
-        [(Head(502, False, begun=True), "Deliver"), (whole(502, {}), FINISH)],
-        [(Head(429, False), "Hold"), (whole(429, {"error": "Slow down."}), FINISH)],
-        [(Head(403, False), "Hold"), (whole(403, {"error": "first is not yours."}), REPLACE)],
+        [(Head(400), REPLACE)],
+        [(Head(502), REPLACE)],
+        [(Head(502, begun=True), "Deliver"), (whole(502, {}), FINISH)],
+        [(Head(429), "Hold"), (whole(429, {"error": "Slow down."}), FINISH)],
+        [(Head(403), "Hold"), (whole(403, {"error": "first is not yours."}), REPLACE)],
         [(whole(401, {"error": {"param": "previous_response_id"}}), REPLACE)],
         [(whole(200, response("r") | DONE), FINISH)],
         [(whole(200, response("r", tokens=5) | DONE), REPLACE)],
@@ -91,7 +93,7 @@ def test_a_delta_over_http(steps):
 @pytest.mark.parametrize(
     ("transport", "delta", "steps"),
     [
-        ("http", False, [(Head(500, False), "Deliver"), (whole(500, {}), "Deliver End")]),
+        ("http", False, [(Head(500), "Deliver"), (whole(500, {}), "Deliver End")]),
         ("http", False, [(HEAD, "Deliver"), (UNECHOED, "Deliver"), (COMPLETED, FINISH)]),
         ("bridged", False, [(Lost(), "Resend")]),
         ("bridged", False, [(CREATED, "Deliver"), (Lost(), "")]),
@@ -111,7 +113,7 @@ def test_other_attempts(transport, delta, steps):
 
 def test_no_row_delivers_a_response_and_can_still_resend():
     may_resend = {s for s, row in TABLE.items() if any(Resend in c for _, c in row.values())}
-    assert TABLE.keys() == set(State)
+    assert TABLE.keys() == set(Stage)
     for row in TABLE.values():
         for sign, (state, commands) in row.items():
             assert not (Deliver in commands and sign is not Sign.FILLER and state in may_resend)

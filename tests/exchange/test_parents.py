@@ -33,13 +33,13 @@ def test_one_lane_at_a_time_finds_out_whether_a_socket_server_reads_the_parent()
 
 def test_a_resend_that_ends_does_not_free_the_place_of_the_turn_that_is_finding_out():
     rig = Rig()
-    context, request = rig.engine.context, rig.exchange({"input": "a"}).request
-    delta, servers = Delta(b"", "1", 2, None), context.evidence
+    context, request = rig.services.deltas, rig.exchange({"input": "a"}).request
+    delta, servers = Delta(b"", "1", 2, None), context.servers
     refused = Check(context.backoff, b"caller", delta, request, servers, b"model", frozenset())
     refused.replaced(Usage())
-    context.evidence.begin_test(b"model", object())
+    context.servers.begin_test(b"model", object())
     refused.conclude(Usage(), refused=True)
-    assert context.evidence.is_testing(b"model")
+    assert context.servers.is_testing(b"model")
 
 
 def test_no_delta_rests_on_a_turn_whose_own_parent_may_have_been_ignored():

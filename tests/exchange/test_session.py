@@ -76,14 +76,14 @@ TABLES = {
 
 
 def follow(rig, table):
-    session, given = Session(rig.engine.context, Caller(b"caller")), []
+    session, given = Session(rig.services, Caller(b"caller")), []
     for (side, message), _ in table:
-        steps, data = [], json.dumps(message).encode()
+        data = json.dumps(message).encode()
         if side == "server":
-            at_once(rig.engine.run(session.from_server(data), steps.append))
-        elif not at_once(rig.engine.from_client(session, data, rig.config, steps.append)):
-            steps = None
-        given.append(steps)
+            given.append(at_once(session.from_server(data)))
+        else:
+            exchange = at_once(session.read(data, rig.config))
+            given.append(exchange and at_once(session.start(exchange)))
     return given
 
 

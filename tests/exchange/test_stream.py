@@ -5,14 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from responses_relay.api import jsontext
-from responses_relay.api.caller import Caller
-from responses_relay.api.coding import Body
-from responses_relay.api.config import Config, Policy
+from responses_relay.api.config import Policy, Transport
 from responses_relay.exchange import stream
+from responses_relay.exchange.attempt import first_attempt
 from responses_relay.exchange.commands import Deliver
-from responses_relay.exchange.context import Context
-from responses_relay.exchange.exchange import Exchange
-from responses_relay.usage.build import report_of
+from tests.harness.rig import Rig
 
 TYPE = b'"type":"response.output_text.delta"'
 DELTA = (
@@ -43,11 +40,12 @@ def delivered(commands):
 
 
 def observed(chunks, policy):
-    config = Config(store=policy, max_event=150)
-    exchange = Exchange(Context(lambda: 0), Caller(b""), config, Body.read(b"{}", "", 9))
-    reader = stream.Stream(exchange, "")
+    rig = Rig(store=policy, max_event=150)
+    attempt, _ = first_attempt(rig.services, rig.admitted({}), Transport.HTTP)
+    reader = stream.Stream(attempt)
     given = [*map(delivered, map(reader.feed, chunks)), delivered(reader.end())]
-    return given, report_of(exchange)
+    record = attempt.record()
+    return given, record.outcome, record.unread, record.usage, record.first_event_seconds
 
 
 @settings(max_examples=500)

@@ -12,7 +12,7 @@ from multiprocessing import forkserver
 from unittest import mock
 
 # Each fork runs the main module again, and that is pytest's.
-_IMPORTS = ["pytest", "mitmproxy.tools.main", "mitmproxy.tools.dump", "responses_relay.proxy"]
+_IMPORTS = ["pytest", "mitmproxy.tools.main", "mitmproxy.tools.dump", "responses_relay.proxy.hooks"]
 
 
 @functools.cache

@@ -6,7 +6,7 @@ from mitmproxy import http
 from mitmproxy.proxy.layers import http as layer
 from mitmproxy.test import taddons, tflow
 
-from responses_relay.proxy import make_addons
+from responses_relay.proxy.hooks import make_addons
 
 
 def pieces(data, size):

@@ -1,21 +1,23 @@
-"""Exchanges driven with no proxy: the core, an engine with state in memory, and the stand-in."""
+"""Exchanges taken through the driver with no proxy: state in memory, and the stand-in."""
 
 import json
 from dataclasses import replace
 
 from responses_relay.api.caller import Caller
 from responses_relay.api.coding import Body
-from responses_relay.api.config import Config, Transport
-from responses_relay.api.events import Head
-from responses_relay.exchange.commands import Deliver, Hold, Resend
-from responses_relay.exchange.engine import Engine
-from responses_relay.exchange.exchange import Exchange
-from responses_relay.exchange.stream import Stream, read_whole
+from responses_relay.api.config import Config
+from responses_relay.exchange import admission
+from responses_relay.exchange.admission import Exchange
+from responses_relay.exchange.driver import Driver
+from responses_relay.exchange.offline import OfflineRequest
+from responses_relay.exchange.services import Services, raise_fault
+from responses_relay.exchange.sources import ReplyEnd, ReplyHead, ScriptedReply
 from responses_relay.storage.local import Conversations
 from responses_relay.storage.state.guard import Guard
 from responses_relay.storage.state.interface import Retention
 from responses_relay.storage.state.memory import MemoryState
-from responses_relay.usage.build import report_of
+from responses_relay.usage.conversations import Tracker
+from responses_relay.usage.facts import report_of
 from tests.harness.clients import events_in
 from tests.harness.server import Request
 from tests.harness.upstream import Upstream
@@ -31,13 +33,27 @@ def at_once(coroutine):
 
 
 def response_of(shown):
-    return (
-        json.loads(shown) if shown.startswith(b"{") else events_in(shown.decode())[-1]["response"]
-    )
+    if shown.startswith(b"{"):
+        return json.loads(shown)
+    return events_in(shown.decode())[-1]["response"]
 
 
 def output_of(shown):
     return response_of(shown)["output"]
+
+
+class StandInRequest(OfflineRequest):
+    def __init__(self, driver, upstream, key, chunk):
+        super().__init__(driver)
+        self.upstream, self.key, self.chunk = upstream, key, chunk
+
+    def post(self, send):
+        assert not self.shown, "the client had something of an attempt that was given up"
+        request = Request("POST", "/responses", {"authorization": self.key}, send.body, "")
+        reply = self.upstream.respond(request)
+        data = b"".join(reply.parts)
+        chunks = [data[start : start + self.chunk] for start in range(0, len(data), self.chunk)]
+        return ScriptedReply([ReplyHead(reply.status, reply.headers), *chunks, ReplyEnd()])
 
 
 class Rig:
@@ -45,54 +61,34 @@ class Rig:
         self.now = 0.0
         self.config = replace(Config(), **config)
         self.upstream = Upstream()
+        self.tracker = Tracker(raise_fault)
         state = Guard(MemoryState(self.clock))
-        self.engine = Engine(self.clock, state, Conversations(state, Retention(10**6, 10**9)))
+        self.services = Services(self.clock, state, Conversations(state, Retention(10**6, 10**9)))
 
     def clock(self):
         return self.now
 
-    def _exchange(self, body, key):
+    def exchange(self, body, key="key"):
         raw = body if isinstance(body, bytes) else json.dumps(body).encode()
         caller = Caller.of("http://upstream", "/responses", [("authorization", key)])
-        return Exchange(self.engine.context, caller, self.config, Body.read(raw, "", 10**9))
+        arrived = Exchange(caller, self.config, Body.read(raw, "", 10**9))
+        return at_once(admission.read(self.services, arrived))
 
-    def exchange(self, body):
-        """One that is ready to start."""
-        exchange = self._exchange(body, "key")
-        assert at_once(self.engine.admit(exchange)) is None
-        return exchange
+    def admitted(self, body):
+        admitted = at_once(admission.admit(self.services, self.exchange(body)))
+        assert admitted.refusal is None
+        return admitted
+
+    def play(self, body, key="key", chunk=10**9):
+        """Returns the exchange's record, its counted turn, and the bytes that the client gets."""
+        exchange = self.exchange(body, key)
+        place = self.tracker.place(exchange)
+        driver = Driver(self.services, exchange)
+        request = StandInRequest(driver, self.upstream, key, chunk)
+        record = at_once(request.play(at_once(driver.start(place.conversation.cache_key))))
+        return record, self.tracker.count(place, record), request.shown
 
     def send(self, body, key="key", chunk=10**9):
         """Returns the exchange's report, and the reply's bytes as the client gets them."""
-        exchange = self._exchange(body, key)
-        if error := at_once(self.engine.admit(exchange)):
-            return report_of(exchange), error.body()
-        shown = self._attempt(exchange, exchange.start(Transport.HTTP), key, chunk)
-        if shown is None:
-            shown = self._attempt(exchange, exchange.resend(Transport.HTTP), key, chunk)
-        return report_of(exchange), shown
-
-    def _attempt(self, exchange, send, key, chunk):
-        """What the client gets, or None for a resend."""
-        reply = self.upstream.respond(
-            Request("POST", "/responses", {"authorization": key}, send.body, "")
-        )
-        data, streamed = b"".join(reply.parts), "json" not in reply.headers["content-type"]
-
-        def commands():
-            yield from exchange.receive(Head(reply.status, streamed))
-            if not streamed:
-                yield from read_whole(exchange, reply.status, Body.read(data, "", 10**9), False)
-                return
-            stream = Stream(exchange, "")
-            for start in range(0, len(data), chunk):
-                yield from stream.feed(data[start : start + chunk])
-            yield from stream.end()
-
-        taken = []
-        at_once(self.engine.run(commands(), taken.append))
-        kinds = [type(command) for command in taken]
-        if Resend in kinds:
-            assert Deliver not in kinds[: kinds.index(Resend)]
-            return None
-        return b"".join(command.data for command in taken if type(command) in (Deliver, Hold))
+        record, turn, shown = self.play(body, key, chunk)
+        return report_of(record, turn.place, turn), shown

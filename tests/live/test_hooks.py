@@ -79,9 +79,9 @@ def test_never_holds_with_any_one_override_disabled(start, upstream, tmp_path, o
 @pytest.mark.parametrize("override", ["_handle_event", "check_body_size"])
 async def test_the_check_at_load_notices_an_override_that_is_never_called(monkeypatch, override):
     with taddons.context(Proxyserver()):
-        assert master.install_stream()
+        assert master.install_stream() is None
         monkeypatch.delattr(FilteredStream, override)
-        assert not master.install_stream()
+        assert "a trial request" in master.install_stream()
 
 
 def test_an_exchange_that_another_addon_answers_is_not_called_replayed(start):

@@ -128,8 +128,8 @@ def test_a_socket_that_the_relay_could_not_read_gets_426(start, upstream):
 @pytest.mark.parametrize(
     ("broken", "policy", "status"),
     [
-        ("Exchange.wanted", "client", 200),
-        ("Exchange.wanted", "never", 500),
+        ("Plan.wanted", "client", 200),
+        ("Plan.wanted", "never", 500),
         ("Event.read", "never", 200),
         ("Guard.put", "client", 200),
         ("Totals.add", "client", 200),
@@ -139,7 +139,7 @@ def test_a_fault_lets_traffic_through_unless_it_could_be_stored(
     start, upstream, tmp_path, broken, policy, status
 ):
     (tmp_path / "fault.py").write_text(
-        f"from responses_relay.exchange.exchange import Exchange\n"
+        "from responses_relay.delta.plan import Plan\n"
         "from responses_relay.api.events import Event\n"
         "from responses_relay.usage.totals import Totals\n"
         "from responses_relay.storage.state.guard import Guard\n"

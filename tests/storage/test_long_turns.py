@@ -35,11 +35,11 @@ def send(rig, items, **fields):
 
 def ask(rig, method, path):
     target = stored_response_at(f"/responses/{path}")
-    return json.loads(at_once(rig.engine.local.serve(CALLER, method, target, {"order": "asc"})))
+    return json.loads(at_once(rig.services.local.serve(CALLER, method, target, {"order": "asc"})))
 
 
 def turns(rig):
-    return [entry.turn for entry in rig.engine.local.guard.state._turns.values()]
+    return [entry.turn for entry in rig.services.local.guard.state._turns.values()]
 
 
 @pytest.mark.parametrize("count", [3, 9, 11])
@@ -62,7 +62,7 @@ def test_its_items_are_continued_listed_named_and_deleted_as_one_turns(rig, coun
 
 @pytest.mark.parametrize("room", [2000, 4000, 4500])
 def test_one_that_does_not_fit_leaves_no_part_behind(rig, room, caplog):
-    rig.engine.local = Conversations(rig.engine.local.guard, Retention(10**6, room))
+    rig.services.local = Conversations(rig.services.local.guard, Retention(10**6, room))
     report, _ = send(rig, said(19))
     assert (report.kept, turns(rig)) == (False, [])
     assert "larger than relay_local_size" in caplog.text

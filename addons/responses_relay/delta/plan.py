@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from responses_relay.api import items, jsontext
+from responses_relay.api import items
 from responses_relay.api.caller import Caller
 from responses_relay.api.config import Config, Policy
 from responses_relay.api.items import History

@@ -101,7 +101,7 @@ class Attempt:
         miss: Miss | None = None,
         earlier: tuple[AttemptRecord, ...] = (),
     ) -> None:
-        """Without `send`, it only reads a reply. `check` is the first attempt's, also in a resend."""
+        """Without `send`, it only reads a reply. `check` is always the first attempt's."""
         exchange = admitted.exchange
         self.admitted = admitted
         self.transport = transport

@@ -206,7 +206,7 @@ class LateError:
 
 
 class Outbox:
-    """What the client is to get of a stream. It outlasts an attempt once the client has the head."""
+    """What the client is to get of a stream. It outlasts an attempt once it has begun."""
 
     def __init__(self, content_coding: str) -> None:
         self.begun = False

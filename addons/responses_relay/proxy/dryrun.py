@@ -12,9 +12,9 @@ from responses_relay.proxy import side_requests, sinks
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.recording import files
 from responses_relay.recording.dryrun import DryRun, DryRunOptions
+from responses_relay.recording.turns import RecordedTurn
 from responses_relay.usage.conversations import CountedTurn
 from responses_relay.views import flow_notes
-from responses_relay.recording.turns import RecordedTurn
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,9 @@ class FileFlows:
             files.in_utf8(flow)
         settings = self._runtime.settings
         limit = settings.base.max_request
-        options = DryRunOptions(settings.config_for, limit, settings.retention, settings.bridge_idle)
+        options = DryRunOptions(
+            settings.config_for, limit, settings.retention, settings.bridge_idle
+        )
         recorder = self._runtime.reports.recorder
         with faults.contained():
             await self._dry_run.feed(flow, options)

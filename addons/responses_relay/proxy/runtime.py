@@ -12,10 +12,11 @@ from mitmproxy import ctx, http
 from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 
-from responses_relay.api import endpoints, faults, flows, worker
+from responses_relay.api import endpoints, faults, worker
 from responses_relay.api.config import Config, Policy
 from responses_relay.api.text import inert
-from responses_relay.exchange.services import Engine
+from responses_relay.exchange.bridge import Bridge, Dialer
+from responses_relay.exchange.services import Services
 from responses_relay.proxy.compat import master
 from responses_relay.proxy.options import settings as options
 from responses_relay.proxy.options.keystrokes import Keystrokes

@@ -94,7 +94,7 @@ class LogSink:
 
 
 def _lacks_endpoint(record: Record, report: Report) -> bool:
-    """A server that has the endpoint answers 404 too, for a model or an id that it does not know."""
+    """A server that has the endpoint answers 404 too, for an unknown model or id."""
     if record.api is not Api.RESPONSES or record.decision is not Decision.WHOLE:
         return False
     knows_endpoint = (report.error_code or "").startswith(("model_", "previous_response_"))

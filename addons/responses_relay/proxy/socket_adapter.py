@@ -200,7 +200,9 @@ class SocketAdapter:
         own.response = self._flow.response
         messages = trace.replies
         if trace.request:
-            sent = WebSocketMessage(trace.request.type, True, trace.original, trace.request.timestamp)
+            sent = WebSocketMessage(
+                trace.request.type, True, trace.original, trace.request.timestamp
+            )
             messages = [sent, *messages]
         own.websocket = WebSocketData(messages, True, 1000, "", time.time())
         return own

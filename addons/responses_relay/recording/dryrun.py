@@ -176,7 +176,9 @@ class DryRun:
                 if exchange and isinstance(command, Answer):
                     answered.add(started[exchange][1])
                 elif exchange and isinstance(command, End):
-                    place, turn = started.pop(exchange, None) or (self._tracker.place(exchange), latest)
+                    if exchange not in started:  # The upstream began it unasked.
+                        started[exchange] = (self._tracker.place(exchange), latest)
+                    place, turn = started.pop(exchange)
                     self._finished(command.record, self._tracker.count(place, command.record), turn)
 
         for message, owner in turns.messages_in(flow):
@@ -186,7 +188,9 @@ class DryRun:
                 if owner not in answered:
                     take(await session.from_server(message.content))
                 continue
-            exchange = await session.read(message.content, options.config_for(flow, message.content))
+            exchange = await session.read(
+                message.content, options.config_for(flow, message.content)
+            )
             if exchange:
                 place = self._tracker.place(exchange)
                 started[exchange] = (place, owner or RecordedTurn(flow))

@@ -34,10 +34,6 @@ _OPEN_CONVERSATIONS = 16
 _SENT_WHOLE = 4
 
 
-class Replayed(http.Response):
-    """A reply that came from a recording."""
-
-
 @dataclass(frozen=True, eq=False)
 class _Source:
     flow: int
@@ -170,7 +166,7 @@ class Player:
         headers = turn.reply_headers()
         for framing in ("transfer-encoding", "connection", "keep-alive"):
             headers.pop(framing, None)
-        response = Replayed.make(turn.status, b"", headers)
+        response = http.Response.make(turn.status, b"", headers)
         flows.set_body(response, body)
         return response
 

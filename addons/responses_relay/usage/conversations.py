@@ -1,4 +1,4 @@
-"""Each exchange as a turn of a conversation: placed when it arrives, and counted from its record."""
+"""Each exchange as a turn of a conversation: placed as it arrives, and counted from its record."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -18,9 +18,15 @@ from responses_relay.api.text import clip, inert
 from responses_relay.exchange.admission import Exchange
 from responses_relay.exchange.record import Record
 from responses_relay.usage import breaks
-from responses_relay.usage.breaks import CacheBreak, Predecessor
-from responses_relay.usage.lineage import Conversation, Lineage, ConversationNames
-from responses_relay.usage.breaks import COMPACTIONS, MAX_NAME, Prompt, shared
+from responses_relay.usage.breaks import (
+    COMPACTIONS,
+    MAX_NAME,
+    CacheBreak,
+    Predecessor,
+    Prompt,
+    shared,
+)
+from responses_relay.usage.lineage import Conversation, ConversationNames, Lineage
 from responses_relay.usage.tally import LARGEST, LargeItem, Rate, Tally, Tokens
 
 _BUDGET = 4 * 1024**2
@@ -193,7 +199,11 @@ class Tracker:
 
 
 def _cache_key(
-    caller: Caller, fields: Object, names: ConversationNames, history: History, instructions: bytes | None
+    caller: Caller,
+    fields: Object,
+    names: ConversationNames,
+    history: History,
+    instructions: bytes | None,
 ) -> str:
     """It rests on the conversation's first request alone, so that relays agree on it."""
     key = caller.conversation or string_at(fields, "prompt_cache_key")
@@ -230,7 +240,9 @@ def _largest_new(place: Place, tally: Tally) -> list[LargeItem]:
         sizes += zip(reversed(place.before.output_sizes), count(inherited - 1, -1))
     history = place.prompt.history
     return [
-        LargeItem(size, index + 1, tally.turns, _kind_at(index, history, request), history.at(index))
+        LargeItem(
+            size, index + 1, tally.turns, _kind_at(index, history, request), history.at(index)
+        )
         for size, index in sizes
     ]
 

@@ -100,7 +100,11 @@ class Report:
     def ending(self) -> str:
         if self.outcome is None:
             return "in progress"
-        details = (self.why, self.error_code or self.error_type, clip(self.error_message or "", 200))
+        details = (
+            self.why,
+            self.error_code or self.error_type,
+            clip(self.error_message or "", 200),
+        )
         return _with_detail(self.outcome, ": ".join(filter(None, details)))
 
 

@@ -15,13 +15,16 @@ from urllib.parse import SplitResult
 from mitmproxy import ctx, http
 from mitmproxy.exceptions import OptionsError
 
+from responses_relay.api.flows import Slot
 from responses_relay.api.outcome import Result
 from responses_relay.cli.child import paths
 from responses_relay.cli.child.handle import Started, Tally
+from responses_relay.exchange.record import FORWARDED
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.proxy.sinks import Finished
 
 _MOST_WARNINGS = 10
+_HAS_OWN_BASE = Slot[bool]("has_own_base")
 
 
 class Channel:
@@ -74,13 +77,15 @@ class ControlHooks:
         self._channel, self.notices, self.upstream = channel, notices, upstream
         self.open: list[http.HTTPFlow] = []
         self.tally = Tally()
-        self._base = self._recorded_base = upstream.path.rstrip("/")
+        self._base = upstream.path.rstrip("/")
+        self._recording: Path | None = None
+        self._recorded_bases: dict[str, str] = {}
 
     def running(self) -> None:
         if self.notices.first_error:  # mitmproxy is about to exit.
             return
         self.runtime = ctx.master.addons.get("relay")
-        self.runtime.reports.sinks.append(self.count)
+        self.runtime.reports.attach(self)
         self.ready()
         port = ctx.master.addons.get("proxyserver").listen_addrs()[0][1]
         started = Started(
@@ -114,14 +119,28 @@ class ControlHooks:
 
     def follow(self, recording: Path | None) -> None:
         """Moves requests to the path that this recording's upstream had."""
-        self._recorded_base = (
-            paths.recorded_base(recording, self._base) if recording else self._base
-        )
+        self._recording = recording
+        self._recorded_bases = {}
+        self._recorded_base_for(self._base)  # The first request need not wait for this.
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         self.open = [other for other in self.open if other.live] + [flow]
-        if self._recorded_base != self._base and flow.request.path.startswith(f"{self._base}/"):
-            flow.request.path = self._recorded_base + flow.request.path.removeprefix(self._base)
+        if not _HAS_OWN_BASE.get(flow):
+            self.use_recorded_path(flow, self._base)
+
+    def use_recorded_path(self, flow: http.HTTPFlow, base: str) -> None:
+        """`base` is the path of the upstream that this request is for."""
+        _HAS_OWN_BASE.set(flow, True)
+        recorded = self._recorded_base_for(base)
+        if recorded != base and flow.request.path.startswith(f"{base}/"):
+            flow.request.path = recorded + flow.request.path.removeprefix(base)
+
+    def _recorded_base_for(self, base: str) -> str:
+        if not self._recording:
+            return base
+        if base not in self._recorded_bases:
+            self._recorded_bases[base] = paths.recorded_base(self._recording, base)
+        return self._recorded_bases[base]
 
     async def settle(self, seconds: float = 2) -> bool:
         """A client has its whole reply a moment before the relay has reported and recorded it."""
@@ -132,9 +151,12 @@ class ControlHooks:
             await asyncio.sleep(0.002)
         return True
 
-    def count(self, finished: Finished) -> None:
+    def close(self) -> None:
+        pass
+
+    def add(self, finished: Finished) -> None:
         report, tally = finished.report, replace(self.tally, total=self.tally.total + 1)
-        if not report.decision.is_synthetic:
+        if report.decision in FORWARDED:
             good = report.outcome in (Result.COMPLETED, Result.INCOMPLETE)
             # A user may well quit in the middle of a reply.
             begun = report.outcome is Result.INTERRUPTED and report.first_event_seconds is not None

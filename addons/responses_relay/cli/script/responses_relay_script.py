@@ -4,6 +4,6 @@ mitmproxy puts a script's folder on `sys.path`, so this one shares it with no ge
 """
 
 from responses_relay.cli.display import Display
-from responses_relay.proxy import make_addons
+from responses_relay.proxy.hooks import make_addons
 
 addons = [*make_addons(), Display()]

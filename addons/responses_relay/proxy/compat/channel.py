@@ -37,7 +37,7 @@ class OnLargeReply:
 
 @dataclass(frozen=True, slots=True)
 class HoldHead:
-    """Send the reply's head only with its first bytes. If those have not come yet, do `meanwhile`."""
+    """Send the reply's head only with its first bytes. Until then, do `meanwhile`."""
 
     meanwhile: Work | None = None
 

@@ -56,7 +56,9 @@ class _Trial:
         self.to_client = b""
         self.to_upstream = b""
         self._client = connection.Client(peername=("a", 1), sockname=("a", 1), state=_OPEN)
-        self._pending = deque([events.Start(), events.DataReceived(self._client, _REQUEST + b"own")])
+        self._pending = deque(
+            [events.Start(), events.DataReceived(self._client, _REQUEST + b"own")]
+        )
 
     def run(self) -> None:
         values = {name: getattr(ctx.options, name) for name in ctx.options.keys()}  # noqa: SIM118

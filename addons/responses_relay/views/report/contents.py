@@ -8,10 +8,10 @@ from responses_relay.api import items, jsontext
 from responses_relay.api.outcome import Result
 from responses_relay.api.text import clip, inert
 from responses_relay.usage.breaks import CacheBreak, part_of
+from responses_relay.usage.conversations import CountedTurn, Place
 from responses_relay.usage.facts import Report
 from responses_relay.usage.prices import Prices
 from responses_relay.usage.tally import Rate, Tally, Tokens
-from responses_relay.usage.conversations import CountedTurn, Place
 from responses_relay.views.report import excerpts
 from responses_relay.views.report.excerpts import Excerpt
 from responses_relay.views.report.texts import Texts
