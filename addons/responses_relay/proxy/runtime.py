@@ -86,6 +86,18 @@ class Runtime:
         stored = self.settings.routes and endpoints.stored_response_at(flow.request.path)
         return self.settings.config_for(flow, body, stored.base if stored else None)
 
+    def use_player(self, player: Player | None) -> None:
+        """Replay from this player, and close the one before it."""
+        earlier = self.player
+        self.player = player
+        if earlier:
+            earlier.close()
+
+    def forget_notes(self) -> None:
+        """Start with no checkpoints and no failures, unless `relay_state` names a state."""
+        if not self.settings.state:
+            self.services.notes = location.open_state("")
+
     def bridge_for(self, flow: http.HTTPFlow) -> tuple[Bridge, Dialer] | None:
         if self.bridge is None:
             return None
