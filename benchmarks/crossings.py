@@ -34,7 +34,9 @@ def count() -> Counter[str]:
         upstream.model = rig.answer
         counter = Path(folder, "counter.py")
         counter.write_text(_COUNTER)
-        with processes.Relay(upstream.url, Path(folder), scripts=[processes.SCRIPT, counter]) as relay:
+        with processes.Relay(
+            upstream.url, Path(folder), scripts=[processes.SCRIPT, counter]
+        ) as relay:
             agent = rig.Agent(relay.port, rig.history(100_000, "counted"))
             agent.turn()
             agent.turn()

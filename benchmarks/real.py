@@ -13,7 +13,7 @@ from typing import Any
 
 from benchmarks import rig, servers
 from benchmarks.servers import Server
-from responses_relay.api.observer import FINAL_EVENTS
+from responses_relay.api.outcome import FINAL_EVENTS
 from tests.harness import clients, processes
 
 COUNTRIES = ("France", "Italy", "Spain", "Japan", "Egypt", "Peru", "Kenya", "Norway", "Greece")

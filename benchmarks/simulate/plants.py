@@ -16,7 +16,7 @@ class Plant:
     replacement: object
 
     def patch(self) -> AbstractContextManager[object]:
-        return mock.patch(f"responses_relay.{self.target}", self.replacement)
+        return mock.patch(f"responses_relay.{self.target}", self.replacement, create=True)
 
 
 def _nothing(*_: object) -> None:

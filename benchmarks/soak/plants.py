@@ -41,7 +41,7 @@ PLANTS = {
         "run twice",
         "socket_reply.SocketReply.lost = lambda _: (_ for _ in ()).throw(socket_reply.SocketLost)",
     ),
-    "store": Plant("store: true", "config.Policy.upstream_store = None"),
+    "store": Plant("store: true", "config.Policy.upstream_store = property(lambda _: None)"),
     "hang": Plant("a hang", "guard.Guard.put = lambda *_: asyncio.sleep(600)"),
     "memory": Plant("growth in memory", _leak("given")),
     "tasks": Plant("growth in tasks", _leak("worker.start(asyncio.sleep(600))")),

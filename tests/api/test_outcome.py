@@ -2,8 +2,7 @@ import json
 
 import pytest
 
-from responses_relay.api.observer import ChatObserver
-from responses_relay.api.outcome import Outcome, Result, Usage
+from responses_relay.api.outcome import ChatObserver, Outcome, Result, Usage
 from tests.harness import chat
 
 TOKENS = {"prompt_tokens": 9, "completion_tokens": 4}

@@ -8,7 +8,7 @@ from responses_relay.api.config import Transport
 from responses_relay.api.events import Ended, Event, Filler, Head, Lost, Unread, Whole
 from responses_relay.api.outcome import Cut
 from responses_relay.delta.plan import Socket
-from responses_relay.exchange.attempt import first_attempt
+from responses_relay.exchange.attempt import first_attempt, save
 from responses_relay.exchange.commands import Deliver, Resend, Save
 from responses_relay.exchange.states import TABLE, Sign, Stage
 from tests.harness.rig import Rig, at_once
@@ -45,7 +45,7 @@ def started(transport, delta):
     first = event("response.completed", response=response("first", None, 10) | DONE)
     for command in attempt.receive(first):
         if isinstance(command, Save):
-            at_once(rig.services.save(command))
+            at_once(save(rig.services, command))
     admitted = rig.admitted({"input": [user("a"), *([SAID] if delta else []), user("b")]})
     socket = socket and Socket(checkpoints=command.checkpoints)
     attempt, send = first_attempt(rig.services, admitted, transport, socket)

@@ -26,17 +26,11 @@ class Policy(StrEnum):
     ALWAYS = "always"
     LOCAL = "local"
 
-    @property
-    def fails_closed(self) -> bool:
+    def __init__(self, name: str) -> None:
+        self.fails_closed = name in ("never", "local")
         """The upstream must not store, so what cannot be made safe is not sent."""
-        return self in (Policy.NEVER, Policy.LOCAL)
-
-    @property
-    def upstream_store(self) -> bool | None:
+        self.upstream_store = {"never": False, "always": True, "local": False}.get(name)
         """What the upstream is told, if the policy has a say."""
-        if self is Policy.CLIENT:
-            return None
-        return self is Policy.ALWAYS
 
 
 class Api(StrEnum):

@@ -171,7 +171,8 @@ def secrets(target: str, headers: Headers, more: HeaderNames, body: bytes) -> li
     replace_in_target(target, collect)
     for name, value in headers:
         replace_in_header(name, value, collect, more)
-    replace_in_body(body, collect)
+    if body:
+        replace_in_body(body, collect)
     return spellings(found)
 
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from responses_relay.api import jsontext, sse
 from responses_relay.api.errors import ApiError
 from responses_relay.api.jsontext import Object, integer_at, object_at, string_at
-from responses_relay.api.observer import FINAL_EVENTS, type_of
-from responses_relay.api.outcome import Cut, Failure
+from responses_relay.api.outcome import FINAL_EVENTS, Cut, Failure, type_of
 
 # Despite their names, these are about the connection and may come at any time.
 _ASIDES = ("response.metadata", "response.steer")

@@ -9,8 +9,7 @@ from responses_relay.api.caller import Caller
 from responses_relay.api.config import Config, Policy
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import Object, dumps, string_at
-from responses_relay.api.observer import ResponsesObserver
-from responses_relay.api.outcome import Result
+from responses_relay.api.outcome import ResponsesObserver, Result
 from responses_relay.api.request import Request
 from responses_relay.delta import check, checkpoints, echo, evidence
 from responses_relay.delta.check import Backoff, Check, ProvenCheck, TestingCheck

@@ -9,8 +9,7 @@ from urllib.parse import urlencode
 from responses_relay.api import jsontext, sse
 from responses_relay.api.errors import ApiError
 from responses_relay.api.jsontext import Object, dumps, object_at, string_at
-from responses_relay.api.observer import DONE
-from responses_relay.api.outcome import Failure
+from responses_relay.api.outcome import DONE, Failure
 from responses_relay.api.text import clip
 from responses_relay.dialects.base import Dialect, Outgoing, Reply, Untranslatable
 

@@ -86,7 +86,7 @@ class Admitted:
     def changes(self) -> dict[str, bytes | None]:
         """The members that every attempt sets in the client's JSON."""
         changes: dict[str, bytes | None] = {}
-        if self.storage:
+        if self.storage and self.storage.policy.upstream_store is not None:
             changes["store"] = dumps(self.storage.policy.upstream_store)
         if self.cache_key and self.request and "prompt_cache_key" not in self.request.fields:
             changes["prompt_cache_key"] = dumps(self.cache_key)

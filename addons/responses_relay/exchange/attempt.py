@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from responses_relay.api import credentials
+from responses_relay.api import credentials, worker
 from responses_relay.api.config import Transport
 from responses_relay.api.events import Event, Filler, Received, Unread, Whole
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import Object, Unparsable, dumps, string_at
-from responses_relay.api.observer import ResponsesObserver, observer_for
-from responses_relay.api.outcome import Failure, Outcome, Result
+from responses_relay.api.outcome import Failure, Outcome, ResponsesObserver, Result, observer_for
 from responses_relay.delta import checkpoints
 from responses_relay.delta.check import Check
 from responses_relay.delta.checkpoints import Delta
@@ -87,6 +86,19 @@ def _send(admitted: Admitted, transport: Transport, delta: Delta | None) -> Send
     if transport is Transport.HTTP:
         body = exchange.body.encode(body)
     return Send(body)
+
+
+async def save(services: Services, command: Save) -> None:
+    """A fault here must not keep the rest of a reply from the client."""
+    try:
+        if command.answered and services.local:
+            command.kept_as(await services.local.keep(command.caller, command.answered))
+        notes = list(command.notes)
+        if command.slow:
+            notes += await worker.run(command.slow, large=True)
+        await services.notes.put(notes)
+    except Exception as error:
+        services.report_fault(error)
 
 
 class Attempt:

@@ -24,7 +24,7 @@ from responses_relay.delta.misses import Cause, Miss
 from responses_relay.dialects.base import Reply
 from responses_relay.exchange import admission
 from responses_relay.exchange.admission import Admitted, Exchange
-from responses_relay.exchange.attempt import Attempt, first_attempt
+from responses_relay.exchange.attempt import Attempt, first_attempt, save
 from responses_relay.exchange.bridge import Bridge, BridgedRequest, Dialer
 from responses_relay.exchange.commands import (
     AttemptCommands,
@@ -308,7 +308,7 @@ class Driver:
                 case Hold(data) if outbox:
                     outbox.hold(data)
                 case Save():
-                    yield Wait(partial(self._services.save, command))
+                    yield Wait(partial(save, self._services, command))
                 case Resend():
                     yield self._start_over(self._resend)
                     return

@@ -14,8 +14,7 @@ from responses_relay.api.credentials import redacted
 from responses_relay.api.errors import ApiError
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import list_at, string_at
-from responses_relay.api.observer import Observer, ResponsesObserver
-from responses_relay.api.outcome import Failure
+from responses_relay.api.outcome import Failure, Observer, ResponsesObserver
 from responses_relay.api.request import Request
 from responses_relay.api.text import clip
 from responses_relay.storage.notes import Note, Notes

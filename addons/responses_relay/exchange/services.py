@@ -6,13 +6,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from responses_relay.api import worker
 from responses_relay.api.prefixes import Prefixes
 from responses_relay.delta.checkpoints import forget_checkpoints
 from responses_relay.delta.evidence import FIRST_EVENT_WAIT
 from responses_relay.delta.plan import DeltaMemory, Plan, Socket
 from responses_relay.dialects.chat.histories import Histories
-from responses_relay.exchange.commands import Save
 from responses_relay.storage.local import Conversations
 from responses_relay.storage.state.guard import Guard
 
@@ -41,18 +39,6 @@ class Services:
     def new_reply_stamp(self) -> tuple[str, int]:
         """A random name and the Unix time, for a reply that a dialect writes."""
         return secrets.token_hex(12), int(time.time())
-
-    async def save(self, save: Save) -> None:
-        """A fault here must not keep the rest of a reply from the client."""
-        try:
-            if save.answered and self.local:
-                save.kept_as(await self.local.keep(save.caller, save.answered))
-            notes = list(save.notes)
-            if save.slow:
-                notes += await worker.run(save.slow, large=True)
-            await self.notes.put(notes)
-        except Exception as error:
-            self.report_fault(error)
 
     async def await_echo(self, plan: Plan, socket: Socket) -> None:
         """Another socket's first event will soon show whether this upstream takes deltas."""

@@ -21,13 +21,12 @@ from responses_relay.api.errors import ApiError
 from responses_relay.api.events import Ended, Event, Received, Unread, Whole, looks_final
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import string_at
-from responses_relay.api.observer import ResponsesObserver
-from responses_relay.api.outcome import Cut
+from responses_relay.api.outcome import Cut, ResponsesObserver
 from responses_relay.api.request import Request
 from responses_relay.delta.plan import Recorded, Socket
 from responses_relay.exchange import admission
 from responses_relay.exchange.admission import Admitted, Exchange
-from responses_relay.exchange.attempt import Attempt, first_attempt
+from responses_relay.exchange.attempt import Attempt, first_attempt, save
 from responses_relay.exchange.commands import Deliver, End, Hold, Resend, Save, Send
 from responses_relay.exchange.services import Services
 from responses_relay.exchange.states import Stage
@@ -321,7 +320,7 @@ class Session:
         others = []
         for step in steps:
             if isinstance(step, Save):
-                await self._services.save(step)
+                await save(self._services, step)
             else:
                 others.append(step)
         return others

@@ -58,11 +58,13 @@ class LastHooks:
         request = flow.request
         must_read = self._must_read(flow)
         limit = self._runtime.settings.base.max_request
-        buffer = Buffer(limit, must_read, filters.of(request))
+        buffer = Buffer(limit, must_read)
+        if request.stream:
+            buffer = replace(buffer, request_filter=filters.of(request))
         _BUFFER.set(flow, buffer)
         channel = CHANNEL.get(flow)
         if channel:
-            channel.give(buffer)
+            channel.commands.append(buffer)
         if must_read and _may_be_streamed(request) and not (channel and channel.buffers):
             # mitmproxy could send the body before the `request` hook sees it.
             self._runtime.reports.log.warn_once("unset stream_large_bodies; requests are refused.")
@@ -134,7 +136,7 @@ class LastHooks:
         limit = self._runtime.settings.base.max_request
         channel = CHANNEL.get(flow)
         if channel and not _BUFFER.get(flow):  # Another addon has made this request ours.
-            channel.give(Buffer(limit))
+            channel.commands.append(Buffer(limit))
         if channel and channel.excess:
             body = Body.too_large(_declared_length(flow.request) or channel.excess, limit)
         else:

@@ -155,13 +155,13 @@ class HttpAdapter:
             self._stream_head = None
         if streaming is None:
             response.stream = False
-            self._channel.give(stream.OnLargeReply(self._see_large_reply))
+            self._channel.commands.append(stream.OnLargeReply(self._see_large_reply))
             return
         _fit_headers(response, streaming)
         self._stream(response)
         if streaming.held:
             self._head_released = asyncio.Event()
-            self._channel.give(stream.HoldHead(partial(self._hold, self._head_released)))
+            self._channel.commands.append(stream.HoldHead(partial(self._hold, self._head_released)))
 
     def _stream(self, response: http.Response) -> None:
         if self._stream_head is None:
@@ -244,7 +244,7 @@ class HttpAdapter:
 
     def finish(self, report: bool) -> None:
         """Let go of everything, and report the exchange."""
-        self._channel.give(stream.Forget())
+        self._channel.commands.append(stream.Forget())
         self._release_head()
         record = self.driver.finish()
         truncated = None
@@ -277,7 +277,7 @@ class HttpAdapter:
                 continue
             work = worker.start(command.work())
             if self._can_wait and not work.done():
-                self._channel.give(stream.Block(partial(self._resume, work, commands)))
+                self._channel.commands.append(stream.Block(partial(self._resume, work, commands)))
                 break
         return chunks
 
@@ -288,7 +288,7 @@ class HttpAdapter:
     def _emit(self, chunks: list[bytes]) -> None:
         if not self._channel.client_left:
             for chunk in chunks:
-                self._channel.give(stream.Emit(chunk))
+                self._channel.commands.append(stream.Emit(chunk))
 
     def _take(self, command: Command) -> list[bytes]:
         flow = self._flow
@@ -298,13 +298,13 @@ class HttpAdapter:
             case End(record):
                 self._turn = self._runtime.reports.tracker.count(self._place, record)
                 if self._is_streaming:
-                    self._channel.give(stream.AllowHangUp())
+                    self._channel.commands.append(stream.AllowHangUp())
             case Edit(body) if flow.response:
                 flows.set_body(flow.response, body)
             case Translate(reply) if flow.response:
                 flow.response = messages.translated_reply(flow.response, reply)
             case StartOver(dispatch):
-                self._channel.give(stream.Restart(partial(self._start_over, dispatch)))
+                self._channel.commands.append(stream.Restart(partial(self._start_over, dispatch)))
         return []
 
     async def _start_over(self, dispatch: Callable[[], Awaitable[Dispatch]]) -> None:

@@ -15,9 +15,8 @@ from responses_relay.api.text import inert
 from responses_relay.exchange.record import FORWARDED, Decision, Record, Translation
 from responses_relay.recording.recorder import Recorder
 from responses_relay.usage.conversations import CountedTurn, Tracker
-from responses_relay.usage.facts import Report, report_of
+from responses_relay.usage.facts import Report, Totals, report_of
 from responses_relay.usage.prices import Prices
-from responses_relay.usage.totals import Totals
 from responses_relay.views import summary
 
 logger = logging.getLogger(__name__)

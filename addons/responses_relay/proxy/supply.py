@@ -24,7 +24,7 @@ def read_from(flow: http.HTTPFlow, source: Source, lost: Callable[[], None] | No
     """`lost` is called if the source's socket closes before the upstream has begun the turn."""
     channel = CHANNEL.get(flow)
     assert channel
-    channel.give(ReadFrom(partial(_next_parts, flow, source, lost)))
+    channel.commands.append(ReadFrom(partial(_next_parts, flow, source, lost)))
 
 
 def replay(flow: http.HTTPFlow, recorded: http.Response) -> None:

@@ -8,8 +8,7 @@ from typing import Any
 from responses_relay.api import assembly, jsontext, sse
 from responses_relay.api.config import Api
 from responses_relay.api.jsontext import Object
-from responses_relay.api.observer import Observer, observer_for
-from responses_relay.api.outcome import Cut, Outcome, Usage
+from responses_relay.api.outcome import Cut, Observer, Outcome, Usage, observer_for
 
 # The output is assembled from the events, so an observer need not keep any of it.
 _NO_ROOM = 0

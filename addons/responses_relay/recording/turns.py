@@ -25,7 +25,7 @@ from responses_relay.api.caller import FETCHING
 from responses_relay.api.config import Api, Config
 from responses_relay.api.events import Event, looks_final
 from responses_relay.api.jsontext import string_at
-from responses_relay.api.observer import ResponsesObserver
+from responses_relay.api.outcome import ResponsesObserver
 from responses_relay.recording import replies
 from responses_relay.recording.question import Asked
 from responses_relay.recording.replies import RecordedReply

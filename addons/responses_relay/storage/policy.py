@@ -8,7 +8,7 @@ from responses_relay.api import endpoints, items, jsontext
 from responses_relay.api.config import Api, Policy, Transport
 from responses_relay.api.errors import ApiError, unreadable_request
 from responses_relay.api.jsontext import dumps, string_at
-from responses_relay.api.observer import ResponsesObserver
+from responses_relay.api.outcome import ResponsesObserver
 from responses_relay.api.request import Request
 from responses_relay.storage import kept
 from responses_relay.storage.kept import Answered, Expansion

@@ -7,7 +7,7 @@ from mitmproxy.websocket import WebSocketData, WebSocketMessage
 
 from responses_relay.api import flows, jsontext
 from responses_relay.api.jsontext import Object
-from responses_relay.api.observer import type_of
+from responses_relay.api.outcome import type_of
 from responses_relay.api.text import counted
 from responses_relay.recording.turns import SocketMessages, sorted_messages
 from responses_relay.views import flow_notes, transcript

@@ -4,8 +4,8 @@ from collections import Counter
 
 from responses_relay.api.text import size
 from responses_relay.exchange.record import Decision
+from responses_relay.usage.facts import Totals
 from responses_relay.usage.prices import Prices
-from responses_relay.usage.totals import Totals
 from responses_relay.views import overview
 
 

@@ -5,7 +5,7 @@ The stream carries out the commands in their order, once the hook or callback ha
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mitmproxy import http
 from mitmproxy.websocket import WebSocketMessage
@@ -85,22 +85,19 @@ type StreamCommand = (
 )
 
 
+@dataclass(slots=True)
 class Channel:
     """The hooks add commands and messages. Only the stream sets the other attributes."""
 
-    def __init__(self) -> None:
-        self.commands: deque[StreamCommand] = deque()
-        self.messages: list[WebSocketMessage] = []
-        """To send after the message in hand. `inject.websocket` can splice one into another."""
-        self.buffers = False
-        """A `Buffer` will be obeyed."""
-        self.sends_messages = False
-        self.excess = 0
-        """How much had come of a request above the limit."""
-        self.client_left = False
-
-    def give(self, command: StreamCommand) -> None:
-        self.commands.append(command)
+    commands: deque[StreamCommand] = field(default_factory=deque)
+    messages: list[WebSocketMessage] = field(default_factory=list)
+    """To send after the message in hand. `inject.websocket` can splice one into another."""
+    buffers: bool = False
+    """A `Buffer` will be obeyed."""
+    sends_messages: bool = False
+    excess: int = 0
+    """How much had come of a request above the limit."""
+    client_left: bool = False
 
 
 CHANNEL = flows.Slot[Channel]("channel")

@@ -34,20 +34,20 @@ def _act(hook: str, flow: http.HTTPFlow, channel: Channel) -> None:
 
     async def again() -> None:
         if flow.request.raw_content == b"two":
-            channel.give(ReadFrom(supply))
+            channel.commands.append(ReadFrom(supply))
         flow.request.raw_content = b"two"
 
     def refuse(chunk: bytes) -> list[bytes]:
-        channel.give(Restart(again))
+        channel.commands.append(Restart(again))
         return []
 
     if hook == "requestheaders":
-        channel.give(Buffer(100))
+        channel.commands.append(Buffer(100))
         flow.request.stream = False
     elif hook == "request":
         flow.request.raw_content = b"one"
     elif hook == "responseheaders" and flow.response and flow.response.status_code == 201:
-        channel.give(HoldHead())
+        channel.commands.append(HoldHead())
         flow.response.stream = refuse
 
 

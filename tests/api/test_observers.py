@@ -2,8 +2,7 @@ import json
 
 import pytest
 
-from responses_relay.api.observer import ResponsesObserver
-from responses_relay.api.outcome import Cut, Failure, Outcome, Result
+from responses_relay.api.outcome import Cut, Failure, Outcome, ResponsesObserver, Result
 
 COMPLETED = {"type": "response.completed", "response": {"id": "r"}}
 FAILED = {"type": "response.failed", "response": {"error": {"code": "c", "message": "m"}}}
