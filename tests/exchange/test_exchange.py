@@ -200,3 +200,17 @@ def test_the_pause_needs_three_refusals_in_a_row_and_lasts_ten_minutes():
     rig.now += 2
     assert delta_tried(None)
     assert listed(rig.upstream.calls[-1].body) == [user("b")]
+
+
+def test_the_record_has_each_attempt_with_its_usage_and_cannot_be_changed():
+    rig = Rig()
+    body = after_one_turn(rig, model="m")
+    rig.upstream.refuse = "ignore"
+    record, turn, shown = rig.play(body)
+    refused, whole = record.attempts
+    assert (refused.items_left_out, refused.usage.input) == (2, 10)
+    assert (whole.parent, whole.usage.input, whole.size) == (None, 30, record.size)
+    assert (record.model, record.response_id) == ("m", json.loads(shown)["id"])
+    assert (record.outcome.result, turn.number) == ("completed", 2)
+    with pytest.raises(AttributeError):
+        record.model = "other"

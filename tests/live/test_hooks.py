@@ -9,6 +9,7 @@ from mitmproxy import io
 from mitmproxy.addons.proxyserver import Proxyserver
 from mitmproxy.test import taddons
 
+from benchmarks import crossings
 from responses_relay.proxy.compat import master
 from responses_relay.proxy.compat.stream import FilteredStream
 from tests.harness import clients, processes
@@ -82,6 +83,32 @@ async def test_the_check_at_load_notices_an_override_that_is_never_called(monkey
         assert master.install_stream() is None
         monkeypatch.delattr(FilteredStream, override)
         assert "a trial request" in master.install_stream()
+
+
+SUPPLIER = """
+from responses_relay.exchange.sources import *
+from responses_relay.proxy import supply
+def request(flow):
+    head = ReplyHead(200, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
+    script = [head, b"one", Pause(0.3), b"two", Pause(0.3), BrokenOff("Cut.")]
+    supply.read_from(flow, ScriptedReply(script))
+"""
+
+
+def test_a_reply_with_no_upstream_can_pause_and_be_cut(start, upstream, tmp_path):
+    relay = start(scripts=[processes.SCRIPT, script(tmp_path, SUPPLIER)])
+    with clients.http(relay.url).stream("GET", "/v1/anything") as reply:
+        chunks = reply.iter_text()
+        assert [next(chunks), next(chunks)] == ["one", "two"]
+        with pytest.raises(clients.httpx2.RemoteProtocolError):
+            next(chunks)
+    assert upstream.calls == []
+
+
+def test_a_streamed_delta_crosses_at_most_40_files():
+    calls = crossings.count()
+    assert "exchange/driver.py" in calls
+    assert len(calls) <= 40, sorted(calls)
 
 
 def test_an_exchange_that_another_addon_answers_is_not_called_replayed(start):

@@ -164,7 +164,9 @@ class TestingCheck(Check):
         self.finding = "an extra model call showed nothing"
         if not self.worth_finishing():
             self.finding = "that cost an extra model call"
-        return "it was only a test" if echoed else NO_ECHO
+        if echoed:
+            return "it was only a test"
+        return NO_ECHO
 
     def worth_finishing(self) -> bool:
         return can_test(self._request, self._kinds)
