@@ -35,6 +35,8 @@ class Outgoing:
     """What the translation left out or mended, a few words each, for the log line."""
     hosted: tuple[str, ...] = ()
     """The hosted tools that it left out, which the user is warned of."""
+    warnings: tuple[str, ...] = ()
+    """Whole sentences that the user must see once, such as that an image was left out."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from responses_relay.dialects.chat import failures, histories, request
 from responses_relay.dialects.chat.events import new_response
 from responses_relay.dialects.chat.reply import Translator
 from responses_relay.dialects.chat.values import encode
+from responses_relay.dialects.chat.workarounds import Workaround
 
 _STATUSES = {failures.CONTEXT_FULL: 400, "rate_limit_exceeded": 429}
 
@@ -19,12 +20,18 @@ class Chat(Dialect):
     _translator: Translator
 
     def __init__(
-        self, config: Config, name: str, now: int, read: histories.ReadHistory = histories.read
+        self,
+        config: Config,
+        name: str,
+        now: int,
+        read: histories.ReadHistory = histories.read,
+        workarounds: frozenset[Workaround] = frozenset(),
     ) -> None:
         self._config = config
         self._name = name
         self._now = now
         self._read = read
+        self._workarounds = workarounds
 
     def request(self, outgoing: Outgoing) -> Outgoing:
         changes = jsontext.loads(self._config.chat_body or b"{}")
@@ -33,6 +40,14 @@ class Chat(Dialect):
         try:
             fields, conversation = self._read(outgoing.body)
             request.check(fields)
+            used = []
+            if Workaround.NO_REASONING_EFFORT in self._workarounds and fields.get("reasoning"):
+                changes["reasoning_effort"] = None
+                used.append(Workaround.NO_REASONING_EFFORT.value)
+            limit = fields.get("max_output_tokens")
+            if Workaround.MAX_COMPLETION_TOKENS in self._workarounds and limit:
+                changes |= {"max_tokens": None, "max_completion_tokens": limit}
+                used.append(Workaround.MAX_COMPLETION_TOKENS.value)
             body = request.body(fields, conversation, changes)
             started = new_response(fields, self._name, self._now)
             self._translator = Translator(started, conversation.tools, self._config)
@@ -42,7 +57,7 @@ class Chat(Dialect):
             raise self._unreadable(str(error)) from None
         self._streams = fields.get("stream", False)
         target = _chat_target(outgoing.target)
-        remarks = request.remarks(fields, conversation)
+        remarks = (*request.remarks(fields, conversation), *used)
         hosted = tuple(conversation.tools.hosted)
         return Outgoing(target, body, remarks=remarks, hosted=hosted)
 
