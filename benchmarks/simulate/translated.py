@@ -40,16 +40,28 @@ def _said_in_messages(messages: list[Item]) -> Iterator[Said]:
             yield call["id"], function["name"], function["arguments"].replace(" ", "")
 
 
+def _joined(said: Iterator[Said]) -> list[Said]:
+    """Neighbouring user messages are one message."""
+    joined: list[Said] = []
+    for entry in said:
+        if joined and entry[0] == joined[-1][0] == "user":
+            joined[-1] = ("user", f"{joined[-1][1]}\n\n{entry[1]}")
+        else:
+            joined.append(entry)
+    return joined
+
+
 def chat(turn: Turn, data: bytes, dice: Random) -> list[Item]:
     """The chunks of a stream, or the one completion."""
     body = json.loads(data)
     if body.get("store") and turn.route.private:
         raise Finding("escape from never", turn)
-    _run(turn, [*_said_in_messages(body["messages"])] == [*_said_in_items(turn)])
+    _run(turn, [*_said_in_messages(body["messages"])] == _joined(_said_in_items(turn)))
     message: Item = {"role": "assistant", "content": f"Answer {turn.name}."}
     if dice.random() < 0.4:
         message = {"reasoning_content": f"Thought {turn.name}."} | message
-    if calls := dice.random() < 0.4:
+    calls = dice.random() < 0.4
+    if calls:
         function = {"name": "look", "arguments": '{"page": 1}'}
         call = {"index": 0, "id": f"call_{turn.name}", "type": "function", "function": function}
         message["tool_calls"] = [call]

@@ -14,6 +14,7 @@ from tests.harness.upstream import SSE, Call, Upstream, json_reply
 
 FIELDS = {"model", "messages", "stream", "stream_options", "max_tokens", "temperature", "top_p"}
 FIELDS |= {"tools", "tool_choice", "parallel_tool_calls", "response_format", "reasoning_effort"}
+FIELDS |= {"max_completion_tokens", "service_tier"}
 USAGE = {
     "prompt_tokens": 20,
     "completion_tokens": 9,
@@ -31,9 +32,13 @@ def check_request(body):
     names = [tool["function"]["name"] for tool in body.get("tools", [])]
     assert len(set(names)) == len(names), "a tool's name is repeated"
     assert names or not body.keys() & {"tools", "tool_choice", "parallel_tool_calls"}, "no tools"
+    for tool in body.get("tools", []):
+        assert tool["function"]["parameters"].get("type") == "object", "a tool takes no object"
     waiting = []
     for index, message in enumerate(body["messages"]):
         role, content = message["role"], message["content"]
+        if index and role != "tool":
+            assert role != body["messages"][index - 1]["role"], f"two {role} messages in a row"
         assert role in ("user", "assistant", "tool") or (role, index) == ("system", 0), role
         if role == "tool":
             assert message["tool_call_id"] in waiting, "a result has no call"
@@ -43,6 +48,8 @@ def check_request(body):
         assert not waiting, "a call's result does not follow it"
         calls = message.get("tool_calls", [])
         assert role != "assistant" or content or calls, "an assistant message is empty"
+        for call in calls:
+            assert isinstance(json.loads(call["function"]["arguments"]), dict), "bad arguments"
         waiting = [call["id"] for call in calls]
         names += [call["function"]["name"] for call in calls]
     assert not waiting, "a call has no result"
@@ -81,13 +88,17 @@ def chunks_of(message, finish):
 
 
 class ChatServer(Server):
-    """`model` takes a request's body, and gives the assistant's message or a whole `Reply`."""
+    """`model` takes a request's body, and gives the assistant's message or a whole `Reply`.
+
+    `habits` has what else it refuses, from `chat_habits`.
+    """
 
     upgrade_status = 404
 
     def __init__(self):
         super().__init__()
         self.bodies, self.refusals = [], []
+        self.habits = []
         self.model = lambda body: {"reasoning_content": "Hm.", "content": "Hello there."}
 
     def respond(self, request):
@@ -96,6 +107,8 @@ class ChatServer(Server):
         body = json.loads(request.raw)
         self.bodies.append(body)
         try:
+            for habit in self.habits:
+                assert not habit.refuses(body), habit.words[0]
             check_request(body)
             message = self.model(body)
         except AssertionError as refusal:
@@ -131,9 +144,11 @@ def completion(body, message):
     return Reply(200, SSE, [*map(sse, chunks), DONE])
 
 
-def translate(config=None, **fields):
+def translate(config=None, workarounds=(), **fields):
     """The dialect, and the request that it makes."""
-    dialect = Chat(config or Config(), "0123456789abcdef01234567", 1)
+    dialect = Chat(
+        config or Config(), "0123456789abcdef01234567", 1, workarounds=frozenset(workarounds)
+    )
     body = json.dumps({"model": "m", "input": "Hi"} | fields).encode()
     return dialect, dialect.request(Outgoing("/v1/responses", body))
 
@@ -141,6 +156,11 @@ def translate(config=None, **fields):
 def streamed(pieces, clean=True, config=None, **fields):
     translator = translate(config, stream=True, **fields)[0].stream()
     return b"".join(map(translator.feed, pieces)) + translator.end(clean)
+
+
+def answered(*chunks):
+    """The output items of a stream that has these chunks and then finishes."""
+    return check_events(streamed([sse(*chunks, chunk("stop"), DONE)]))[-1]["response"]["output"]
 
 
 def check_events(data):

@@ -3,11 +3,13 @@
 import contextlib
 import itertools
 import json
+from functools import partial
 
 from responses_relay.api.config import Config
 from responses_relay.dialects.base import Outgoing, Reply, Untranslatable
 from responses_relay.dialects.chat.dialect import Chat
 from responses_relay.dialects.chat.histories import Histories
+from responses_relay.dialects.chat.workarounds import Workaround
 from tests.harness import chat
 
 TOOLS = [
@@ -15,6 +17,10 @@ TOOLS = [
     {"type": "namespace", "name": "n", "tools": [{"type": "custom", "name": "c"}]},
     {"type": "tool_search", "execution": "client"},
 ]
+SCHEMA = {
+    "oneOf": [{"$ref": "#/$defs/a"}, {"properties": {"b": {"const": "c"}}, "required": ["b"]}],
+    "$defs": {"a": {"properties": {"b": {"type": ["array"], "items": {"$ref": "#/$defs/a"}}}}},
+}
 
 
 def _stream(*deltas, end):
@@ -45,6 +51,8 @@ STREAMS = [
     ),
     _stream(_call(0, "f", ""), _call(0, "f", "{}"), _call(0, "tool_search", "{}"), end=[chat.DONE]),
     _stream({"content": "a", "refusal": "b"}, end=[b': a\r\n\r\nerror: {"message":"c"}\n\n']),
+    _stream({"content": " <thi"}, {"content": "nk>a</"}, {"content": "think> b"}, end=[chat.DONE]),
+    _stream({"content": "<think>a", "reasoning_content": ""}, _call(0, "ff", "{"), end=[chat.DONE]),
     b'{"choices":[{"message":{"content":"a","tool_calls":[{"function":{"name":"c"}}]}}]}',
 ]
 REQUESTS = [
@@ -69,6 +77,7 @@ REQUESTS = [
         tool_choice={"type": "allowed_tools", "mode": "auto", "tools": TOOLS[:1]},
         text={"format": {"type": "json_schema", "schema": {}}},
     ),
+    _request({"role": "user", "content": "a"}, tools=[TOOLS[0] | {"parameters": SCHEMA}]),
 ]
 
 
@@ -87,10 +96,14 @@ def check_reply(data, cuts):
 
 def check_translation(data):
     """A request is refused or becomes a valid one, and the same one when it is remembered."""
-    histories, given = Histories(shortest=1, block=16), Outgoing("/responses", data)
-    with contextlib.suppress(Untranslatable):
-        outgoing = Chat(Config(), "1", 1).request(given)
-        for _ in range(2):
-            remembering = Chat(Config(), "1", 1, lambda body: histories.read(b"", body))
-            assert remembering.request(given) == outgoing
-        chat.check_request({k: v for k, v in json.loads(outgoing.body).items() if k in chat.FIELDS})
+    histories = Histories(shortest=1, block=16)
+    given = Outgoing("/responses", data)
+    every = frozenset(Workaround)
+    for workarounds in (frozenset(), every, every - {Workaround.CALLS_AS_TEXT}):
+        with contextlib.suppress(Untranslatable):
+            outgoing = Chat(Config(), "1", 1, workarounds=workarounds).request(given)
+            for _ in range(2):
+                remembering = Chat(Config(), "1", 1, partial(histories.read, b""), workarounds)
+                assert remembering.request(given) == outgoing
+            body = json.loads(outgoing.body)
+            chat.check_request({key: body[key] for key in body.keys() & chat.FIELDS})

@@ -4,11 +4,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from responses_relay.dialects.chat import histories, messages, request
+from responses_relay.dialects.chat.workarounds import Workaround
 from tests.harness.chat import check_request
+from tests.harness.chat_habits import EITHER, HABITS, THOUGHT
 from tests.harness.upstream import user
 
 TOOL = {"type": "function", "name": "f"}
-GROUP = {"type": "namespace", "name": "a", "tools": [TOOL]}
+GROUP = {"type": "namespace", "name": "a", "tools": [TOOL | {"parameters": EITHER}]}
 IMAGE = {"type": "input_image", "image_url": "u"}
 
 
@@ -29,6 +31,10 @@ STEPS = st.sampled_from(
         [{"type": "additional_tools", "tools": [GROUP, {"type": "web_search"}]}],
         [{"type": "configuration_update", "reasoning": {"effort": "high"}}],
         [call("1"), call("2", namespace="a"), result("2", [IMAGE]), result("1")],
+        [user([IMAGE])],
+        [user("")],
+        [THOUGHT],
+        [call("3", arguments="{"), result("3", "")],
         [call("1")],
         [result("1")],
     ]
@@ -36,36 +42,60 @@ STEPS = st.sampled_from(
 FIELDS = st.sampled_from(
     [{}, {"tools": [TOOL | {"name": "a__f"}]}, {"instructions": "Other."}, {"x": {"input": [{}]}}]
 )
+WORKAROUNDS = st.frozensets(st.sampled_from(Workaround))
 
 
 def translated(fields, conversation):
-    return request.body(fields, conversation, {}), request.remarks(fields, conversation)
+    return request.translate(fields, conversation, {})
+
+
+def chat(steps, workarounds):
+    items = [item for step in steps for item in step]
+    data = json.dumps({"model": "m", "input": items, "tools": [TOOL]}).encode()
+    return json.loads(translated(*histories.read(data, workarounds)).body)
 
 
 @settings(max_examples=200)
-@given(st.lists(st.tuples(STEPS, FIELDS, st.integers(0, 3), st.booleans()), max_size=10))
-def test_a_remembered_history_is_translated_as_a_new_one_is(turns):
-    remembered, items = histories.Histories(shortest=1, block=32), []
-    for step, fields, undone, input_first in turns:
-        items = items[: -1 if undone == 3 else None] + step
+@given(
+    st.lists(st.tuples(STEPS, FIELDS, st.integers(0, 4), st.booleans()), max_size=10),
+    WORKAROUNDS,
+    WORKAROUNDS,
+)
+def test_a_remembered_history_is_translated_as_a_new_one_is(turns, workarounds, others):
+    remembered = histories.Histories(shortest=1, block=32)
+    items = []
+    for step, fields, change, input_first in turns:
+        if change == 3:
+            items = items[:-1]
+        elif change == 4:
+            workarounds, others = others, workarounds
+        items = items + step
         fields = {"model": "m", "instructions": "Help."} | fields
         body = {"input": items} | fields if input_first else fields | {"input": items}
         data = json.dumps(body, ensure_ascii=False).encode()
-        plain = translated(*histories.read(data))
-        assert translated(*remembered.read(b"caller", data)) == plain
-        check_request({k: v for k, v in json.loads(plain[0]).items() if k != "x"})
+        plain = translated(*histories.read(data, workarounds))
+        assert translated(*remembered.read(b"caller", data, workarounds)) == plain
+        check_request({k: v for k, v in json.loads(plain.body).items() if k != "x"})
 
 
-@given(st.lists(STEPS), st.lists(STEPS))
-def test_translation_only_appends(earlier, later):
-    def chat(items):
-        data = json.dumps({"model": "m", "input": items, "tools": [TOOL]}).encode()
-        return json.loads(translated(*histories.read(data))[0])
+@given(st.lists(STEPS), st.lists(STEPS), WORKAROUNDS)
+def test_translation_only_appends(earlier, later, workarounds):
+    steps = [[user("A")], *(step for step in earlier if step != [call("1")]), [user("B")]]
+    before = chat(steps, workarounds)
+    after = chat(steps + later, workarounds)
+    assert after["tools"][: len(before["tools"])] == before["tools"]
+    *finished, last = before["messages"]
+    assert after["messages"][: len(finished)] == finished
+    grown = after["messages"][len(finished)]["content"]
+    if type(grown) is type(last["content"]):  # An image turns a text into a list of parts.
+        assert grown[: len(last["content"])] == last["content"]
 
-    items = [user("A"), *(i for step in earlier if step != [call("1")] for i in step), user("B")]
-    before, after = chat(items), chat(items + [item for step in later for item in step])
-    for key in ("messages", "tools"):
-        assert after[key][: len(before[key])] == before[key]
+
+@given(st.lists(STEPS), st.sets(st.sampled_from([Workaround.CALLS_AS_TEXT])))
+def test_roles_alternate_in_any_history(steps, more):
+    workarounds = frozenset({Workaround.ALTERNATE_ROLES, *more})
+    body = chat([*steps, [user("B")]], workarounds)
+    assert not any(HABITS[workaround].refuses(body) for workaround in workarounds)
 
 
 def test_only_new_items_are_translated_and_only_for_the_same_caller(monkeypatch):

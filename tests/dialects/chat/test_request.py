@@ -50,15 +50,14 @@ def test_leading_instructions_are_one_system_message_and_later_ones_keep_their_p
     tools = {"type": "additional_tools", "tools": []}
     assert messages(tools, first, first, user("C"), later, instructions="A") == [
         {"role": "system", "content": "A\n\nB\n\nB"},
-        user("C"),
-        user("D"),
+        user("C\n\nD"),
     ]
 
 
 def test_one_reply_is_one_message_with_its_results_right_after_it():
     one, two = called("f", a=1), called("g")
     shown = [{"type": "input_text", "text": "Look."}, IMAGE]
-    _, reply, first, second, image, aside = messages(
+    _, reply, first, second, aside = messages(
         user("Go."), one, said("Both."), two, user("Hurry."), result(one, shown), result(two, "2")
     )
     assert (reply["content"], [c["function"] for c in reply["tool_calls"]]) == (
@@ -69,7 +68,7 @@ def test_one_reply_is_one_message_with_its_results_right_after_it():
         (one["call_id"], "Look."),
         (two["call_id"], "2"),
     ]
-    assert (image["role"], image["content"][-1], aside) == ("user", CHAT_IMAGE, user("Hurry."))
+    assert aside["content"][1:] == [CHAT_IMAGE, {"type": "text", "text": "Hurry."}]
 
 
 def test_one_agent_reads_what_another_wrote():
@@ -159,15 +158,15 @@ def test_settings_carry_over(fields, expected):
     ("choice", "expected", "offered"),
     [
         ("required", "required", 2),
-        ({"type": "custom", "name": "patch"}, "a__patch", 2),
-        ({"type": "function", "name": "f"}, "f", 2),
+        ({"type": "custom", "name": "patch"}, "required", 1),
+        ({"type": "function", "name": "f"}, "required", 1),
         ({"type": "allowed_tools", "mode": "auto", "tools": [function("f")]}, "auto", 1),
     ],
 )
 def test_the_choice_of_tool_carries_over(choice, expected, offered):
     tools = [function("f"), namespace("a", PATCH)]
     body = sent(tools=tools, tool_choice=choice, parallel_tool_calls=False)
-    assert body["tool_choice"] in (expected, {"type": "function", "function": {"name": expected}})
+    assert body["tool_choice"] == expected
     assert (len(body["tools"]), body["parallel_tool_calls"]) == (offered, False)
 
 
@@ -189,7 +188,8 @@ def test_relay_chat_body_merges_and_removes_but_cannot_switch_storage_on():
 
 
 def test_numbers_and_text_arrive_exactly_at_the_same_upstream():
-    schema = b'{"maximum":1e400,"const":0.10000000000000000001,"title":"\\ud83d\xc3\xa9"}'
+    schema = b'{"type":"object","maximum":1e400,"const":0.10000000000000000001,'
+    schema += b'"title":"\\ud83d\xc3\xa9"}'
     body = b'{"model":"m","input":"Hi","tools":[{"type":"function","name":"f","parameters":%b}]}'
     outgoing = Chat(Config(), "1", 1).request(Outgoing("/a/responses/?v=/1", body % schema))
     assert (schema in outgoing.body, outgoing.target) == (True, "/a/chat/completions?v=/1")

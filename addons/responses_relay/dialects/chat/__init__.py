@@ -2,9 +2,11 @@
 
 `dialect` puts the two directions together.
 
-- The request: `request` translates its fields, `messages` and `content` its items, and `tools` its
-  tools. `histories` spares a continuing conversation the work.
-- The reply: `reply` reads it, `output` and `tool_calls` make items of it, `events` writes them, and
-  `failures` words its errors.
+- The request: `request` translates its fields, and `tools` and `schemas` its tools. `messages`
+  reads its items, with `content`, `arguments` and `steps`, and `transcript` writes them.
+  `histories` spares a continuing conversation the work. `workarounds` names the forms that only
+  some servers need.
+- The reply: `reply` reads it, `output`, `think_tags` and `tool_calls` make items of it, `events`
+  writes them, and `failures` words its errors.
 - `reasoning` and `values` serve both.
 """

@@ -9,14 +9,16 @@ from responses_relay.dialects.chat.values import (
     required,
     unsupported,
 )
+from responses_relay.dialects.chat.workarounds import Workaround, Workarounds
 
+_MEDIA = {"image_url": "An image", "file": "A file", "input_audio": "Audio"}
 _CIPHERTEXT = "gAAAAA"  # How all of OpenAI's begins.
 
 
-def parts_of(item: Object, key: str) -> list[Object]:
+def parts_of(item: Object, key: str, workarounds: Workarounds) -> list[Object]:
     if isinstance(item.get(key), str):
         return [text_part(item[key])]
-    return [_part(part) for part in objects(item, key)]
+    return [_taken(_part(part), workarounds) for part in objects(item, key)]
 
 
 def text_part(text: str) -> Object:
@@ -31,11 +33,22 @@ def media_of(parts: list[Object]) -> list[Object]:
     return [part for part in parts if part["type"] != "text"]
 
 
-def from_user(parts: list[Object]) -> Object:
-    """Text alone goes as a string, which every server takes."""
-    if media_of(parts):
-        return {"role": "user", "content": parts}
-    return {"role": "user", "content": text_of(parts)}
+def as_result(call_id: str, parts: list[Object]) -> list[Object]:
+    """A tool's result, for where it cannot be a tool message."""
+    return [text_part(f"The result of tool call {call_id}:"), *parts]
+
+
+def _taken(part: Object, workarounds: Workarounds) -> Object:
+    """The part, or a note in its place if the server does not take its kind."""
+    kind = part["type"]
+    if kind == "text":
+        return part
+    left_out = workarounds.use(Workaround.TEXT_ONLY)
+    if not left_out and kind != "image_url":
+        left_out = workarounds.use(Workaround.NO_FILES)
+    if left_out:
+        return text_part(f"[{_MEDIA[kind]} was left out here, since this model cannot take it.]")
+    return part
 
 
 def _part(part: Object) -> Object:

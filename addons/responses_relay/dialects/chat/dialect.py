@@ -38,17 +38,9 @@ class Chat(Dialect):
         if self._config.store.fails_closed and changes.get("store"):
             changes["store"] = False
         try:
-            fields, conversation = self._read(outgoing.body)
+            fields, conversation = self._read(outgoing.body, self._workarounds)
             request.check(fields)
-            used = []
-            if Workaround.NO_REASONING_EFFORT in self._workarounds and fields.get("reasoning"):
-                changes["reasoning_effort"] = None
-                used.append(Workaround.NO_REASONING_EFFORT.value)
-            limit = fields.get("max_output_tokens")
-            if Workaround.MAX_COMPLETION_TOKENS in self._workarounds and limit:
-                changes |= {"max_tokens": None, "max_completion_tokens": limit}
-                used.append(Workaround.MAX_COMPLETION_TOKENS.value)
-            body = request.body(fields, conversation, changes)
+            chat = request.translate(fields, conversation, changes)
             started = new_response(fields, self._name, self._now)
             self._translator = Translator(started, conversation.tools, self._config)
         except RecursionError:
@@ -57,9 +49,10 @@ class Chat(Dialect):
             raise self._unreadable(str(error)) from None
         self._streams = fields.get("stream", False)
         target = _chat_target(outgoing.target)
-        remarks = (*request.remarks(fields, conversation), *used)
         hosted = tuple(conversation.tools.hosted)
-        return Outgoing(target, body, remarks=remarks, hosted=hosted)
+        return Outgoing(
+            target, chat.body, remarks=chat.remarks, hosted=hosted, warnings=chat.warnings
+        )
 
     def _unreadable(self, problem: str) -> Untranslatable:
         message = f"This request cannot be translated for {self.name}: it is {problem}."

@@ -12,6 +12,8 @@ from responses_relay.api.text import clip
 CONTEXT_FULL = "context_length_exceeded"
 
 _LONGEST_TEXT = 4000
+_MOST_ECHOED = 100_000
+_NOT_WORDS = ("input", "body", "failed_generation")
 _CONTEXT = r"context.(?:length|window|size|limit)"
 _INPUT = r"\b(?:prompt|inputs?|messages|conversation)\b"
 _FULL = re.compile(
@@ -45,6 +47,8 @@ _KNOWN_CODES = frozenset(
     {CONTEXT_FULL, "rate_limit_exceeded", "invalid_prompt", "insufficient_quota"}
     | {"server_is_overloaded", "slow_down", "usage_not_included"}
 )
+# A validator's report, as Python prints it, repeats the input that it refused.
+_ECHO = re.compile(r"'input': .*?(?=\{'type': '\w+', 'loc'|$)", re.DOTALL)
 
 
 def read(data: bytes) -> Failure:
@@ -69,6 +73,28 @@ def in_object(holder: Object) -> Failure:
     if raw:
         return replace(failure, message=f"{failure.message}: {clip(raw, _LONGEST_TEXT)}")
     return failure
+
+
+def own_words(data: bytes) -> str:
+    """All that an error says, wherever in its body, less what it repeats of the request."""
+    try:
+        unseen = [jsontext.loads(data)]
+    except jsontext.Unparsable:
+        unseen = [data[:_LONGEST_TEXT].decode(errors="replace")]
+    texts = []
+    room = _LONGEST_TEXT
+    while unseen and room > 0:
+        value = unseen.pop()
+        room -= 1
+        if isinstance(value, dict):
+            unseen += (value[key] for key in reversed(value) if key not in _NOT_WORDS)
+        elif isinstance(value, list):
+            unseen += reversed(value)
+        elif isinstance(value, str):
+            # An error that a gateway quotes has its own quotation marks escaped.
+            texts.append(_ECHO.sub("", value[:_MOST_ECHOED])[:room].replace("\\", ""))
+            room -= len(texts[-1])
+    return " ".join(texts)
 
 
 def context_is_full(failure: Failure) -> bool:

@@ -1,8 +1,8 @@
 """Reading a request's items, and remembering their translation for the conversation's next turn.
 
 Invariant: `Histories.read` gives exactly what `read` would. A run of bytes is skipped only if its
-fingerprint is that of a run translated before under the same tools, and the parser confirms that it
-opens the top-level `input`. In any doubt the whole body is translated.
+fingerprint is that of a run translated before under the same tools and workarounds, and the parser
+confirms that it opens the top-level `input`. In any doubt the whole body is translated.
 """
 
 from collections.abc import Callable
@@ -15,10 +15,10 @@ from responses_relay.api.jsontext import Object, Unparsable
 from responses_relay.api.prefixes import ItemList, KnownRun, PrefixCache
 from responses_relay.dialects.base import Untranslatable
 from responses_relay.dialects.chat.messages import ChatHistory
-from responses_relay.dialects.chat.tools import Tools
 from responses_relay.dialects.chat.values import objects
+from responses_relay.dialects.chat.workarounds import Workaround
 
-type ReadHistory = Callable[[bytes], tuple[Object, ChatHistory]]
+type ReadHistory = Callable[[bytes, frozenset[Workaround]], tuple[Object, ChatHistory]]
 
 _BUDGET = 32 * 1024**2
 _OVERHEAD = 600
@@ -56,8 +56,8 @@ class _ParsedBody:
             return cls(fields, tools, items_in(given))
         return cls(fields, tools, items, member.value_start, ends[-1] - member.value_start)
 
-    def translate(self) -> ChatHistory:
-        conversation = ChatHistory(Tools())
+    def translate(self, workarounds: frozenset[Workaround]) -> ChatHistory:
+        conversation = ChatHistory.empty(workarounds)
         conversation.tools.offer(objects(self.fields, "tools"))
         return self._add_items(conversation, first=0)
 
@@ -72,20 +72,23 @@ class _ParsedBody:
         return conversation
 
 
-def read(data: bytes) -> tuple[Object, ChatHistory]:
+def read(
+    data: bytes, workarounds: frozenset[Workaround] = frozenset()
+) -> tuple[Object, ChatHistory]:
     """A request's other fields, and its items. Raises `Unparsable` or `Untranslatable`."""
     body = _ParsedBody.parse(data)
-    return body.fields, body.translate()
+    return body.fields, body.translate(workarounds)
 
 
 @dataclass(frozen=True)
 class _TranslatedItems:
     tools: bytes | None
+    workarounds: frozenset[Workaround]
     conversation: ChatHistory
 
     def weight(self, length: int) -> int:
         """A translation is about as long as its source, which may also hold tools."""
-        messages = max(length, sum(map(len, self.conversation.messages())))
+        messages = max(length, self.conversation.transcript().size)
         tools = 2 * len(self.tools or b"")
         return messages + tools + _OVERHEAD * (len(self.conversation.tools.names) + 3)
 
@@ -95,26 +98,28 @@ class Histories:
         """Histories of fewer bytes than `shortest` are cheaper to translate than to remember."""
         self._cache = PrefixCache[_TranslatedItems](_BUDGET, shortest, opening=0, block=block)
 
-    def read(self, caller: bytes, data: bytes) -> tuple[Object, ChatHistory]:
+    def read(
+        self, caller: bytes, data: bytes, workarounds: frozenset[Workaround] = frozenset()
+    ) -> tuple[Object, ChatHistory]:
         listed = self._cache.locate(caller, data, "input")
         if listed is None:
-            return read(data)
+            return read(data, workarounds)
         run = self._cache.longest_run(listed)
         body = None
-        if run:
+        if run and run.value.workarounds == workarounds:
             body = _rest(listed, run)
         if run and body:
             conversation = body.translate_after(run.value.conversation)
             length = body.length + run.shift
         else:
             body = _ParsedBody.parse(data)
-            conversation = body.translate()
+            conversation = body.translate(workarounds)
             length = body.length
         if body.start == listed.start and conversation.settled:
             if run:
                 self._cache.forget(run)
             conversation = conversation.fork()
-            translated = _TranslatedItems(body.tools, conversation)
+            translated = _TranslatedItems(body.tools, workarounds, conversation)
             self._cache.put(listed, length, translated, translated.weight(length))
         return body.fields, conversation
 

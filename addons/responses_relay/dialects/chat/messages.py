@@ -2,11 +2,10 @@
 
 Invariants:
 - There is at most one system message, and it is the first.
-- Each call has exactly one result, and the results follow their assistant message at once.
-- Once the conversation is `settled`, no later item changes the messages so far.
+- No two assistant messages are neighbours.
+- Once the conversation is `settled`, later items only add to its transcript.
 """
 
-from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,8 +13,10 @@ from responses_relay.api.items import type_of
 from responses_relay.api.jsontext import Object, object_at, string_at
 from responses_relay.api.text import clip
 from responses_relay.dialects.base import Untranslatable
-from responses_relay.dialects.chat import content, reasoning
+from responses_relay.dialects.chat import arguments, content, reasoning
+from responses_relay.dialects.chat.steps import AssistantStep, PastCall
 from responses_relay.dialects.chat.tools import CUSTOM, FUNCTION, SEARCH, Tool, Tools
+from responses_relay.dialects.chat.transcript import Transcript, UserPart, user_parts
 from responses_relay.dialects.chat.values import (
     encode,
     not_stored,
@@ -25,6 +26,7 @@ from responses_relay.dialects.chat.values import (
     required,
     unsupported,
 )
+from responses_relay.dialects.chat.workarounds import Workaround, Workarounds
 
 _CALLS = {"function_call": FUNCTION, "custom_tool_call": CUSTOM, "tool_search_call": SEARCH}
 _RESULTS = ("function_call_output", "custom_tool_call_output", "tool_search_output")
@@ -39,98 +41,59 @@ _HOSTED = (
 
 
 @dataclass
-class AssistantStep:
-    """One reply of the model's and the results of its calls, as messages that stay together."""
-
-    text: list[str] = field(default_factory=list)
-    carried: Object = field(default_factory=dict)
-    """Its reasoning."""
-    waiting: Counter[str] = field(default_factory=Counter)
-    """The ids of the calls that have no result yet."""
-    _calls: list[Object] = field(default_factory=list)
-    _results: list[bytes] = field(default_factory=list)
-    _media: list[Object] = field(default_factory=list)
-
-    def add_call(self, call_id: str, name: str, arguments: str) -> None:
-        function = {"name": name, "arguments": arguments}
-        self._calls.append({"id": call_id, "type": "function", "function": function})
-        self.waiting[call_id] += 1
-
-    def add_result(self, call_id: str, parts: list[Object]) -> None:
-        text = content.text_of(parts)
-        media = content.media_of(parts)
-        if media:  # A tool message takes only text.
-            self._media += (content.text_part(f"From the result of tool call {call_id}:"), *media)
-            text = text or "The result is in the next user message."
-        self.waiting[call_id] -= 1
-        self._results.append(_tool_message(call_id, text))
-
-    def messages(self) -> list[bytes]:
-        text = "".join(self.text)
-        if not (text or self._calls):
-            return []  # Strict servers refuse an empty assistant message.
-        message: Object = {"role": "assistant", "content": text or None}
-        if self._calls:
-            message["tool_calls"] = self._calls
-        reasoning.restore(self.carried, message)
-        messages = [encode(message), *self._results]
-        for call_id in self.waiting.elements():
-            messages.append(_tool_message(call_id, "This call has no result."))
-        if self._media:
-            messages.append(encode(content.from_user(self._media)))
-        return messages
-
-
-def _tool_message(call_id: str, text: str) -> bytes:
-    return encode({"role": "tool", "tool_call_id": call_id, "content": text})
-
-
-@dataclass
 class ChatHistory:
     tools: Tools
+    _written: Transcript
+    """What came before the last fork."""
     system: list[str] = field(default_factory=list)
     effort: str | None = None
     """Set by an item, in place of the request's."""
     left_out: dict[str, None] = field(default_factory=dict)
     stray_results: list[str] = field(default_factory=list)
+    invalid_calls: list[str] = field(default_factory=list)
     _count: int = 0
-    _blocks: tuple[bytes, ...] = ()
     _begun: bool = False
-    _entries: list[bytes | AssistantStep] = field(default_factory=list)
+    _entries: list[list[UserPart] | AssistantStep] = field(default_factory=list)
     _callers: dict[str, AssistantStep] = field(default_factory=dict)
     _open: AssistantStep | None = None
     _after_text: bool = False
 
+    @classmethod
+    def empty(cls, in_force: frozenset[Workaround]) -> "ChatHistory":
+        workarounds = Workarounds(in_force)
+        return cls(Tools(workarounds), Transcript(workarounds))
+
     @property
     def unanswered(self) -> list[str]:
         steps = (entry for entry in self._entries if isinstance(entry, AssistantStep))
-        return [clip(call_id, 60) for step in steps for call_id in step.waiting.elements()]
+        return [clip(call.id, 60) for step in steps for call in step.unanswered]
 
     @property
     def settled(self) -> bool:
         return self._open is None and not self.unanswered
 
-    def messages(self) -> tuple[bytes, ...]:
-        """All but the system message, in blocks: one for each fork, so that none is copied."""
-        messages = []
+    def transcript(self) -> Transcript:
+        """All but the system message. It is the caller's own to change."""
+        transcript = self._written.copy()
         for entry in self._entries:
             if isinstance(entry, AssistantStep):
-                messages += entry.messages()
+                entry.write(transcript)
             else:
-                messages.append(entry)
-        if not messages:
-            return self._blocks
-        return (*self._blocks, b",".join(messages))
+                transcript.user(entry)
+        transcript.close_block()
+        return transcript
 
     def fork(self) -> "ChatHistory":
         """A copy of a settled conversation."""
+        written = self.transcript()
         return replace(
             self,
-            tools=self.tools.copy(),
+            tools=self.tools.copy(written.workarounds),
             system=list(self.system),
             left_out=dict(self.left_out),
             stray_results=list(self.stray_results),
-            _blocks=self.messages(),
+            invalid_calls=list(self.invalid_calls),
+            _written=written,
             _entries=[],
             _callers={},
         )
@@ -158,7 +121,7 @@ class ChatHistory:
             if carried is None:
                 self.left_out["another provider's reasoning"] = None
             else:
-                reasoning.merge(self._step().carried, carried)
+                self._step().add_reasoning(carried)
         elif kind in _HOSTED or item.get("execution") == "server":
             self.left_out[clip(kind, 40)] = None
             if kind == "tool_search_output":
@@ -170,13 +133,16 @@ class ChatHistory:
         elif kind == "additional_tools":
             self.tools.offer(objects(item, "tools"))
         elif kind == "agent_message":  # From another of Codex's agents. Its text names the sender.
-            self._say(content.parts_of(item, "content"))
+            self._say(self._parts(item, "content"))
         elif kind == "configuration_update" and not (item.get("text") or item.get("tools")):
             self.effort = string_at(object_at(item, "reasoning"), "effort") or self.effort
         elif kind == "item_reference":
             raise not_stored("type", "an `item_reference`")
         else:
             raise unsupported("type", f"an item of type {quoted(kind)}")
+
+    def _parts(self, item: Object, key: str) -> list[Object]:
+        return content.parts_of(item, key, self._written.workarounds)
 
     def _step(self) -> AssistantStep:
         if self._open is None:
@@ -188,20 +154,16 @@ class ChatHistory:
     def _say(self, parts: list[Object]) -> None:
         self._open = None
         self._begun = True
-        self._entries.append(encode(content.from_user(parts)))
+        self._entries.append(user_parts(parts))
 
     def _message(self, item: Object, after_text: bool) -> None:
         role = required(item, "role", str)
-        parts = content.parts_of(item, "content")
+        parts = self._parts(item, "content")
         media = content.media_of(parts)
         if role == "assistant":
             if media:
                 raise unsupported("content", "an image or a file in an assistant message")
-            # Text that reasoning or a call divides was one text when the server gave it.
-            step = self._step()
-            if after_text:
-                step.text.append("\n\n")
-            step.text.append(content.text_of(parts))
+            self._step().add_text(content.text_of(parts), divided=not after_text)
             self._after_text = True
         elif role not in ("user", "system", "developer"):
             raise unsupported("role", f"the role {quoted(role)}")
@@ -211,28 +173,41 @@ class ChatHistory:
             self.system.append(content.text_of(parts))
 
     def _call(self, item: Object, kind: str) -> None:
-        arguments = item.get("arguments")
-        if kind == CUSTOM:
-            arguments = {"input": required(item, "input", str)}
-        if not isinstance(arguments, str):
-            arguments = encode(arguments or {}).decode()
         name = self.tools.name_of(Tool.named_in(item, kind))
         call_id = required(item, "call_id", str)
+        sent_id = call_id
+        if self._written.workarounds.use(Workaround.SHORT_CALL_IDS):
+            sent_id = f"c{self._count:08d}"  # The strictest rule is nine letters or digits.
         step = self._step()
-        step.add_call(call_id, name, arguments or "{}")
+        step.add_call(PastCall(call_id, sent_id, name, self._arguments(item, kind)))
         self._callers[call_id] = step
+
+    def _arguments(self, item: Object, kind: str) -> str:
+        if kind == CUSTOM:
+            return encode({"input": required(item, "input", str)}).decode()
+        text = item.get("arguments") or "{}"
+        if not isinstance(text, str):
+            text = encode(text).decode()
+        if text.isspace():
+            return "{}"
+        if arguments.is_object(text):
+            return text
+        self.invalid_calls.append(clip(item["call_id"], 60))
+        return arguments.wrapped(text)
 
     def _result(self, item: Object) -> None:
         call_id = optional(item, "call_id", str) or ""
-        self._open = None
+        # A late result moves up to its call, so it does not divide a reply that has only text.
+        if self._open and self._open.calls:
+            self._open = None
         if item["type"] == "tool_search_output":
             found = ", ".join(self.tools.offer(objects(item, "tools")))
             parts = [content.text_part(f"Tools found, which you can now call: {found or 'none'}")]
         else:
-            parts = content.parts_of(item, "output")
+            parts = self._parts(item, "output")
         step = self._callers.get(call_id)
-        if step and step.waiting[call_id]:
+        if step and step.awaits(call_id):
             step.add_result(call_id, parts)
         else:
             self.stray_results.append(clip(call_id, 60))
-            self._say([content.text_part(f"The result of tool call {call_id}:"), *parts])
+            self._say(content.as_result(call_id, parts))

@@ -6,6 +6,7 @@ One item is open at a time, except for calls whose arguments may still be on the
 from responses_relay.api.jsontext import Object, list_at, string_at
 from responses_relay.dialects.chat import events, reasoning
 from responses_relay.dialects.chat.events import Events, Item, OutputKind
+from responses_relay.dialects.chat.think_tags import SortedText, ThinkTags
 from responses_relay.dialects.chat.tool_calls import Call, CallItem, Fragment, Sorter
 from responses_relay.dialects.chat.tools import Tools
 
@@ -23,6 +24,10 @@ class OutputItems:
         """Reasoning that no item holds yet. A signature can come long after its text."""
         self._call_fields: dict[Call, Object] = {}
         self._thought_in: set[str] = set()
+        self._tags: ThinkTags | None = ThinkTags()
+        """None once the answer has begun."""
+        self._has_empty_reasoning = False
+        self._gave_reasoning_content = False
 
     @property
     def size(self) -> int:
@@ -30,8 +35,9 @@ class OutputItems:
 
     @property
     def mid_call(self) -> bool:
-        unfinished = (call for call in self._open_calls if not call.whole)
-        return any(call.arguments.lstrip().startswith("{") for call in unfinished)
+        """Whether the last call, or one whose arguments have begun, may have more to come."""
+        calls = self._sorter.calls
+        return any(not call.whole for call in calls if call.arguments or call is calls[-1])
 
     @property
     def nameless_call(self) -> bool:
@@ -40,8 +46,10 @@ class OutputItems:
     def add(self, delta: Object) -> None:
         if not reasoning.FIELDS.isdisjoint(delta):
             self._think(reasoning.fields_in(delta))
+            if delta.get("reasoning_content") == "":
+                self._has_empty_reasoning = True
         content = delta.get("content")
-        if isinstance(content, str):
+        if isinstance(content, str) and self._tags is None:
             self._write(events.TEXT, content)
         elif isinstance(content, list):
             for part in content:
@@ -56,6 +64,7 @@ class OutputItems:
                     self._fragment(fragment)
 
     def close(self, status: str) -> None:
+        self._end_tags()
         for call in self._sorter.calls:
             if call.name and call not in self._call_ids:
                 self._open_call(call)
@@ -65,12 +74,31 @@ class OutputItems:
 
     def _part(self, part: object) -> None:
         if isinstance(part, str):
-            self._write(events.TEXT, part)
+            self._say(part)
         elif string_at(part, "type") in reasoning.PARTS:
             self._think({"content": [part]})
         else:
-            self._write(events.TEXT, string_at(part, "text"))
+            self._say(string_at(part, "text") or "")
             self._write(events.REFUSAL, string_at(part, "refusal"))
+
+    def _say(self, text: str) -> None:
+        if self._tags is None:
+            self._write(events.TEXT, text)
+            return
+        self._write_sorted(self._tags.feed(text))
+        if self._tags.passed:
+            self._tags = None
+
+    def _end_tags(self) -> None:
+        if self._tags:
+            self._write_sorted(self._tags.end())
+            self._tags = None
+
+    def _write_sorted(self, text: SortedText) -> None:
+        self._write(events.SUMMARY, text.thought)
+        if text.source:
+            reasoning.merge(self._carried, {reasoning.TAGGED: text.source})
+        self._write(events.TEXT, text.answer)
 
     def _think(self, fields: Object) -> None:
         self._write(events.SUMMARY, reasoning.text_in(fields, self._thought_in))
@@ -80,6 +108,8 @@ class OutputItems:
         if not text:
             return
         if self._item is None or self._item.kind is not kind:
+            if kind is events.SUMMARY and self._item:
+                self._carried[reasoning.MID_TEXT] = True
             self._make_way()
             if kind is events.SUMMARY:
                 self._item = self._out.open(kind)
@@ -92,6 +122,8 @@ class OutputItems:
         signature = reasoning.fields_in(given, reasoning.CALL_FIELDS)
         if call is None:
             return
+        if self._tags and self._tags.undecided:
+            self._end_tags()
         if signature:
             reasoning.merge(self._call_fields.setdefault(call, {}), signature)
         unopened = call.name and call not in self._call_ids
@@ -144,6 +176,11 @@ class OutputItems:
     def _take_carried(self) -> Object:
         carried = self._carried
         self._carried = {}
+        if self._has_empty_reasoning and self._call_ids and not self._gave_reasoning_content:
+            # A server that gave this field may want it back with its calls, even if it is empty.
+            carried.setdefault("reasoning_content", "")
+        if "reasoning_content" in carried:
+            self._gave_reasoning_content = True
         opened = [call for call in self._call_fields if call in self._call_ids]
         for call in opened:
             by_call = carried.setdefault("calls", {})

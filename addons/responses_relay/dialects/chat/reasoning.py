@@ -10,7 +10,9 @@ from typing import Any
 
 from responses_relay.api import jsontext
 from responses_relay.api.jsontext import Object, list_at, object_at, string_at
+from responses_relay.dialects.chat.think_tags import CLOSING_TAG
 from responses_relay.dialects.chat.values import encode
+from responses_relay.dialects.chat.workarounds import Workaround, Workarounds
 
 _MARK = "relay-chat-1:"
 _TEXTS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
@@ -27,9 +29,17 @@ FIELDS = frozenset({*_TEXTS, *_LISTS, *_SIGNATURES})
 CALL_FIELDS = frozenset({*_SIGNATURES, "provider_specific_fields"})
 PARTS = ("thinking", "redacted_thinking", "reasoning")
 """Types of content part. They are carried under `content`, and a call's fields under `calls`."""
+TAGGED = "think_tags"
+"""The key for reasoning that came between tags at the start of the text."""
+MID_TEXT = "mid_text"
+"""The key that marks reasoning which came after the reply's text had begun."""
+NO_SIGNATURE = {
+    "extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}
+}
+"""Gemini's documented value for a call that another model made."""
 
 _INNER_TEXTS = ("text", "summary", "thinking")
-_STREAMED = frozenset({*_TEXTS, *_INNER_TEXTS})
+_STREAMED = frozenset({*_TEXTS, *_INNER_TEXTS, TAGGED})
 
 
 def fields_in(holder: Object, names: frozenset[str] = FIELDS) -> Object:
@@ -104,7 +114,7 @@ def pack(carried: Object) -> str:
 
 
 def is_ours(item: object) -> bool:
-    """Whether this is a reasoning item that translation made, which no Responses server can read."""
+    """Whether this is reasoning that translation made, which no Responses server can read."""
     if string_at(item, "type") != "reasoning":
         return False
     return (string_at(item, "encrypted_content") or "").startswith(_MARK)
@@ -121,15 +131,30 @@ def unpack(item: Object) -> Object | None:
         return None
 
 
-def restore(carried: Object, message: Object) -> None:
+def restore(carried: Object, message: Object, workarounds: Workarounds) -> None:
     """Put reasoning back into the assistant message that it came with."""
-    message.update(fields_in(carried))
+    tagged = string_at(carried, TAGGED)
+    if tagged:
+        if CLOSING_TAG not in tagged:
+            tagged += CLOSING_TAG
+        message["content"] = tagged + (message["content"] or "")
+    fields = fields_in(carried)
+    if carried.get("reasoning_content") == "":
+        fields["reasoning_content"] = ""
     parts = list_at(carried, "content")
+    if (fields or parts) and workarounds.use(Workaround.NO_REASONING):
+        return
+    message.update(fields)
     if parts:
         text = message["content"]
         message["content"] = list(parts)
         if text:
             message["content"].append({"type": "text", "text": text})
-    by_call = object_at(carried, "calls")
-    for call in message.get("tool_calls", ()):
-        call.update(fields_in(object_at(by_call, call["id"]), CALL_FIELDS))
+
+
+def of_call(carried: Object, call_id: str, workarounds: Workarounds) -> Object:
+    """The fields that go back with one call."""
+    fields = fields_in(object_at(object_at(carried, "calls"), call_id), CALL_FIELDS)
+    if fields and workarounds.use(Workaround.NO_REASONING):
+        return {}
+    return fields

@@ -1,5 +1,6 @@
 """The body of the chat request that stands for a Responses request."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from responses_relay.api import jsontext
@@ -17,6 +18,7 @@ from responses_relay.dialects.chat.values import (
     required,
     unsupported,
 )
+from responses_relay.dialects.chat.workarounds import Workaround, Workarounds
 
 # A field that is in none of these sets goes on as it is: sampling, and a server's own fields.
 _TRANSLATED = frozenset(
@@ -36,6 +38,34 @@ _REFUSED = frozenset(
 _KNOWN = _TRANSLATED | _DROPPED | _REFUSED
 _LOGPROBS = "message.output_text.logprobs"
 _NAMED = 3
+_LEFT_OUT_BY = {
+    "reasoning_effort": Workaround.NO_REASONING_EFFORT,
+    "stream_options": Workaround.NO_STREAM_OPTIONS,
+    "parallel_tool_calls": Workaround.NO_PARALLEL_TOOL_CALLS,
+    "tool_choice": Workaround.NO_TOOL_CHOICE,
+    "temperature": Workaround.NO_TEMPERATURE,
+    "top_p": Workaround.NO_TOP_P,
+    "service_tier": Workaround.NO_SERVICE_TIER,
+}
+_NEAREST_EFFORT = {"minimal": "low", "xhigh": "high"}
+_UNFORCED = (
+    "The chat server refuses tool_choice, so the model may answer without the required call."
+)
+
+
+@dataclass(frozen=True)
+class ChatRequest:
+    body: bytes
+    remarks: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Offer:
+    names: list[str]
+    """Of the functions that the model may call."""
+    choice: str | None
+    remarks: tuple[str, ...] = ()
 
 
 def check(fields: Object) -> None:
@@ -52,21 +82,64 @@ def check(fields: Object) -> None:
         raise Untranslatable("model", "`model` is missing.", "missing_required_parameter")
 
 
-def body(fields: Object, conversation: ChatHistory, changes: Object) -> bytes:
-    """`changes` is `relay_chat_body`."""
+def translate(fields: Object, conversation: ChatHistory, changes: Object) -> ChatRequest:
+    """`changes` is `relay_chat_body`, which has the last word."""
+    transcript = conversation.transcript()
+    workarounds = transcript.workarounds
     chat = _settings(fields, conversation)
-    names, choice = _choice(fields.get("tool_choice"), conversation.tools)
-    if names:  # Without tools, strict servers refuse these.
+    offer = _offer(fields.get("tool_choice"), conversation.tools)
+    if offer.names:  # Without tools, strict servers refuse these.
         parallel = optional(fields, "parallel_tool_calls", bool)
-        chat |= present(tool_choice=choice, parallel_tool_calls=parallel)
+        chat |= present(tool_choice=offer.choice, parallel_tool_calls=parallel)
+    tools = _definitions(offer, conversation.tools, workarounds)
+    _respell(chat, workarounds)
+    texts = (optional(fields, "instructions", str), *conversation.system)
+    system = "\n\n".join(filter(None, (*texts, _format_as_text(chat, workarounds))))
     parts = [encode(_merged(chat, changes))[:-1]]
     if "messages" not in changes:
-        parts += (b',"messages":[', *_messages(fields, conversation), b"]")
-    if names and "tools" not in changes:
-        parts += (b',"tools":', jsontext.join([conversation.tools.offered[n] for n in names]))
+        parts += (b',"messages":[', *_with_commas(transcript.finish(system)), b"]")
+    if tools and "tools" not in changes:
+        parts += (b',"tools":', jsontext.join(tools))
     if parts[0] == b"{" and len(parts) > 1:
         parts[1] = parts[1].removeprefix(b",")
-    return b"".join([*parts, b"}"])
+    remarks = (*_remarks(fields, conversation), *offer.remarks, *workarounds.remarks())
+    warnings = workarounds.warnings()
+    if offer.choice == "required" and "tool_choice" not in chat:
+        warnings += (_UNFORCED,)
+    return ChatRequest(b"".join([*parts, b"}"]), remarks, warnings)
+
+
+def _definitions(offer: _Offer, tools: Tools, workarounds: Workarounds) -> list[bytes]:
+    names = offer.names
+    if names and offer.choice == "none" and workarounds.use(Workaround.NO_TOOL_CHOICE):
+        names = []  # That is the only other way to say it.
+    if not names and tools.names and workarounds.use(Workaround.DECLARE_PAST_TOOLS):
+        return tools.placeholders()
+    return [tools.offered[name] for name in names]
+
+
+def _respell(chat: Object, workarounds: Workarounds) -> None:
+    if chat.get("tool_choice") == "none" and Workaround.NO_TOOL_CHOICE in workarounds.in_force:
+        chat.pop("parallel_tool_calls", None)  # The tools are left out too.
+    for key, workaround in _LEFT_OUT_BY.items():
+        if key in chat and workarounds.use(workaround):
+            del chat[key]
+    if "max_tokens" in chat and workarounds.use(Workaround.MAX_COMPLETION_TOKENS):
+        chat["max_completion_tokens"] = chat.pop("max_tokens")
+    nearest = _NEAREST_EFFORT.get(string_at(chat, "reasoning_effort") or "")
+    if nearest and workarounds.use(Workaround.COMMON_EFFORT):
+        chat["reasoning_effort"] = nearest
+
+
+def _format_as_text(chat: Object, workarounds: Workarounds) -> str | None:
+    """Takes the reply's schema out of `chat` if the server refuses it, and words it as a rule."""
+    form = object_at(object_at(chat, "response_format"), "json_schema")
+    if not form or not workarounds.use(Workaround.FORMAT_IN_PROMPT):
+        return None
+    chat["response_format"] = {"type": "json_object"}
+    schema = encode(form.get("schema")).decode()
+    rule = f"Give your final answer as JSON alone, which must match this JSON Schema: {schema}"
+    return "\n".join(filter(None, (rule, string_at(form, "description"))))
 
 
 def _settings(fields: Object, conversation: ChatHistory) -> Object:
@@ -90,13 +163,8 @@ def _settings(fields: Object, conversation: ChatHistory) -> Object:
     )
 
 
-def _messages(fields: Object, conversation: ChatHistory) -> list[bytes]:
+def _with_commas(blocks: list[bytes]) -> list[bytes]:
     """The pieces of the list, left for one join: copying a long history is most of the cost."""
-    texts = (optional(fields, "instructions", str), *conversation.system)
-    system = "\n\n".join(filter(None, texts))
-    blocks = conversation.messages()
-    if system:
-        blocks = (encode({"role": "system", "content": system}), *blocks)
     if not blocks:
         raise Untranslatable("input", "`input` holds no message.", "missing_required_parameter")
     pieces = [blocks[0]]
@@ -139,8 +207,7 @@ def _response_format(text: Object) -> Object | None:
     raise unsupported("text.format", f"a `text.format` of type {quoted(kind)}")
 
 
-def _choice(choice: Any, tools: Tools) -> tuple[list[str], Any]:
-    """The functions to offer, and the `tool_choice` among them."""
+def _offer(choice: Any, tools: Tools) -> _Offer:
     names = list(tools.offered)
     if string_at(choice, "type") == "allowed_tools":  # Few chat servers know this form.
         allowed = {_chosen(spec, tools) for spec in objects(choice, "tools")}
@@ -148,8 +215,11 @@ def _choice(choice: Any, tools: Tools) -> tuple[list[str], Any]:
         choice = choice.get("mode")
     elif isinstance(choice, dict):
         name = _chosen(choice, tools)
-        if name:
-            return names, {"type": "function", "function": {"name": name}}
+        # Some servers ignore a choice by name, and this form means the same.
+        if names == [name]:
+            return _Offer(names, "required")
+        if name and name in names:
+            return _Offer([name], "required", ("offered only the chosen tool",))
         what = quoted(choice.get("name") or choice.get("type"))
         raise unsupported("tool_choice", f"a `tool_choice` of {what}", "The client must run it.")
     if choice not in (None, "auto", "none", "required"):
@@ -158,7 +228,7 @@ def _choice(choice: Any, tools: Tools) -> tuple[list[str], Any]:
         hosted = "".join(f" The hosted tool `{name}` is left out." for name in tools.hosted)
         message = f"`tool_choice` is `required`, but there is no tool to call.{hosted}"
         raise Untranslatable("tool_choice", message)
-    return names, choice
+    return _Offer(names, choice)
 
 
 def _chosen(spec: Object, tools: Tools) -> str | None:
@@ -173,7 +243,7 @@ def _chosen(spec: Object, tools: Tools) -> str | None:
     return name
 
 
-def remarks(fields: Object, conversation: ChatHistory) -> tuple[str, ...]:
+def _remarks(fields: Object, conversation: ChatHistory) -> tuple[str, ...]:
     left_out = [*conversation.tools.hosted, *conversation.left_out]
     if object_at(fields, "text").get("verbosity"):
         left_out.append("text.verbosity")
@@ -187,6 +257,9 @@ def remarks(fields: Object, conversation: ChatHistory) -> tuple[str, ...]:
         found.append(f"no result for call {_some_of(unanswered, _NAMED)}")
     if conversation.stray_results:
         found.append(f"no call for result {_some_of(conversation.stray_results, _NAMED)}")
+    if conversation.invalid_calls:
+        calls = _some_of(conversation.invalid_calls, _NAMED)
+        found.append(f"wrapped the invalid arguments of call {calls}")
     return tuple(found)
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from responses_relay.api import jsontext
 from responses_relay.api.jsontext import Object, object_at, string_at
 from responses_relay.api.text import clip
+from responses_relay.dialects.chat import schemas
 from responses_relay.dialects.chat.values import (
     encode,
     objects,
@@ -18,6 +19,7 @@ from responses_relay.dialects.chat.values import (
     required,
     unsupported,
 )
+from responses_relay.dialects.chat.workarounds import Workaround, Workarounds
 
 FUNCTION = "function"
 CUSTOM = "custom"
@@ -54,14 +56,21 @@ class Tool:
 
 @dataclass
 class Tools:
+    workarounds: Workarounds
     names: dict[Tool, str] = field(default_factory=dict)
     by_name: dict[str, Tool] = field(default_factory=dict)
     offered: dict[str, bytes] = field(default_factory=dict)
     """Each function's definition. A tool that only the history mentions has a name but none."""
     hosted: dict[str, None] = field(default_factory=dict)
 
-    def copy(self) -> "Tools":
-        return Tools(dict(self.names), dict(self.by_name), dict(self.offered), dict(self.hosted))
+    def copy(self, workarounds: Workarounds) -> "Tools":
+        tables = (dict(self.names), dict(self.by_name), dict(self.offered), dict(self.hosted))
+        return Tools(workarounds, *tables)
+
+    def placeholders(self) -> list[bytes]:
+        """A definition for each tool that has a name, which says not to call it."""
+        about = {"description": "Not available now. Do not call it.", "parameters": _NO_PARAMETERS}
+        return [_definition({"name": name, **about}) for name in self.by_name]
 
     def offer(self, specs: list[Object]) -> list[str]:
         """Returns the names that the model will know them by."""
@@ -99,13 +108,15 @@ class Tools:
             parameters = _ONE_STRING
         else:
             parameters = optional(spec, "parameters", dict) or _NO_PARAMETERS
-        function = present(
-            name=name,
-            description="\n\n".join(filter(None, texts)) or None,
-            parameters=parameters,
-            strict=optional(spec, "strict", bool),
-        )
-        self.offered[name] = encode({"type": "function", "function": function})
+        sent = schemas.parameters(parameters, self.workarounds)
+        strict = optional(spec, "strict", bool) or None  # False is the default, and some refuse it.
+        if sent is not parameters:
+            strict = None  # The new schema need not keep the rules of strict mode.
+        if strict and self.workarounds.use(Workaround.NO_STRICT):
+            strict = None
+        description = "\n\n".join(filter(None, texts)) or None
+        function = present(name=name, description=description, parameters=sent, strict=strict)
+        self.offered[name] = _definition(function)
         return [name]
 
     def name_of(self, tool: Tool) -> str:
@@ -130,6 +141,10 @@ class Tools:
     def could_grow(self, name: str) -> bool:
         """Whether this is only the start of a function's name."""
         return name not in self.offered and any(n.startswith(name) for n in self.offered)
+
+
+def _definition(function: Object) -> bytes:
+    return encode({"type": "function", "function": function})
 
 
 def _is_hosted(kind: str, spec: Object) -> bool:
