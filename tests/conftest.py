@@ -3,6 +3,7 @@ import importlib.util
 import os
 import re
 import shutil
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -19,6 +20,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# Under `nohup` or `&` these are ignored, which the programs that the tests signal would inherit.
+for number in (signal.SIGINT, signal.SIGHUP):
+    if signal.getsignal(number) is signal.SIG_IGN:
+        signal.signal(number, signal.SIG_DFL)
 
 # Early releases of Python 3.12 print this for each connection that is open when mitmproxy exits.
 ASYNCIO_AT_EXIT = re.compile(

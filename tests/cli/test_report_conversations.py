@@ -141,7 +141,7 @@ def test_chat_completions_count_with_cache_write_and_reasoning_tokens(recording)
 
 
 def test_the_oldest_conversations_are_forgotten_first():
-    conversations = Tracker(budget=100_000)
+    conversations = Tracker(None, budget=100_000)
 
     def conversation(name):
         caller = Caller.of("http://upstream", "/responses", [("thread-id", name)])
