@@ -295,7 +295,7 @@ def test_a_translated_request_shows_what_the_chat_server_got(web, page):
 
 
 @pytest.mark.browser
-def test_an_option_that_is_typed_takes_effect_only_when_whole(web, page, upstream, confdir):
+def test_a_typed_option_applies_at_once_and_makes_no_stray_file(web, page, upstream, confdir):
     relay, ui = web
     before, talk = set(confdir.iterdir()), Conversation(clients.http(relay.url))
     set_options(ui, relay_store=" Never ")
@@ -304,26 +304,27 @@ def test_an_option_that_is_typed_takes_effect_only_when_whole(web, page, upstrea
     page.option("relay_store").select_option("client")
 
     talk.say("before")
-    for name, start, rest in [
-        ("relay_replay", "tod", "ay"),
-        ("relay_record", "today", ".flows"),
-        ("relay_state", "sqlite:///sta", "te.db"),
-    ]:
-        page.type(name, start)
-        talk.say("while typing")
-        page.type(name, rest, over=False)
-    page.type("relay_max_request", "64x")
-    page.type("relay_max_event", "1kx")
+    page.type("relay_replay", "missing")
+    talk.say("while nothing can be replayed")
+    page.option("relay_record").press_sequentially("hasty/typing.flows")
+    page.page.wait_for_timeout(500)
+    page.type("relay_record", "new/today.flows")
+    page.type("relay_state", "sqlite:///state.db")
+    page.type("relay_max_event", "2k")
+    page.type("relay_max_event", "ilobytes", over=False)
+    page.type("relay_max_request", "8mx")
+    assert set(confdir.iterdir()) == before
     talk.say("after")
-    talk.say("and again " * 200)
+    talk.say("and again")
     page.keep_picture("options")
     made = {path.name.partition("-")[0] for path in set(confdir.iterdir()) - before}
-    assert made == {"today.flows", "state.db"}
-    assert b"and again" in (confdir / "today.flows").read_bytes()
+    assert made == {"new", "state.db"}
+    processes.wait_for(lambda: b"and again" in (confdir / "new" / "today.flows").read_bytes())
     # Only the new state costs a delta.
-    assert [bool(call.parent) for call in upstream.calls] == [0, 1, 1, 1, 0, 1]
+    assert [bool(call.parent) for call in upstream.calls] == [0, 1, 0, 1]
     now = {name: option["value"] for name, option in ui.get("/options").json().items()}
-    assert (now["relay_max_request"], now["relay_max_event"]) == ("64m", "16m")
+    assert (now["relay_max_request"], now["relay_max_event"]) == ("8m", "2kilobytes")
+    assert page.page.locator(".has-error [name=relay_max_request]").count() == 1
 
 
 @pytest.mark.browser

@@ -42,6 +42,8 @@ def test_a_config_file_as_people_write_it(start, upstream, confdir):
         ("relay_failure_ttl=2m", "relay_failure_ttl takes a whole number"),
         ("relay_state=redis://:hunter2@127.0.0.1:port", "relay_state: it is not a valid Redis URL"),
         ("relay_state=redis://:hunter2/@127.0.0.1", "percent-encode"),
+        (f"relay_record={__file__}/a.flows", "relay_record: cannot write"),
+        (f"relay_state=sqlite:///{__file__}/a.db", "relay_state: cannot open"),
         ("relay_state=mysql://:hunter2@127.0.0.1", "relay_state: it takes memory, sqlite"),
     ],
 )
@@ -53,7 +55,9 @@ def test_a_bad_option_stops_the_relay_and_names_the_cause(confdir, setting, mess
 
 
 def test_a_store_from_a_newer_relay_is_left_untouched(start, confdir):
-    start(relay_store="local").stop()
+    relay = start(relay_store="local")
+    Conversation(clients.http(relay.url)).say("a")
+    relay.stop()
     file = confdir / "responses-relay.sqlite"
     database = sqlite3.connect(file)
     database.execute("PRAGMA user_version = 99")

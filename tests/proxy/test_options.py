@@ -1,16 +1,21 @@
 import asyncio
 import contextlib
 import re
+import time
 
 import pytest
+from mitmproxy.addons.proxyserver import Proxyserver
 from mitmproxy.exceptions import OptionsError
 from mitmproxy.test import taddons
 
 from responses_relay.api.config import Config
-from responses_relay.proxy.compat import mitmweb
-from responses_relay.proxy.options import keystrokes, routes, values
+from responses_relay.proxy.options import retention, routes, values
 from responses_relay.proxy.options import settings as options
 from responses_relay.proxy.runtime import Runtime
+from responses_relay.storage.kept import KeptTurn
+from responses_relay.storage.notes import Note
+from responses_relay.storage.state.interface import Retention
+from responses_relay.storage.state.sqlite import SqliteState
 from tests.harness.processes import ROOT
 
 
@@ -25,6 +30,17 @@ from tests.harness.processes import ROOT
         ("relay_petals", "ftp://127.0.0.1"),
         ("relay_petals", "http://user:secret@127.0.0.1"),
         ("relay_state", "sqlite://state"),
+        ("relay_state", "sqlite:///folder/"),
+        ("relay_state", "sqlite:///~no-such-user/state.db"),
+        ("relay_state", f"sqlite:///{__file__}/state.db"),
+        ("relay_state", f"sqlite:///{ROOT}"),
+        ("relay_record", "folder/"),
+        ("relay_record", "~no-such-user/a.flows"),
+        ("relay_record", f"{__file__}/a.flows"),
+        ("relay_record", str(ROOT)),
+        ("relay_record", "n" * 300),
+        ("relay_replay", "missing.flows"),
+        ("relay_max_event", "2kilograms"),
         ("relay_local_days", 0),
         ("relay_route", ["~d a|store=never"]),
         ("relay_route", ["|~nonsense|store=never"]),
@@ -43,103 +59,142 @@ async def test_a_bad_value_names_its_option_and_changes_nothing(name, value):
 
 
 class Web:
-    """The options of a relay in mitmweb."""
+    """The options of a running relay, which get a value at every keystroke as in mitmweb."""
 
     def __init__(self, runtime, options):
-        self.runtime, self.options = runtime, options
+        self.runtime = runtime
+        self.options = options
 
-    def type(self, name, text, start=""):
+    def type(self, name, text):
         for end in range(1, len(text) + 1):
             with contextlib.suppress(OptionsError):
-                self.options.update(**{name: start + text[:end]})
+                self.options.update(**{name: text[:end]})
 
-    async def pause(self):
+    async def keep_turn(self):
+        turn = KeptTurn(b"key", None, b"[]", b"[]", b"{}")
+        await self.runtime.services.local.guard.state.save(turn, [], Retention(60, 10**6))
+
+    async def has_turn(self):
+        return bool(await self.runtime.services.local._load(b"key"))
+
+
+@pytest.fixture
+async def web(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    runtime = Runtime()
+    with taddons.context(runtime) as context:
+        context.options.confdir = str(tmp_path)
+        runtime.running()
+        yield Web(runtime, context.options)
+        runtime.done()
         await asyncio.sleep(0.01)
 
 
-@pytest.fixture(params=["a page is open", "no page is open"])
-async def web(request, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(mitmweb, "is_running", lambda: True)
-    monkeypatch.setattr(mitmweb, "page_is_open", lambda: request.param == "a page is open")
-    monkeypatch.setattr(keystrokes, "PAUSE", 0)
-    monkeypatch.setattr(keystrokes, "SHORT_PAUSE", 0)
-    runtime = Runtime()
-    with taddons.context(runtime) as context:
-        runtime.configure(context.options.keys())
-        yield Web(runtime, context.options)
-        runtime.done()
-
-
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [
-        ("relay_store", "always-off"),
-        ("relay_max_request", "64x"),
-        ("relay_max_event", "2048x"),
-        ("relay_local_size", "1kx"),
-        ("relay_replay", "missing.flows"),
-        ("relay_record", "folder/"),
-        ("relay_state", "sqlite:///folder/"),
-        ("relay_state", "redis://:password@"),
-        ("relay_petals", "http://user@"),
-    ],
-)
-async def test_typing_that_ends_in_a_bad_value_changes_nothing(web, tmp_path, name, text):
-    web.options.relay_store = "never"
-    before = web.runtime.settings, getattr(web.options, name)
-    web.type(name, text)
-    assert web.runtime.settings == before[0]
-    await web.pause()
-    assert (web.runtime.settings, getattr(web.options, name)) == before
-    assert not list(tmp_path.iterdir())
-
-
-async def test_a_typed_recording_is_one_file_despite_traffic_and_a_long_pause(web, tmp_path):
-    web.type("relay_record", "tod")
-    web.runtime.keystrokes.requestheaders(None)
-    assert not list(tmp_path.iterdir())
-    await web.pause()
-    web.type("relay_record", "ay.flows", start="tod")
-    web.runtime.keystrokes.requestheaders(None)
-    assert web.runtime.reports.recorder.path.name == "today.flows"
-    assert [path.name for path in tmp_path.iterdir()] == ["today.flows"]
-
-
-async def test_keys_that_arrive_out_of_order_are_still_typing(web, tmp_path, monkeypatch):
-    monkeypatch.setattr(mitmweb, "page_is_open", lambda: True)
-    monkeypatch.setattr(keystrokes, "_HURRY", 60)
-    for text in ("t", "toda", "to", "today.flows"):
-        web.options.relay_record = text
-    assert not list(tmp_path.iterdir())
-    await web.pause()
-    assert [path.name for path in tmp_path.iterdir()] == ["today.flows"]
-
-
-async def test_a_typed_file_that_cannot_be_used_is_named_and_left_alone(web, tmp_path, caplog):
-    (tmp_path / "notes").write_text("Mine.")
-    web.type("relay_replay", "notes")
-    await web.pause()
-    assert "relay_replay: " in caplog.text
-    assert (web.options.relay_replay, web.runtime.offline) == (None, False)
-
-
-async def test_a_value_set_in_one_call_works_or_is_refused_at_once(web, tmp_path):
+async def test_a_value_applies_at_once_and_a_refused_one_leaves_the_last(web):
     web.options.relay_store = " Never "
-    web.options.relay_max_request = "100"
-    web.options.relay_record = "capture"
-    with pytest.raises(OptionsError, match=r"^relay_replay"):
-        web.options.relay_replay = "missing.flows"
+    web.type("relay_store", "sometimes")
+    web.type("relay_max_event", "2kilobytes")
+    web.type("relay_max_request", "3 megabytes!")
     base = web.runtime.settings.base
-    assert (web.options.relay_store, base.store, base.max_request) == ("never", "never", 100)
-    assert (tmp_path / "capture").exists()
+    assert (web.options.relay_store, base.store) == ("never", "never")
+    assert (web.options.relay_max_event, base.max_event) == ("2kilobytes", 2048)
+    assert (web.options.relay_max_request, base.max_request) == ("3 megabytes", 3 * 1024**2)
 
 
-async def test_a_value_one_key_from_the_last_holds_for_the_next_request(web):
-    web.options.relay_max_event = "1m"
-    web.options.relay_failure_ttl = 0
-    web.runtime.keystrokes.requestheaders(None)
-    assert web.runtime.settings.base == Config(max_event=1024**2, failure_ttl=0)
+async def test_typing_a_path_makes_no_file_and_nor_does_reading(web, tmp_path):
+    web.options.relay_store = "local"
+    web.type("relay_record", "new/folder/today.flows")
+    web.type("relay_state", "sqlite:///other/state.db")
+    assert not await web.has_turn()
+    assert await web.runtime.services.notes.get([b"key"]) == {}
+    assert not await web.runtime.services.notes.take(b"key")
+    assert not list(tmp_path.iterdir())
+    await web.keep_turn()
+    assert await web.has_turn()
+    assert [path.name for path in tmp_path.iterdir()] == ["other"]
+    assert (tmp_path / "other" / "state.db").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("content", [b"", b"\n", b"Mine.", b"900:4:type;cut short"])
+async def test_a_file_on_the_way_to_a_name_is_left_alone(web, tmp_path, content):
+    file = tmp_path / "notes"
+    file.write_bytes(content)
+    file.chmod(0o644)
+    web.type("relay_record", "notes.flows")
+    web.type("relay_state", "sqlite:///notes.db")
+    assert web.runtime.reports.recorder.path.name == "notes.flows"
+    assert (file.read_bytes(), file.stat().st_mode & 0o777) == (content, 0o644)
+    assert list(tmp_path.iterdir()) == [file]
+
+
+async def test_relays_that_make_one_state_at_the_same_moment_share_it(tmp_path):
+    states = [SqliteState(tmp_path / "state.db", time.time) for _ in range(5)]
+    reader, *writers = states
+    keys = [b"a", b"b", b"c", b"d"]
+    assert await reader.get(keys) == {}
+    puts = [state.put([Note(key, b"", 60)]) for state, key in zip(writers, keys, strict=True)]
+    await asyncio.gather(*puts)
+    assert sorted(await reader.get(keys)) == keys
+    for state in states:
+        await state.close()
+
+
+async def test_conversations_in_memory_outlast_a_slip_in_the_state(web):
+    web.options.update(relay_store="local", relay_state="memory")
+    await web.keep_turn()
+    web.options.relay_state = ""
+    web.type("relay_state", "sqlite:///slip")
+    assert not await web.has_turn()
+    web.type("relay_state", "memory")
+    assert await web.has_turn()
+
+
+async def test_a_half_typed_route_never_switches_storage_on(web):
+    web.options.relay_store = "never"
+    route = "|~d a|delta=false,store=never"
+    for end in range(len(route) + 1):
+        with contextlib.suppress(OptionsError):
+            web.options.relay_route = [route[:end]]
+        assert {config.store for config in web.runtime.settings.configs} == {"never"}
+    assert len(web.runtime.settings.routes) == 1
+
+
+async def test_a_lower_retention_deletes_only_after_its_wait(web, monkeypatch, caplog):
+    web.options.update(relay_store="local", relay_state="memory")
+    await web.keep_turn()
+    monkeypatch.setattr(retention, "WAIT_SECONDS", 0)
+    web.type("relay_local_size", "2g")
+    await asyncio.sleep(0.01)
+    assert await web.has_turn()
+    web.options.relay_local_size = "2"
+    web.options.relay_delta = False
+    assert await web.has_turn()  # Memory answers without giving the timer a turn.
+    assert "will be deleted" in caplog.text
+    await asyncio.sleep(0.01)
+    assert not await web.has_turn()
+
+
+async def test_one_limit_rises_at_once_while_the_other_waits():
+    delayed = retention.DelayedRetention(Retention(30, 100), on_lowered=None)
+    delayed.change(Retention(3, 200))
+    assert delayed.in_effect == Retention(30, 200)
+    delayed.cancel()
+
+
+@pytest.mark.parametrize("chosen", [None, "lazy", "eager"])
+async def test_unloading_restores_the_strategy_unless_the_user_chose_one(chosen):
+    runtime = Runtime()
+    with taddons.context(Proxyserver(), runtime) as context:
+        assert context.options.connection_strategy == "lazy"
+        if chosen:
+            context.options.connection_strategy = chosen
+        context.master.addons.remove(runtime)
+        assert context.options.connection_strategy == (chosen or "eager")
+
+
+@pytest.mark.parametrize("text", ["16 megabytes", "16Mebibyte", "16777216 bytes", "16384kilobytes"])
+def test_a_size_with_its_unit_spelt_out(text):
+    assert values.size(text) == 16 * 1024**2
 
 
 @pytest.mark.parametrize("text", ["16m", "16M", " 16 MB ", "16MiB", "16384k", "16777216", "16.0m"])

@@ -29,6 +29,28 @@ def test_large_flows_are_recorded_in_order_and_as_they_were(tmp_path, capsys, mo
         assert ("reading a.flows (21 MB): 100%" in capsys.readouterr().err) == terminal
 
 
+def test_a_recording_and_its_folders_are_made_at_the_first_flow(tmp_path):
+    recorder = Recorder(tmp_path / "new" / "a.flows")
+    assert not list(tmp_path.iterdir())
+    recorder.add(tflow.tflow(), 10**8)
+    assert recorder.path.stat().st_mode & 0o777 == 0o600
+    recorder.close()
+    assert len(list(files.read(recorder.path))) == 1
+
+
+def test_a_file_that_takes_the_name_before_the_first_flow_is_left_alone(tmp_path, caplog):
+    recorder = Recorder(tmp_path / "a.flows")
+    recorder.path.write_text("Mine.")
+    recorder.add(tflow.tflow(), 10**8)
+    recorder.add(tflow.tflow(), 10**8)
+    assert recorder.path.read_text() == "Mine."
+    assert caplog.text.count("flows are not being recorded") == 1
+    recorder.path.unlink()
+    recorder.add(tflow.tflow(), 10**8)
+    recorder.close()
+    assert len(list(files.read(recorder.path))) == 1
+
+
 async def test_a_kept_response_holds_no_credential_that_it_echoed():
     url, tools = "https://a.example/responses", [{"type": "mcp", "authorization": "mcp-secret-1"}]
     echo = json.dumps({"id": "r", "status": "completed", "output": [], "tools": tools})

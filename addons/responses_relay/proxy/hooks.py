@@ -321,4 +321,4 @@ def make_addons() -> list[object]:
         _latest = (runtime, ScriptHooks(runtime))
     runtime, hooks = _latest
     # At exit, the hooks report before the runtime closes anything.
-    return [runtime.keystrokes, hooks, runtime, ResponsesView()]
+    return [hooks, runtime, ResponsesView()]

@@ -1,8 +1,13 @@
-"""The addon that owns the options, and whatever they open."""
+"""The addon that owns the options, and whatever they open.
+
+A value applies at once, and mitmweb submits one at every keystroke. So setting an option destroys
+nothing: files are made at their first write, a lower retention waits, and memory is kept.
+"""
 
 import asyncio
 import importlib.util
 import logging
+import os.path
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +24,7 @@ from responses_relay.exchange.bridge import Bridge, Dialer
 from responses_relay.exchange.services import Services
 from responses_relay.proxy.compat import master
 from responses_relay.proxy.options import settings as options
-from responses_relay.proxy.options.keystrokes import Keystrokes
+from responses_relay.proxy.options.retention import DelayedRetention
 from responses_relay.proxy.options.settings import Settings
 from responses_relay.proxy.sinks import Reports, warn
 from responses_relay.recording.files import FlowFileError
@@ -27,12 +32,14 @@ from responses_relay.recording.recorder import Recorder
 from responses_relay.recording.replay import Player
 from responses_relay.storage.local import Conversations
 from responses_relay.storage.state import location
+from responses_relay.storage.state.guard import Guard
 from responses_relay.storage.state.interface import StateError
 from responses_relay.usage.price_file import PricesError, read_prices
 
 logger = logging.getLogger(__name__)
 
 DEFAULT_STORE = "responses-relay.sqlite"
+_STRATEGY = "connection_strategy"
 
 
 @contextmanager
@@ -52,25 +59,26 @@ def _opening(option: str) -> Iterator[None]:
         raise OptionsError(f"{option}: {error}") from None
 
 
-def _records_misses(settings: Settings) -> bool:
-    record, replay = settings.record, settings.replay
-    return bool(record and replay and record.resolve() == replay.resolve())
+def _file_being_read() -> str | None:
+    return getattr(ctx.options, "rfile", None)
 
 
 class Runtime:
     name = "relay"
     settings: Settings
+    _retention: DelayedRetention
 
     def __init__(self) -> None:
-        self.services = Services(time.monotonic, location.open_state(""), None, faults.report)
+        self._memory = location.open_state("")
+        self.services = Services(time.monotonic, self._memory, None, faults.report)
         self.reports = Reports()
         self.player: Player | None = None
         self.bridge: Bridge | None = None
-        self.keystrokes = Keystrokes(self._apply)
         self._state_url = ""
         self._playing: object = None
         self._warned_always = False
         self._is_running = False
+        self._has_set_strategy = False
         self.unloading: asyncio.Handle | None = None
         """Set for a moment after the script is removed, in case this is a hot reload."""
 
@@ -83,8 +91,12 @@ class Runtime:
 
     def config_for(self, flow: http.HTTPFlow, body: bytes | None) -> Config:
         """A route sees a request about a stored response as one for a new response."""
-        stored = self.settings.routes and endpoints.stored_response_at(flow.request.path)
-        return self.settings.config_for(flow, body, stored.base if stored else None)
+        if not self.settings.routes:
+            return self.settings.base
+        stored = endpoints.stored_response_at(flow.request.path)
+        if stored:
+            return self.settings.config_for(flow, body, stored.base)
+        return self.settings.config_for(flow, body)
 
     def use_player(self, player: Player | None) -> None:
         """Replay from this player, and close the one before it."""
@@ -96,7 +108,8 @@ class Runtime:
     def forget_notes(self) -> None:
         """Start with no checkpoints and no failures, unless `relay_state` names a state."""
         if not self.settings.state:
-            self.services.notes = location.open_state("")
+            self._memory = location.open_state("")
+            self.services.notes = self._memory
 
     def bridge_for(self, flow: http.HTTPFlow) -> tuple[Bridge, Dialer] | None:
         if self.bridge is None:
@@ -111,18 +124,24 @@ class Runtime:
             self.unloading = None
         options.declare(loader)
         self.settings = options.read()
+        if not self._is_running:
+            self._retention = DelayedRetention(self.settings.retention, self._use_retention)
         with _at_startup():
             options.coerce_pending()
         # Eagerly, mitmproxy drops a client before any HTTP hook when the upstream is down.
-        if master.is_unset("connection_strategy"):
+        if master.is_unset(_STRATEGY):
             ctx.options.connection_strategy = "lazy"
+            self._has_set_strategy = True
 
     def configure(self, updated: set[str]) -> None:
         if updated >= ctx.options.keys():  # The script has just been loaded.
             with _at_startup():
-                self.keystrokes.changed(set(options.OPTIONS))
-        elif ours := updated & options.OPTIONS.keys():
-            self.keystrokes.changed(ours)
+                self._apply()
+            return
+        if _STRATEGY in updated:
+            self._has_set_strategy = False
+        if updated & options.OPTIONS.keys():
+            self._apply()
 
     def running(self) -> None:
         self._is_running = True
@@ -137,48 +156,79 @@ class Runtime:
 
     def _close(self) -> None:
         self.unloading = None
+        self._retention.cancel()
         self.reports.close()
         self._close_state()
         if self.bridge:
             self.bridge.close()
+        self._restore_strategy()
+
+    def _restore_strategy(self) -> None:
+        if self._has_set_strategy and not ctx.master.should_exit.is_set():
+            master.unset(_STRATEGY)
 
     def _apply(self) -> None:
         """If this raises, mitmproxy restores the old values and it runs again with those."""
-        settings = self.settings = options.read(self.keystrokes.held)
+        settings = options.read()
+        self.settings = settings
         # A dry run has state of its own, and must leave the real one alone.
-        if ctx.options.server or not getattr(ctx.options, "rfile", None):
+        if ctx.options.server or not _file_being_read():
             with _opening("relay_state"):
                 self._open_state(settings)
             self._open_bridge(settings)
-            if settings.uses(Policy.ALWAYS) and not self._warned_always:
-                logger.warning(
-                    "relay: with store=always the upstream keeps every conversation, "
-                    "also where the client sent store=false."
-                )
-            self._warned_always = settings.uses(Policy.ALWAYS)
+            self._warn_of_always(settings)
         with _opening("relay_prices"):
             self.reports.counts.prices = read_prices(settings.prices)
         with _opening("relay_replay"):
             self._open_player(settings)
         with _opening("relay_record"):
             self._open_recorder(settings)
+        options.respell_choices()
+
+    def _warn_of_always(self, settings: Settings) -> None:
+        uses_always = settings.uses(Policy.ALWAYS)
+        if uses_always and not self._warned_always:
+            logger.warning(
+                "relay: with store=always the upstream keeps every conversation, "
+                "also where the client sent store=false."
+            )
+        self._warned_always = uses_always
 
     def _open_state(self, settings: Settings) -> None:
         services = self.services
         if settings.state != self._state_url:
-            guard = location.open_state(settings.state)
+            guard = self._memory
+            if not location.is_memory(settings.state):
+                guard = location.open_state(settings.state)
             self._close_state()
-            services.notes, services.local, self._state_url = guard, None, settings.state
+            services.notes = guard
+            services.local = None
+            self._state_url = settings.state
+        if self._is_running:
+            self._retention.change(settings.retention)
+        else:
+            self._retention = DelayedRetention(settings.retention, self._use_retention)
         if services.local:
-            services.local = Conversations(services.local.guard, settings.retention)
+            self._use_retention()
         elif settings.uses(Policy.LOCAL):
-            default = Path(ctx.options.confdir).expanduser() / DEFAULT_STORE
-            guard = services.notes if settings.state else location.open_file(default)
-            services.local = Conversations(guard, settings.retention)
+            services.local = Conversations(self._open_store(settings), self._retention.in_effect)
+
+    def _open_store(self, settings: Settings) -> Guard:
+        if settings.state:
+            return self.services.notes
+        return location.open_file(Path(ctx.options.confdir).expanduser() / DEFAULT_STORE)
+
+    def _use_retention(self) -> None:
+        local = self.services.local
+        if local:
+            self.services.local = Conversations(local.guard, self._retention.in_effect)
 
     def _close_state(self) -> None:
-        local = self.services.local
-        for guard in {self.services.notes, local.guard if local else self.services.notes}:
+        """What is in memory stays, in case the option comes back to it."""
+        guards = {self.services.notes}
+        if self.services.local:
+            guards.add(self.services.local.guard)
+        for guard in guards - {self._memory}:
             worker.start(guard.close())
 
     def _open_bridge(self, settings: Settings) -> None:
@@ -195,24 +245,32 @@ class Runtime:
             self.bridge.pool.idle_seconds = settings.bridge_idle
 
     def _open_player(self, settings: Settings) -> None:
-        how = (settings.replay_match, settings.replay_ignore, _records_misses(settings))
-        if (wanted := settings.replay and (settings.replay, *how)) == self._playing:
+        wanted = None
+        if settings.replay:
+            wanted = (
+                settings.replay,
+                settings.replay_match,
+                settings.replay_ignore,
+                settings.records_misses,
+            )
+        if wanted == self._playing:
             return
-        current, self.player = self.player, Player(*wanted) if wanted else None
+        player = None
+        if wanted:
+            player = Player(*wanted)
+        self.use_player(player)
         self._playing = wanted
-        if current:
-            current.close()
 
     def _open_recorder(self, settings: Settings) -> None:
-        current, misses_only = self.reports.recorder, _records_misses(settings)
-        if settings.record == (current and current.path):
-            if current:
-                current.misses_only = misses_only
+        current = self.reports.recorder
+        path = settings.record
+        if path is None:
+            self.reports.recording.use(None)
             return
-        reading = getattr(ctx.options, "rfile", None)
-        if settings.record and reading and Path(reading).resolve() == settings.record.resolve():
-            raise FlowFileError(f"{settings.record} is also the file that is being read")
-        recorder = None
-        if settings.record:
-            recorder = Recorder(settings.record, misses_only)
-        self.reports.recording.use(recorder)
+        if current and current.path == path:
+            current.misses_only = settings.records_misses
+            return
+        reading = _file_being_read()
+        if reading and os.path.realpath(reading) == os.path.realpath(path):
+            raise FlowFileError(f"{path} is also the file that is being read")
+        self.reports.recording.use(Recorder(path, settings.records_misses))

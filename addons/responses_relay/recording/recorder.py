@@ -2,6 +2,7 @@
 
 Flows are written in the order that they were added. A small one is on disk when `add` returns,
 unless it must wait its turn. A large one is scrubbed and written in a thread, while streams go on.
+Until the first flow, the file is neither made nor changed.
 """
 
 import logging
@@ -23,11 +24,13 @@ from responses_relay.api.text import size
 from responses_relay.recording import files
 from responses_relay.recording.files import FlowFileError
 from responses_relay.recording.scrub import scrubbed
+from responses_relay.storage.state import writable
 
 logger = logging.getLogger(__name__)
 
 _SMALL = 256 * 1024
 _FLOW_OVERHEAD = 10_000
+_MESSAGE_OVERHEAD = 100
 # Beyond this backlog, traffic waits for the disk: no flow is dropped, and memory is bounded.
 _MOST_WAITING = 256 * 1024**2
 
@@ -41,8 +44,9 @@ class Recorder:
         self._failing = False
         self._writer = ThreadPoolExecutor(1, "relay-recorder")
         self._waiting: deque[tuple[Future[None], int]] = deque()
-        self._file = _open_to_append(path)
-        whole = self._file.seek(0, os.SEEK_END)
+        self._file: BinaryIO | None = None
+        whole = _check(path)
+        self._is_slow_to_open = whole > _SMALL  # Opening it walks through its flows.
         if whole and not misses_only:
             logger.warning(
                 f"relay: {path} already holds a recording ({size(whole)}). New flows are appended, "
@@ -56,7 +60,8 @@ class Recorder:
         work = (flow.get_state(), limit, flows.credential_headers())  # The flow may change later.
         weight = _weight(flow)
         self._make_room(weight)
-        if self._waiting or weight > _SMALL:
+        opens_slowly = self._file is None and self._is_slow_to_open
+        if self._waiting or weight > _SMALL or opens_slowly:
             self._waiting.append((self._writer.submit(self._record, *work), weight))
         else:
             self._record(*work)
@@ -84,7 +89,8 @@ class Recorder:
                 return
             earlier = self._file
             self._file = file
-            earlier.close()
+            if earlier:
+                earlier.close()
             logger.info(f"relay: opened {self.path} anew.")
 
     def _record(self, state: Any, limit: int, more: HeaderNames) -> None:
@@ -95,25 +101,38 @@ class Recorder:
             self._write(tnetstring.dumps(flow.get_state()))
 
     def _write(self, data: bytes) -> None:
-        end = self._file.seek(0, os.SEEK_END)
-        rest = memoryview(data)
         try:
-            while rest:
-                rest = rest[self._file.write(rest) :]
-            self._failing = False
+            if self._file is None:
+                self._file = _open_to_append(self.path)
+            _append(self._file, data)
+        except FlowFileError as error:
+            self._warn_of_failure(str(error))
         except OSError as error:
-            with suppress(OSError):
-                self._file.truncate(end)
-            if not self._failing:
-                logger.warning(
-                    f"relay: flows are not being recorded in {self.path}: {error.strerror}."
-                )
-            self._failing = True
+            self._warn_of_failure(error.strerror)
+        else:
+            self._failing = False
+
+    def _warn_of_failure(self, cause: str | None) -> None:
+        if not self._failing:
+            logger.warning(f"relay: flows are not being recorded in {self.path}: {cause}.")
+        self._failing = True
 
     def close(self) -> None:
         """Returns once every flow is on disk."""
         self._writer.shutdown()
-        self._file.close()
+        if self._file:
+            self._file.close()
+
+
+def _check(path: Path) -> int:
+    """How many bytes of whole flows the file holds. Raises `FlowFileError`, and changes nothing."""
+    try:
+        if not writable.check_file(path):
+            return 0
+        with open(path, "r+b", 0) as file:
+            return _whole_length(path, file)
+    except OSError as error:
+        raise FlowFileError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _open_to_append(path: Path) -> BinaryIO:
@@ -122,11 +141,7 @@ def _open_to_append(path: Path) -> BinaryIO:
         with ExitStack() as on_failure:
             opener = partial(os.open, mode=0o600)
             file = on_failure.enter_context(open(path, "a+b", 0, opener=opener))
-            whole = None
-            if path.is_file():
-                whole = files.whole_length(file)
-            if whole is None:
-                raise FlowFileError(f"{path} is not a flow file, so nothing is appended to it")
+            whole = _whole_length(path, file)
             path.chmod(0o600)
             if whole < path.stat().st_size:  # Or every later flow would be unreadable.
                 logger.warning(f"relay: {path} ended inside a flow. That fragment is removed.")
@@ -137,10 +152,38 @@ def _open_to_append(path: Path) -> BinaryIO:
         raise FlowFileError(f"cannot write {path}: {error.strerror}") from None
 
 
+def _whole_length(path: Path, file: BinaryIO) -> int:
+    whole = None
+    if path.is_file():
+        whole = files.whole_length(file)
+    if whole is None:
+        raise FlowFileError(f"{path} is not a flow file, so nothing is appended to it")
+    return whole
+
+
+def _append(file: BinaryIO, data: bytes) -> None:
+    """If not all of it can be written, none of it stays."""
+    end = file.seek(0, os.SEEK_END)
+    rest = memoryview(data)
+    try:
+        while rest:
+            written = file.write(rest)
+            rest = rest[written:]
+    except OSError:
+        with suppress(OSError):
+            file.truncate(end)
+        raise
+
+
 def _weight(flow: http.HTTPFlow) -> int:
     """About how many bytes there are to scrub."""
-    bodies = (m for m in (flow.request, flow.response) if m)
-    # A compressed body may be of any size, so it never counts as small.
-    weight = sum(len(m.raw_content or b"") + _SMALL * bool(flows.content_coding(m)) for m in bodies)
-    messages = flow.websocket.messages if flow.websocket else ()
-    return _FLOW_OVERHEAD + weight + sum(len(message.content) + 100 for message in messages)
+    weight = _FLOW_OVERHEAD
+    for message in (flow.request, flow.response):
+        if message is None:
+            continue
+        weight += len(message.raw_content or b"")
+        if flows.content_coding(message):
+            weight += _SMALL  # A compressed body may be of any size, so it never counts as small.
+    if flow.websocket:
+        weight += sum(len(sent.content) + _MESSAGE_OVERHEAD for sent in flow.websocket.messages)
+    return weight

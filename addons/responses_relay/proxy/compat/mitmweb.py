@@ -7,13 +7,10 @@ from mitmproxy import ctx, http
 from responses_relay.api import flows
 
 
-def is_running() -> bool:
-    return "web_port" in ctx.options
-
-
-def page_is_open() -> bool:
+def _page_is_open() -> bool:
     app = sys.modules.get("mitmproxy.tools.web.app")
-    return bool(getattr(getattr(app, "ClientConnection", None), "connections", None))
+    pages = getattr(app, "ClientConnection", None)
+    return bool(getattr(pages, "connections", None))
 
 
 def redraw(flow: http.HTTPFlow) -> None:
@@ -22,19 +19,25 @@ def redraw(flow: http.HTTPFlow) -> None:
     It does so only when the body or the number of messages changes. So it is told of the flow
     without them, and then of the flow as it is. No other addon sees the first.
     """
-    if not page_is_open():
+    if not _page_is_open():
         return
-    view, kept = ctx.master.addons.get("view"), (flow.request, flow.response)
+    view = ctx.master.addons.get("view")
+    request = flow.request
+    response = flow.response
     socket = flow.websocket
-    last = socket.messages.pop() if socket and socket.messages else None
+    last_message = None
+    if socket and socket.messages:
+        last_message = socket.messages.pop()
     try:
-        flow.request = _bodiless(flow.request)
-        flow.response = flow.response and _bodiless(flow.response)
+        flow.request = _bodiless(request)
+        if response:
+            flow.response = _bodiless(response)
         view.update([flow])
     finally:
-        flow.request, flow.response = kept
-        if socket and last:
-            socket.messages.append(last)
+        flow.request = request
+        flow.response = response
+        if socket and last_message:
+            socket.messages.append(last_message)
     view.update([flow])
 
 

@@ -36,20 +36,30 @@ def parse_route(spec: str, base: Config) -> Route:
     parts = re.fullmatch(r"([^\w~])(.*?)\1(\s*[\w-]+\s*=.*)", spec, re.DOTALL)
     if not parts:
         raise ValueError(_FORM)
+    _, expression, settings = parts.groups()
     try:
-        matches = flowfilter.parse(parts[2])
+        matches = flowfilter.parse(expression)
     except ValueError:
-        raise ValueError(f"has {parts[2]!r}, which is not a flow filter; it {_FORM}") from None
+        raise ValueError(f"has {expression!r}, which is not a flow filter; it {_FORM}") from None
+    reads_body = bool(re.search(r"~bq?\b", expression))
+    return Route(matches, reads_body, replace(base, **_parse_settings(settings)))
+
+
+def _parse_settings(text: str) -> dict[str, Any]:
     overrides = {}
-    for setting in filter(str.strip, parts[3].split(",")):
-        name, _, value = (part.strip() for part in setting.partition("="))
-        if name.lower() not in _SETTINGS:
+    for setting in text.split(","):
+        if not setting.strip():
+            continue
+        name, _, value = setting.partition("=")
+        name = name.strip()
+        parse = _SETTINGS.get(name.lower())
+        if parse is None:
             raise ValueError(f"can set {', '.join(_SETTINGS)}, not {name!r}")
         try:
-            overrides[name.lower()] = _SETTINGS[name.lower()](value)
+            overrides[name.lower()] = parse(value.strip())
         except ValueError as error:
             raise ValueError(f"sets {name}, which {error}") from None
-    return Route(matches, bool(re.search(r"~bq?\b", parts[2])), replace(base, **overrides))
+    return overrides
 
 
 def choose(
@@ -61,9 +71,12 @@ def choose(
     not be read, a filter on it counts as matching if that makes the request fail closed.
     """
     seen = copy.copy(flow)
-    seen.response = seen.websocket = None
+    seen.response = None
+    seen.websocket = None
     seen.request = flows.twin(flow.request)
-    seen.request.method, seen.request.path, seen.request.raw_content = "POST", path, body or b""
+    seen.request.method = "POST"
+    seen.request.path = path
+    seen.request.raw_content = body or b""
     seen.request.headers.pop("content-encoding", None)
     for route in routes:
         blind = body is None and route.reads_body and route.config.store.fails_closed

@@ -2,8 +2,9 @@
 
 import difflib
 import json
+import os.path
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Optional
@@ -16,10 +17,12 @@ from responses_relay.api.config import TERMINAL_CODES, Config, Policy
 from responses_relay.api.text import words
 from responses_relay.proxy.compat import master
 from responses_relay.proxy.options import routes, values
+from responses_relay.storage.state import location
 from responses_relay.storage.state.interface import Retention
 
 _MAYBE = Optional[str]  # noqa: UP045 - mitmproxy compares option types with this spelling.
 _LIST = Sequence[str]
+_SIZE_FORM = "A size such as 512k, 16m or 1g."
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Option:
     choices: Sequence[str] | None = None
 
 
+# mitmweb shows no error text, so the help of each field that is typed gives its format.
 OPTIONS = {
     "relay_delta": Option(bool, True, "Send only the new items when the upstream holds the rest."),
     "relay_store": Option(
@@ -43,14 +47,18 @@ OPTIONS = {
         bool, False, "Add the conversation id as prompt_cache_key when a request has none."
     ),
     "relay_terminal_codes": Option(
-        _LIST, list(TERMINAL_CODES), "Error codes or types that a retry cannot cure."
+        _LIST,
+        list(TERMINAL_CODES),
+        "Error codes or types that a retry cannot cure, such as invalid_image,bad_prompt.",
     ),
     "relay_failure_ttl": Option(
-        int, 120, "Seconds that a terminal failure waits for its retry. 0 is off."
+        int, 120, "Seconds that a terminal failure waits for its retry. A whole number; 0 is off."
     ),
-    "relay_max_event": Option(str, "16m", "Largest stream event that is parsed."),
+    "relay_max_event": Option(str, "16m", f"Largest stream event that is parsed. {_SIZE_FORM}"),
     "relay_max_request": Option(
-        str, "64m", "Largest request or JSON reply that is parsed, after decompression."
+        str,
+        "64m",
+        f"Largest request or JSON reply that is parsed, after decompression. {_SIZE_FORM}",
     ),
     "relay_route": Option(
         _LIST,
@@ -58,8 +66,16 @@ OPTIONS = {
         "Set store, delta, cache_key, bridge, chat or petals for the flows that match a filter, "
         "as in '|~d llama.lan|store=never,delta=false'. The first match wins.",
     ),
-    "relay_record": Option(_MAYBE, None, "Append exchanges to this flow file, less credentials."),
-    "relay_replay": Option(_MAYBE, None, "Answer from this flow file, and contact no upstream."),
+    "relay_record": Option(
+        _MAYBE,
+        None,
+        "Append exchanges to this flow file, less credentials. A path such as today.flows.",
+    ),
+    "relay_replay": Option(
+        _MAYBE,
+        None,
+        "Answer from this flow file, and contact no upstream. The path of a recording that exists.",
+    ),
     "relay_replay_match": Option(
         str,
         "request",
@@ -68,29 +84,51 @@ OPTIONS = {
         ["request", "order"],
     ),
     "relay_replay_ignore": Option(
-        _LIST, [], "Regular expressions for text that replay sets aside when it compares requests."
+        _LIST,
+        [],
+        "Regular expressions, such as run-[0-9]+, for text that replay sets aside when it "
+        "compares requests.",
     ),
     "relay_credential_headers": Option(
-        _LIST, [], "More headers that hold credentials. They name a caller and are never recorded."
+        _LIST,
+        [],
+        "Names of more headers that hold credentials, such as x-team-pass. They name a caller "
+        "and are never recorded.",
     ),
-    "relay_prices": Option(_MAYBE, None, "A file of your own prices, for cost estimates."),
+    "relay_prices": Option(
+        _MAYBE, None, "Your own prices, for cost estimates. The path of a JSON file that exists."
+    ),
     "relay_chat": Option(bool, False, "Serve /responses from the upstream's /chat/completions."),
     "relay_chat_body": Option(
-        _MAYBE, None, "A JSON object to merge into each translated request. null removes a field."
+        _MAYBE,
+        None,
+        'A JSON object, such as {"top_k": 20}, to merge into each translated request. '
+        "null removes a field.",
     ),
     "relay_petals": Option(
-        _MAYBE, None, "URL of a Petals /api/v1/generate that answers chat completions."
+        _MAYBE,
+        None,
+        "A Petals server that answers chat completions, as http(s)://HOST/api/v1/generate.",
     ),
     "relay_bridge": Option(bool, False, "Carry HTTP requests over an upstream WebSocket."),
     "relay_bridge_stored": Option(
         bool, True, "With relay_bridge, also carry the requests that the upstream will store."
     ),
-    "relay_bridge_idle": Option(int, 300, "Seconds that a bridge's socket waits for another turn."),
-    "relay_state": Option(
-        _MAYBE, None, "Where state lives: memory, sqlite:///PATH, redis://… or rediss://…."
+    "relay_bridge_idle": Option(
+        int, 300, "Seconds that a bridge's socket waits for another turn. A whole number above 0."
     ),
-    "relay_local_days": Option(int, 30, "Days that a kept conversation lasts after its last use."),
-    "relay_local_size": Option(str, "1g", "Most space that kept conversations may take."),
+    "relay_state": Option(_MAYBE, None, f"Where state lives: {location.FORMS}."),
+    "relay_local_days": Option(
+        int,
+        30,
+        "Days that a kept conversation lasts after its last use. A whole number above 0. "
+        "A lower one waits a minute.",
+    ),
+    "relay_local_size": Option(
+        str,
+        "1g",
+        f"Most space that kept conversations may take. {_SIZE_FORM} A lower one waits a minute.",
+    ),
 }
 
 
@@ -112,6 +150,13 @@ class Settings:
     def configs(self) -> list[Config]:
         return [self.base, *(route.config for route in self.routes)]
 
+    @property
+    def records_misses(self) -> bool:
+        """Whether one file is both replayed and recorded to."""
+        if self.record is None or self.replay is None:
+            return False
+        return os.path.realpath(self.record) == os.path.realpath(self.replay)
+
     def uses(self, policy: Policy) -> bool:
         return any(config.store is policy for config in self.configs)
 
@@ -129,10 +174,14 @@ def declare(loader: Loader) -> None:
         loader.add_option(name, option.type, option.default, option.help, option.choices)
 
 
-def respelt(given: Mapping[str, Any]) -> dict[str, str]:
+def respell_choices() -> None:
     """A dropdown shows its first choice for a value such as ' Never ', which is not in its list."""
-    plain = {name: text.strip().lower() for name, text in given.items() if OPTIONS[name].choices}
-    return {name: text for name, text in plain.items() if text != given[name]}
+    respelt = {}
+    for name, option in OPTIONS.items():
+        given = getattr(ctx.options, name)
+        if option.choices and given not in option.choices:
+            respelt[name] = given.strip().lower()
+    ctx.options.update(**respelt)
 
 
 def coerce_pending() -> None:
@@ -141,7 +190,8 @@ def coerce_pending() -> None:
     mitmproxy would turn down `relay_delta: "false"` or one route that is not in a list, and then
     run without the addon.
     """
-    pending, problems = ctx.options.deferred, []
+    pending = ctx.options.deferred
+    problems = []
     for name in OPTIONS.keys() & pending.keys():
         try:
             pending[name] = _coerce(OPTIONS[name], master.typed_value(pending[name]))
@@ -155,20 +205,31 @@ def coerce_pending() -> None:
 def _coerce(option: Option, value: Any) -> Any:
     if option is OPTIONS["relay_chat_body"] and isinstance(value, dict):  # Written as YAML.
         value = json.dumps(value, default=str)
-    given = value if isinstance(value, list) else [] if value is None else [value]
-    if any(isinstance(one, list | dict) for one in given):
-        raise ValueError("takes plain text; put quotes around the value")
-    texts = [str(one) for one in given]
+    texts = _texts(value)
     if option.type == _LIST:
         return texts
     if len(texts) > 1:
         raise ValueError(f"takes one value, not {len(texts)}")
     if option.type is bool and value == []:  # `--set relay_bridge`
         return True
-    if option.type == _MAYBE:
-        return texts[0] if texts else None
-    parsers: dict[Any, Callable[[str], Any]] = {bool: values.boolean, int: values.whole_number}
-    return parsers.get(option.type, str)("".join(texts))
+    if option.type == _MAYBE and not texts:
+        return None
+    text = "".join(texts)
+    if option.type is bool:
+        return values.boolean(text)
+    if option.type is int:
+        return values.whole_number(text)
+    return text
+
+
+def _texts(value: Any) -> list[str]:
+    if value is None:
+        return []
+    if not isinstance(value, list):
+        value = [value]
+    if any(isinstance(one, list | dict) for one in value):
+        raise ValueError("takes plain text; put quotes around the value")
+    return [str(one) for one in value]
 
 
 def check_spelling() -> None:
@@ -176,56 +237,57 @@ def check_spelling() -> None:
     for name in map(str, ctx.options.deferred):
         plain = name.strip("\ufeff \t\xa0").lower().replace("-", "_")
         if plain.startswith("relay") or difflib.get_close_matches(plain, OPTIONS, 1, 0.85):
-            (nearest,) = difflib.get_close_matches(plain, OPTIONS, 1, 0)
+            nearest = difflib.get_close_matches(plain, OPTIONS, 1, 0)[0]
             # What follows a colon is a value, and may hold a password.
             raise OptionsError(
                 f"there is no option {name.split(':')[0]!r}. Did you mean {nearest}=…?"
             )
 
 
-def _path(text: str) -> Path | None:
-    return Path(text.strip()).expanduser() if text.strip() else None
+def _parsed[T](name: str, parse: Callable[[Any], T]) -> T:
+    """`parse` gets a list as it is, and any other value as text."""
+    value = getattr(ctx.options, name)
+    if value is None:
+        value = ""
+    if OPTIONS[name].type != _LIST:
+        value = str(value)
+    try:
+        return parse(value)
+    except ValueError as error:
+        raise OptionsError(f"{name} {error}") from None
 
 
-def read(held: Mapping[str, Any] | None = None) -> Settings:
-    """`held` values stand in for mitmproxy's. Raises `OptionsError`."""
-
-    def option[T](name: str, parse: Callable[[Any], T], as_text: bool = True) -> T:
-        value = (held or {}).get(name, getattr(ctx.options, name))
-        try:
-            return parse(str("" if value is None else value) if as_text else value)
-        except ValueError as error:
-            raise OptionsError(f"{name} {error}") from None
-
+def read() -> Settings:
+    """Raises `OptionsError`."""
     base = Config(
-        store=option("relay_store", values.policy),
+        store=_parsed("relay_store", values.policy),
         delta=ctx.options.relay_delta,
         cache_key=ctx.options.relay_cache_key,
         bridge=ctx.options.relay_bridge,
         bridge_stored=ctx.options.relay_bridge_stored,
         chat=ctx.options.relay_chat,
-        chat_body=option("relay_chat_body", values.json_object),
-        petals=option("relay_petals", values.http_url),
-        terminal_codes=option("relay_terminal_codes", words, as_text=False),
-        failure_ttl=option("relay_failure_ttl", values.whole_number),
-        max_event=option("relay_max_event", values.size),
-        max_request=option("relay_max_request", values.size),
+        chat_body=_parsed("relay_chat_body", values.json_object),
+        petals=_parsed("relay_petals", values.http_url),
+        terminal_codes=_parsed("relay_terminal_codes", words),
+        failure_ttl=_parsed("relay_failure_ttl", values.whole_number),
+        max_event=_parsed("relay_max_event", values.size),
+        max_request=_parsed("relay_max_request", values.size),
     )
 
     def parse_routes(specs: Sequence[str]) -> tuple[routes.Route, ...]:
         return tuple(routes.parse_route(spec, base) for spec in specs if spec.strip())
 
-    days = option("relay_local_days", values.positive)
+    days = _parsed("relay_local_days", values.positive)
     return Settings(
         base=base,
-        routes=option("relay_route", parse_routes, as_text=False),
-        record=option("relay_record", _path),
-        replay=option("relay_replay", _path),
-        replay_match=option("relay_replay_match", values.replay_match),
-        replay_ignore=option("relay_replay_ignore", values.patterns, as_text=False),
-        credential_headers=option("relay_credential_headers", values.header_names, as_text=False),
-        prices=option("relay_prices", _path),
-        state=option("relay_state", str.strip),
-        retention=Retention(days * 86400, option("relay_local_size", values.size)),
-        bridge_idle=option("relay_bridge_idle", values.positive),
+        routes=_parsed("relay_route", parse_routes),
+        record=_parsed("relay_record", values.file_path),
+        replay=_parsed("relay_replay", values.file_path),
+        replay_match=_parsed("relay_replay_match", values.replay_match),
+        replay_ignore=_parsed("relay_replay_ignore", values.patterns),
+        credential_headers=_parsed("relay_credential_headers", values.header_names),
+        prices=_parsed("relay_prices", values.file_path),
+        state=_parsed("relay_state", str.strip),
+        retention=Retention(days * 86400, _parsed("relay_local_size", values.size)),
+        bridge_idle=_parsed("relay_bridge_idle", values.positive),
     )

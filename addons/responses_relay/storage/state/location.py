@@ -10,24 +10,40 @@ from responses_relay.storage.state.memory import MemoryState
 FORMS = "memory, sqlite:///PATH (four slashes for an absolute path), redis://… or rediss://…"
 
 
+def is_memory(url: str) -> bool:
+    return url.lower().removesuffix("://") in ("", "memory")
+
+
 def open_state(url: str) -> Guard:
     """Raises `StateError`. Its message never quotes the URL, which may hold a password."""
+    if is_memory(url):
+        return Guard(MemoryState(time.monotonic))
     scheme, _, rest = url.partition("://")
-    match scheme.lower():
-        case "" | "memory" if not rest:
-            return Guard(MemoryState(time.monotonic))
-        case "sqlite" if rest.startswith("/") and len(rest) > 1:
-            return open_file(Path(rest[1:]).expanduser())
-        case "redis" | "rediss" if rest:
-            try:
-                from responses_relay.storage.state.redis import RedisState
-            except ImportError:
-                raise StateError("Redis needs the `redis` extra of responses-relay") from None
-            # With one of these in a password, the URL's parser takes the password for the host.
-            if any(mark in rest.rpartition("@")[0] for mark in "/?#"):
-                raise StateError("percent-encode any /, ? or # in the Redis password")
-            return Guard(RedisState(f"{scheme.lower()}://{rest}", time.time), "Redis")
+    scheme = scheme.lower()
+    if scheme == "sqlite" and rest.startswith("/") and not rest.endswith("/"):
+        return open_file(_expanded(rest[1:]))
+    if scheme in ("redis", "rediss") and rest:
+        return _open_redis(scheme, rest)
     raise StateError(f"it takes {FORMS}")
+
+
+def _expanded(path: str) -> Path:
+    try:
+        return Path(path).expanduser()
+    except (RuntimeError, ValueError):
+        raise StateError("its path starts with a home folder that does not exist") from None
+
+
+def _open_redis(scheme: str, rest: str) -> Guard:
+    try:
+        from responses_relay.storage.state.redis import RedisState
+    except ImportError:
+        raise StateError("Redis needs the `redis` extra of responses-relay") from None
+    login, _, _ = rest.rpartition("@")
+    # With one of these in a password, the URL's parser takes the password for the host.
+    if any(mark in login for mark in "/?#"):
+        raise StateError("percent-encode any /, ? or # in the Redis password")
+    return Guard(RedisState(f"{scheme}://{rest}", time.time), "Redis")
 
 
 def open_file(path: Path) -> Guard:
