@@ -32,7 +32,7 @@ from responses_relay.proxy.dryrun import FileFlows
 from responses_relay.proxy.http_adapter import HttpAdapter
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.proxy.socket_adapter import SOCKET_ADAPTER, SocketAdapter
-from responses_relay.views.contentviews import ResponsesView
+from responses_relay.views.contentviews import EventView, ResponsesView
 
 if TYPE_CHECKING:
     from responses_relay.proxy.compat.stream import Job
@@ -269,6 +269,7 @@ class ScriptHooks:
     def done(self) -> None:
         gc.unfreeze()
         master.uninstall_stream()
+        master.remove_views(ResponsesView, EventView)
         ctx.master.addons.remove(self._first)
         ctx.master.addons.remove(self._last)
         if ctx.master.should_exit.is_set():

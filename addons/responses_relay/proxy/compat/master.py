@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mitmproxy import connection, ctx, hooks, http, optmanager
+from mitmproxy import connection, contentviews, ctx, hooks, http, optmanager
 from mitmproxy.proxy import server_hooks
 from mitmproxy.proxy.layers import http as layer
 
@@ -29,6 +29,14 @@ def uninstall_stream() -> None:
 
 def add_first(addon: object) -> None:
     ctx.master.addons.chain.insert(0, ctx.master.addons.register(addon))
+
+
+def remove_views(*kinds: type[contentviews.Contentview]) -> None:
+    """mitmproxy can register a content view, but has no call that takes one back."""
+    registered = getattr(contentviews.registry, "_by_name", {})
+    for name, view in list(registered.items()):
+        if isinstance(view, kinds):
+            del registered[name]
 
 
 def refresh(flow: http.HTTPFlow) -> None:
