@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from responses_relay.cli import mistyped
-from responses_relay.cli.service import exposure
+from responses_relay.proxy.service import exposure
 from tests.cli import PROGRAM
 from tests.harness import processes
 

@@ -81,6 +81,20 @@ def test_only_a_good_run_replaces_a_recording_and_it_replays_offline(user, upstr
     assert "First difference" in replayed.stderr
 
 
+def test_a_new_file_to_extend_is_made_only_once_there_is_a_request(user, upstream):
+    options = ["--upstream", f"{upstream.url}/v1", "--html", "run.html"]
+    options += ["--record", "new.flows", "--replay", "new.flows"]
+    silent = user.run(*options, *client())
+    assert silent.returncode == 0, silent.stderr
+    assert "nothing to record" in silent.stderr
+    assert "nothing to report" in silent.stderr
+    assert not {"new.flows", "run.html"} & {file.name for file in user.folder.iterdir()}
+    asking = user.run(*options, *client("a"))
+    assert (asking.returncode, asking.stdout) == (0, "A\n"), asking.stderr
+    assert len(io.read_flows_from_paths([user.folder / "new.flows"])) == 1
+    assert (user.folder / "run.html").exists()
+
+
 def test_web_chat_and_html_work_together(user, stack):
     server = stack.enter_context(ChatServer())
     options = ["--web", "--set=web_open_browser=false", "--chat", "--html", "out/run.html"]

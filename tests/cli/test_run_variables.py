@@ -5,7 +5,8 @@ import sys
 import pytest
 from mitmproxy import io
 
-from responses_relay.cli import UserError, environment
+from responses_relay.launch import environment
+from responses_relay.launch.errors import UserError
 from tests.harness.upstream import Upstream
 
 RELAY = "http://127.0.0.1:9/v1"

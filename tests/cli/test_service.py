@@ -238,7 +238,7 @@ def test_idle_connections_and_sockets_are_not_waited_for(serve, upstream, stack)
 IMPATIENT = """
 import sys
 from responses_relay.cli import main
-from responses_relay.cli.service import stopping
+from responses_relay.proxy.service import stopping
 stopping.MOST_SECONDS = 0.2
 sys.exit(main())
 """

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from responses_relay.cli.service import stopping
+from responses_relay.proxy.service import stopping
 from responses_relay.recording import files
 from tests.harness import clients, processes
 from tests.harness.clients import Conversation

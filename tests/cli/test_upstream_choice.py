@@ -11,13 +11,14 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from responses_relay.cli import UserError, environment
-from responses_relay.cli.run import choose_upstream
-from responses_relay.cli.run.codex import command_line, managed
-from responses_relay.cli.run.codex.config import CodexConfig
-from responses_relay.cli.run.codex.providers import Providers
-from responses_relay.cli.run.codex.repointing import Repointing, RunningRelay
-from responses_relay.cli.run.routes import RouteFiles, UpstreamRoute
+from responses_relay.launch import environment
+from responses_relay.launch.codex import command_line, managed
+from responses_relay.launch.codex.config import CodexConfig
+from responses_relay.launch.codex.providers import Providers
+from responses_relay.launch.codex.repointing import Repointing, RunningRelay
+from responses_relay.launch.errors import UserError
+from responses_relay.launch.run.routes import RouteFiles, UpstreamRoute
+from responses_relay.launch.run.session import choose_upstream
 
 OPENAI, CHATGPT = "https://api.openai.com/v1", "https://chatgpt.com/backend-api/codex"
 PROVIDERS = """

@@ -4,7 +4,7 @@ import sys
 import pytest
 from mitmproxy import io
 
-from responses_relay.cli import environment
+from responses_relay.launch import environment
 from tests.harness import processes
 from tests.harness.upstream import Upstream, said
 

@@ -3,11 +3,8 @@
 import importlib
 import signal
 import sys
-from pathlib import Path
 
 from responses_relay.cli import mistyped
-
-SCRIPT = Path(__file__).parent / "script" / "responses_relay_script.py"
 
 _HELP = """\
 usage: responses-relay COMMAND [options]
@@ -31,34 +28,39 @@ options of the last two:
 """
 
 
-class UserError(Exception):
-    """A problem that the user can mend. Its text is shown as one line."""
-
-
 def main() -> int:
     arguments = sys.argv[1:]
-    name = next(iter(arguments), "")
+    name = ""
+    if arguments:
+        name = arguments[0]
     if name in ("run", "report", "show"):
-        status: int = importlib.import_module(f"{__name__}.{name}").main(arguments[1:])
+        command = importlib.import_module(f"{__name__}.{name}")
+        status: int = command.main(arguments[1:])
         return status
     if name not in ("web", "help") and mistyped.resembles_command(name):
         return mistyped.refuse(name)
-    if name == "help" or {"-h", "--help"} & {*arguments}:
+    if name == "help" or "-h" in arguments or "--help" in arguments:
         print(_HELP, end="")
         return 0
     if "--version" in arguments:  # mitmproxy adds its own.
         from importlib.metadata import version
 
         print(f"responses-relay: {version('responses-relay')}")
+    _serve(arguments)
+    return 0
+
+
+def _serve(arguments: list[str]) -> None:
     if sys.platform != "win32":
         # The imports take a second, in which a service manager may already ask for a reload.
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
     from responses_relay.cli import service
 
-    arguments = ["--help" if word == "--mitmproxy-help" else word for word in arguments]
-    if name == "web":
+    for index, word in enumerate(arguments):
+        if word == "--mitmproxy-help":
+            arguments[index] = "--help"
+    if arguments[:1] == ["web"]:
         service.serve_web(arguments[1:])
     else:
         service.serve(arguments)
-    return 0

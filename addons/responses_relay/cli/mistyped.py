@@ -37,7 +37,7 @@ def is_meant_as_command(
 
 def refuse(word: str) -> int:
     """Say what is wrong, and give the exit status."""
-    (nearest,) = difflib.get_close_matches(word.lower(), _COMMANDS, n=1, cutoff=0)
+    nearest = difflib.get_close_matches(word.lower(), _COMMANDS, n=1, cutoff=0)[0]
     problem = "is not a command"
     if word == nearest:
         problem = "must come before the options"

@@ -57,8 +57,9 @@ def _activation(config: pytest.Config) -> Activation:
 
 def _asks_for_relay(item: pytest.Item) -> bool:
     """A project may have a fixture or a parameter of its own with the same name."""
-    fixtures = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
-    if fixtures.get("relay") and fixtures["relay"][-1].func.__module__ == __name__:
+    information = getattr(item, "_fixtureinfo", None)
+    definitions = getattr(information, "name2fixturedefs", {}).get("relay")
+    if definitions and definitions[-1].func.__module__ == __name__:
         return True
     return item.get_closest_marker("relay") is not None
 

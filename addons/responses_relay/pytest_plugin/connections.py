@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from responses_relay.cli.addresses import HostPort
+from responses_relay.launch.addresses import HostPort
 from responses_relay.pytest_plugin.libraries import installed
 from responses_relay.pytest_plugin.router import RequestRouter
 

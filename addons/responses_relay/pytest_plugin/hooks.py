@@ -34,7 +34,7 @@ class LeaseHooks:
             yield
         except (Exception, pytest.fail.Exception, pytest.skip.Exception):
             if self._lease:
-                self._lease.passed = False
+                self._lease.note_failure()
                 self._lease.check()
             raise
         if self._lease:
@@ -56,7 +56,7 @@ class LeaseHooks:
         report = yield
         lease = self._lease
         if lease and not report.passed:
-            lease.passed = False
+            lease.note_failure()
             if lease.problem not in report.longreprtext:  # unittest's own error took its place.
                 report.sections.append(("relay", lease.problem))
         return report

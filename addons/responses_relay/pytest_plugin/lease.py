@@ -9,12 +9,12 @@ from typing import Any
 
 import pytest
 
-from responses_relay.cli import UserError
-from responses_relay.cli.child.handle import Tally
-from responses_relay.cli.draft import Draft
+from responses_relay.launch.child.handle import ExchangeCounts
+from responses_relay.launch.draft import Draft
+from responses_relay.launch.errors import UserError
 from responses_relay.pytest_plugin.names import recording_of
 from responses_relay.pytest_plugin.shared import SharedRelay
-from responses_relay.pytest_plugin.variables import RunningTest
+from responses_relay.pytest_plugin.variables import LeasedTest
 
 _UNUSED = (
     "relay: this test has a recording, but sent the relay no request. A program that was started "
@@ -34,7 +34,7 @@ class Lease:
     """The value of the `relay` fixture. `base_url` and `exchanges` are public."""
 
     def __init__(self, shared: SharedRelay, item: pytest.Item) -> None:
-        self.passed = True
+        self._passed = True
         self.problem = ""
         self._shared = shared
         self._item = item
@@ -47,19 +47,26 @@ class Lease:
             if self._records:
                 self._draft.discard()
                 self._draft.begin(extend=self._replays)
-        with self._failing(mend="rewrite" if self._replays else None):
-            self._relay.call(
-                "begin",
-                replay=str(self._file) if self._replays else None,
-                record=str(self._draft.path) if self._records else None,
-            )
+        self._switch_recording()
         with self._failing():
             self._take_traffic()
+
+    def _switch_recording(self) -> None:
+        replay = None
+        record = None
+        mend = None
+        if self._replays:
+            replay = str(self._file)
+            mend = "rewrite"
+        if self._records:
+            record = str(self._draft.path)
+        with self._failing(mend):
+            self._relay.call("begin", replay=replay, record=record)
 
     def _take_traffic(self) -> None:
         self._shared.router.begin(self._relay)
         try:
-            test = RunningTest(self._relay, self._records, self._item.path.parent)
+            test = LeasedTest(self._relay, self._records, self._item.path.parent)
             self._shared.variables.begin(test)
         except BaseException:
             self._release_traffic()
@@ -80,12 +87,15 @@ class Lease:
         with self._failing():
             return [SeenExchange(**found) for found in self._relay.call("exchanges")]
 
+    def note_failure(self) -> None:
+        """A test that has not passed records nothing."""
+        self._passed = False
+
     def check(self) -> None:
         """Fails the test if a request has missed, or was stopped, since the last check."""
         with self._failing():
             problems = self._relay.call("problems")
-        stops = [*self._shared.router.stops, *problems["stops"]]
-        self._shared.router.stops.clear()
+        stops = self._shared.router.take_stops() + problems["stops"]
         if stops:
             self._fail("\nrelay: ".join(dict.fromkeys(stops)), None)
         misses = problems["misses"]
@@ -100,25 +110,27 @@ class Lease:
             return
         with self._failing():
             ending = self._relay.call("end")
-            tally = Tally(**ending["tally"])
+            counts = ExchangeCounts(**ending["counts"])
             notes = ending["warnings"]
-            if self._records and self.passed and self._draft.has_grown(self._replays):
-                if self._is_good(tally, ending["statuses"]):
+            if self._records and self._passed and self._draft.has_grown(self._replays):
+                if self._is_good(counts, ending["statuses"]):
                     self._draft.keep()
                 else:
                     notes.append(f"relay: no request succeeded, so {self._shown} was not written.")
-            elif self._replays and self.passed and not ending["statuses"]:
+            elif self._replays and self._passed and not ending["statuses"]:
                 notes.append(_UNUSED)
         for note in notes:
             self._item.warn(pytest.PytestWarning(self._draft.as_target(note)))
 
-    def _is_good(self, tally: Tally, statuses: list[int | None]) -> bool:
+    def _is_good(self, counts: ExchangeCounts, statuses: list[int | None]) -> bool:
         """A test may expect an error, but an outage must not take a recording's place."""
-        if tally.succeeded:
+        if counts.succeeded:
             return True
-        if tally.forwarded and self._file.exists():
+        if not self._file.exists():
+            return all(statuses)
+        if counts.forwarded:
             return False
-        return all(status and (status < 400 or not self._file.exists()) for status in statuses)
+        return all(status and status < 400 for status in statuses)
 
     @property
     def _shown(self) -> str:
@@ -135,7 +147,7 @@ class Lease:
         self._fail(problem, mend)  # Out here, so that pytest does not print it twice.
 
     def _fail(self, problem: str, mend: str | None) -> None:
-        self.passed = False
+        self._passed = False
         if mend:
             names = (node.name for node in self._item.listchain() if isinstance(node, pytest.Class))
             module = os.path.relpath(self._item.path, self._item.config.invocation_params.dir)

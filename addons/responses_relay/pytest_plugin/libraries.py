@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from responses_relay.cli import addresses
+from responses_relay.launch import addresses
 from responses_relay.pytest_plugin.router import RequestRouter
 
 

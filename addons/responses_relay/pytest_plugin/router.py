@@ -9,9 +9,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import NoReturn
 
-from responses_relay.cli import UserError, addresses, environment
-from responses_relay.cli.addresses import Address, HostPort
-from responses_relay.cli.child.handle import Relay
+from responses_relay.launch import addresses, environment
+from responses_relay.launch.addresses import Address, HostPort
+from responses_relay.launch.child.handle import Relay
+from responses_relay.launch.errors import UserError
 
 _MODEL_PATHS = ("/responses", "/responses/compact", "/chat/completions")
 # The Agents SDK sends these from a thread, during whichever test happens to be running.
@@ -28,7 +29,7 @@ class RequestRouter:
         """The ini option `relay_upstream`."""
         self.stands_aside = False
         """Whether the latest test to begin does not use the relay."""
-        self.stops: list[str] = []
+        self._stops: list[str] = []
         self._relay: Relay | None = None
         self._latest_relay: Relay | None = None
         self._upstreams: set[Address] = set()
@@ -53,13 +54,23 @@ class RequestRouter:
     def begin(self, relay: Relay) -> None:
         if relay is not self._latest_relay:
             self._listeners.clear()
-        self._relay = self._latest_relay = relay
+        self._relay = relay
+        self._latest_relay = relay
         self._recorded = None
         self.stands_aside = False
-        self.stops.clear()
+        self._stops.clear()
 
     def end(self) -> None:
         self._relay = None
+
+    def stand_aside(self) -> None:
+        self.stands_aside = True
+
+    def take_stops(self) -> list[str]:
+        """Why each request was stopped, for those since the last call."""
+        stops = self._stops
+        self._stops = []
+        return stops
 
     def learn(self, variables: Mapping[str, str]) -> None:
         """A client may keep a server for good, so one that was ever named stays an upstream."""
@@ -88,9 +99,11 @@ class RequestRouter:
         if not relay or addresses.origin_of(url) == addresses.origin_of(relay.started.base_url):
             return url
         origin = addresses.origin_of(url)
-        key = (origin, address.path if base is None else base)
+        if base is None:
+            base = address.path
+        key = (origin, base)
         if key not in self._listeners:
-            port = relay.call("listen", origin=origin, base=key[1])
+            port = relay.call("listen", origin=origin, base=base)
             self._origins[HostPort.at("127.0.0.1", port)] = origin
             self._listeners[key] = f"http://127.0.0.1:{port}"
         return addresses.moved(url, self._listeners[key])
@@ -138,7 +151,9 @@ class RequestRouter:
 
     def check_request(self, what: str, url: str) -> None:
         """For a request whose address cannot be changed."""
-        upstream = self.is_active and self._upstream_of(url)
+        if not self.is_active:
+            return
+        upstream = self._upstream_of(url)
         if upstream:
             self.stop(what, upstream.place)
 
@@ -149,7 +164,7 @@ class RequestRouter:
         )
 
     def _stop(self, reason: str) -> NoReturn:
-        self.stops.append(reason)
+        self._stops.append(reason)
         raise Stopped(f"relay: {reason}") from None
 
     def _with_fallback(self, url: str) -> str:

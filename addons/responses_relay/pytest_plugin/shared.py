@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from responses_relay.cli import UserError
-from responses_relay.cli.child.handle import Launch, Relay
+from responses_relay.launch.child.handle import Launch, Relay
+from responses_relay.launch.errors import UserError
 from responses_relay.pytest_plugin import connections, libraries, variables
 from responses_relay.pytest_plugin.router import RequestRouter
 
@@ -44,14 +44,14 @@ class SharedRelay:
             self._relay = None
             self._died = True
         if not self._relay:
-            self._relay = Relay("responses_relay.pytest_plugin.addon", self._launch, self._log)
+            self._relay = Relay("responses_relay.launch.per_test.addon", self._launch, self._log)
         return self._relay
 
     def stand_aside(self) -> None:
         """Until the next test that uses the relay, a client that has its address is let through."""
         if self.router.stands_aside or not self._relay:
             return
-        self.router.stands_aside = True
+        self.router.stand_aside()
         with suppress(UserError):  # A relay that has died is not this test's concern.
             self._relay.call("stand_aside")
 

@@ -14,9 +14,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from responses_relay.cli import UserError, addresses, env_file, environment
-from responses_relay.cli.child.handle import Relay
-from responses_relay.cli.environment import API_BASE, BASE_URL, LANGSMITH
+from responses_relay.launch import addresses, env_file, environment
+from responses_relay.launch.child.handle import Relay
+from responses_relay.launch.environment import API_BASE, BASE_URL, LANGSMITH
+from responses_relay.launch.errors import UserError
 from responses_relay.pytest_plugin.libraries import installed
 from responses_relay.pytest_plugin.router import RequestRouter
 
@@ -24,7 +25,7 @@ _SECRET_NAME = re.compile("KEY|TOKEN|SECRET", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class RunningTest:
+class LeasedTest:
     relay: Relay
     records: bool
     folder: Path
@@ -35,7 +36,7 @@ class Variables:
 
     def __init__(self, router: RequestRouter) -> None:
         self._router = router
-        self._test: RunningTest | None = None
+        self._test: LeasedTest | None = None
         self._earlier: dict[tuple[str, str], str | None] = {}
         """For each variable and value of ours, the value whose place it took."""
 
@@ -44,13 +45,17 @@ class Variables:
         return self._test is not None
 
     @property
+    def _records(self) -> bool:
+        return self._test is not None and self._test.records
+
+    @property
     def base_url(self) -> str:
         for name in (BASE_URL, API_BASE):
             if addresses.parse(os.environ.get(name, "")):
                 return self._router.relayed(os.environ[name])
         return self._main_address(os.environ)
 
-    def begin(self, test: RunningTest) -> None:
+    def begin(self, test: LeasedTest) -> None:
         self._earlier.clear()
         self._test = test
         self._set()
@@ -82,7 +87,8 @@ class Variables:
         if name not in (*environment.SERVER_VARIABLES, LANGSMITH):
             return
         self._router.learn({name: value})
-        was_unset = self._earlier.get((BASE_URL, os.environ.get(BASE_URL, "")), "") is None
+        present = (BASE_URL, os.environ.get(BASE_URL, ""))
+        was_unset = present in self._earlier and self._earlier[present] is None
         if name == API_BASE and was_unset and self._is_disputed({API_BASE: value}):
             del os.environ[BASE_URL]
 
@@ -141,7 +147,7 @@ class Variables:
 
         Without it, the SDK goes to OpenAI and LiteLLM to OPENAI_API_BASE. With it, both follow it.
         """
-        if not (self._test and self._test.records) or variables.get(BASE_URL, "").strip():
+        if not self._records or variables.get(BASE_URL, "").strip():
             return False
         other = addresses.parse(self._router.direct(variables.get(API_BASE, "")))
         return other not in (None, addresses.parse(self._router.fallback or environment.OPENAI))
@@ -153,23 +159,35 @@ class Variables:
             url = self._router.fallback or environment.OPENAI
             source = "relay_upstream"
         problem = "takes an http:// or https:// URL, with no user name or password in it"
-        if addresses.parse(url) and url.startswith("http") and "@" not in urlsplit(url).netloc:
+        if _is_usable(url):
             try:
                 return self._router.relayed(url)
             except UserError as error:
                 problem = f"cannot be used: {error}"
-        if self._test and self._test.records:
+        if self._records:
             raise UserError(f"{source} {problem}")
         return self._router.nowhere  # Replay contacts no server, so a bad value must not matter.
+
+
+def _is_usable(url: str) -> bool:
+    if not addresses.parse(url):
+        return False
+    return url.startswith("http") and "@" not in urlsplit(url).netloc
 
 
 def _keys_for_other_servers(folder: Path) -> list[dict[str, Any]]:
     """The keys in a `.env` that has not been loaded, and whose servers our variables would hide."""
     keys: list[dict[str, Any]] = []
-    for file in filter(None, map(env_file.nearest, {folder, Path.cwd()})):
+    for place in {folder, Path.cwd()}:
+        file = env_file.nearest(place)
+        if not file:
+            continue
         servers = list(environment.hidden_in(file, os.environ).values())
+        if not servers:
+            continue
         for name, value in file.variables.items():
-            if servers and value and _SECRET_NAME.search(name) and value not in os.environ.values():
+            is_secret = value != "" and _SECRET_NAME.search(name) is not None
+            if is_secret and value not in os.environ.values():
                 keys.append({"key": value, "source": f"{name} in {file.path}", "servers": servers})
     return keys
 

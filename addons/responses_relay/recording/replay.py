@@ -35,10 +35,10 @@ _SENT_WHOLE = 4
 
 
 @dataclass(frozen=True, eq=False)
-class _Source:
+class _Location:
     flow: int
     turn: int
-    parent: "_Source | None"
+    parent: "_Location | None"
 
 
 @dataclass(frozen=True)
@@ -57,23 +57,35 @@ class _SoFar:
         return replace(asked, body=body, supplied=supplied)
 
 
+def _is_empty(path: Path) -> bool:
+    return not path.exists() or path.stat().st_size == 0
+
+
 class Player:
-    """With `record_misses`, the file may be missing or empty, and a miss is to go upstream."""
+    """With `record_misses`, a miss is to go upstream.
+
+    With that or with `may_be_empty`, the file may be missing or hold no request.
+    """
 
     def __init__(
-        self, path: Path, match: str = "request", ignore: Patterns = (), record_misses: bool = False
+        self,
+        path: Path,
+        match: str = "request",
+        ignore: Patterns = (),
+        record_misses: bool = False,
+        may_be_empty: bool = False,
     ) -> None:
         self.path = path
         self.record_misses = record_misses
-        self.misses: deque[str] = deque(maxlen=_MOST_MISSES)
-        """Why each of the latest misses got no reply."""
+        self._misses: deque[str] = deque(maxlen=_MOST_MISSES)
         self._script = Script(self._asked, ignore, in_order=match == "order")
         self._file = FlowFile(path)
-        if record_misses and not (path.exists() and path.stat().st_size):
+        needs_requests = not (record_misses or may_be_empty)
+        if not needs_requests and _is_empty(path):
             return
         try:
             self._index()
-            if not (self._script or record_misses):
+            if needs_requests and not self._script:
                 raise FlowFileError(f"{path} holds no request that could be replayed")
         except FlowFileError:
             self.close()
@@ -82,9 +94,15 @@ class Player:
     def close(self) -> None:
         self._file.close()
 
+    def take_misses(self) -> list[str]:
+        """Why each of the latest misses got no reply, for those since the last call."""
+        misses = self._misses
+        self._misses = deque(maxlen=_MOST_MISSES)
+        return list(misses)
+
     def _index(self) -> None:
-        on_sockets: dict[str | None, _Source] = {}
-        recent: Lru[_Source, _SoFar] = Lru(_OPEN_CONVERSATIONS)
+        on_sockets: dict[str | None, _Location] = {}
+        recent: Lru[_Location, _SoFar] = Lru(_OPEN_CONVERSATIONS)
         for number, flow in enumerate(self._file):
             for position, turn in enumerate(turns.turns_in(flow)):
                 if turn.request_body is None:
@@ -96,13 +114,13 @@ class Player:
                     parent = on_sockets[asked.parent]
                     asked = (recent.pop(parent) or self._so_far(parent)).continued_by(asked)
                     weight = 1
-                source = _Source(number, position, parent)
+                source = _Location(number, position, parent)
                 if turn.socket and turn.response_id:
                     on_sockets[turn.response_id] = source
                     recent.put(source, _SoFar(asked, turn.socket.items_to_echo()), weight)
                 self._offer(source, asked, turn)
 
-    def _offer(self, source: _Source, asked: Asked, turn: RecordedTurn) -> None:
+    def _offer(self, source: _Location, asked: Asked, turn: RecordedTurn) -> None:
         is_warm_up = asked.body.get("generate") is False
         to_record_again = self.record_misses and not turn.has_whole_reply
         if is_warm_up or to_record_again:
@@ -111,10 +129,10 @@ class Player:
         with suppress(Unparsable, RecursionError):
             self._script.add(source, asked, turn.response_id)
 
-    def _turn(self, source: _Source) -> RecordedTurn:
+    def _turn(self, source: _Location) -> RecordedTurn:
         return turns.turns_in(self._file[source.flow])[source.turn]
 
-    def _so_far(self, source: _Source) -> _SoFar:
+    def _so_far(self, source: _Location) -> _SoFar:
         line = [source]
         while line[-1].parent:
             line.append(line[-1].parent)
@@ -123,7 +141,7 @@ class Player:
             so_far = self._read_after(so_far, line.pop())
         return so_far
 
-    def _read_after(self, earlier: _SoFar | None, source: _Source) -> _SoFar:
+    def _read_after(self, earlier: _SoFar | None, source: _Location) -> _SoFar:
         turn = self._turn(source)
         if turn.socket is None:
             return _SoFar(turn.asked, [])
@@ -132,7 +150,7 @@ class Player:
             asked = earlier.continued_by(asked)
         return _SoFar(asked, turn.socket.items_to_echo())
 
-    def _asked(self, source: _Source) -> Asked:
+    def _asked(self, source: _Location) -> Asked:
         return self._so_far(source).asked
 
     def answer(self, request: http.Request, body: bytes | None) -> http.Response | ApiError | None:
@@ -149,7 +167,7 @@ class Player:
         except FlowFileError as error:
             return self._miss(f"has lost its recording: {error}.")
 
-    def _reply(self, match: Match[_Source]) -> http.Response | ApiError | None:
+    def _reply(self, match: Match[_Location]) -> http.Response | ApiError | None:
         turn = self._turn(match.source)
         if match.difference:
             logger.warning(
@@ -170,7 +188,7 @@ class Player:
         flows.set_body(response, body)
         return response
 
-    def _explain(self, miss: Unmatched[_Source]) -> ApiError | None:
+    def _explain(self, miss: Unmatched[_Location]) -> ApiError | None:
         why = "has no reply to this request."
         if miss.nearest:
             route = self._turn(miss.nearest).asked.route
@@ -179,7 +197,8 @@ class Player:
         return self._miss(why)
 
     def _miss(self, why: str) -> ApiError | None:
-        self.misses.append(f"relay_replay {why}")
+        message = f"relay_replay {why}"
+        self._misses.append(message)
         if self.record_misses:
             return None
-        return ApiError(400, self.misses[-1], "replay_miss")
+        return ApiError(400, message, "replay_miss")

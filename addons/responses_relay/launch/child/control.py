@@ -1,0 +1,136 @@
+"""The addon that answers the parent's calls, and stops the relay when the parent has gone."""
+
+import asyncio
+import json
+import os
+import threading
+import time
+from collections.abc import Coroutine
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+from urllib.parse import SplitResult
+
+from mitmproxy import ctx, http
+from mitmproxy.exceptions import OptionsError
+
+from responses_relay.launch.child.handle import Ending, Started
+from responses_relay.launch.child.proxies import ParentProxy
+from responses_relay.launch.child.results import CountingSink, Notices
+from responses_relay.proxy.compat import servers
+from responses_relay.proxy.runtime import Runtime
+from responses_relay.proxy.sinks import Finished
+
+
+class ParentPipe:
+    """Takes over stdin and stdout, so that whatever else is printed goes to the log."""
+
+    def __init__(self) -> None:
+        self._in = os.fdopen(os.dup(0), "rb")
+        self._out = os.fdopen(os.dup(1), "wb")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+
+    def receive(self) -> Any:
+        """None once the parent has closed its end."""
+        return json.loads(self._in.readline() or "null")
+
+    def send(self, **message: object) -> None:
+        with suppress(BrokenPipeError):
+            self._out.write(json.dumps(message).encode() + b"\n")
+            self._out.flush()
+
+
+class ControlHooks:
+    """A call named `x` runs the coroutine `on_x`."""
+
+    name = "relay-control"
+    runtime: Runtime
+    proxy: ParentProxy
+
+    def __init__(self, pipe: ParentPipe, notices: Notices, upstream: SplitResult) -> None:
+        self.notices = notices
+        self.upstream = upstream
+        self.counting = CountingSink(self.is_counted)
+        self._pipe = pipe
+        self._open: list[http.HTTPFlow] = []
+
+    def install(self) -> None:
+        """Join mitmproxy's addons. Raises `OptionsError` if the relay must not start."""
+        self.proxy = ParentProxy()
+        ctx.master.addons.add(self)
+
+    def running(self) -> None:
+        if self.notices.first_error:  # mitmproxy is about to exit.
+            return
+        self.runtime = ctx.master.addons.get("relay")
+        self.runtime.reports.attach(self.counting)
+        self.ready()
+        self._pipe.send(result=asdict(self._started()))
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
+        self.proxy.log_in(flow)
+
+    def ready(self) -> None:
+        """Runs before the first request."""
+
+    def is_counted(self, finished: Finished) -> bool:
+        return True
+
+    def parent_left(self) -> None:
+        """Runs off the event loop, while the relay still serves."""
+
+    def ending(self) -> Ending:
+        """Once mitmproxy has stopped."""
+        totals = self.runtime.reports.counts
+        summary = ""
+        if totals.totals.exchanges:
+            summary = totals.summary()
+        return Ending(summary, self.notices.take_warnings(), self.counting.take_counts())
+
+    def watch(self, flow: http.HTTPFlow) -> None:
+        """Have `settle` wait for this flow."""
+        self._open = [other for other in self._open if other.live]
+        self._open.append(flow)
+
+    def stop_watching(self) -> None:
+        self._open = []
+
+    async def settle(self, seconds: float = 2) -> bool:
+        """A client has its whole reply a moment before the relay has reported and recorded it."""
+        deadline = time.monotonic() + seconds
+        while any(flow.live for flow in self._open):
+            if time.monotonic() > deadline:
+                return False
+            await asyncio.sleep(0.002)
+        return True
+
+    def _started(self) -> Started:
+        _, port = servers.addresses()[0]
+        return Started(
+            base_url=self.upstream._replace(scheme="http", netloc=f"127.0.0.1:{port}").geturl(),
+            upstream=self.upstream._replace(query="", fragment="").geturl(),
+            web_url=getattr(ctx.master, "web_url", None),
+            options={"record": ctx.options.relay_record, "prices": ctx.options.relay_prices},
+        )
+
+    def _listen(self) -> None:
+        try:
+            for call in iter(self._pipe.receive, None):
+                self._answer(call["name"], call["arguments"])
+            self.parent_left()
+            _on_event_loop(self.settle())
+        finally:
+            ctx.master.shutdown()
+
+    def _answer(self, name: str, arguments: dict[str, Any]) -> None:
+        method = getattr(self, f"on_{name}")
+        try:
+            self._pipe.send(result=_on_event_loop(method(**arguments)))
+        except OptionsError as error:
+            self._pipe.send(error=str(error))
+
+
+def _on_event_loop(work: Coroutine[Any, Any, object]) -> object:
+    return asyncio.run_coroutine_threadsafe(work, ctx.master.event_loop).result()

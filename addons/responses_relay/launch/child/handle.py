@@ -1,0 +1,109 @@
+"""The parent's side. It does not import mitmproxy."""
+
+import json
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from responses_relay.launch.errors import RelayDied, UserError
+
+
+@dataclass(frozen=True)
+class Launch:
+    upstream: str
+    source: str
+    """Where the upstream's URL came from, for an error to name."""
+    settings: Sequence[str] = ()
+    """As for `--set`. They win over config.yaml."""
+    defaults: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
+    """For each option, the values to use if the user has not set that option."""
+    web: bool = False
+
+
+@dataclass(frozen=True)
+class Started:
+    base_url: str
+    upstream: str
+    """Less its query, which may hold a key."""
+    web_url: str | None
+    options: Mapping[str, str | None]
+    """The files that the relay was told to use, from whatever source."""
+
+
+@dataclass(frozen=True)
+class ExchangeCounts:
+    total: int = 0
+    forwarded: int = 0
+    """Those that were not answered from a recording."""
+    succeeded: int = 0
+    """Of the forwarded, those that the model answered."""
+    ended_well: bool = True
+    """False if the last of the forwarded failed."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    summary: str
+    warnings: Sequence[str]
+    counts: ExchangeCounts
+
+
+class Relay:
+    """`module` serves the calls. Raises `UserError` if the relay does not start."""
+
+    def __init__(self, module: str, launch: Launch, log: Path) -> None:
+        self._log = log
+        self._lock = threading.Lock()
+        with log.open("ab") as file:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-u", "-X", "utf8", "-m", module],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=file,
+                start_new_session=True,  # Ctrl-C is for the client, which may carry on after it.
+            )
+        try:
+            self.started = Started(**self._ask(asdict(launch)))
+        except BaseException:
+            self.process.kill()
+            self.close()
+            raise
+
+    def call(self, name: str, **arguments: object) -> Any:
+        return self._ask({"name": name, "arguments": arguments})
+
+    def _ask(self, message: object) -> Any:
+        assert self.process.stdin and self.process.stdout
+        with self._lock:
+            with suppress(BrokenPipeError):
+                self.process.stdin.write(json.dumps(message).encode() + b"\n")
+                self.process.stdin.flush()
+            try:
+                line = self.process.stdout.readline()
+            except BaseException:  # An interrupted call's answer would be taken for the next one's.
+                self.process.kill()
+                self.process.wait()
+                raise
+        if not line.endswith(b"\n"):
+            raise RelayDied(f"the relay stopped unexpectedly; its log is {self._log}")
+        reply = json.loads(line)
+        if "error" in reply:
+            raise UserError(reply["error"])
+        return reply["result"]
+
+    def close(self) -> Ending | None:
+        """Stops the relay. None if it had died, or had to be killed."""
+        try:
+            output, _ = self.process.communicate(timeout=20)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            output, _ = self.process.communicate()
+        if self.process.returncode or not output:
+            return None
+        ending = json.loads(output.splitlines()[-1])["result"]
+        return Ending(ending["summary"], ending["warnings"], ExchangeCounts(**ending["counts"]))

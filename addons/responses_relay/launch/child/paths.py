@@ -1,0 +1,68 @@
+"""A recording holds its upstream's path, such as /openai/v1, which replay should not need."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from mitmproxy import http
+
+from responses_relay.api import endpoints
+from responses_relay.recording import files
+
+_ENDPOINT = re.compile(r"(.*)/(?:responses|chat/completions)", re.DOTALL)
+
+
+class RecordedPaths:
+    """Where a recording has its model. With no recording, every request stays where it is."""
+
+    def __init__(self, recording: Path | None) -> None:
+        self._recording = recording
+        self._bases: dict[str, str] = {}
+
+    def move(self, request: http.Request, base: str) -> None:
+        """`base` is the path of the upstream that this request is for."""
+        recorded = self.base_for(base)
+        if recorded != base and request.path.startswith(f"{base}/"):
+            request.path = recorded + request.path.removeprefix(base)
+
+    def base_for(self, live: str) -> str:
+        """The path under which the recording has its exchanges: `live`, if it has any there."""
+        if live not in self._bases:
+            self._bases[live] = self._find_base(live)
+        return self._bases[live]
+
+    def upstreams(self) -> list[str]:
+        """The base URLs at which the recording has a model."""
+        urls = {_base_of(request.url) for request in self._requests()}
+        return [url for url in urls if url is not None]
+
+    def _find_base(self, live: str) -> str:
+        first = None
+        for request in self._requests():
+            base = _base_of(request.path)
+            if base is None:
+                continue
+            is_below = live != "" and base.startswith(f"{live}/")
+            if base == live or is_below:
+                return live
+            if first is None:
+                first = base
+        if first is None:
+            return live
+        return first
+
+    def _requests(self) -> Iterator[http.Request]:
+        if not self._recording:
+            return
+        with suppress(files.FlowFileError):  # The player has read it, and reports what is wrong.
+            for flow in files.read(self._recording):
+                yield flow.request
+
+
+def _base_of(target: str) -> str | None:
+    """None unless this path or URL is a model's endpoint."""
+    match = _ENDPOINT.fullmatch(endpoints.bare_path(target))
+    if not match:
+        return None
+    return match[1]

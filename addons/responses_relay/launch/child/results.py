@@ -1,0 +1,71 @@
+"""What the child gathers for its parent: the warnings of its log, and counts of exchanges."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+
+from responses_relay.api.outcome import Result
+from responses_relay.exchange.record import FORWARDED
+from responses_relay.launch.child.handle import ExchangeCounts
+from responses_relay.proxy.sinks import Finished
+
+_MOST_WARNINGS = 10
+_OWN_LOGGERS = logging.Filter("responses_relay")
+
+
+class Notices(logging.Handler):
+    """The part of the log that the user should see without opening it."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.first_error = ""
+        self._warnings: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.ERROR and not self.first_error:
+            self.first_error = record.getMessage()
+        if _OWN_LOGGERS.filter(record):
+            self.warn(record.getMessage())
+
+    def warn(self, message: str) -> None:
+        if message not in self._warnings and len(self._warnings) < _MOST_WARNINGS:
+            self._warnings.append(message)
+
+    def take_warnings(self) -> list[str]:
+        """Those since the last call."""
+        warnings = self._warnings
+        self._warnings = []
+        return warnings
+
+
+class CountingSink:
+    def __init__(self, is_wanted: Callable[[Finished], bool]) -> None:
+        self._is_wanted = is_wanted
+        self._counts = ExchangeCounts()
+
+    def add(self, finished: Finished) -> None:
+        if not self._is_wanted(finished):
+            return
+        report = finished.report
+        counts = self._counts
+        if report.decision not in FORWARDED:
+            self._counts = replace(counts, total=counts.total + 1)
+            return
+        succeeded = report.outcome in (Result.COMPLETED, Result.INCOMPLETE)
+        # A user may well quit in the middle of a reply.
+        had_begun = report.outcome is Result.INTERRUPTED and report.first_event_seconds is not None
+        self._counts = ExchangeCounts(
+            total=counts.total + 1,
+            forwarded=counts.forwarded + 1,
+            succeeded=counts.succeeded + int(succeeded),
+            ended_well=succeeded or had_begun,
+        )
+
+    def take_counts(self) -> ExchangeCounts:
+        """Of the exchanges since the last call."""
+        counts = self._counts
+        self._counts = ExchangeCounts()
+        return counts
+
+    def close(self) -> None:
+        pass

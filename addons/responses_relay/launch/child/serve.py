@@ -1,0 +1,108 @@
+"""The child's side: starting mitmproxy as a `Launch` says."""
+
+import logging
+import os
+import socket
+import sys
+from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
+from urllib.parse import SplitResult, urlsplit
+
+from mitmproxy import ctx
+from mitmproxy.master import Master
+from mitmproxy.net import server_spec
+from mitmproxy.options import Options
+from mitmproxy.tools import cmdline
+from mitmproxy.tools import main as tools
+from mitmproxy.tools.dump import DumpMaster
+
+from responses_relay.launch import SCRIPT
+from responses_relay.launch.child.control import ControlHooks, ParentPipe
+from responses_relay.launch.child.handle import Launch
+from responses_relay.launch.child.results import Notices
+from responses_relay.proxy.compat.master import is_unset
+from responses_relay.proxy.options import values
+
+
+def serve(kind: type[ControlHooks]) -> None:
+    pipe = ParentPipe()
+    notices = Notices()
+    launch = Launch(**pipe.receive())
+    try:
+        upstream = parse_upstream(launch.upstream)
+    except ValueError as error:
+        pipe.send(error=f"{launch.source} {error}")
+        sys.exit(1)
+    control = kind(pipe, notices, upstream)
+    settings = [f"scripts={SCRIPT}", *launch.settings]
+
+    def configure(_: Namespace) -> dict[str, object]:
+        """Runs once config.yaml has been read, which has overwritten the settings."""
+        ctx.options.set(*settings, defer=True)
+        _apply_defaults(launch)
+        control.install()
+        mode = f"reverse:{upstream.scheme}://{upstream.netloc}@127.0.0.1:0"
+        return {"mode": [mode], "server": True}
+
+    logging.getLogger().addHandler(notices)
+    arguments = [f"--set={setting}" for setting in settings]
+    try:
+        tools.run(_master_for(launch), _parser, arguments, configure)
+    except (SystemExit, OSError) as error:
+        problem = notices.first_error or _cause_of(error)
+        pipe.send(error=" ".join(problem.removeprefix("relay: ").split()))
+        sys.exit(1)
+    pipe.send(result=asdict(control.ending()))
+
+
+def _master_for(launch: Launch) -> type[Master]:
+    if not launch.web:
+        return DumpMaster
+    from mitmproxy.tools.web.master import WebMaster
+
+    return WebMaster
+
+
+def _cause_of(error: SystemExit | OSError) -> str:
+    if isinstance(error, OSError):
+        return str(error)
+    # mitmproxy exits while it handles an `OptionsError`, or after an error in the log.
+    return str(error.__context__ or "the relay could not start")
+
+
+def parse_upstream(url: str) -> SplitResult:
+    parts = urlsplit(values.http_url(url) or "")
+    try:
+        server_spec.parse(parts.netloc, "http")
+    except ValueError:
+        raise ValueError("takes a URL with a valid host name") from None
+    return parts
+
+
+def _parser(options: Options) -> ArgumentParser:
+    parser = ArgumentParser()
+    cmdline.common_options(parser, options)
+    parser.set_defaults(filter_args=[])
+    return parser
+
+
+def _apply_defaults(launch: Launch) -> None:
+    defaults = dict(launch.defaults)
+    authorities = os.environ.get("SSL_CERT_FILE")
+    if authorities:  # The client would have trusted these.
+        name = "ssl_verify_upstream_trusted_ca"
+        defaults.setdefault(name, {name: authorities})
+    if launch.web:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            defaults["web_port"] = {"web_port": probe.getsockname()[1]}
+    for option, group in defaults.items():
+        if _is_free(option):
+            free = {name: value for name, value in group.items() if _is_free(name)}
+            ctx.options.update_defer(**free)
+
+
+def _is_free(option: str) -> bool:
+    """Whether nobody has set it. The script has not declared its own options yet."""
+    if option in ctx.options:
+        return is_unset(option)
+    return option not in ctx.options.deferred

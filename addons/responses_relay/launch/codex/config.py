@@ -1,0 +1,108 @@
+"""The configuration, the login and the earlier threads that one start of Codex would find."""
+
+import json
+import sqlite3
+import subprocess
+from collections.abc import Mapping
+from contextlib import closing
+from functools import cached_property
+from pathlib import Path
+
+from responses_relay.launch.codex import tables
+from responses_relay.launch.codex.command_line import CodexCommand
+from responses_relay.launch.codex.managed import read_managed
+from responses_relay.launch.codex.tables import Table, table_at, text_at
+from responses_relay.launch.errors import UserError
+
+_ANSWER_SECONDS = 60
+
+
+class CodexConfig:
+    """Raises `UserError`."""
+
+    def __init__(self, command: CodexCommand, environment: Mapping[str, str]) -> None:
+        self.command = command
+        self.environment = environment
+        users_home = Path(environment.get("HOME") or Path.home())
+        self._home = Path(environment.get("CODEX_HOME") or users_home / ".codex")
+        self.overrides = tables.from_overrides(option.value for option in command.overrides)
+        self.managed = read_managed()
+        self.table = self._merge_layers()
+        if self._has_stored_chatgpt_login:
+            self.managed = read_managed(self._fetch_workspace_file())
+            self.table = self._merge_layers()
+
+    @property
+    def uses_chatgpt(self) -> bool:
+        # The interactive interface does not read this variable.
+        if self.environment.get("CODEX_API_KEY") and self.command.is_batch:
+            return False
+        return self._has_stored_chatgpt_login
+
+    def can_resume(self, provider: str) -> bool:
+        """Whether this Codex could take up a thread of this provider's, and so use it."""
+        if self.command.is_batch:
+            return False
+        folder = text_at(self.table, "sqlite_home") or self.environment.get("CODEX_SQLITE_HOME")
+        databases = list(Path(folder or self._home).expanduser().glob("state_*.sqlite"))
+        if not databases:
+            return (self._home / "sessions").exists()
+        return any(_may_have_thread(database, provider) for database in databases)
+
+    def _merge_layers(self) -> Table:
+        """A project's own .codex/config.toml may not choose a provider, so it is not read."""
+        layers = list(self.managed.defaults)
+        profile = self.command.last("--profile", "-p")
+        if not self.command.has("--ignore-user-config"):
+            layers.append(tables.load(self._home / "config.toml"))
+            if profile:
+                layers.append(tables.load(self._home / f"{profile}.config.toml"))
+        config = tables.merged(*layers, self.overrides)
+        # Earlier releases of Codex keep their profiles in config.toml.
+        inline = table_at(config, "profiles", profile or text_at(config, "profile"))
+        return self.managed.over(tables.merged(config, inline, self.overrides))
+
+    @cached_property
+    def _has_stored_chatgpt_login(self) -> bool:
+        if self.environment.get("CODEX_ACCESS_TOKEN", "").strip():
+            return True
+        if self.table.get("cli_auth_credentials_store") in ("keyring", "auto"):
+            return b"ChatGPT" in self._ask_codex("login", "status")
+        try:
+            login = tables.load(self._home / "auth.json", json.loads)
+        except UserError:  # Codex carries on as if it had no login.
+            return False
+        mode = text_at(login, "auth_mode")
+        if mode:
+            return not mode.lower().endswith("apikey")
+        return bool(login.get("tokens") and not login.get("OPENAI_API_KEY"))
+
+    def _fetch_workspace_file(self) -> Path:
+        """Codex brings the file up to date whenever it starts, and this start does no more."""
+        self._ask_codex("app-server", "--print-startup-config")
+        return self._home / "cloud-config-bundle-cache.json"
+
+    def _ask_codex(self, *words: str) -> bytes:
+        # These two may come from a profile, which a subcommand of this kind does not take.
+        keys = ("chatgpt_base_url", "cli_auth_credentials_store")
+        overrides = [f"{key}={tables.inline(self.table[key])}" for key in keys if key in self.table]
+        try:
+            done = subprocess.run(
+                CodexCommand(self.command.program, words).with_overrides(overrides),
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                env=self.environment,
+                timeout=_ANSWER_SECONDS,
+            )
+        except (OSError, subprocess.TimeoutExpired):
+            raise UserError(f"`codex {' '.join(words)}` gave no answer") from None
+        return done.stdout + done.stderr
+
+
+def _may_have_thread(database: Path, provider: str) -> bool:
+    query = "SELECT 1 FROM threads WHERE model_provider = ? LIMIT 1"
+    try:
+        with closing(sqlite3.connect(f"{database.resolve().as_uri()}?mode=ro", uri=True)) as state:
+            return state.execute(query, [provider]).fetchone() is not None
+    except sqlite3.Error:
+        return True

@@ -1,0 +1,107 @@
+"""Putting the launcher in the way of any Codex that the command starts."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from responses_relay.launch.codex import variables
+from responses_relay.launch.codex.command_line import wrapped_at
+from responses_relay.launch.codex.repointing import CA_VARIABLE, Repointed, RunningRelay
+
+LAUNCHER_VARIABLE = "RESPONSES_RELAY_LAUNCHER"
+_NODE_HOOK = Path(__file__).with_name("node_hook.cjs")
+_NODE_OPTION = f"--require {json.dumps(str(_NODE_HOOK), ensure_ascii=False)}"
+_RUN_LAUNCHER = "from responses_relay.launch.codex.launcher import main; main()"
+
+
+class Interception:
+    """The files of one run, and the variables that lead to them."""
+
+    def __init__(self, folder: Path) -> None:
+        self.trap_file = folder / "trap"
+        self._facts = folder / "relay.json"
+        self._launcher = folder / "launcher"
+        self._bin = folder / "bin"
+
+    def install(self, relay: RunningRelay) -> None:
+        self._facts.write_text(json.dumps(asdict(relay)))
+        # The script's own PYTHONPATH or working directory must not change what is imported.
+        search_path = [os.path.abspath(entry) for entry in sys.path]
+        code = f"import sys; sys.path[:] = {search_path!r}; {_RUN_LAUNCHER}"
+        words = [sys.executable, "-I", "-c", code, relay.folder]
+        _write_script(self._launcher, words)
+        self._bin.mkdir()
+        codex = shutil.which("codex", path=outside_any_run(os.environ).get("PATH"))
+        if codex:  # A script that looks for Codex must not find ours where there is no other.
+            _write_script(self._bin / "codex", [*words, os.path.abspath(codex)])
+
+    def read_relay(self) -> RunningRelay:
+        return RunningRelay(**json.loads(self._facts.read_text()))
+
+    def command(self, words: Sequence[str]) -> list[str]:
+        at = wrapped_at(words)
+        if at is None:
+            return list(words)
+        return [*words[:at], str(self._launcher), *words[at:]]
+
+    def environment(self, own: Mapping[str, str], changes: Mapping[str, str]) -> dict[str, str]:
+        """For a command that is not Codex itself."""
+        result = self._hooked(own, {**changes, CA_VARIABLE: str(self.trap_file)})
+        if own.get("PATH") and any(self._bin.iterdir()):
+            result["PATH"] = f"{self._bin}{os.pathsep}{own['PATH']}"
+        return result
+
+    def codex_environment(self, own: Mapping[str, str], codex: Repointed) -> dict[str, str]:
+        """A wrapper may yet change Codex's home or arguments, so the hook stays until after it."""
+        if _is_wrapper(codex.command[0], own):
+            return self._hooked(own, codex.changes)
+        return {**own, **codex.changes}
+
+    def removed_from(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """The environment as it would be without `run`."""
+        result = variables.restored(environment)
+        if result.get(CA_VARIABLE) == str(self.trap_file):
+            del result[CA_VARIABLE]
+        if result.get(LAUNCHER_VARIABLE) == environment.get(LAUNCHER_VARIABLE):
+            result.pop(LAUNCHER_VARIABLE, None)  # A script has dropped our record of it.
+        if "PATH" in result:
+            folders = result["PATH"].split(os.pathsep)
+            result["PATH"] = os.pathsep.join(name for name in folders if name != str(self._bin))
+        if _NODE_OPTION in result.get("NODE_OPTIONS", ""):
+            result["NODE_OPTIONS"] = result["NODE_OPTIONS"].replace(_NODE_OPTION, "", 1).strip()
+        return outside_any_run(result)
+
+    def _hooked(self, own: Mapping[str, str], changes: Mapping[str, str]) -> dict[str, str]:
+        hook = {
+            LAUNCHER_VARIABLE: str(self._launcher),
+            "NODE_OPTIONS": f"{own.get('NODE_OPTIONS', '')} {_NODE_OPTION}".strip(),
+        }
+        return variables.changed(own, {**changes, **hook})
+
+
+def outside_any_run(environment: Mapping[str, str]) -> dict[str, str]:
+    """Of two runs, one inside the other, only the inner one repoints Codex."""
+    launcher = environment.get(LAUNCHER_VARIABLE)
+    if not launcher:
+        return dict(environment)
+    return Interception(Path(launcher).parent).removed_from(environment)
+
+
+def _write_script(file: Path, words: Sequence[str]) -> None:
+    file.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n'))
+    file.chmod(0o700)
+
+
+def _is_wrapper(program: str, environment: Mapping[str, str]) -> bool:
+    """Whether this is a script, other than the one that npm installs to start Codex."""
+    file = Path(shutil.which(program, path=environment.get("PATH")) or program).resolve()
+    try:
+        with file.open("rb") as opened:
+            return opened.read(2) == b"#!" and file.name != "codex.js"
+    except OSError:
+        return False

@@ -1,0 +1,178 @@
+"""The arguments and variables that send one start of Codex through the relay."""
+
+import re
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import SplitResult, quote, urlsplit
+
+from responses_relay.launch import environment
+from responses_relay.launch.codex import tables
+from responses_relay.launch.codex.providers import LOCAL_PORTS, Providers
+from responses_relay.launch.codex.tables import Table, table_at, text_at
+from responses_relay.launch.errors import UserError
+from responses_relay.launch.run.routes import RouteFiles, UpstreamRoute
+
+CA_VARIABLE = "CODEX_CA_CERTIFICATE"
+# Codex's shell commands inherit its variables, so the placeholder has a name that nobody reads.
+_NO_KEY_VARIABLE = "RESPONSES_RELAY_NO_KEY"
+
+
+@dataclass(frozen=True)
+class RunningRelay:
+    """What a process of the run needs to know of its relay. It is kept in a file: no secrets."""
+
+    folder: str
+    address: str
+    """Its host and port, where it takes both HTTP and HTTPS."""
+    authority: str
+    """The certificate that signs its own."""
+    upstream: str
+    upstream_was_given: bool
+    offline: bool
+
+
+@dataclass(frozen=True)
+class Repointed:
+    command: list[str]
+    changes: dict[str, str]
+    """To Codex's environment. None of them leads another client anywhere."""
+    upstream: str
+    """For a new thread."""
+
+
+class Repointing:
+    """Each provider gets a route of its own, so its key can reach no other's server."""
+
+    def __init__(self, providers: Providers, relay: RunningRelay) -> None:
+        self._providers = providers
+        self._config = providers.config
+        self._relay = relay
+        self._routes = RouteFiles(Path(relay.folder))
+        self._changes: dict[str, str] = {}
+
+    def result(self) -> Repointed:
+        """Raises `UserError`."""
+        upstream = _less_query(self._upstream_of(self._providers.chosen))
+        overrides = self._overrides(self._settings())
+        self._changes.update(environment.past_proxies(self._config.environment))
+        return Repointed(self._config.command.with_overrides(overrides), self._changes, upstream)
+
+    def _settings(self) -> Table:
+        """Everything that `run` tells Codex with `-c`, shaped as in config.toml.
+
+        It is never empty, and any override keeps Codex off its shared background server.
+        """
+        settings: Table = {}
+        custom: Table = {}
+        for name in (self._providers.chosen, *self._providers.others):
+            if name == "openai":
+                settings["openai_base_url"] = self._url_for(name)
+            elif name in LOCAL_PORTS:
+                self._changes["CODEX_OSS_BASE_URL"] = self._local_url()
+            else:
+                custom[name] = {"base_url": self._url_for(name), **self._key_for(name)}
+        return {**settings, "model_providers": custom}
+
+    def _overrides(self, settings: Table) -> list[str]:
+        custom = settings.pop("model_providers")
+        if all(re.fullmatch(r"[\w-]+", name) for name in custom):
+            for name, fields in custom.items():
+                for key, value in fields.items():
+                    settings[f"model_providers.{name}.{key}"] = value
+        else:
+            # Codex splits a key at every dot, even between quotes. A whole table replaces what
+            # earlier `-c` arguments put there, so it repeats that.
+            given = table_at(self._config.overrides, "model_providers")
+            settings["model_providers"] = tables.merged(given, custom)
+        return [f"{key}={tables.inline(value)}" for key, value in settings.items()]
+
+    def _key_for(self, name: str) -> Table:
+        variable = text_at(self._providers.definition(name), "env_key")
+        if not self._relay.offline or not variable or self._config.environment.get(variable):
+            return {}
+        self._changes[_NO_KEY_VARIABLE] = environment.NO_KEY
+        return {"env_key": _NO_KEY_VARIABLE}
+
+    def _local_url(self) -> str:
+        """Codex has one variable for the addresses of both local providers."""
+        if self._providers.chosen in LOCAL_PORTS:
+            return self._url_for(self._providers.chosen)
+        names = [name for name in self._providers.others if name in LOCAL_PORTS]
+        if len({self._providers.address(name) for name in names}) > 1:
+            return self._refusing("to resume this thread, give Codex --oss and --local-provider")
+        return self._url_for(names[0])
+
+    def _url_for(self, name: str) -> str:
+        try:
+            upstream = self._upstream_of(name)
+        except UserError as error:  # It matters only if a thread of this provider's is resumed.
+            return self._refusing(str(error))
+        try:
+            own = self._own_address(name)
+        except UserError:  # --upstream stands in for an address that is not known.
+            own = upstream
+        # Codex treats a provider by its address: it asks only an https one for its models, and
+        # knows Azure by a piece of the host's name. So ours has the same scheme, and that name.
+        label = quote(own.hostname or "-", safe="")
+        path = self._routes.add(UpstreamRoute(_less_query(upstream)), label) + upstream.path
+        if own.scheme == "https" and CA_VARIABLE not in self._changes:
+            self._changes[CA_VARIABLE] = self._write_authorities()
+        return upstream._replace(scheme=own.scheme, netloc=self._relay.address, path=path).geturl()
+
+    def _refusing(self, why: str) -> str:
+        path = self._routes.add(UpstreamRoute(refusal=why), "-")
+        return f"http://{self._relay.address}{path}"
+
+    def _upstream_of(self, name: str) -> SplitResult:
+        chosen = self._providers.chosen
+        given = urlsplit(self._relay.upstream)
+        if self._relay.upstream_was_given and name == chosen:
+            return given
+        own = self._own_address(name)
+        is_elsewhere = own.scheme != given.scheme or own.netloc != given.netloc
+        if is_elsewhere and self._relay.upstream_was_given and not self._relay.offline:
+            raise UserError(
+                f"this thread began with Codex's provider {name!r}, and --upstream stands in for "
+                f"{chosen!r}; leave out --upstream, or give Codex -c model_provider={name}"
+            )
+        return own
+
+    def _own_address(self, name: str) -> SplitResult:
+        """The URL is never quoted in the error, since it may hold a key."""
+        problem = UserError(
+            f"Codex's provider {name!r} needs an http:// or https:// URL, "
+            "with no user name or password in it"
+        )
+        try:
+            url = urlsplit(self._providers.address(name))
+        except ValueError:
+            raise problem from None
+        if url.scheme not in ("http", "https") or not url.hostname or "@" in url.netloc:
+            raise problem
+        if url.netloc == self._relay.address:  # A script has passed on our OPENAI_BASE_URL.
+            behind = urlsplit(self._relay.upstream)
+            return url._replace(scheme=behind.scheme, netloc=behind.netloc)
+        return url
+
+    def _write_authorities(self) -> str:
+        """Codex adds one file's authorities to the system's. Ours joins those that it had."""
+        variables = self._config.environment
+        own = variables.get(CA_VARIABLE) or variables.get("SSL_CERT_FILE") or ""
+        with tempfile.NamedTemporaryFile(dir=self._relay.folder, delete=False) as file:
+            file.write(self._relay.authority.encode() + read_authorities(own))
+        return file.name
+
+
+def read_authorities(file: str) -> bytes:
+    """Codex too carries on without a file that it cannot read."""
+    try:
+        if Path(file).is_file():
+            return b"\n" + Path(file).read_bytes()
+    except OSError:
+        pass
+    return b""
+
+
+def _less_query(url: SplitResult) -> str:
+    return url._replace(query="", fragment="").geturl()

@@ -1,0 +1,1 @@
+"""The child that serves the pytest plugin, one test at a time."""

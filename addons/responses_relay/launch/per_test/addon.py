@@ -1,0 +1,183 @@
+"""The plugin's relay: each test in turn gets a player, a recorder and state of its own."""
+
+import gc
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from mitmproxy import http
+from mitmproxy.exceptions import OptionsError
+
+from responses_relay.api import endpoints, flows, jsontext
+from responses_relay.api.errors import ApiError
+from responses_relay.launch.child.control import ControlHooks
+from responses_relay.launch.child.paths import RecordedPaths
+from responses_relay.launch.child.serve import serve
+from responses_relay.launch.per_test.listeners import Listeners, WithheldKey
+from responses_relay.proxy.sinks import Finished
+from responses_relay.recording.files import FlowFileError
+from responses_relay.recording.recorder import Recorder
+from responses_relay.recording.replay import Player
+
+_LAST_REPLY_SECONDS = 10
+
+
+class OwnRecorder(Recorder):
+    """Leaves out a reply that an earlier test asked for and did not wait for."""
+
+    def __init__(self, path: Path, own: dict[str, http.HTTPFlow]) -> None:
+        super().__init__(path, misses_only=True)
+        self._own = own
+
+    def add(self, flow: http.HTTPFlow, limit: int) -> None:
+        if flow.id in self._own:
+            super().add(flow, limit)
+
+
+class PluginControl(ControlHooks):
+    """During a test there is always a player, so sockets, which could outlive it, are refused."""
+
+    _player: Player
+    _flows: dict[str, http.HTTPFlow]
+    _listeners: Listeners
+    _paths: RecordedPaths
+    _stops: list[str]
+    _stands_aside: bool
+
+    def ready(self) -> None:
+        gc.freeze()  # Or now and then a test would wait while every imported module is scanned.
+        self._listeners = Listeners(self.upstream.path)
+        self._switch(None, None)
+
+    def requestheaders(self, flow: http.HTTPFlow) -> None:
+        if not self._stands_aside:
+            self.watch(flow)
+            self._flows[flow.id] = flow
+        if self.runtime.offline:
+            base = self._listeners.base_of(flow)
+            if base is not None:
+                self._paths.move(flow.request, base)
+            return
+        try:
+            self._listeners.check(flow)
+            self.proxy.choose_for(flow)
+        except OptionsError as error:
+            stop = f"a request was stopped before it was sent: {error}"
+            self._stops.append(stop)
+            flow.response = flows.error_response(ApiError(400, f"relay: {stop}", "wrong_server"))
+
+    def websocket_message(self, flow: http.HTTPFlow) -> None:
+        """A program may have opened its socket during a test that did not use the relay."""
+        assert flow.websocket
+        message = flow.websocket.messages[-1]
+        if message.from_client and not self._stands_aside:
+            message.drop()
+            self._stops.append("a message on a WebSocket was stopped, since only HTTP is recorded.")
+
+    def is_counted(self, finished: Finished) -> bool:
+        return finished.flow is not None and finished.flow.id in self._flows
+
+    def _switch(self, replay: str | None, record: str | None) -> None:
+        self._use_player(replay, record_misses=record is not None)
+        self._flows = {}
+        self.runtime.reports.recording.use(None)
+        if record:
+            self.runtime.reports.recording.use(OwnRecorder(Path(record), self._flows))
+        # One test's failure must not stop another's request as its retry.
+        self.runtime.forget_notes()
+        self._stops = []
+        self._stands_aside = False
+        self._listeners.withhold([])
+        self.stop_watching()
+        # What came before belongs to no test.
+        self.counting.take_counts()
+        self.notices.take_warnings()
+
+    def _use_player(self, replay: str | None, record_misses: bool) -> None:
+        settings = self.runtime.settings
+        path = Path(replay or os.devnull)
+        self._player = Player(
+            path,
+            settings.replay_match,
+            settings.replay_ignore,
+            record_misses=record_misses,
+            may_be_empty=not replay,
+        )
+        self.runtime.use_player(self._player)
+        self._paths = RecordedPaths(None)
+        if replay:
+            self._paths = RecordedPaths(path)
+
+    async def on_begin(self, replay: str | None, record: str | None) -> None:
+        try:
+            self._switch(replay, record)
+        except FlowFileError as error:
+            raise OptionsError(str(error)) from None
+
+    async def on_stand_aside(self) -> None:
+        """Until the next test begins, requests go upstream, and are not recorded."""
+        self.runtime.use_player(None)
+        self._stands_aside = True
+
+    async def on_listen(self, origin: str, base: str) -> int:
+        return await self._listeners.open(origin, base)
+
+    async def on_withhold(self, keys: list[dict[str, Any]]) -> None:
+        self._listeners.withhold([WithheldKey(**key) for key in keys])
+
+    async def on_recorded_upstreams(self) -> list[str]:
+        return self._paths.upstreams()
+
+    async def on_problems(self) -> dict[str, list[str]]:
+        """Those since the last call."""
+        stops = self._stops
+        self._stops = []
+        return {"stops": stops, "misses": self._take_misses()}
+
+    def _take_misses(self) -> list[str]:
+        misses = list(dict.fromkeys(self._player.take_misses()))
+        if self._player.record_misses or not misses:
+            return []
+        for flow in self._flows.values():
+            target = flow.request.path
+            if not (endpoints.api_at(target) or endpoints.worth_recording(target)):
+                return [*misses, f"The relay never records {endpoints.bare_path(target)}."]
+        return misses
+
+    async def on_exchanges(self) -> list[dict[str, Any]]:
+        await self.settle()
+        limit = self.runtime.settings.base.max_request
+        return [
+            {
+                "request": jsontext.load_object(flows.body_of(flow.request, limit).data or b""),
+                "status": _status_of(flow),
+                "facts": flow.metadata.get("relay", {}),
+            }
+            for flow in self._flows.values()
+            if flows.api_of(flow.request)
+        ]
+
+    async def on_end(self) -> dict[str, Any]:
+        """Once this returns, the test's recording is whole on disk."""
+        if not await self.settle(_LAST_REPLY_SECONDS):
+            self.notices.warn("relay: a reply had not ended with the test, and is not recorded.")
+        asked = [flow for flow in self._flows.values() if not flows.is_upgrade(flow.request)]
+        if self._flows and not asked:
+            self.notices.warn("relay: a WebSocket was refused, since only HTTP is recorded.")
+        ending = {
+            "counts": asdict(self.counting.take_counts()),
+            "statuses": [_status_of(flow) for flow in asked],
+            "warnings": self.notices.take_warnings(),
+        }
+        self._switch(None, None)
+        return ending
+
+
+def _status_of(flow: http.HTTPFlow) -> int | None:
+    if flow.response is None:
+        return None
+    return flow.response.status_code
+
+
+serve(PluginControl)

@@ -1,0 +1,1 @@
+"""A relay that lasts as long as one command. `session` is the parent, and `addon` the child."""

@@ -1,0 +1,73 @@
+"""The relay of `responses-relay run`."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from mitmproxy import http
+from mitmproxy.exceptions import OptionsError
+
+from responses_relay.api.flows import Slot
+from responses_relay.api.text import inert
+from responses_relay.launch.child.control import ControlHooks
+from responses_relay.launch.child.paths import RecordedPaths
+from responses_relay.launch.child.proxies import check_proxy
+from responses_relay.launch.child.serve import serve
+from responses_relay.launch.run import command
+from responses_relay.launch.run.router import Router, refuse
+from responses_relay.launch.run.routes import RouteFiles
+from responses_relay.proxy.compat import master, servers
+
+_WAS_ROUTED = Slot[bool]("was_routed")
+
+
+class RunControl(ControlHooks):
+    _command: psutil.Process | None = None
+    _paths = RecordedPaths(None)
+
+    @property
+    def _base(self) -> str:
+        return self.upstream.path.rstrip("/")
+
+    def install(self) -> None:
+        check_proxy(self.upstream)
+        super().install()
+
+    def ready(self) -> None:
+        if self.runtime.offline:
+            self._paths = RecordedPaths(self.runtime.settings.replay)
+            self._paths.base_for(self._base)  # The first request need not wait for this.
+
+    def requestheaders(self, flow: http.HTTPFlow) -> None:
+        self.watch(flow)
+        if not _WAS_ROUTED.get(flow):
+            self._paths.move(flow.request, self._base)
+        try:
+            self.proxy.choose_for(flow)
+        except OptionsError as error:
+            refuse(flow, str(error))
+
+    def _routed(self, flow: http.HTTPFlow, base: str) -> None:
+        _WAS_ROUTED.set(flow, True)
+        self._paths.move(flow.request, base)
+
+    async def on_open_routes(self, folder: str) -> str:
+        """Returns the certificate that a client must trust to reach a route over HTTPS."""
+        # Every other addon, the user's too, must see a request with its true address.
+        master.add_first(Router(RouteFiles(Path(folder)), self._routed))
+        return servers.authority()
+
+    async def on_watch(self, pid: int) -> None:
+        with suppress(psutil.NoSuchProcess):
+            self._command = psutil.Process(pid)
+
+    def parent_left(self) -> None:
+        if self._command:  # It has ended, unless the parent was killed.
+            command.stop(self._command)
+        player = self.runtime.player
+        if player and self.runtime.offline:
+            for miss in player.take_misses():
+                self.notices.warn(f"relay: {inert(miss)}")
+
+
+serve(RunControl)

@@ -1,0 +1,285 @@
+"""The parent's side of `run`: start the relay, run the command, and keep what it recorded."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import certifi
+
+from responses_relay.launch import environment
+from responses_relay.launch.child.handle import Ending, ExchangeCounts, Launch, Relay, Started
+from responses_relay.launch.codex import trap
+from responses_relay.launch.codex.command_line import recognise
+from responses_relay.launch.codex.config import CodexConfig
+from responses_relay.launch.codex.interception import Interception, outside_any_run
+from responses_relay.launch.codex.providers import Providers
+from responses_relay.launch.codex.repointing import (
+    CA_VARIABLE,
+    Repointing,
+    RunningRelay,
+    read_authorities,
+)
+from responses_relay.launch.draft import Draft, check_writable
+from responses_relay.launch.errors import RelayDied, UserError
+from responses_relay.launch.exits import CANNOT_RUN, RELAY_FAILED, say
+from responses_relay.launch.run import command
+
+type PageWriter = Callable[[Path, str, str | None], bool]
+"""It takes the page, the recording and the file of prices, and says whether it wrote the page."""
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    command: list[str]
+    upstream: str | None
+    record: Path | None
+    replay: Path | None
+    html: Path | None
+    chat: bool
+    web: bool
+    set: list[str]
+
+
+class CommandRun:
+    """Raises `UserError`."""
+
+    def __init__(self, options: RunOptions, write_page: PageWriter) -> None:
+        self._options = options
+        self._write_page = write_page
+        self._codex = _providers_of(options.command)
+        self._folder = Path(tempfile.mkdtemp(prefix="responses-relay-"))
+        self._log = self._folder / "relay.log"
+        self._recording = self._folder / "run.flows"
+        self._codex_folder = self._folder / "codex"
+        self._codex_folder.mkdir()
+        self._draft: Draft | None = None
+        self._extends = False
+        if options.record:
+            self._draft = Draft(options.record, self._recording)
+            if options.replay:
+                self._extends = options.record.resolve() == options.replay.resolve()
+        self._offline = bool(options.replay) and not self._extends
+        self._upstream, self._source = self._choose_upstream()
+
+    def _choose_upstream(self) -> tuple[str, str]:
+        try:
+            return choose_upstream(self._options.upstream, self._codex)
+        except UserError:
+            if self._offline and not self._codex:  # No server is contacted, so none need be chosen.
+                return environment.OPENAI, "the default"
+            shutil.rmtree(self._folder)
+            raise
+
+    def status(self) -> int:
+        relay = self._start()
+        with command.signals_held():
+            try:
+                status = self._run_command(relay)
+            except UserError as error:
+                say(str(error))
+                status = RELAY_FAILED
+            finally:
+                ending = relay.close()
+                shutil.rmtree(self._codex_folder, ignore_errors=True)
+            if ending:
+                self._summarise(ending)
+            else:
+                say(f"the relay stopped unexpectedly; its log is {self._log}")
+                if status == 0:
+                    status = RELAY_FAILED
+            saved = self._save(status, ending)
+        if ending and not self._report(relay.started, ending, saved):
+            status = RELAY_FAILED
+        if not self._draft:
+            self._recording.unlink(missing_ok=True)
+        return status
+
+    def _start(self) -> Relay:
+        try:
+            if self._draft:
+                self._draft.begin(self._extends)
+            self._check_page()
+            return Relay("responses_relay.launch.run.addon", self._launch(), self._log)
+        except RelayDied:
+            raise
+        except UserError as error:
+            shutil.rmtree(self._folder)
+            raise UserError(self._in_user_terms(str(error))) from None
+
+    def _check_page(self) -> None:
+        page = self._options.html
+        if not page:
+            return
+        for recording in (self._options.record, self._options.replay):
+            if recording and recording.resolve() == page.resolve():
+                raise UserError(f"--html would overwrite the recording {page}")
+        check_writable(page)
+
+    def _settings(self) -> list[str]:
+        settings = list(self._options.set)
+        if self._draft:
+            settings.append(f"relay_record={self._recording}")
+        if self._extends:
+            settings.append(f"relay_replay={self._recording}")
+        elif self._options.replay:
+            settings.append(f"relay_replay={self._options.replay}")
+        if self._options.chat:
+            settings.append("relay_chat=True")
+        return settings
+
+    def _launch(self) -> Launch:
+        defaults: dict[str, dict[str, object]] = {
+            "relay_bridge": {"relay_bridge": True, "relay_bridge_stored": False}
+        }
+        if self._options.html:
+            defaults["relay_record"] = {"relay_record": str(self._recording)}
+        authorities = self._authorities_for_codex()
+        if authorities:
+            option = "ssl_verify_upstream_trusted_ca"
+            defaults[option] = {option: str(authorities)}
+        return Launch(self._upstream, self._source, self._settings(), defaults, self._options.web)
+
+    def _authorities_for_codex(self) -> Path | None:
+        """The relay must trust the servers that Codex would have trusted."""
+        added = read_authorities(outside_any_run(os.environ).get(CA_VARIABLE, ""))
+        if not added:
+            return None
+        usual = read_authorities(os.environ.get("SSL_CERT_FILE") or certifi.where())
+        file = self._codex_folder / "upstreams.pem"
+        file.write_bytes(usual + added)
+        return file
+
+    def _run_command(self, relay: Relay) -> int:
+        self._announce(relay.started)
+        interception = Interception(self._codex_folder)
+        words, variables = self._prepare(relay, interception)
+        with trap.Trap(interception.trap_file) as stray:
+            try:
+                status = command.run(words, variables, relay, lambda: stray.has_caught)
+            except OSError as error:
+                say(f"cannot run {words[0]}: {error.strerror}")
+                return CANNOT_RUN
+        if stray.has_caught:
+            raise UserError(trap.EXPLANATION)
+        if status is None:
+            return RELAY_FAILED
+        return status
+
+    def _announce(self, started: Started) -> None:
+        if self._offline:
+            say(f"replaying {self._options.replay}")
+        else:
+            say(f"upstream {started.upstream} ({self._source})")
+        say(f"log in {self._log}")
+        if started.web_url:
+            say(f"traffic at {started.web_url}")
+
+    def _prepare(
+        self, relay: Relay, interception: Interception
+    ) -> tuple[list[str], dict[str, str]]:
+        """The command to run, and its environment."""
+        running = RunningRelay(
+            folder=str(self._codex_folder),
+            address=urlsplit(relay.started.base_url).netloc,
+            authority=relay.call("open_routes", folder=str(self._codex_folder)),
+            upstream=relay.started.upstream,
+            upstream_was_given=self._options.upstream is not None,
+            offline=self._offline,
+        )
+        interception.install(running)
+        if self._codex:
+            codex = Repointing(self._codex, running).result()
+            variables = interception.codex_environment(self._codex.config.environment, codex)
+            return codex.command, variables
+        if recognise(self._options.command):  # It calls no model, as in `codex login`.
+            return self._options.command, dict(os.environ)
+        changes = environment.pointing_at(relay.started.base_url, os.environ)
+        if self._offline and not os.environ.get("OPENAI_API_KEY"):
+            changes["OPENAI_API_KEY"] = environment.NO_KEY
+        words = interception.command(self._options.command)
+        return words, interception.environment(os.environ, changes)
+
+    def _summarise(self, ending: Ending) -> None:
+        for warning in ending.warnings:
+            say(self._in_user_terms(warning))
+        say(ending.summary or "summary: no request to a model came through the relay.")
+
+    def _in_user_terms(self, message: str) -> str:
+        if self._draft:
+            return self._draft.as_target(message)
+        return message
+
+    def _save(self, status: int, ending: Ending | None) -> Path | None:
+        """Returns where the draft is now, if there was one."""
+        draft = self._draft
+        if not draft:
+            return None
+        if ending and not self._has_recorded(ending.counts):
+            draft.discard()
+            say(f"there was nothing to record, so {draft.target} was not written.")
+            return draft.target
+        if not draft.path.exists():
+            say(f"the run failed, so {draft.target} is as it was.")
+            return draft.target
+        if not _may_replace(draft.target, status, ending):
+            say(f"the run failed, so {draft.target} is as it was. This run is in {draft.path}.")
+            return draft.path
+        try:
+            draft.keep()
+        except UserError as error:
+            raise UserError(f"{error}. This run is in {draft.path}.") from None
+        say(f"recorded in {draft.target}")
+        return draft.target
+
+    def _has_recorded(self, counts: ExchangeCounts) -> bool:
+        if not self._recording.exists():
+            return False
+        if self._extends:
+            return counts.forwarded > 0
+        return counts.total > 0
+
+    def _report(self, started: Started, ending: Ending, saved: Path | None) -> bool:
+        """False if a page that was asked for could not be written."""
+        page = self._options.html
+        if not page:
+            return True
+        if not ending.counts.total:
+            say(f"there was nothing to report, so {page} was not written.")
+            return True
+        recording = str(saved or started.options["record"])
+        if not self._write_page(page, recording, started.options["prices"]):
+            return False
+        say(f"report in {page}")
+        return True
+
+
+def _may_replace(target: Path, status: int, ending: Ending | None) -> bool:
+    """A failed run is kept only where it takes no recording's place."""
+    if not ending:
+        return False
+    if status == 0 and ending.counts.ended_well:
+        return True
+    return not target.exists()
+
+
+def _providers_of(words: list[str]) -> Providers | None:
+    """None unless the command is a Codex that calls a model."""
+    codex = recognise(words)
+    if not codex or not codex.calls_a_model:
+        return None
+    providers = Providers(CodexConfig(codex, outside_any_run(os.environ)))
+    providers.check()
+    return providers
+
+
+def choose_upstream(given: str | None, codex: Providers | None) -> tuple[str, str]:
+    """Its URL, and where that came from."""
+    if given is not None:
+        return given, "--upstream"
+    if codex:
+        return codex.address(codex.chosen), f"Codex's provider {codex.chosen!r}"
+    return environment.upstream_in(os.environ)
