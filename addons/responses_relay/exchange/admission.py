@@ -96,14 +96,25 @@ class Admitted:
 async def read(services: Services, arrived: Exchange) -> Exchange:
     """The exchange with its time, and with its request or the reason that there is none."""
     started = services.clock()
-    data = arrived.body.data
-    if data is None:
-        return replace(arrived, started=started, problem=arrived.body.problem)
-    try:
-        request = await worker.attempt(partial(_parse, services, arrived, data))
-    except Unparsable as error:
-        return replace(arrived, started=started, problem=str(error))
-    return replace(arrived, started=started, request=request)
+    request = None
+    problem = arrived.body.problem
+    if arrived.body.data is not None:
+        try:
+            request = await worker.attempt(partial(_parse, services, arrived, arrived.body.data))
+        except Unparsable as error:
+            problem = str(error)
+    return Exchange(
+        arrived.caller,
+        arrived.config,
+        arrived.body,
+        arrived.api,
+        arrived.target,
+        arrived.transport,
+        arrived.recorded,
+        started,
+        request,
+        problem,
+    )
 
 
 def _parse(services: Services, exchange: Exchange, data: bytes) -> Request:

@@ -3,7 +3,7 @@
 `states.py` says which commands an event calls for. This says what they carry.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -335,9 +335,12 @@ class Attempt:
     def _so_far(self) -> tuple[AttemptRecord, ...]:
         if self._size is None or self.admitted.decision not in FORWARDED:
             return self.earlier
-        attempt = AttemptRecord(self.transport, self._size, None, 0, self.observer.usage)
+        parent = None
+        left_out = 0
         if self._delta:
-            attempt = replace(attempt, parent=self._delta.parent, items_left_out=self._delta.held)
+            parent = self._delta.parent
+            left_out = self._delta.held
+        attempt = AttemptRecord(self.transport, self._size, parent, left_out, self.observer.usage)
         return (*self.earlier, attempt)
 
     def _translation(self) -> Translation | None:

@@ -65,7 +65,7 @@ class LogSink:
     def add(self, finished: Finished) -> None:
         record = finished.record
         report = finished.report
-        say(f"{report.line()} [{report.conversation[-8:]}]")
+        say(f"{report.line} [{report.conversation[-8:]}]")
         if record.lost_history:
             warn(_LOST_HISTORY)
         if record.stored_regardless:
@@ -206,7 +206,7 @@ def annotate(flow: http.HTTPFlow, report: Report) -> None:
     """A comment or mark of the user's own stays."""
     flow.metadata["relay"] = report.plain()
     if not flow.comment or flow.comment.startswith("relay: "):
-        flow.comment = f"{report.line()} [{report.conversation}]"
+        flow.comment = f"{report.line} [{report.conversation}]"
     if flow.marked in ("", SYNTHETIC, FAILED, RESENT, BREAK):
         flow.marked = _mark_for(report)
 

@@ -336,4 +336,7 @@ def shown(caller: Caller, text: str | None, limit: int = MAX_NAME) -> str | None
     """Text from traffic, made fit for a log line."""
     if not text:
         return None
-    return clip(inert(clip(caller.redact(text), limit)), limit)
+    text = caller.redact(text)
+    if len(text) <= limit and text.isprintable():  # As nearly all are.
+        return text
+    return clip(inert(clip(text, limit)), limit)

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
 from responses_relay.api.outcome import Failure, Outcome, Result
 from responses_relay.api.text import clip, counted, size
@@ -67,11 +68,13 @@ class Report:
     def plain(self) -> dict[str, Plain]:
         """Data that a flow file can hold, which an enum's member is not."""
         values: dict[str, Plain] = {"format": FORMAT, **vars(self)}
+        values.pop("line", None)
         for key in ("api", "transport", "store", "decision", "cause", "outcome", "cache_break"):
             if values[key] is not None:
                 values[key] = str(values[key])
         return values
 
+    @cached_property
     def line(self) -> str:
         parts = [_with_detail(self.decision, self.reason)]
         if self.api != "responses":
