@@ -167,6 +167,8 @@ def _count(holders: list[Object], *names: str) -> int | None:
 DONE = b"[DONE]"
 FINAL_EVENTS = frozenset({"response.completed", "response.incomplete", "response.failed"})
 _MAX_ERROR_TEXT = 4000
+_SMALL_EVENT = 16 * 1024
+_MOST_SMALL_ITEMS = 16
 
 
 def type_of(event: Object, name: bytes = b"") -> str:
@@ -254,6 +256,8 @@ class ResponsesObserver(Observer):
         self._data = b""
         self._streamed = False
         self._done: dict[int, bytes] = {}
+        self._small_items: dict[int, Any] = {}
+        """Those of `_done` that are cheaper to keep than to parse again."""
         self._room = limit
 
     def see_event(self, event: Object, data: bytes, name: bytes = b"") -> None:
@@ -285,6 +289,8 @@ class ResponsesObserver(Observer):
         if index is None or index in self._done:
             index = 2**53 + len(self._done)
         self._done[index] = data
+        if len(data) <= _SMALL_EVENT and len(self._done) <= _MOST_SMALL_ITEMS:
+            self._small_items[index] = event["item"]
 
     def _see_final_event(self, kind: str, event: Object, data: bytes) -> None:
         response = object_at(event, "response")
@@ -321,7 +327,10 @@ class ResponsesObserver(Observer):
 
     def finished_items(self) -> list[Any]:
         """The items of the `output_item.done` events, by index."""
-        return [jsontext.loads(data)["item"] for _, data in sorted(self._done.items())]
+        return [
+            self._small_items.get(index) or jsontext.loads(data)["item"]
+            for index, data in sorted(self._done.items())
+        ]
 
     def output(self) -> list[Any] | None:
         """What the response added to the conversation, or None if some may have been missed."""

@@ -38,7 +38,7 @@ MOST_DEPTH = 16
 """Each level of nesting costs a piece's work again, so a deeper value is taken whole."""
 _ELEMENT_WEIGHT = 32
 
-type Write = Callable[[Any], bytes]
+type JsonWriter = Callable[[Any], bytes]
 """Gives a value's JSON, without spaces."""
 
 
@@ -60,13 +60,13 @@ def collect(pieces: Iterable[bytes | memoryview]) -> bytes:
     return joined.getvalue()
 
 
-def dumps(write: Write, value: Any) -> bytes:
+def dumps(write: JsonWriter, value: Any) -> bytes:
     if PACE.get() is Pace.ASIDE:
         return collect(written(write, value))
     return write(value)
 
 
-def written(write: Write, value: Any, sort: bool = False, depth: int = 0) -> Iterator[bytes]:
+def written(write: JsonWriter, value: Any, sort: bool = False, depth: int = 0) -> Iterator[bytes]:
     """`sort` says that `write` sorts an object's keys."""
     if depth == MOST_DEPTH or _is_small(value):
         yield write(value)

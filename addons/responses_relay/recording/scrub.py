@@ -11,7 +11,7 @@ from responses_relay.api import credentials, flows
 from responses_relay.api.credentials import HeaderNames
 from responses_relay.api.outcome import Result
 
-type Edit = Callable[[bytes], bytes]
+type BodyEdit = Callable[[bytes], bytes]
 
 # Placeholders keep callers apart. With a key of this process's own, they cannot be guessed back.
 _KEY = secrets.token_bytes(32)
@@ -59,11 +59,11 @@ def scrubbed(state: Any, limit: int, more: HeaderNames) -> http.HTTPFlow:
     return flow
 
 
-def _replacing(found: list[str]) -> Edit:
+def _replacing(found: list[str]) -> BodyEdit:
     return lambda data: credentials.replace_in_text(data, found, _placeholder)
 
 
-def _edit_bodies(flow: http.HTTPFlow, edit: Edit, from_client: bool = True) -> None:
+def _edit_bodies(flow: http.HTTPFlow, edit: BodyEdit, from_client: bool = True) -> None:
     for message in _messages(flow):
         if message.raw_content and (from_client or message is flow.response):
             message.raw_content = edit(message.raw_content)
@@ -74,7 +74,7 @@ def _edit_bodies(flow: http.HTTPFlow, edit: Edit, from_client: bool = True) -> N
             frame.content = edit(frame.content)
 
 
-def _edited(value: Any, edit: Edit) -> Any:
+def _edited(value: Any, edit: BodyEdit) -> Any:
     if isinstance(value, dict):
         return {key: _edited(member, edit) for key, member in value.items()}
     if isinstance(value, list | tuple):
