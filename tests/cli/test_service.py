@@ -299,7 +299,6 @@ def test_plain_mitmdump_keeps_its_own_signals(start):
 
 def test_no_exchange_is_lost_over_rotations(serve, recording, pool):
     relay = serve()
-    wait_for(recording.exists)
     enough = threading.Event()
 
     def talk(size):
@@ -312,6 +311,7 @@ def test_no_exchange_is_lost_over_rotations(serve, recording, pool):
         return asked
 
     talkers = [pool.submit(talk, size) for size in (1, 300_000)]
+    wait_for(recording.exists)
     files = [recording.with_suffix(f".{number}") for number in range(3)]
     for file in files:
         wait_for(lambda: recording.stat().st_size)
