@@ -53,6 +53,7 @@ class Config:
     bridge: bool = False
     bridge_stored: bool = True
     chat: bool = False
+    chat_fallback: bool = False
     chat_body: bytes | None = None
     """A JSON object."""
     petals: str | None = None
@@ -60,3 +61,5 @@ class Config:
     failure_ttl: int = 120
     max_event: int = 16 * 1024**2
     max_request: int = 64 * 1024**2
+    resends: bool = True
+    """False where the host cannot send a request twice."""

@@ -35,6 +35,9 @@ KNOWN_BY_ID = frozenset(
 )
 _DETAILS = ("id", *OFTEN_DROPPED)
 DETAILS_SIZE = 8
+# The `encrypted_content` of an item that the relay made starts with one of these.
+REASONING_MARK = "relay-chat-1:"
+SUMMARY_MARK = "relay-summary-1:"
 
 # One letter for each item, so that a long history can be searched without parsing it again.
 USER, SYSTEM, ASSISTANT, FUNCTION_CALL, FUNCTION_OUTPUT, OTHER_OUTPUT, REFERENCE, OTHER = (
@@ -76,6 +79,15 @@ def kind_of(item: Any) -> int:
     if name.endswith("_output"):
         return OTHER_OUTPUT
     return OTHER
+
+
+def is_relays_own(item: Any) -> bool:
+    if not isinstance(item, dict) or "encrypted_content" not in item:
+        return False
+    content = string_at(item, "encrypted_content") or ""
+    if item.get("type") == "reasoning":
+        return content.startswith(REASONING_MARK)
+    return item.get("type") == "compaction" and content.startswith(SUMMARY_MARK)
 
 
 def items_in(value: Any) -> list[Any]:
@@ -205,12 +217,14 @@ class History:
     digests: bytes = b""
     kinds: bytes = b""
     details: bytes = b""
+    own: bytes = b""
+    """For each item, 1 if the relay made it, and else 0."""
 
     @classmethod
     def of(cls, items: list[Any]) -> "History":
         digests = b"".join(map(digest_of, items))
         details = b"".join(map(details_of, items))
-        return cls(digests, bytes(map(kind_of, items)), details)
+        return cls(digests, bytes(map(kind_of, items)), details, bytes(map(is_relays_own, items)))
 
     def __len__(self) -> int:
         return len(self.kinds)
@@ -218,17 +232,17 @@ class History:
     def __add__(self, other: "History") -> "History":
         digests = self.digests + other.digests
         details = self.details + other.details
-        return History(digests, self.kinds + other.kinds, details)
+        return History(digests, self.kinds + other.kinds, details, self.own + other.own)
 
     def after(self, count: int) -> "History":
         digests = self.digests[count * DIGEST_SIZE :]
         details = self.details[count * DETAILS_SIZE :]
-        return History(digests, self.kinds[count:], details)
+        return History(digests, self.kinds[count:], details, self.own[count:])
 
     @property
     def size(self) -> int:
         """The bytes that it holds."""
-        return len(self) * (DIGEST_SIZE + DETAILS_SIZE + 1)
+        return len(self) * (DIGEST_SIZE + DETAILS_SIZE + 2)
 
     def at(self, index: int) -> bytes:
         return self.digests[index * DIGEST_SIZE : (index + 1) * DIGEST_SIZE]

@@ -63,6 +63,14 @@ class Request:
         """Whether a pass over it would hold up other traffic."""
         return len(self.document.data) > pacing.LARGE or len(self.ends) > _MANY_ITEMS
 
+    @cached_property
+    def asks_for_compaction(self) -> bool:
+        """Whether its last item is a `compaction_trigger`."""
+        last = len(self.history) - 1
+        if last < 0 or self.history.kinds[last] != items.OTHER or self.size_of(last) > _QUICK_BYTES:
+            return False
+        return items.type_of(self.items(last)[0]) == "compaction_trigger"
+
     def names(self, key: str) -> bool:
         """Whether any parser would find this field set, whichever of a repeated key it takes."""
         values = (m.value for m in self.document.members if m.key == key)
@@ -113,6 +121,7 @@ class _Digester:
         self._digests = bytearray()
         self._kinds = bytearray()
         self._details = bytearray()
+        self._own = bytearray()
         self._no_pace = Context()
 
     def visit(self, item: Any, end: int) -> None:
@@ -132,9 +141,10 @@ class _Digester:
         self._digests += items.digest_of(item)
         self._kinds.append(items.kind_of(item))
         self._details += items.details_of(item)
+        self._own.append(items.is_relays_own(item))
 
     def history(self) -> History:
-        return History(bytes(self._digests), bytes(self._kinds), bytes(self._details))
+        return History(*map(bytes, (self._digests, self._kinds, self._details, self._own)))
 
 
 def parse(data: bytes, key: str) -> Request:

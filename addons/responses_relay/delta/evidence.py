@@ -15,6 +15,7 @@ from responses_relay.api.lru import Lru
 from responses_relay.api.request import Request
 from responses_relay.api.text import clip
 from responses_relay.delta.checkpoints import Delta
+from responses_relay.dialects import own_items
 
 FIRST_EVENT_WAIT = 1.0
 """For so many seconds, other turns wait to hear whether the first delta is echoed."""
@@ -78,7 +79,10 @@ def unproven(request: Request, delta: Delta, kept: frozenset[ItemKind]) -> froze
     found: set[ItemKind] = set()
     held = jsontext.elements(request.items_from(delta.believed, delta.held))
     for index, (item, _, _) in enumerate(held, delta.believed):
-        kind = kind_of(item, from_reply=index >= delta.reply_start)
+        sent = own_items.as_sent(item)
+        if sent is None:
+            continue
+        kind = kind_of(sent, from_reply=index >= delta.reply_start)
         if not kind.testable:
             return frozenset({kind})
         if kind not in kept:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from responses_relay.api.errors import ApiError, unreadable_request
+from responses_relay.api.events import Event
 
 
 class Untranslatable(Exception):
@@ -48,6 +49,8 @@ class Reply:
     """With no content coding. None if it could not be read."""
     streamed: bool = False
     """The body is SSE."""
+    content_type: str | None = None
+    """If the body may be neither SSE nor JSON."""
 
 
 class StreamTranslator(ABC):
@@ -78,6 +81,10 @@ class Dialect(ABC):
         """For a successful SSE reply. None has it buffered and given to `reply`."""
         return None
 
+    def message(self, event: Event) -> list[Event]:
+        """The events for the client that this message on its own socket completes."""
+        return [event]
+
     def no_reply(self, problem: str) -> ApiError | None:
         """What the client gets when the upstream gave no reply. None leaves it to mitmproxy."""
         return None
@@ -90,6 +97,7 @@ class Stack:
         self.outgoing: Outgoing | None = None
         self.remarks: list[str] = []
         self.hosted: list[str] = []
+        self.warnings: list[str] = []
 
     def unreadable(self, problem: str, oversized: bool) -> ApiError:
         message = f"This request cannot be translated for {self.name}: it is {problem}."
@@ -102,6 +110,7 @@ class Stack:
             outgoing = dialect.request(outgoing)
             self.remarks += outgoing.remarks
             self.hosted += outgoing.hosted
+            self.warnings += outgoing.warnings
         self.outgoing = outgoing
 
     def reply(self, reply: Reply) -> Reply:
@@ -114,6 +123,10 @@ class Stack:
         if len(self._dialects) == 1:
             return self._dialects[0].stream()
         return None
+
+    def message(self, event: Event) -> list[Event]:
+        """On a client's own socket there is only one dialect."""
+        return self._dialects[0].message(event)
 
     def no_reply(self, problem: str) -> ApiError | None:
         return self._dialects[-1].no_reply(problem)

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from responses_relay.api import pacing, worker
+from responses_relay.api import jsontext, pacing, worker
 from responses_relay.api.caller import Caller
 from responses_relay.api.coding import Body
 from responses_relay.api.config import Api, Config, Policy, Transport
@@ -19,8 +19,10 @@ from responses_relay.api.jsontext import Unparsable, dumps, string_at
 from responses_relay.api.request import Request
 from responses_relay.delta.misses import Cause, Miss
 from responses_relay.delta.plan import Plan, Recorded
+from responses_relay.dialects import own_items
 from responses_relay.dialects.base import Stack, Untranslatable
-from responses_relay.dialects.choice import dialects_for
+from responses_relay.dialects.choice import Form, dialects_for
+from responses_relay.exchange.forms import Asking, Forms
 from responses_relay.exchange.record import Decision
 from responses_relay.exchange.retries import Retries
 from responses_relay.exchange.services import Services
@@ -71,6 +73,8 @@ class Admitted:
     """None where the client's own `store` stands."""
     cache_key: str | None = None
     dialects: Stack | None = None
+    forms: Forms | None = None
+    """None if the request can go in only one form."""
     plan: Plan | None = None
     notes: Notes | None = None
     """What the state had for the plan. None if it is down."""
@@ -82,6 +86,19 @@ class Admitted:
         if self.request:
             return self.request.large
         return len(self.exchange.body.data or b"") > pacing.LARGE
+
+    @property
+    def needs_whole_reply(self) -> bool:
+        return self.forms is not None and self.forms.needs_whole_reply
+
+    @property
+    def is_chat(self) -> bool:
+        return self.forms is not None and self.forms.form.chat
+
+    def in_next_form(self) -> "Admitted":
+        """Once its `forms` have moved on. It then goes whole, and leaves no checkpoint."""
+        assert self.forms
+        return replace(self, dialects=self.forms.dialects, miss=None, plan=None, notes=None)
 
     def changes(self) -> dict[str, bytes | None]:
         """The members that every attempt sets in the client's JSON."""
@@ -137,44 +154,55 @@ async def admit(
     exchange: Exchange,
     cache_key: str | None = None,
     on_socket: Mapping[str, History] | None = None,
+    earlier_items: bytes | None = None,
 ) -> Admitted:
     """Apply the store policy, read the state and translate.
 
     `cache_key` is the conversation's, for `relay_cache_key`. `on_socket` has the conversations
-    behind the responses that the client's socket has carried.
+    behind the responses that the client's socket has carried, and `earlier_items` the items behind
+    this request's parent, should a summary request need them.
     """
     on_socket = on_socket or {}
-    dialects = _dialects_for(services, exchange)
     if exchange.request is None:
-        return _unread(exchange, dialects)
+        return _unread(services, exchange)
     stored = await _apply_policy(services, exchange, exchange.request, on_socket)
     if isinstance(stored, ApiError):
         return refused(exchange, stored)
     request, storage = stored
     if not (exchange.config.cache_key and exchange.api is Api.RESPONSES):
         cache_key = None
-    admitted = Admitted(exchange, request, storage=storage, cache_key=cache_key, dialects=dialects)
+    admitted = Admitted(exchange, request, storage=storage, cache_key=cache_key)
+    if _may_be_translated(exchange, request):
+        translate = partial(_translate, services, admitted, request, earlier_items)
+        admitted = await worker.run(translate, request.large)
+    if admitted.refusal:
+        return admitted
     if request.comparable and exchange.api is not Api.COMPACT:
-        admitted = await _read_state(services, admitted, request, on_socket)
-    elif exchange.api is Api.RESPONSES and not dialects:
+        return await _read_state(services, admitted, request, on_socket)
+    if exchange.api is Api.RESPONSES and not admitted.dialects:
         miss = Miss.of(Cause.NOT_READ, "it repeats a key, or its input is odd or too long")
-        admitted = replace(admitted, miss=miss)
-    if admitted.dialects:
-        translate = partial(_translate, admitted, admitted.dialects, request)
-        return await worker.run(translate, request.large)
+        return replace(admitted, miss=miss)
     return admitted
 
 
-def _dialects_for(services: Services, exchange: Exchange) -> Stack | None:
+def _may_be_translated(exchange: Exchange, request: Request) -> bool:
     """A recording has each reply as it was translated."""
     config = exchange.config
-    if exchange.recorded or exchange.transport is Transport.SOCKET:
-        return None
-    if not (config.chat or config.petals):
-        return None
+    if exchange.recorded:
+        return False
+    if exchange.api is Api.CHAT:
+        return bool(config.petals)
+    if exchange.api is not Api.RESPONSES:
+        return False
+    if exchange.transport is Transport.HTTP and (config.chat or config.chat_fallback):
+        return True
+    return request.asks_for_compaction
+
+
+def _dialects_for(services: Services, exchange: Exchange, form: Form) -> Stack | None:
     read_items = partial(services.histories.read, exchange.caller.digest)
     name, now = services.new_reply_stamp()
-    dialects = dialects_for(exchange.api, config, name, now, read_items)
+    dialects = dialects_for(exchange.api, exchange.config, form, name, now, read_items)
     if not dialects:
         return None
     return Stack(dialects)
@@ -186,11 +214,15 @@ def _policy_of(exchange: Exchange) -> Policy:
     return Policy.CLIENT
 
 
-def _unread(exchange: Exchange, dialects: Stack | None) -> Admitted:
+def _unread(services: Services, exchange: Exchange) -> Admitted:
     store = _policy_of(exchange)
     oversized = exchange.body.oversized
     if store.fails_closed:
         return refused(exchange, policy.unreadable(store, exchange.problem, oversized))
+    dialects = None
+    if exchange.transport is Transport.HTTP and not exchange.recorded:
+        form = Form(chat=exchange.config.chat and exchange.api is Api.RESPONSES)
+        dialects = _dialects_for(services, exchange, form)
     if dialects:
         return refused(exchange, dialects.unreadable(exchange.problem, oversized))
     if exchange.api is not Api.RESPONSES:
@@ -289,12 +321,46 @@ class _Lookup:
         return keys
 
 
-def _translate(admitted: Admitted, dialects: Stack, request: Request) -> Admitted:
+def _translate(
+    services: Services, admitted: Admitted, request: Request, earlier_items: bytes | None
+) -> Admitted:
     exchange = admitted.exchange
+    in_form = partial(_in_form, services, admitted, request, earlier_items)
+    asking = Asking(
+        caller=exchange.caller.digest,
+        model=request.field_digests.get("model", b""),
+        config=exchange.config,
+        compacts=request.asks_for_compaction,
+        over_http=exchange.transport is Transport.HTTP,
+    )
     try:
-        dialects.request(exchange.target, request.document.edit(admitted.changes()))
+        if exchange.api is Api.CHAT:
+            return replace(admitted, decision=Decision.PETALS, dialects=in_form(Form()))
+        forms = Forms(services.lessons, asking, in_form)
+        return replace(admitted, forms=forms, dialects=forms.begin())
     except Untranslatable as refusal:
         return refused(exchange, refusal.error)
-    if exchange.api is Api.CHAT:
-        return replace(admitted, decision=Decision.PETALS)
-    return admitted
+
+
+def _in_form(
+    services: Services,
+    admitted: Admitted,
+    request: Request,
+    earlier_items: bytes | None,
+    form: Form,
+) -> Stack | None:
+    """None if the request goes as it is. Raises `Untranslatable`."""
+    exchange = admitted.exchange
+    if exchange.api is Api.RESPONSES and not (form.chat or form.summary):
+        return None
+    dialects = _dialects_for(services, exchange, form)
+    assert dialects
+    changes = admitted.changes()
+    if earlier_items and request.names("previous_response_id"):
+        whole = jsontext.concatenate(earlier_items, request.items_from(0))
+        body = request.document.edit({"input": whole, "previous_response_id": None})
+        request = _parse(services, exchange, body)
+    if 1 in request.history.own:
+        changes[request.key] = own_items.readable(request, 0, keeps_reasoning=form.chat).array
+    dialects.request(exchange.target, request.document.edit(changes))
+    return dialects

@@ -3,6 +3,7 @@
 `states.py` says which commands an event calls for. This says what they carry.
 """
 
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,9 +19,11 @@ from responses_relay.delta.check import Check
 from responses_relay.delta.checkpoints import Delta
 from responses_relay.delta.misses import Cause, Miss
 from responses_relay.delta.plan import Socket
+from responses_relay.dialects import own_items
 from responses_relay.exchange import socket_headers
 from responses_relay.exchange.admission import Admitted
 from responses_relay.exchange.commands import (
+    AttemptCommand,
     AttemptCommands,
     Deliver,
     End,
@@ -28,6 +31,7 @@ from responses_relay.exchange.commands import (
     Resend,
     Save,
     Send,
+    Wait,
 )
 from responses_relay.exchange.record import (
     FORWARDED,
@@ -37,6 +41,7 @@ from responses_relay.exchange.record import (
     Translation,
     UnreadEvents,
 )
+from responses_relay.exchange.rejections import Rejection
 from responses_relay.exchange.services import Services
 from responses_relay.exchange.states import Stage, StateMachine
 from responses_relay.storage.notes import Note, Notes
@@ -77,15 +82,23 @@ def _send(admitted: Admitted, transport: Transport, delta: Delta | None) -> Send
     changes = admitted.changes()
     if transport is Transport.BRIDGE:
         changes |= socket_headers.as_message(exchange.caller.headers, request)
+    start = 0
     if delta:
-        changes["input"] = request.items_from(delta.held)
+        start = delta.held
+        changes["input"] = request.items_from(start)
         changes["previous_response_id"] = dumps(delta.parent)
+    remarks: tuple[str, ...] = ()
+    if request.history.own.find(1, start) >= 0:
+        readable = own_items.readable(request, start, keeps_reasoning=False)
+        changes[request.key] = readable.array
+        if readable.reasoning_left_out:
+            remarks = ("left out a chat server's reasoning",)
     if delta and delta.is_test:
         changes["max_output_tokens"] = _SHORTEST_REPLY
     body = request.document.edit(changes)
     if transport is Transport.HTTP:
         body = exchange.body.encode(body)
-    return Send(body)
+    return Send(body, remarks=remarks)
 
 
 async def save(services: Services, command: Save) -> None:
@@ -125,7 +138,9 @@ class Attempt:
         self._miss = miss or admitted.miss
         self._retries = admitted.retries
         self._size: int | None = None
+        self._remarks: tuple[str, ...] = ()
         if send:
+            self._remarks = send.remarks
             self._size = len(send.body) or exchange.body.length
         # A recorded reply knows nothing of the delta that would have been sent.
         if exchange.recorded or not delta:
@@ -134,10 +149,14 @@ class Attempt:
         self._first_event: float | None = None
         self._status: int | None = None
         self._conclusion: _Conclusion | None = None
+        self.changes_form = False
+        """It is replaced because the upstream needs the request in another form."""
 
     def again(self, transport: Transport) -> tuple["Attempt", Send]:
         """The whole attempt that a `Resend` has asked for."""
         assert self.machine.stage is Stage.REPLACED
+        if self.changes_form:
+            return self._in_next_form(transport)
         miss = self._miss
         if not self.earlier and self.machine.refusal:
             miss = Miss.of(Cause.REFUSED, f"{self.machine.refusal}; resent")
@@ -147,6 +166,13 @@ class Attempt:
         following = Attempt(
             self._services, self.admitted, transport, send, None, self._check, miss, self._so_far()
         )
+        following._retries = self._retries
+        return following, send
+
+    def _in_next_form(self, transport: Transport) -> tuple["Attempt", Send]:
+        admitted = self.admitted.in_next_form()
+        send = _send(admitted, transport, None)
+        following = Attempt(self._services, admitted, transport, send, earlier=self._so_far())
         following._retries = self._retries
         return following, send
 
@@ -162,7 +188,13 @@ class Attempt:
 
     def receive(self, received: Received) -> AttemptCommands:
         self._note_arrival(received)
-        for command in self.machine.receive(received):
+        commands = self.machine.receive(received)
+        if self.admitted.forms and End in commands:
+            if (yield from self._change_form_after(received)):
+                return
+            answered = self.observer.outcome is not None and self.observer.outcome.answered
+            self.admitted.forms.conclude(self._first_event is not None, answered)
+        for command in commands:
             if command is Deliver:
                 yield Deliver(self._shown(received))
             elif command is Hold:
@@ -174,6 +206,48 @@ class Attempt:
             else:
                 conclusion = self._conclusion or _Conclusion([], {})
                 yield End(self.record(), conclusion.socket_checkpoints, conclusion.conversation)
+
+    def receive_opening_error(self, error: bytes) -> Generator[AttemptCommand, None, bool]:
+        """For a chat stream's first event. If this returns False, read the stream as usual."""
+        forms = self.admitted.forms
+        if forms is None:
+            return False
+        rejection = Rejection.of_reply(400, error)
+        return (yield from self._change_form(partial(forms.after_rejection, rejection)))
+
+    def _change_form_after(self, last: Received) -> Generator[AttemptCommand, None, bool]:
+        forms = self.admitted.forms
+        observer = self.observer
+        assert forms
+        assert isinstance(observer, ResponsesObserver)
+        is_whole = isinstance(last, Whole)
+        is_unseen = is_whole or (forms.needs_whole_reply and isinstance(last, Event))
+        if not (is_unseen and observer.outcome):
+            return False
+        if isinstance(last, Whole) and last.status >= 400:
+            step = partial(forms.after_rejection, Rejection.of_reply(last.status, last.data or b""))
+        elif observer.outcome.failure:
+            rejection = Rejection.of_failure(self._status, observer.outcome.failure)
+            step = partial(forms.after_rejection, rejection)
+        elif observer.outcome.answered:
+            step = partial(forms.after_answer, observer)
+        else:
+            return False
+        return (yield from self._change_form(step))
+
+    def _change_form(self, step: Callable[[], bool]) -> Generator[AttemptCommand, None, bool]:
+        async def take_step() -> None:
+            try:
+                self.changes_form = await worker.run(step, self.admitted.large)
+            except Exception as error:
+                self._services.report_fault(error)
+
+        yield Wait(take_step)
+        if self.changes_form:
+            self.withdraw()
+            self.machine.replace()
+            yield Resend()
+        return self.changes_form
 
     def _note_arrival(self, received: Received) -> None:
         if isinstance(received, Event):
@@ -313,6 +387,7 @@ class Attempt:
             decision=decision,
             miss=self._miss,
             translation=self._translation(),
+            remarks=self._all_remarks(),
             attempts=self._so_far(),
             outcome=self._redacted_outcome(),
             usage=observer.usage,
@@ -344,8 +419,16 @@ class Attempt:
         dialects = self.admitted.dialects
         if dialects is None:
             return None
-        remarks = tuple(dialects.remarks)
-        return Translation(dialects.name, dialects.outgoing, remarks, tuple(dialects.hosted))
+        hosted = tuple(dialects.hosted)
+        return Translation(dialects.name, dialects.outgoing, hosted, tuple(dialects.warnings))
+
+    def _all_remarks(self) -> tuple[str, ...]:
+        remarks = self._remarks
+        if self.admitted.forms:
+            remarks += tuple(self.admitted.forms.remarks)
+        if self.admitted.dialects:
+            remarks += tuple(self.admitted.dialects.remarks)
+        return remarks
 
     def _redacted_outcome(self) -> Outcome | None:
         outcome = self.observer.outcome

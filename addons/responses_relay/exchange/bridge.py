@@ -87,6 +87,7 @@ class Bridge:
         self._warn = warn
         self._http_until: Lru[bytes, float] = Lru(_MOST_CALLERS)
         self._largest: Lru[bytes, int] = Lru(_MOST_CALLERS)
+        self._unsaid: Lru[bytes, str] = Lru(_MOST_CALLERS)
         self._is_closed = False
 
     async def claim(self, checkpoints: Checkpoints) -> PooledSocket | None:
@@ -114,7 +115,7 @@ class Bridge:
             pause = TROUBLE_MEMORY
             if 0 < refusal.status < 500 and refusal.status != 429:
                 pause = REFUSAL_MEMORY
-            self.use_http(caller, refusal.cause, pause)
+            self.use_http(caller, refusal.cause, pause, warns_later=config.chat_fallback)
             return None
         finally:
             if place not in self.links:
@@ -128,10 +129,20 @@ class Bridge:
         until = self._http_until.get(caller)
         return until is not None and until > self._clock()
 
-    def use_http(self, caller: bytes, cause: str, pause: int) -> None:
+    def use_http(self, caller: bytes, cause: str, pause: int, warns_later: bool = False) -> None:
         if not self._uses_http(caller):
-            self._warn(f"the bridge got no socket ({cause}); using HTTP for {pause} s.")
+            self._unsaid.put(
+                caller, f"the bridge got no socket ({cause}); using HTTP for {pause} s."
+            )
         self._http_until.put(caller, self._clock() + pause)
+        if not warns_later:
+            self.settle_warning(caller, as_chat=False)
+
+    def settle_warning(self, caller: bytes, as_chat: bool) -> None:
+        """A server that turns out to have no `/responses` was never going to have a socket."""
+        warning = self._unsaid.pop(caller)
+        if warning and not as_chat:
+            self._warn(warning)
 
     def largest_message(self, caller: bytes) -> float:
         return self._largest.get(caller) or math.inf
@@ -210,8 +221,7 @@ class BridgedRequest:
 
     async def next_attempt(self, replaced: Attempt) -> tuple[Attempt, Supply] | None:
         """The second attempt gets a new socket. If that is lost as well, the third uses HTTP."""
-        self.release({})
-        self._reply = None
+        self.leave()
         if self._new_sockets_lost == 2:  # Or every turn would be uploaded three times.
             cause = "two closed at their first message"
             self._bridge.use_http(self._caller, cause, REFUSAL_MEMORY)
@@ -278,6 +288,15 @@ class BridgedRequest:
             if closed.timed_out:
                 return reply.cut()
             return reply.lost()
+
+    def leave(self) -> None:
+        """The attempt has been given up."""
+        self.release({})
+        self._reply = None
+
+    def finish(self, as_chat: bool) -> None:
+        self.release({})
+        self._bridge.settle_warning(self._caller, as_chat)
 
     def release(self, checkpoints: Notes) -> None:
         """Without a checkpoint the socket is closed, which stops the upstream's work."""

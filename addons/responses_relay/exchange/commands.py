@@ -55,6 +55,13 @@ class Resend:
 
 
 @dataclass(frozen=True, slots=True)
+class Wait:
+    """Finish this work before asking for the next command."""
+
+    work: Callable[[], Coroutine[Any, Any, None]]
+
+
+@dataclass(frozen=True, slots=True)
 class End:
     """The exchange has its outcome, which the client has not yet been given."""
 
@@ -65,7 +72,7 @@ class End:
     """What the response's id stands for on that socket."""
 
 
-type AttemptCommand = Deliver | Hold | Save | Resend | End
+type AttemptCommand = Deliver | Hold | Save | Resend | Wait | End
 type AttemptCommands = Iterator[AttemptCommand]
 
 
@@ -79,6 +86,8 @@ class Send:
     body: bytes
     translated: Outgoing | None = None
     """Where it goes instead, if a dialect has translated it."""
+    remarks: tuple[str, ...] = ()
+    """What it leaves out, if no dialect says so."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,13 +112,6 @@ type Dispatch = Send | Supply | Refuse
 
 
 # From the driver, while the reply comes.
-
-
-@dataclass(frozen=True, slots=True)
-class Wait:
-    """Finish this work before asking for the next command."""
-
-    work: Callable[[], Coroutine[Any, Any, None]]
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ After a `StartOver`, its dispatch stands in the place of `start`, and the rest f
 """
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from responses_relay.api import coding, worker
@@ -81,6 +81,7 @@ class Driver:
         self._bridged: BridgedRequest | None = None
         self._reader: Stream | LateError | None = None
         self._outbox: Outbox | None = None
+        self._first_error: Reply | None = None
         self._delivered: list[bytes] = []  # Of a reply that was buffered.
         self._is_read = False
         self._is_own_answer = False
@@ -147,7 +148,9 @@ class Driver:
 
     async def _resend(self) -> Dispatch:
         replaced = self.attempt
-        if self._bridged:
+        if self._bridged and replaced.changes_form:
+            self._bridged.leave()
+        elif self._bridged:
             begun = await self._bridged.next_attempt(replaced)
             if begun:
                 self._attempt, supply = begun
@@ -173,6 +176,8 @@ class Driver:
         content_coding = coding.coding_of(head.headers.get("content-encoding", ""))
         continues = self._outbox is not None
         translator = None
+        if not continues and self._must_see_whole(head):
+            return None
         if is_stream(head.status, head.headers, self.exchange.streamed):
             if dialects:
                 translator = dialects.stream()
@@ -192,6 +197,19 @@ class Driver:
         if not held:
             self._outbox.deliver(b"")
         return Streaming(self._reader.as_is, continues, translator is not None, held)
+
+    def _must_see_whole(self, head: ReplyHead) -> bool:
+        """Before chat completions are known to exist, a page that says 200 may be anything."""
+        if self._first_error_to_give() and not says_sse(head.headers):
+            return True
+        return self.attempt.admitted.needs_whole_reply
+
+    def _first_error_to_give(self) -> Reply | None:
+        """The reply from `/responses`, for as long as chat completions have done no better."""
+        forms = self.attempt.admitted.forms
+        if forms and forms.missing_endpoint:
+            return self._first_error
+        return None
 
     def skips(self, chunk: bytes) -> bool:
         """Whether `see_chunk` would do nothing with this chunk but write it."""
@@ -229,6 +247,9 @@ class Driver:
         if dialects is None or self._outbox:
             return
         error = dialects.no_reply(problem)
+        forms = self.attempt.admitted.forms
+        if forms and forms.missing_endpoint:
+            error = forms.missing_endpoint.as_error()
         if error:
             yield self._start_over(partial(self._answer, Refuse(error, closes=True)))
 
@@ -253,6 +274,12 @@ class Driver:
         self._delivered = []
         yield from self._follow(self._read_body(reply.status, reply.body, streamed))
         if self.starting_over:
+            content_type = head.headers.get("content-type")
+            self._first_error = replace(given, content_type=content_type)
+            return
+        first_error = self._first_error_to_give()
+        if first_error and not self._is_own_answer:
+            yield Translate(first_error)
             return
         shown = reply.body
         if reply.body and self._delivered:
@@ -309,6 +336,8 @@ class Driver:
                     outbox.hold(data)
                 case Save():
                     yield Wait(partial(save, self._services, command))
+                case Wait():
+                    yield command
                 case Resend():
                     yield self._start_over(self._resend)
                     return
@@ -325,7 +354,7 @@ class Driver:
     def finish(self) -> Record:
         """Let go of everything. Events that came after the `End` may have added to the record."""
         if self._bridged:
-            self._bridged.release({})
+            self._bridged.finish(as_chat=self.attempt.admitted.is_chat)
         if self._record and self.attempt.is_described_by(self._record):
             return self._record
         return self.attempt.record()

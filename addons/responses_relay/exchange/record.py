@@ -43,10 +43,9 @@ class AttemptRecord:
 class Translation:
     dialect: str
     outgoing: Outgoing | None
-    remarks: tuple[str, ...]
-    """What was left out or mended."""
     hosted: tuple[str, ...]
     """The hosted tools that were left out."""
+    warnings: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +76,8 @@ class Record:
     miss: Miss | None
     """Why it went whole."""
     translation: Translation | None
+    remarks: tuple[str, ...]
+    """What was left out or mended, and why the request changed its form."""
     attempts: tuple[AttemptRecord, ...]
     """Those that went upstream. The client got the reply to the last."""
     outcome: Outcome | None

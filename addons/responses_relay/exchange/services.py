@@ -11,6 +11,7 @@ from responses_relay.delta.checkpoints import forget_checkpoints
 from responses_relay.delta.evidence import FIRST_EVENT_WAIT
 from responses_relay.delta.plan import DeltaMemory, Plan, Socket
 from responses_relay.dialects.chat.histories import Histories
+from responses_relay.exchange.lessons import Lessons
 from responses_relay.storage.local import Conversations
 from responses_relay.storage.state.guard import Guard
 
@@ -34,6 +35,7 @@ class Services:
         self.report_fault = report_fault
         self.prefixes = Prefixes()
         self.histories = Histories()
+        self.lessons = Lessons()
         self.deltas = DeltaMemory(clock, report_fault)
 
     def new_reply_stamp(self) -> tuple[str, int]:

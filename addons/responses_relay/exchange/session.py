@@ -3,7 +3,8 @@
 Each lane (`stream_id`; most clients use only the unnamed one) runs its exchanges in order, and
 remembers its latest response. Invariants:
 - A delta is sent only on an idle lane, and nothing follows it there until it has been accepted
-  or resent. So replies reach the client in the order that it asked.
+  or resent. Nor does anything follow a compaction until it has ended. So replies reach the client
+  in the order that it asked.
 - After a message that is not understood, the session has *lost track*: it makes no deltas,
   remembers no failures and keeps no turns, but still enforces the store policy.
 """
@@ -27,7 +28,8 @@ from responses_relay.delta.plan import Recorded, Socket
 from responses_relay.exchange import admission
 from responses_relay.exchange.admission import Admitted, Exchange
 from responses_relay.exchange.attempt import Attempt, first_attempt, save
-from responses_relay.exchange.commands import Deliver, End, Hold, Resend, Save, Send
+from responses_relay.exchange.commands import Deliver, End, Hold, Resend, Save, Send, Wait
+from responses_relay.exchange.latest_items import LatestItems
 from responses_relay.exchange.services import Services
 from responses_relay.exchange.states import Stage
 from responses_relay.storage.notes import Notes
@@ -51,7 +53,7 @@ class Answer:
 
 type Step = tuple[Exchange | None, Send | Deliver | Answer | End]
 """A command, and whose it is. A message that gets no `Send` or `Deliver` is dropped."""
-type _Steps = Iterator[Step | Save]
+type _Steps = Iterator[Step | Save | Wait]
 
 
 @dataclass
@@ -64,12 +66,28 @@ class _Lane:
     """Of the first running attempt."""
     over: Attempt | None = None
     """The attempt that ended last, for which one more event may come."""
+    withheld: list[bytes] = field(default_factory=list)
+    """Events of a compaction, whose end will show whether the client is to get them."""
+    withheld_size: int = 0
 
     @property
     def stage(self) -> Stage | None:
         if not self.running:
             return None
         return self.running[0].machine.stage
+
+    def withhold(self, data: bytes, limit: int) -> None:
+        """Beyond the limit, only the latest event is kept."""
+        if self.withheld_size > limit:
+            self.withheld.pop()
+        self.withheld.append(data)
+        self.withheld_size += len(data)
+
+    def take_withheld(self) -> list[bytes]:
+        withheld = self.withheld
+        self.withheld = []
+        self.withheld_size = 0
+        return withheld
 
 
 class Session:
@@ -82,6 +100,7 @@ class Session:
         self._lanes: dict[str | None, _Lane] = {}
         self._known: dict[str, History] = {}
         """The conversation behind each of the latest responses on this socket."""
+        self._latest_items = LatestItems()
         self._config = Config()
         self._has_lost_track = False
         self._missed_an_echo = False
@@ -121,7 +140,8 @@ class Session:
         )
 
     async def start(self, exchange: Exchange, cache_key: str | None = None) -> list[Step]:
-        admitted = await admission.admit(self._services, exchange, cache_key, self._known)
+        earlier = self._latest_items.before(exchange.request)
+        admitted = await admission.admit(self._services, exchange, cache_key, self._known, earlier)
         lane = self._lane(_lane_of(exchange))
         if admitted.plan and admitted.plan.awaits_echo(self._socket_for(lane)):
             await self._services.await_echo(admitted.plan, self._socket_for(lane))
@@ -130,7 +150,7 @@ class Session:
                 admitted = admission.refused(exchange, _BUSY)
             return await self._save(self._answer(admitted, lane))
         lane.waiting.append(admitted)
-        advance = partial(list[Step | Save], self._advance(lane))
+        advance = partial(list[Step | Save | Wait], self._advance(lane))
         return await self._save(await worker.run(advance, admitted.large))
 
     def _lane(self, name: str | None) -> _Lane:
@@ -169,6 +189,8 @@ class Session:
         if admitted.refusal:
             return not lane.running
         if lane.stage in _UNDECIDED:
+            return False
+        if any(attempt.admitted.forms for attempt in lane.running):  # It may be sent again.
             return False
         # Another lane's first event may be about to show whether this upstream takes deltas.
         is_checking = any(other.stage is Stage.CHECKING for other in self._lanes.values())
@@ -222,7 +244,11 @@ class Session:
             lane.running.append(self._unasked())
         if lane.running:
             lane.response_id = lane.response_id or event.response_id
-            yield from self._receive(lane, event)
+            events = [event]
+            if lane.running[0].admitted.dialects:
+                events = lane.running[0].admitted.dialects.message(event)
+            for each in events:
+                yield from self._receive(lane, each)
             return
         # This is an error about the socket, which now remembers nothing.
         for other in self._lanes.values():
@@ -233,18 +259,24 @@ class Session:
         attempt = lane.running[0]
         exchange = attempt.admitted.exchange
         was_awaited = lane.stage is Stage.CHECKING
+        withholds = attempt.admitted.needs_whole_reply
         for command in attempt.receive(received):
             match command:
-                case Save():
+                case Save() | Wait():
                     yield command
+                case Deliver(data) if shown and withholds:
+                    lane.withhold(data, exchange.config.max_request)
                 case Deliver(data) | Hold(data) if shown:
                     yield exchange, Deliver(data)
                 case Resend():
+                    lane.take_withheld()
                     lane.over = attempt
                     lane.response_id = None
                     lane.running[0], send = attempt.again(Transport.SOCKET)
                     yield exchange, send
                 case End():
+                    for data in lane.take_withheld():
+                        yield exchange, Deliver(data)
                     self._finish(lane, command)
                     yield exchange, command
         freed = [lane]
@@ -259,6 +291,7 @@ class Session:
             self._known[lane.response_id] = end.conversation
             if len(self._known) > _MOST_KNOWN:
                 del self._known[next(iter(self._known))]
+            self._latest_items.add(end.record)
             lane.latest = end.checkpoints
             if self._rests_on_doubt(attempt):
                 lane.latest = {}
@@ -315,12 +348,14 @@ class Session:
             elif isinstance(command, End):
                 yield attempt.admitted.exchange, command
 
-    async def _save(self, steps: Iterable[Step | Save]) -> list[Step]:
-        """Carry out each `Save` in its place, and return the other steps."""
+    async def _save(self, steps: Iterable[Step | Save | Wait]) -> list[Step]:
+        """Carry out each `Save` and `Wait` in its place, and return the other steps."""
         others = []
         for step in steps:
             if isinstance(step, Save):
                 await save(self._services, step)
+            elif isinstance(step, Wait):
+                await step.work()
             else:
                 others.append(step)
         return others

@@ -1,10 +1,11 @@
 """The state machine of one attempt: events go in, and the kinds of command for them come out.
 
 An exchange makes one attempt. It makes another only if the first was a delta that the upstream
-refused, or went on a socket of the bridge's that was lost. Invariants:
+refused, went on a socket of the bridge's that was lost, or needs another form (`forms.py`).
+Invariants:
 
 - No event of a response reaches the client while its attempt can still be replaced.
-- An attempt is replaced only before the upstream has accepted it.
+- An attempt is replaced only before the upstream has accepted it, or if it ignored a compaction.
 - What a reply teaches is saved before the event that ends it is delivered, so the client's next
   request finds it.
 
@@ -116,6 +117,10 @@ class StateMachine:
         sign = self._read(received)
         self.stage, commands = TABLE[self.stage].get(sign, (self.stage, ()))
         return commands
+
+    def replace(self) -> None:
+        """In place of an end, of which the client has had nothing."""
+        self.stage = Stage.REPLACED
 
     def is_detailed_by(self, event: Event) -> bool:
         """Whether this is the `response.failed` for the error that has just ended the turn."""

@@ -20,9 +20,10 @@ from responses_relay.api.events import (
     error_in_stream,
 )
 from responses_relay.api.outcome import Cut
-from responses_relay.dialects.base import StreamTranslator
+from responses_relay.dialects.base import Reply, StreamTranslator
 from responses_relay.exchange.attempt import Attempt
 from responses_relay.exchange.commands import AttemptCommands, Deliver, Hold, Resend
+from responses_relay.exchange.rejections import StreamOpening
 from responses_relay.exchange.states import Stage
 
 # Nearly every chunk is some whole `….delta` events, which tell the observer nothing. This matches
@@ -49,6 +50,9 @@ class Stream:
         exchange = attempt.admitted.exchange
         self._attempt = attempt
         self._translator = translator
+        self._opening: StreamOpening | None = None
+        if translator:
+            self._opening = StreamOpening()
         self._decoder: coding.Decoder | None = None
         if content_coding:
             self._decoder = coding.Decoder(content_coding)
@@ -72,6 +76,8 @@ class Stream:
             if piece is None:
                 yield from self._stop_reading(Ended(Cut.UNREADABLE, clean=True))
                 self.as_is = True
+            elif self._opening and piece:
+                yield from self._read_opening(self._opening, piece)
             elif self._translator and piece:
                 yield from self._read(self._translator.feed(piece))
             else:
@@ -79,8 +85,26 @@ class Stream:
         if self.as_is:
             yield Deliver(chunk)
 
+    def _read_opening(self, opening: StreamOpening, piece: bytes) -> AttemptCommands:
+        """Nothing is translated until it is known that no other form of the request is needed."""
+        opening.feed(piece)
+        if opening.is_over:
+            yield from self._end_opening(opening)
+        elif piece.startswith(b":"):
+            yield Hold(sse.KEEPALIVE)
+
+    def _end_opening(self, opening: StreamOpening) -> AttemptCommands:
+        assert self._translator
+        self._opening = None
+        if opening.error and (yield from self._attempt.receive_opening_error(opening.error)):
+            self._has_stopped_reading = True
+        elif opening.data:
+            yield from self._read(self._translator.feed(opening.data))
+
     def end(self, cut: Cut | None = None, clean: bool = True) -> AttemptCommands:
         """`clean` if the body came to its end; `cut` if something else is the cause."""
+        if self._opening and not self._has_stopped_reading:
+            yield from self._end_opening(self._opening)
         if self._translator and not self._has_stopped_reading:
             yield from self._read(self._translator.end(clean))
         if cut is None and self._framer.inside_event:
@@ -196,9 +220,12 @@ class LateError:
 
     def end(self, cut: Cut | None = None, clean: bool = True) -> AttemptCommands:
         body = Body.read(bytes(self._raw), self._coding, self._limit).data
-        for command in self._attempt.receive(Whole(self._status, body)):
+        reply = Reply(self._status, body)
+        if self._attempt.admitted.dialects:
+            reply = self._attempt.admitted.dialects.reply(reply)
+        for command in self._attempt.receive(Whole(reply.status, reply.body)):
             if isinstance(command, Deliver):
-                yield Deliver(error_in_stream(self._status, body))
+                yield Deliver(error_in_stream(reply.status, reply.body))
             else:
                 yield command
 

@@ -148,7 +148,7 @@ class LastHooks:
     def _config_for(self, flow: http.HTTPFlow, body: Body) -> Config:
         config = self._runtime.config_for(flow, body.data)
         if not CHANNEL.get(flow):  # Nothing could resend a refused delta.
-            config = replace(config, delta=False, bridge=False)
+            config = replace(config, delta=False, bridge=False, resends=False)
         if flow.is_replay == "request":  # A person asks again on purpose.
             config = replace(config, failure_ttl=0)
         return config
@@ -179,6 +179,8 @@ class FirstHooks:
             self._see_redirect(flow, adapter)
         if adapter:
             await _halt_if_given_up(adapter, adapter.see_reply)
+        else:
+            side_requests.see_upgrade_reply(self._runtime, flow)
 
     async def error(self, flow: http.HTTPFlow) -> None:
         adapter = _ADAPTER.get(flow)

@@ -28,7 +28,7 @@ def to_another_server(client: http.Request, outgoing: Outgoing) -> http.Request:
 
 
 def translated_reply(original: http.Response, reply: Reply) -> http.Response:
-    content_type = "application/json"
+    content_type = reply.content_type or "application/json"
     if reply.streamed:
         content_type = "text/event-stream"
     made = http.Response.make(reply.status, reply.body or b"", {"content-type": content_type})

@@ -12,6 +12,7 @@ from responses_relay.proxy.sinks import SYNTHETIC
 from responses_relay.proxy.stream_copy import StreamCopy
 
 _USE_HTTP = ApiError(426, "The relay cannot serve this WebSocket. Use HTTP.", "use_http")
+_LEFT_TO_CLIENT = (101, 401, 407, 426, 429)
 _COPY = flows.Slot[StreamCopy]("copy")
 
 
@@ -54,7 +55,22 @@ def _refusal_of_upgrade(runtime: Runtime, flow: http.HTTPFlow) -> ApiError | Non
     is_readable = ctx.options.websocket and version == "13"
     if runtime.player or config.chat or (config.store.fails_closed and not is_readable):
         return _USE_HTTP
+    chat_only = runtime.services.lessons.chat_only
+    if config.chat_fallback and chat_only.get(flows.caller_of(flow.request).digest):
+        return _USE_HTTP
     return None
+
+
+def see_upgrade_reply(runtime: Runtime, flow: http.HTTPFlow) -> None:
+    """Servers with no sockets refuse one in many ways. Codex retries all but 426, for seconds."""
+    if not (flow.live and flow.response and flows.is_upgrade(flow.request)):
+        return
+    status = flow.response.status_code
+    if status in _LEFT_TO_CLIENT or 300 <= status < 400:
+        return
+    if runtime.config_for(flow, None).chat_fallback:
+        flow.response = flows.error_response(_USE_HTTP)
+        _mark(flow, _USE_HTTP.status)
 
 
 async def _stored_response(

@@ -36,6 +36,7 @@ _NOT_FOUND = (
     "set relay_chat=true."
 )
 _MOST_HOSTED_TOOLS = 32
+_MOST_WARNINGS = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +73,8 @@ class LogSink:
             self.warn_once(_STORED_REGARDLESS)
         if record.translation:
             self._name_hosted_tools(record, record.translation)
+            for warning in record.translation.warnings:
+                self.warn_once(inert(record.caller.redact(warning)))
         elif _lacks_endpoint(record, report):
             self.warn_once(_NOT_FOUND)
 
@@ -84,7 +87,7 @@ class LogSink:
             self.warn_once(f"a chat server runs no hosted tools, so left out: {names}.")
 
     def warn_once(self, warning: str) -> None:
-        if warning not in self._warned:
+        if warning not in self._warned and len(self._warned) < _MOST_WARNINGS:
             self._warned.add(warning)
             warn(warning)
 
@@ -95,6 +98,8 @@ class LogSink:
 def _lacks_endpoint(record: Record, report: Report) -> bool:
     """A server that has the endpoint answers 404 too, for an unknown model or id."""
     if record.api is not Api.RESPONSES or record.decision is not Decision.WHOLE:
+        return False
+    if record.config.chat_fallback:
         return False
     knows_endpoint = (report.error_code or "").startswith(("model_", "previous_response_"))
     return report.why == "HTTP 404" and not knows_endpoint

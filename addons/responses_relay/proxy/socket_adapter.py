@@ -77,7 +77,7 @@ class SocketAdapter:
         """None if it starts no turn, and so passes."""
         config = self._runtime.config_for(self._flow, message.content)
         if not self._channel.sends_messages:  # Nothing could resend a refused delta.
-            config = replace(config, delta=False)
+            config = replace(config, delta=False, resends=False)
         try:
             exchange = await self._session.read(message.content, config)
             if exchange is None:
@@ -101,10 +101,10 @@ class SocketAdapter:
                 _pass_on(message, data)
             case Send(data):
                 self._inject(data, from_client=True)
-            case Deliver(data) if message:
+            case Deliver(data) if message and message.dropped:
                 _pass_on(message, data)
                 self._trace(exchange, message)
-            case Answer(frame):
+            case Deliver(frame) | Answer(frame):
                 self._trace(exchange, self._inject(frame, from_client=False))
             case End(record) if exchange:
                 with faults.contained():

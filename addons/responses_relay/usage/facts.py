@@ -14,6 +14,7 @@ from responses_relay.usage.tally import Tally
 
 FORMAT = 1
 _MAX_REASON = 300
+_MAX_REMARKS = 600
 
 type Plain = str | int | float | bool | None
 
@@ -56,7 +57,7 @@ class Report:
     error_message: str | None = None
     dialect: str | None = None
     remarks: str | None = None
-    """What a dialect left out or mended."""
+    """What was left out or mended."""
     turn: int | None = None
     """Its number in the conversation, once it has ended."""
     cache_break: str | None = None
@@ -78,6 +79,8 @@ class Report:
             parts.append(self.api)
         elif self.dialect:
             parts.append(_with_detail(f"as {self.dialect}", self.remarks))
+        elif self.remarks:
+            parts.append(self.remarks)
         if self.transport != "http":
             parts.append(self.transport)
         if self.decision is Decision.DELTA:
@@ -166,7 +169,8 @@ def _add_request(report: Report, record: Record) -> None:
         report.reason = shown(record.caller, record.miss.text, _MAX_REASON)
     if record.translation:
         report.dialect = record.translation.dialect
-        report.remarks = shown(record.caller, "; ".join(record.translation.remarks), _MAX_REASON)
+    if record.remarks:
+        report.remarks = shown(record.caller, "; ".join(record.remarks), _MAX_REMARKS)
 
 
 def _add_outcome(report: Report, record: Record, outcome: Outcome) -> None:
