@@ -118,20 +118,19 @@ class Forms:
 
     def _cures_for(self, rejection: Rejection) -> Iterator[Form]:
         form = self.form
-        if form.summary and rejection.is_full_context:
-            if form.overflows + 1 < len(SHARES):
-                yield replace(form, overflows=form.overflows + 1)
-        elif form.chat:
+        if form.chat and not rejection.is_full_context:
             for workaround in suggested_by(rejection.status or 400, rejection.body):
                 if workaround not in form.workarounds:
                     yield replace(form, workarounds=form.workarounds | {workaround})
-        elif self._tries_compaction and self._gives_up_on_trigger(rejection):
+        if form.summary and rejection.may_be_of_size and form.overflows + 1 < len(SHARES):
+            yield replace(form, overflows=form.overflows + 1)
+        if self._tries_compaction and self._gives_up_on_trigger(rejection):
             self.remarks.append("the upstream refused compaction_trigger")
             yield Form(summary=True)
 
     def _gives_up_on_trigger(self, rejection: Rejection) -> bool:
         """An upstream that compacts has errors too, and those must not cost it its compaction."""
-        if rejection.is_full_context:
+        if rejection.may_be_of_size:
             return True
         if rejection.may_be_of_trigger:
             self._trigger_was_refused = True

@@ -19,6 +19,7 @@ _STORED = re.compile(
     r"(?<![a-z/])(item|conversation|response with|prompt with|file with|vector.store|container)",
     re.IGNORECASE,
 )
+_SIZE = re.compile(r"\btokens\b|too.(long|large|big)", re.IGNORECASE)
 _UNKNOWN_ITEM = re.compile(
     r"compaction_trigger|(unknown|unsupported|invalid|determine).{0,30}(item|type|input)",
     re.IGNORECASE,
@@ -57,6 +58,13 @@ class Rejection:
     @property
     def is_full_context(self) -> bool:
         return self.status != 429 and failures.context_is_full(self.failure)
+
+    @property
+    def may_be_of_size(self) -> bool:
+        """Looser than `is_full_context`, for where a wrong guess costs only another try."""
+        if self.is_full_context or self.status == 413:
+            return True
+        return self.status in (None, 400) and bool(_SIZE.search(self._words))
 
     @property
     def lacks_endpoint(self) -> bool:
