@@ -18,7 +18,7 @@ FLOORS = [
     {"exchange"},
     {"usage"},
     {"recording"},
-    {"views"},
+    {"views", "checking"},
     {"proxy"},
     {"launch"},
     {"cli", "pytest_plugin"},

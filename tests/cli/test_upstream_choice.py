@@ -79,7 +79,7 @@ def begin_threads(home, *providers):
 
 
 def repointed(providers, folder):
-    relay = RunningRelay(str(folder), "relay", "", "http://default/v1", False, False)
+    relay = RunningRelay(str(folder), "relay", "", "http://default/v1", False, False, [])
     return Repointing(providers, relay).result()
 
 

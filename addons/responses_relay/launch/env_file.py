@@ -22,15 +22,21 @@ class EnvFile:
 def nearest(folder: Path) -> EnvFile | None:
     """The one in this folder, or else in the closest folder above it."""
     for place in (folder, *folder.parents):
-        path = place / ".env"
-        try:
-            if not path.is_file():  # A virtual environment often has this name.
-                continue
-            text = path.read_text(encoding="utf-8-sig", errors="replace")
-        except OSError:  # Nor could the program read it.
-            continue
-        variables = {}
-        for name, double_quoted, single_quoted, bare in _SETTING.findall(text):
-            variables[name] = double_quoted or single_quoted or bare
-        return EnvFile(path, variables)
+        file = in_folder(place)
+        if file:
+            return file
     return None
+
+
+def in_folder(folder: Path) -> EnvFile | None:
+    path = folder / ".env"
+    try:
+        if not path.is_file():  # A virtual environment often has this name.
+            return None
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError:  # Nor could the program read it.
+        return None
+    variables = {}
+    for name, double_quoted, single_quoted, bare in _SETTING.findall(text):
+        variables[name] = double_quoted or single_quoted or bare
+    return EnvFile(path, variables)

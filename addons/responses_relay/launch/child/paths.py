@@ -37,6 +37,14 @@ class RecordedPaths:
         urls = {_base_of(request.url) for request in self._requests()}
         return [url for url in urls if url is not None]
 
+    def agents_that_listed_models(self) -> list[str]:
+        """The user agents that asked for `/models`."""
+        agents = set()
+        for request in self._requests():
+            if endpoints.bare_path(request.path).endswith("/models"):
+                agents.add(request.headers.get("user-agent", ""))
+        return sorted(agents)
+
     def _find_base(self, live: str) -> str:
         first = None
         for request in self._requests():

@@ -1,13 +1,15 @@
 """The configuration, the login and the earlier threads that one start of Codex would find."""
 
 import json
+import os
 import sqlite3
 import subprocess
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
 
+from responses_relay.launch import env_file
 from responses_relay.launch.codex import tables
 from responses_relay.launch.codex.command_line import CodexCommand
 from responses_relay.launch.codex.managed import read_managed
@@ -39,6 +41,48 @@ class CodexConfig:
             return False
         return self._has_stored_chatgpt_login
 
+    @cached_property
+    def variables(self) -> Mapping[str, str]:
+        """Once Codex has loaded the `.env` in its home, which may set any but its own."""
+        file = env_file.in_folder(self._home)
+        if not file:
+            return self.environment
+        names = [name for name in file.variables if not name.upper().startswith("CODEX_")]
+        return {**self.environment, **{name: file.variables[name] for name in names}}
+
+    @property
+    def login_key(self) -> str:
+        """The API key that Codex is logged in with. A keyring and a ChatGPT login are not read."""
+        key = self.environment.get("CODEX_API_KEY", "").strip()
+        if key and self.command.is_batch:
+            return key
+        is_in_file = self.table.get("cli_auth_credentials_store", "file") == "file"
+        if self.uses_chatgpt or not is_in_file:
+            return ""
+        try:
+            return text_at(tables.load(self._home / "auth.json", json.loads), "OPENAI_API_KEY")
+        except UserError:
+            return ""
+
+    def with_project(self) -> Table:
+        """A project's own files may choose the model and its limits. Trust is taken for granted."""
+        layers = []
+        for folder in reversed(self._project_folders()):
+            if folder / ".codex" != self._home.resolve():
+                with suppress(UserError):  # If it matters, Codex says so itself.
+                    layers.append(tables.load(folder / ".codex" / "config.toml"))
+        return self.managed.over(tables.merged(self.table, *layers, self.overrides))
+
+    def _project_folders(self) -> list[Path]:
+        """From the working directory up to the repository's root, if there is one."""
+        start = Path(self.command.last("--cd", "-C")).resolve()
+        folders = []
+        for folder in (start, *start.parents):
+            folders.append(folder)
+            if os.path.exists(folder / ".git"):
+                return folders
+        return [start]
+
     def can_resume(self, provider: str) -> bool:
         """Whether this Codex could take up a thread of this provider's, and so use it."""
         if self.command.is_batch:
@@ -50,7 +94,7 @@ class CodexConfig:
         return any(_may_have_thread(database, provider) for database in databases)
 
     def _merge_layers(self) -> Table:
-        """A project's own .codex/config.toml may not choose a provider, so it is not read."""
+        """A project's own .codex/config.toml may not choose a provider, so it is not among them."""
         layers = list(self.managed.defaults)
         profile = self.command.last("--profile", "-p")
         if not self.command.has("--ignore-user-config"):

@@ -14,6 +14,8 @@ from responses_relay.launch.codex.command_line import wrapped_at
 from responses_relay.launch.codex.repointing import CA_VARIABLE, Repointed, RunningRelay
 
 LAUNCHER_VARIABLE = "RESPONSES_RELAY_LAUNCHER"
+LIMITS_VARIABLE = "RESPONSES_RELAY_LIMITS"
+"""The limits that we gave a wrapper, which the launcher must not take for the user's."""
 _NODE_HOOK = Path(__file__).with_name("node_hook.cjs")
 _NODE_OPTION = f"--require {json.dumps(str(_NODE_HOOK), ensure_ascii=False)}"
 _RUN_LAUNCHER = "from responses_relay.launch.codex.launcher import main; main()"
@@ -59,7 +61,7 @@ class Interception:
     def codex_environment(self, own: Mapping[str, str], codex: Repointed) -> dict[str, str]:
         """A wrapper may yet change Codex's home or arguments, so the hook stays until after it."""
         if _is_wrapper(codex.command[0], own):
-            return self._hooked(own, codex.changes)
+            return self._hooked(own, {**codex.changes, LIMITS_VARIABLE: " ".join(codex.limits)})
         return {**own, **codex.changes}
 
     def removed_from(self, environment: Mapping[str, str]) -> dict[str, str]:

@@ -1,5 +1,7 @@
 """Which providers a Codex could use, and where each of them is."""
 
+from urllib.parse import urlsplit
+
 from responses_relay.launch.codex.config import CodexConfig
 from responses_relay.launch.codex.tables import Table, table_at, text_at
 from responses_relay.launch.environment import OPENAI
@@ -61,6 +63,39 @@ class Providers:
         if definition.get("requires_openai_auth"):
             return self._address_by_login()
         return OPENAI
+
+    def is_openai(self, url: str) -> bool:
+        """Codex knows the models that are served there."""
+        host = (urlsplit(url).hostname or "").removesuffix(".")
+        if f".{host}".endswith((".openai.com", ".chatgpt.com")):
+            return True
+        return url.rstrip("/") == self._address_by_login()
+
+    def headers(self) -> dict[str, str]:
+        """The key and other headers that Codex sends its chosen provider, as far as we can tell."""
+        definition = self.definition(self.chosen)
+        headers = {}
+        for name, value in table_at(definition, "http_headers").items():
+            headers[name.lower()] = str(value)
+        for name, variable in table_at(definition, "env_http_headers").items():
+            value = self.config.variables.get(str(variable), "").strip()
+            if value:
+                headers[name.lower()] = value
+        key = self._key(definition)
+        if key:
+            headers["authorization"] = f"Bearer {key}"
+        return headers
+
+    def _key(self, definition: Table) -> str:
+        variable = text_at(definition, "env_key")
+        if variable:
+            return self.config.variables.get(variable, "").strip()
+        token = text_at(definition, "experimental_bearer_token")
+        if token:
+            return token
+        if self.chosen == "openai" or definition.get("requires_openai_auth"):
+            return self.config.login_key
+        return ""
 
     def _choose(self) -> str:
         command = self.config.command

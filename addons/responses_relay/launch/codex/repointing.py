@@ -10,7 +10,9 @@ from responses_relay.launch import environment
 from responses_relay.launch.codex import tables
 from responses_relay.launch.codex.providers import LOCAL_PORTS, Providers
 from responses_relay.launch.codex.tables import Table, table_at, text_at
+from responses_relay.launch.codex.window import Window
 from responses_relay.launch.errors import UserError
+from responses_relay.launch.run import listing
 from responses_relay.launch.run.routes import RouteFiles, UpstreamRoute
 
 CA_VARIABLE = "CODEX_CA_CERTIFICATE"
@@ -30,6 +32,8 @@ class RunningRelay:
     upstream: str
     upstream_was_given: bool
     offline: bool
+    recorded_agents: list[str] | None
+    """Those whose lists of models an offline replay has. None if the upstream can be asked."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class Repointed:
     """To Codex's environment. None of them leads another client anywhere."""
     upstream: str
     """For a new thread."""
+    limits: list[str]
+    """Those of the overrides that follow from the model's window."""
 
 
 class Repointing:
@@ -54,16 +60,29 @@ class Repointing:
     def result(self) -> Repointed:
         """Raises `UserError`."""
         upstream = _less_query(self._upstream_of(self._providers.chosen))
-        overrides = self._overrides(self._settings())
+        limits = self._limits(upstream)
+        overrides = self._overrides(self._settings(limits))
         self._changes.update(environment.past_proxies(self._config.environment))
-        return Repointed(self._config.command.with_overrides(overrides), self._changes, upstream)
+        command = self._config.command.with_overrides(overrides)
+        return Repointed(command, self._changes, upstream, _as_overrides(limits))
 
-    def _settings(self) -> Table:
+    def _limits(self, upstream: str) -> Table:
+        window = Window(self._providers, Path(self._relay.folder))
+        recorded = self._relay.recorded_agents
+        if recorded is None:
+            is_wanted = not self._providers.is_openai(upstream)
+        else:
+            is_wanted = listing.user_agent(window.model) in recorded
+        if window.is_set or not is_wanted:
+            return {}
+        return window.settings(urlsplit(self._url_for(self._providers.chosen)), upstream)
+
+    def _settings(self, limits: Table) -> Table:
         """Everything that `run` tells Codex with `-c`, shaped as in config.toml.
 
         It is never empty, and any override keeps Codex off its shared background server.
         """
-        settings: Table = {}
+        settings = dict(limits)
         custom: Table = {}
         for name in (self._providers.chosen, *self._providers.others):
             if name == "openai":
@@ -85,7 +104,7 @@ class Repointing:
             # earlier `-c` arguments put there, so it repeats that.
             given = table_at(self._config.overrides, "model_providers")
             settings["model_providers"] = tables.merged(given, custom)
-        return [f"{key}={tables.inline(value)}" for key, value in settings.items()]
+        return _as_overrides(settings)
 
     def _key_for(self, name: str) -> Table:
         variable = text_at(self._providers.definition(name), "env_key")
@@ -172,6 +191,10 @@ def read_authorities(file: str) -> bytes:
     except OSError:
         pass
     return b""
+
+
+def _as_overrides(settings: Table) -> list[str]:
+    return [f"{key}={tables.inline(value)}" for key, value in settings.items()]
 
 
 def _less_query(url: SplitResult) -> str:

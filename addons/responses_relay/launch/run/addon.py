@@ -57,6 +57,11 @@ class RunControl(ControlHooks):
         master.add_first(Router(RouteFiles(Path(folder)), self._routed))
         return servers.authority()
 
+    async def on_recorded_agents(self) -> list[str] | None:
+        if not self.runtime.offline:
+            return None
+        return self._paths.agents_that_listed_models()
+
     async def on_watch(self, pid: int) -> None:
         with suppress(psutil.NoSuchProcess):
             self._command = psutil.Process(pid)

@@ -189,6 +189,7 @@ class CommandRun:
             upstream=relay.started.upstream,
             upstream_was_given=self._options.upstream is not None,
             offline=self._offline,
+            recorded_agents=relay.call("recorded_agents"),
         )
         interception.install(running)
         if self._codex:

@@ -1,0 +1,86 @@
+"""Telling Codex the model's window. It assumes a large one, and a job dies when that is wrong."""
+
+import hashlib
+import json
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import SplitResult, urlencode
+
+from responses_relay.api.text import inert
+from responses_relay.launch import exits
+from responses_relay.launch.codex.providers import Providers
+from responses_relay.launch.codex.tables import Table, table_at, text_at
+from responses_relay.launch.run import listing
+
+_WINDOW = "model_context_window"
+_COMPACT_AT = "model_auto_compact_token_limit"
+_OUTPUT = "tool_output_token_limit"
+
+# Codex cuts a tool's output to this for a model that it does not know, and else to 10,000 tokens.
+_LEAST_USUAL_OUTPUT = 2_500
+_ROOM_FOR_ANY_OUTPUT = 128_000
+_TOO_SMALL = 16_384
+
+
+def limits_for(window: int) -> dict[str, int]:
+    """Codex compacts after an output has passed the limit, and sends all of that to be summed up.
+
+    So the last quarter is for outputs, which Codex counts only by their bytes, and the summary.
+    """
+    limits = {_WINDOW: window, _COMPACT_AT: window * 3 // 4}
+    if window < _ROOM_FOR_ANY_OUTPUT:
+        limits[_OUTPUT] = min(window // 16, _LEAST_USUAL_OUTPUT)
+    return limits
+
+
+class Window:
+    """For one start of Codex. What it learns and says is noted in the run's folder, for others."""
+
+    def __init__(self, providers: Providers, folder: Path) -> None:
+        self._providers = providers
+        self._folder = folder
+        self._table = providers.config.with_project()
+        self.model = providers.config.command.last("--model", "-m") or text_at(self._table, "model")
+
+    @property
+    def is_set(self) -> bool:
+        """A catalog of models gives their windows too."""
+        return _WINDOW in self._table or "model_catalog_json" in self._table
+
+    def settings(self, route: SplitResult, upstream: str) -> Table:
+        """`route` is the relay's address for `upstream`. A limit that the user has set stays."""
+        window = self._find(route, upstream)
+        model = inert(self.model) or "Codex's default model"
+        if window is None:
+            self._say_once(
+                f"the upstream gives no window for {model}, so a long job may overflow it. "
+                f"Give Codex -c {_WINDOW}=TOKENS, or put that in its config.toml."
+            )
+            return {}
+        message = f"the window of {model} is {window:,} tokens"
+        if window < _TOO_SMALL:
+            message += ", which is little: Codex's usual prompt takes about 10,000"
+        self._say_once(message)
+        return {key: value for key, value in limits_for(window).items() if key not in self._table}
+
+    def _find(self, route: SplitResult, upstream: str) -> int | None:
+        headers = self._providers.headers()
+        parameters = table_at(self._providers.definition(self._providers.chosen), "query_params")
+        query = "&".join(filter(None, [route.query, urlencode(parameters)]))
+        note = self._note("window", [upstream, query, self.model, headers])
+        with suppress(OSError, ValueError):
+            known: int | None = json.loads(note.read_text())
+            return known
+        target = f"{route.path.rstrip('/')}/models?{query}".removesuffix("?")
+        window = listing.ask_for_window(route.netloc, target, headers, self.model)
+        note.write_text(json.dumps(window))
+        return window
+
+    def _say_once(self, message: str) -> None:
+        with suppress(FileExistsError):
+            self._note("said", message).touch(exist_ok=False)
+            exits.say(message)
+
+    def _note(self, kind: str, subject: object) -> Path:
+        digest = hashlib.sha256(json.dumps(subject).encode()).hexdigest()
+        return self._folder / f"{digest[:16]}.{kind}"

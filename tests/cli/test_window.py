@@ -1,0 +1,201 @@
+"""`run` tells Codex the model's window, so that it compacts in time."""
+
+import json
+import threading
+
+import pytest
+
+from responses_relay.checking.models import read_models, window_of
+from responses_relay.launch.codex.command_line import CodexCommand
+from responses_relay.launch.codex.config import CodexConfig
+from responses_relay.launch.codex.providers import Providers
+from responses_relay.launch.codex.repointing import Repointing, RunningRelay
+from responses_relay.launch.codex.window import limits_for
+from tests.cli.codex_setup import CODEX, JOB, make_home
+from tests.harness.server import RESET, Canned, Reply
+from tests.harness.small_window import SmallWindow
+from tests.harness.upstream import JSON, json_reply
+
+WINDOW = "model_context_window=32768"
+COMPACT_AT = "model_auto_compact_token_limit=24576"
+OUTPUT = "tool_output_token_limit=2048"
+MODELS = [{"id": "small", "context_length": 32768}, {"id": "large", "context_length": 200_000}]
+CUSTOM = 'model = "small"\nmodel_provider = "p"\n[model_providers.p]\nbase_url = "http://up/v1"\n'
+BUILT_IN = 'model = "small"\nopenai_base_url = "http://up/v1"\n'
+
+
+@pytest.mark.parametrize(
+    ("listing", "window"),
+    [
+        *(
+            ({"data": [{"id": "other", field: 1}, {"id": "m", field: 8192}]}, 8192)
+            for field in ("context_length", "context_window", "context_size", "max_model_len")
+        ),
+        ({"data": [{"id": "m", "meta": {"n_ctx": 4096, "n_ctx_train": 8192}}]}, 4096),
+        ({"data": [{"id": "m", "meta": {"n_ctx_train": 8192}}]}, None),
+        ([{"id": "m", "max_context_length": 9000, "loaded_context_length": 4096}], 4096),
+        ({"models": [{"slug": "m", "context_window": 4096}]}, 4096),
+        ({"data": [{"id": "only.gguf", "max_context_length": 4096}]}, 4096),
+        ({"data": [{"id": "a"}, {"id": "b", "aliases": ["m"], "n_ctx": 4096}]}, 4096),
+        ({"data": [{"id": "a"}, {"id": "m:latest", "n_ctx": 4096}]}, 4096),
+        ({"data": [{"id": "m"}, {"id": "m2", "context_length": 4096}]}, None),
+        ({"data": MODELS}, None),
+        *(({"data": [{"id": "m", "n_ctx": bad}]}, None) for bad in (0, -1, True, "x", 2**64, {})),
+        ({"data": [None, 3, {"id": 4}]}, None),
+        ({"data": "m"}, None),
+    ],
+)
+def test_the_window_is_read_from_any_kind_of_list(listing, window):
+    assert window_of(read_models(json.dumps(listing).encode()) or [], "m") == window
+
+
+@pytest.mark.parametrize(("window", "output"), [(4096, 256), (65_536, 2500), (128_000, None)])
+def test_an_output_is_cut_shorter_only_where_room_is_short(window, output):
+    assert limits_for(window).get("tool_output_token_limit") == output
+
+
+@pytest.fixture
+def relay():
+    """It stands in for the run's relay, through which the list is asked for."""
+    with Canned() as server:
+        server.reply = json_reply(200, {"data": MODELS})
+        yield server
+
+
+@pytest.fixture
+def limits(relay, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def repoint(config, words="exec", recorded=None, **variables):
+        (tmp_path / "config.toml").write_text(config)
+        command = CodexCommand(["codex"], words.split())
+        providers = Providers(CodexConfig(command, {"CODEX_HOME": str(tmp_path), **variables}))
+        address = f"127.0.0.1:{relay.port}"
+        running = RunningRelay(str(tmp_path), address, "", "http://up/v1", False, False, recorded)
+        result = Repointing(providers, running).result()
+        assert set(result.limits) <= set(result.command)
+        return result.limits
+
+    return repoint
+
+
+def test_codex_is_told_the_window_of_the_model_that_it_will_use(limits, tmp_path):
+    assert limits(CUSTOM) == [WINDOW, COMPACT_AT, OUTPUT]
+    assert limits(CUSTOM, "exec -m large")[0] == "model_context_window=200000"
+    (tmp_path / "project" / ".codex").mkdir(parents=True)
+    (tmp_path / "project" / ".codex" / "config.toml").write_text('model = "large"')
+    assert limits(CUSTOM, "exec -C project")[0] == "model_context_window=200000"
+
+
+def test_a_limit_that_the_user_has_set_stays(limits):
+    assert limits(f"tool_output_token_limit = 9\n{CUSTOM}") == [WINDOW, COMPACT_AT]
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        (f"model_context_window = 9000\n{CUSTOM}", "exec"),
+        (f'model_catalog_json = "models.json"\n{CUSTOM}', "exec"),
+        (CUSTOM, "exec -c model_context_window=9000"),
+        (CUSTOM, "exec -C project/below"),
+        ("", "exec"),
+        (CUSTOM.replace("http://up", "https://eu.api.openai.com"), "exec"),
+    ],
+)
+def test_nothing_is_asked_if_the_window_is_set_or_the_upstream_is_openai(
+    limits, relay, tmp_path, capsys, config, words
+):
+    for name in (".git", ".codex", "below"):
+        (tmp_path / "project" / name).mkdir(parents=True)
+    (tmp_path / "project" / ".codex" / "config.toml").write_text("model_context_window = 9000")
+    assert limits(config, words) == []
+    assert (relay.requests, capsys.readouterr().err) == ([], "")
+
+
+def test_a_replay_asks_only_for_a_list_that_was_recorded(limits, relay):
+    assert (limits(CUSTOM, recorded=["codex"]), relay.requests) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("config", "words", "key"),
+    [
+        (CUSTOM, "exec", None),
+        (CUSTOM + 'env_key = "OWN"', "exec", "Bearer own"),
+        (CUSTOM + 'env_key = "UNSET"', "exec", None),
+        (CUSTOM + 'env_key = "IN_FILE"', "exec", "Bearer from-file"),
+        (CUSTOM + 'experimental_bearer_token = "token"', "exec", "Bearer token"),
+        (CUSTOM + 'http_headers.Authorization = "Basic b"', "exec", "Basic b"),
+        (CUSTOM + 'env_http_headers.Authorization = "OWN"', "exec", "own"),
+        (CUSTOM + "requires_openai_auth = true", "", "Bearer login"),
+        (BUILT_IN, "exec", "Bearer batch"),
+        (BUILT_IN, "", "Bearer login"),
+    ],
+)
+def test_the_list_gets_no_key_but_the_one_that_codex_would_send(
+    limits, relay, tmp_path, config, words, key
+):
+    (tmp_path / "auth.json").write_text('{"OPENAI_API_KEY": "login"}')
+    (tmp_path / ".env").write_text("IN_FILE=from-file")
+    limits(config, words, OWN="own", IN_FILE="old", OPENAI_API_KEY="other", CODEX_API_KEY="batch")
+    assert [request.headers.get("authorization") for request in relay.requests] == [key]
+
+
+def test_the_list_is_asked_for_with_the_providers_query(limits, relay):
+    limits(CUSTOM + 'query_params.api-version = "1"')
+    assert relay.requests[0].path.endswith("/v1/models?api-version=1")
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        RESET,
+        Reply(200, {}, [b"<html>"]),
+        json_reply(401, {"data": MODELS}),
+        Reply(307, {"location": "/elsewhere"}),
+        Reply(200, JSON, [*[b" ", 0.1] * 100, json.dumps(MODELS).encode()]),
+    ],
+)
+def test_with_no_window_the_user_is_told_once_how_to_set_it(limits, relay, capsys, reply):
+    relay.reply = reply
+    assert limits(CUSTOM) + limits(CUSTOM) == []
+    assert len(relay.requests) == 1
+    assert capsys.readouterr().err.count("-c model_context_window=") == 1
+
+
+@pytest.mark.codex
+def test_a_job_larger_than_the_window_finishes_and_replays(user):
+    """Codex knows this model, and would take outputs of 10,000 tokens."""
+    job = [CODEX, *JOB.split(), "-m", "gpt-5.5"]
+    with SmallWindow(steps=7) as server:
+        variables = make_home(user, f"{server.url}/v1")
+        done = user.run("--record=job.flows", "--", *job, env=variables)
+        assert (done.returncode, done.stdout) == (0, "Finished.\n"), done.stderr
+        assert "relay: the window of gpt-5.5 is 32,768 tokens\n" in done.stderr
+        assert server.summaries > 0
+        calls = len(server.calls)
+        done = user.run("--replay=job.flows", "--", *job, env=variables)
+        assert (done.returncode, done.stdout) == (0, "Finished.\n"), done.stderr
+        assert (len(server.calls), len(server.listings)) == (calls, 1)
+
+
+@pytest.mark.codex
+def test_codex_behind_a_wrapper_gets_the_window_of_the_wrappers_model(user):
+    wrapper = user.folder / "codex"
+    wrapper.write_text(f'#!/bin/sh\nexec {CODEX} "$@" -m small\n')
+    wrapper.chmod(0o700)
+    with SmallWindow(steps=5) as server:
+        server.models = json_reply(200, {"data": [MODELS[0], {"id": "stand-in", "n_ctx": 10**6}]})
+        done = user.run("--", wrapper, *JOB.split(), env=make_home(user, f"{server.url}/v1"))
+    assert (done.returncode, done.stdout) == (0, "Finished.\n"), done.stderr
+    assert server.summaries > 0
+
+
+@pytest.mark.codex
+def test_a_list_that_never_comes_stops_no_codex_in_a_script(user):
+    with SmallWindow(steps=0) as server:
+        server.models = Reply(200, JSON, [threading.Event()])
+        variables = make_home(user, f"{server.url}/v1")
+        done = user.run("--", "sh", "-c", f"codex {JOB} && codex {JOB}", env=variables)
+    assert (done.returncode, done.stdout) == (0, "Finished.\n" * 2), done.stderr
+    assert done.stderr.count("-c model_context_window=") == 1
+    assert [request.headers["authorization"] for request in server.listings] == ["Bearer sk-codex"]
