@@ -80,6 +80,10 @@ real: _venv servers
 real-chat: _venv servers clients
     python -m benchmarks.real_chat
 
+# Take Codex through a compaction on real llama-server, under a template whose roles must alternate
+real-compaction: _venv servers clients
+    python -m benchmarks.real_compaction
+
 # Compare what the model sees directly and through `run`, behind real LiteLLM and OGX
 real-gateway: _venv servers clients litellm
     python -m benchmarks.real_gateway

@@ -1,0 +1,124 @@
+"""The fallback to chat completions and the relay's compaction, through a real mitmdump."""
+
+import json
+
+import pytest
+from websockets.exceptions import InvalidStatus
+
+from tests.harness import chat, clients
+from tests.harness.long_job import SEALED, TRIGGER, ChatWindow, Job, ResponsesWindow
+from tests.harness.server import RESET, Reply
+from tests.harness.upstream import SSE, json_reply, result, user
+
+AS_UNDER_RUN = {"relay_chat_fallback": True, "relay_bridge": True, "relay_bridge_stored": False}
+OWN_REASONING = {"type": "reasoning", "summary": [], "encrypted_content": "relay-chat-1:e30="}
+
+
+def post(relay, *items, **fields):
+    body = {"model": "m", "store": False, "stream": True, "input": items} | fields
+    return clients.http(relay.url).post("/v1/responses", json=body)
+
+
+def output(relay, *items, **fields):
+    return clients.response_in(post(relay, *items, **fields))["output"]
+
+
+def upgrade_status(relay):
+    with pytest.raises(InvalidStatus) as refused:
+        clients.socket(relay.url)
+    return refused.value.response.status_code
+
+
+def test_a_chat_server_is_found_with_no_warning_and_sockets_are_sent_to_http(start, stack):
+    server = stack.enter_context(ChatWindow(Job(steps=0)))
+    relay = start(target=server.url, **AS_UNDER_RUN)
+    assert upgrade_status(relay) == 426
+    for _ in range(2):
+        assert output(relay, user("Hi"))[0]["content"][0]["text"] == "Finished after 0 steps."
+    assert upgrade_status(relay) == 426
+    assert server.paths == ["/v1/responses", *["/v1/chat/completions"] * 2]
+    assert len(server.upgrades) == 2  # The client's first, and the bridge's.
+    assert "/responses answered 404" in relay.lines(2)[0]
+    assert "no socket" not in relay.log
+    assert "relay_chat=true" not in relay.log
+
+
+def test_a_responses_server_without_sockets_costs_no_retries_either(start, upstream):
+    relay = start(**AS_UNDER_RUN)
+    for given, shown in ((403, 426), (404, 426), (401, 401)):
+        upstream.upgrade_status = given
+        assert upgrade_status(relay) == shown
+    output(relay, user("Hi"))
+    relay.lines(1)
+    assert "the bridge got no socket" in relay.log
+
+
+def test_the_client_gets_the_first_error_if_chat_fails_too(start, stack):
+    server = stack.enter_context(chat.ChatServer())
+    relay = start(target=server.url, **AS_UNDER_RUN)
+    for second in (json_reply(500, {"error": "Oh."}), Reply(200, {}, [b"<p>Welcome"]), RESET):
+        first = Reply(405, {"content-type": "text/plain"}, [b"Not here."])
+        server.respond = lambda r, first=first, second=second: second if "chat" in r.path else first
+        reply = post(relay, user("Hi"))
+        assert (reply.status_code, "Not here." in reply.text) == (405, True)
+
+
+def test_an_error_that_opens_a_stream_is_cured_unseen_and_a_loss_is_warned_of_once(start, stack):
+    def model(body):
+        if "image_url" not in json.dumps(body):
+            return {"content": "I see nothing."}
+        return Reply(200, SSE, [chat.sse({"error": {"message": "image input is not supported"}})])
+
+    server = stack.enter_context(chat.ChatServer())
+    server.model = model
+    relay = start(target=server.url, relay_chat=True)
+    image = user([{"type": "input_image", "image_url": "data:image/png;base64,AAAA"}])
+    for _ in range(2):
+        events = chat.check_events(post(relay, image).content)
+        assert events[-1]["response"]["output"][0]["content"][0]["text"] == "I see nothing."
+    lines = relay.lines(2)
+    assert len(server.bodies) == 3
+    assert sum("image" in line for line in relay.log.splitlines()) == len(lines) + 1
+
+
+@pytest.mark.parametrize("trigger", ["refuses", "ignores", "compacts"])
+def test_compaction_on_the_bridge_is_followed_by_deltas(start, stack, trigger):
+    server = stack.enter_context(ResponsesWindow(Job(steps=3), trigger))
+    relay = start(target=server.url, **AS_UNDER_RUN)
+    [call] = output(relay, user("Work."))
+    [item] = output(relay, user("Work."), call, result(call, "step 1 is done"), TRIGGER)
+    assert item["type"] == "compaction"
+    assert (item == SEALED) == (trigger == "compacts")
+    items = [user("Work."), OWN_REASONING, item]
+    [call] = output(relay, *items)
+    output(relay, *items, call, result(call, "step 2 is done"))
+    assert relay.lines(4)[-1].startswith("delta, bridged")
+    assert server.job.commands == [1, 1 if trigger == "compacts" else 2, 3]
+
+
+@pytest.mark.parametrize("store", ["client", "never", "local"])
+@pytest.mark.parametrize("trigger", ["refuses", "ignores", "compacts"])
+def test_a_trigger_that_comes_as_the_clients_own_delta_is_served(start, stack, trigger, store):
+    server = stack.enter_context(ResponsesWindow(Job(steps=2), trigger))
+    socket = stack.enter_context(clients.socket(start(target=server.url, relay_store=store).url))
+
+    def turn(*items, **fields):
+        message = {"type": "response.create", "model": "m", "store": False, "input": items}
+        socket.send(json.dumps(message | fields))
+        events = clients.until_final(socket)
+        assert [event["type"] for event in events].count("response.created") == 1, events
+        done = [event["item"] for event in events if event["type"].endswith("item.done")]
+        assert done == events[-1]["response"]["output"]
+        return events[-1]["response"]["id"], done
+
+    for _ in range(2):
+        parent, [call] = turn(user("Work."), OWN_REASONING)
+        parent, _ = turn(result(call, "step 2 is done"), previous_response_id=parent)
+        _, [item] = turn(TRIGGER, previous_response_id=parent)
+        _, [last] = turn(user("Work."), item)
+        if trigger == "compacts":
+            assert item == SEALED
+        else:
+            assert last["content"][0]["text"] == "Finished after 2 steps."
+    assert len(server.calls) == 8 + (trigger != "compacts")
+    assert server.stored == {}
