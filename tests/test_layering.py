@@ -30,6 +30,7 @@ MITMPROXY = ("mitmproxy", "websockets")
 USES_MITMPROXY = (
     *HOSTS,
     "api/flows.py",
+    "checking/client.py",
     *(f"recording/{name}.py" for name in ("dryrun", "files", "recorder", "replay", "scrub")),
     "recording/turns.py",
     *(f"views/{name}.py" for name in ("contentviews", "flow_notes", "socket_view")),
@@ -39,7 +40,7 @@ IO = ("asyncio", "logging", "os", "pathlib", "socket", "time", "threading.Thread
 USES_IO = (
     *HOSTS,
     *("api/faults.py", "api/worker.py", "storage/local.py", "storage/state/"),
-    *("exchange/services.py", "exchange/sources.py", "usage/price_file.py"),
+    *("checking/client.py", "exchange/services.py", "exchange/sources.py", "usage/price_file.py"),
     *("recording/files.py", "recording/recorder.py", "recording/replay.py"),
     "views/report/reading.py",
 )

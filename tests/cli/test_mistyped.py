@@ -30,6 +30,7 @@ def run(user, *words):
         (["Report", "a.flows"], "report"),
         (["rnu", "--", "codex"], "run"),
         (["wbe"], "web"),
+        (["chekc", "http://127.0.0.1:1/v1"], "check"),
         (["shwo", "a.flows"], "show"),
         (["hlep"], "help"),
         (["-q", "report", "a.flows"], "report"),

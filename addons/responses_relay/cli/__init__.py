@@ -13,6 +13,7 @@ A relay between clients of the OpenAI Responses API and their server.
 
 commands:
   run -- COMMAND...   run a program, such as codex, through a relay of its own
+  check URL           find out what a server does, and which options suit it
   report FILE         give a recording's tokens, cost and cache breaks
   show FILE           print a recording as transcripts
   web [options]       keep a relay running, with mitmweb's interface
@@ -33,7 +34,7 @@ def main() -> int:
     name = ""
     if arguments:
         name = arguments[0]
-    if name in ("run", "report", "show"):
+    if name in ("run", "check", "report", "show"):
         command = importlib.import_module(f"{__name__}.{name}")
         status: int = command.main(arguments[1:])
         return status

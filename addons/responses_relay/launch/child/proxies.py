@@ -22,7 +22,7 @@ def _is_local(host: str) -> bool:
     return address.is_loopback or address.is_unspecified
 
 
-def _proxy_for(upstream: SplitResult) -> str | None:
+def proxy_for(upstream: SplitResult) -> str | None:
     if _is_local(upstream.hostname or "") or urllib.request.proxy_bypass(upstream.netloc):
         return None
     proxies = urllib.request.getproxies()
@@ -42,7 +42,7 @@ class _Hop:
 def _hop_to(scheme: str, netloc: str) -> _Hop | None:
     """Raises `OptionsError`, rather than go round a proxy that the user asked for."""
     upstream = urlsplit(f"{scheme}://{netloc}")
-    url = _proxy_for(upstream)
+    url = proxy_for(upstream)
     if not url:
         return None
     try:

@@ -1,0 +1,254 @@
+"""The connections of `check`. It counts each request, and takes the key to no redirect."""
+
+import asyncio
+import logging
+import ssl
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+from urllib.parse import SplitResult, quote
+
+import httpx2
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import InvalidStatus, WebSocketException
+
+from responses_relay.api import credentials, jsontext
+from responses_relay.api.config import Api
+from responses_relay.api.jsontext import Object
+from responses_relay.api.text import clip, inert
+from responses_relay.checking import probes
+from responses_relay.checking.models import ListedModel, read_models
+from responses_relay.checking.replies import LARGEST_REPLY, ProbeReader, ProbeReply, refusal
+
+MOST_REQUESTS = 15
+PATHS = {Api.RESPONSES: "/responses", Api.CHAT: "/chat/completions"}
+_MOST_TIMEOUTS = 2
+_USER_AGENT = "responses-relay (check)"
+_SOCKET_BETA = {"openai-beta": "responses_websockets=2026-02-06"}
+_SILENT = logging.Logger("relay-check", logging.CRITICAL + 1)
+
+
+@dataclass(frozen=True)
+class Target:
+    url: SplitResult
+    key: str
+    proxy: str | None
+    tls: ssl.SSLContext
+    model_seconds: float = 45
+    other_seconds: float = 10
+
+
+class _Unredirected(connect):
+    def process_redirect(self, exc: Exception) -> Exception | str:
+        return exc
+
+
+class ProbeClient:
+    """No method raises for what a server does: that is the reply's `problem`, safe to show."""
+
+    def __init__(self, target: Target) -> None:
+        self.base = target.url
+        self.model = ""
+        self.requests = 0
+        self._target = target
+        self._timeouts = 0
+        self._stored: list[str] = []
+        self._refused_fields: dict[Api, set[str]] = {api: set() for api in PATHS}
+        self._headers = {"user-agent": _USER_AGENT}
+        if target.key:
+            self._headers["authorization"] = f"Bearer {target.key}"
+        pairs = list(self._headers.items())
+        self._secrets = credentials.secrets(f"/?{target.url.query}", pairs, frozenset(), b"")
+        proxy = None
+        if target.proxy and target.proxy.startswith("https:"):
+            proxy = httpx2.Proxy(target.proxy, ssl_context=target.tls)
+        self._http = httpx2.AsyncClient(
+            verify=target.tls, proxy=proxy or target.proxy, trust_env=False, timeout=None
+        )
+
+    @property
+    def shown_url(self) -> str:
+        return self.base._replace(query="").geturl()
+
+    @property
+    def has_key(self) -> bool:
+        return bool(self._target.key)
+
+    @property
+    def has_timed_out(self) -> bool:
+        return self._timeouts > 0
+
+    def shown(self, text: str) -> str:
+        """A server's words as part of one line."""
+        one_line = " ".join(credentials.redacted(text, self._secrets).split())
+        return inert(clip(one_line, 200))
+
+    async def models(self) -> tuple[ProbeReply, list[ListedModel] | None]:
+        body = bytearray()
+
+        async def get() -> ProbeReply:
+            async with self._request("GET", "/models") as reply:
+                body.extend(await _body_of(reply))
+                if reply.is_success and read_models(bytes(body)) is not None:
+                    return ProbeReply()
+                return refusal(reply.status_code, bytes(body), reply.headers.get("location", ""))
+
+        reply = await self._spend(get(), self._target.other_seconds)
+        if reply.problem:
+            return reply, None
+        return reply, read_models(bytes(body))
+
+    async def ask(
+        self, api: Api, body: Object, socket: ClientConnection | None = None
+    ) -> ProbeReply:
+        """A field that the server refuses by name is left out from then on."""
+        refused = self._refused_fields[api]
+        while True:
+            # What is stored takes one more request, to delete it.
+            needed = 1 + len(self._stored) + bool(body.get("store"))
+            if self.requests + needed > MOST_REQUESTS:
+                return ProbeReply(f"not tried, to keep within {MOST_REQUESTS} requests")
+            if self._timeouts >= _MOST_TIMEOUTS:
+                return ProbeReply("not tried, since the server has stopped answering")
+            sent = {"model": self.model, **probes.without(body, refused)}
+            reply = await self._ask_once(api, sent, socket)
+            field = probes.field_refused(sent, reply)
+            if not field:
+                return reply
+            refused.add(field)
+
+    async def _ask_once(
+        self, api: Api, body: Object, socket: ClientConnection | None
+    ) -> ProbeReply:
+        reader = ProbeReader(api)
+        try:
+            if socket:
+                return await self._spend(_turn_on(socket, body, reader), self._target.model_seconds)
+            return await self._spend(self._post(api, body, reader), self._target.model_seconds)
+        finally:
+            is_stored = body.get("store") or reader.says_stored
+            if is_stored and reader.id and reader.id not in self._stored:
+                self._stored.append(reader.id)
+
+    async def _post(self, api: Api, body: Object, reader: ProbeReader) -> ProbeReply:
+        async with self._request("POST", PATHS[api], jsontext.dumps(body)) as reply:
+            if not reply.is_success:
+                location = reply.headers.get("location", "")
+                return refusal(reply.status_code, await _body_of(reply), location)
+            async for chunk in reply.aiter_bytes():
+                reader.feed(chunk)
+                if reader.is_done:
+                    break
+        return reader.result()
+
+    @asynccontextmanager
+    async def socket(self) -> AsyncIterator[ClientConnection | ProbeReply]:
+        """Gives the connection, or why there is none."""
+        opened: list[ClientConnection] = []
+
+        async def upgrade() -> ProbeReply:
+            url = self._url(PATHS[Api.RESPONSES]).replace("http", "ws", 1)
+            opened.append(await _Unredirected(url, **self._socket_options()))
+            return ProbeReply()
+
+        if self.requests + len(self._stored) >= MOST_REQUESTS:
+            yield ProbeReply(f"not tried, to keep within {MOST_REQUESTS} requests")
+            return
+        reply = await self._spend(upgrade(), self._target.other_seconds)
+        if not opened:
+            yield reply
+            return
+        async with opened[0] as connection:
+            yield connection
+
+    def _socket_options(self) -> dict[str, Any]:
+        target = self._target
+        options: dict[str, Any] = {
+            "additional_headers": self._headers | _SOCKET_BETA,
+            "user_agent_header": None,
+            "proxy": target.proxy,
+            "max_size": LARGEST_REPLY,
+            "open_timeout": None,
+            "close_timeout": 1,
+            "logger": _SILENT,
+        }
+        if self.base.scheme == "https":
+            options["ssl"] = target.tls
+        if target.proxy and target.proxy.startswith("https:"):
+            options["proxy_ssl"] = target.tls
+        return options
+
+    async def close(self) -> list[str]:
+        """Deletes what was stored. Returns a sentence for each response that may be left."""
+        left = []
+        async with aclosing(self._http):
+            for name in self._stored:
+                reply = ProbeReply("no request was left for it")
+                if self.requests < MOST_REQUESTS:
+                    reply = await self._spend(self._delete(name), self._target.other_seconds)
+                if reply.problem:
+                    response = inert(clip(name, 80))
+                    left.append(f"{response} was not deleted, if it was stored ({reply.problem}).")
+        return left
+
+    async def _delete(self, name: str) -> ProbeReply:
+        path = f"{PATHS[Api.RESPONSES]}/{quote(name, safe='=', errors='replace')}"
+        async with self._request("DELETE", path) as reply:
+            if reply.is_success:
+                return ProbeReply()
+            return refusal(reply.status_code, b"")
+
+    def _url(self, path: str) -> str:
+        return self.base._replace(path=self.base.path + path).geturl()
+
+    def _request(
+        self, method: str, path: str, body: bytes | None = None
+    ) -> AbstractAsyncContextManager[httpx2.Response]:
+        headers = dict(self._headers)
+        if body:
+            headers["content-type"] = "application/json"
+        return self._http.stream(method, self._url(path), headers=headers, content=body)
+
+    async def _spend(self, request: Awaitable[ProbeReply], seconds: float) -> ProbeReply:
+        self.requests += 1
+        try:
+            async with asyncio.timeout(seconds):
+                reply = await request
+        except TimeoutError:
+            self._timeouts += 1
+            reply = ProbeReply(f"no answer in {seconds:g} s")
+        except InvalidStatus as error:
+            reply = ProbeReply(f"HTTP {error.response.status_code}", error.response.status_code)
+        except (httpx2.HTTPError, httpx2.InvalidURL, WebSocketException, OSError) as error:
+            reply = ProbeReply(_cause_of(error))
+        return replace(reply, problem=self.shown(reply.problem))
+
+
+def _cause_of(error: BaseException) -> str:
+    """The system's own words, such as "Connection refused", lie under the libraries'."""
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return f"its certificate is not trusted: {cause.verify_message}; see SSL_CERT_FILE"
+        if isinstance(cause, ConnectionRefusedError):
+            return "the connection was refused"
+        cause = cause.__cause__ or cause.__context__
+    return str(error) or "the connection was lost"
+
+
+async def _body_of(reply: httpx2.Response) -> bytes:
+    body = bytearray()
+    async for chunk in reply.aiter_bytes():
+        body += chunk
+        if len(body) > LARGEST_REPLY:
+            break
+    return bytes(body)
+
+
+async def _turn_on(socket: ClientConnection, body: Object, reader: ProbeReader) -> ProbeReply:
+    message = {"type": "response.create", **probes.without(body, {"stream"})}
+    await socket.send(jsontext.dumps(message), text=True)
+    while not reader.is_done:
+        reader.see(await socket.recv(decode=False))
+    return reader.result()

@@ -1,0 +1,92 @@
+"""`responses-relay check URL`: what a server really does, and the options that suit it."""
+
+import argparse
+import asyncio
+import json
+import os
+import re
+import signal
+import ssl
+import sys
+from urllib.parse import SplitResult
+
+import certifi
+from mitmproxy.exceptions import OptionsError
+
+from responses_relay.api.text import inert
+from responses_relay.checking.client import MOST_REQUESTS, ProbeClient, Target
+from responses_relay.checking.survey import CannotCheck, Survey
+from responses_relay.launch.child import proxies
+from responses_relay.launch.child.serve import parse_upstream
+
+_ENDPOINT = re.compile(r"(/responses|/chat/completions|/models)?/*$")
+
+
+def main(argv: list[str]) -> int:
+    arguments = _parse(argv)
+    try:
+        url = _base_url(arguments.url)
+        survey = Survey(ProbeClient(Target(url, _key(), _proxy(url), _tls())), _say)
+        findings = asyncio.run(survey.findings(arguments.model))
+    except CannotCheck as error:
+        _say(str(error))
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    if arguments.json:
+        print(json.dumps(findings.plain(), indent=2))
+    else:
+        sys.stdout.buffer.write("".join(f"{line}\n" for line in findings.lines()).encode())
+    return 0
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "responses-relay check",
+        description="Find out what a server really does, and which options suit it. This sends at "
+        f"most {MOST_REQUESTS} small requests, which spend tokens, with the key in OPENAI_API_KEY.",
+    )
+    add = parser.add_argument
+    add("url", metavar="URL", help="the base URL, as in http://localhost:8080/v1")
+    add("--model", metavar="NAME", help="needed unless the server lists just one")
+    add("--json", action="store_true", help="print the result as JSON")
+    return parser.parse_args(argv)
+
+
+def _say(message: str) -> None:
+    print(f"responses-relay check: {inert(message)}", file=sys.stderr)
+
+
+def _base_url(text: str) -> SplitResult:
+    if not text.strip():
+        raise CannotCheck("the URL is empty")
+    try:
+        url = parse_upstream(text)
+    except ValueError as error:
+        raise CannotCheck(f"this command {error}") from None
+    return url._replace(path=_ENDPOINT.sub("", url.path), fragment="")
+
+
+def _key() -> str:
+    key = os.environ.get("OPENAI_API_KEY", "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise CannotCheck("the key in OPENAI_API_KEY has a character that no header can carry")
+    return key
+
+
+def _proxy(url: SplitResult) -> str | None:
+    try:
+        proxies.check_proxy(url)
+    except OptionsError as error:
+        raise CannotCheck(str(error)) from None
+    return proxies.proxy_for(url)
+
+
+def _tls() -> ssl.SSLContext:
+    file = os.environ.get("SSL_CERT_FILE") or certifi.where()
+    try:
+        context = ssl.create_default_context(cafile=file)
+    except OSError as error:
+        raise CannotCheck(f"cannot use SSL_CERT_FILE, {file}: {error.strerror}") from None
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # The relay does not ask for it either.
+    return context

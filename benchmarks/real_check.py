@@ -1,0 +1,80 @@
+"""`responses-relay check` on real llama-server, OGX and LiteLLM. Exits with 1 at a wrong verdict.
+
+What each server does is known from the other benchmarks, which look at what its model receives.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+from benchmarks import rig, servers
+from benchmarks.real_chat import TEMPLATE
+from benchmarks.real_gateway import JOBS, Model
+from benchmarks.servers import Server
+from tests.harness import processes
+
+COLUMNS = ("responses", "chat", "tools", "context_window", "history", "socket_history", "options")
+type Case = tuple[str, Server, list[object]]
+
+
+def on_llama() -> Iterator[Case]:
+    with servers.llama() as llama:
+        options = ["relay_store=local"]
+        yield "llama-server", llama, [True, True, False, 4096, "refused", None, options]
+    template = {"LLAMA_ARG_CHAT_TEMPLATE_FILE": str(TEMPLATE)}
+    with mock.patch.dict(os.environ, template), servers.llama() as llama:
+        options = ["relay_chat=true", "relay_store=local"]
+        label = "llama-server, with a template for tools"
+        yield label, llama, [True, True, True, 4096, "refused", None, options]
+        with servers.ogx(llama.url) as ogx:
+            yield "OGX, in front of that", ogx, [True, True, True, None, "kept", "kept", []]
+
+
+def on_litellm() -> Iterator[Case]:
+    with Model(steps=2) as model, servers.litellm(model.url, "deepseek/m") as litellm:
+        for model.job, on_socket in ((JOBS[1], "partial"), (JOBS[2], "kept")):
+            label = f"LiteLLM, with a scripted model that {model.job.label.lower()}"
+            yield label, litellm, [True, True, True, None, "lost", on_socket, ["relay_delta=false"]]
+
+
+def check(server: Server, *more: str) -> str:
+    command = [processes.BIN / "responses-relay", "check", f"{server.url}/v1"]
+    done = subprocess.run(
+        [*command, "--model", server.model, *more],
+        env=processes.environment(OPENAI_API_KEY=servers.LITELLM_KEY),
+        stdout=subprocess.PIPE,
+        text=True,
+        timeout=600,
+    )
+    return done.stdout
+
+
+def main() -> int:
+    groups = {"llama": on_llama, "litellm": on_litellm}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=groups)
+    only = parser.parse_args().only
+    rows = []
+    wrong = 0
+    for name, cases in groups.items():
+        if only not in (None, name):
+            continue
+        for label, server, expected in cases():
+            found: dict[str, Any] = json.loads(check(server, "--json") or "{}")
+            verdicts = [found.get(column) for column in COLUMNS]
+            rows.append([label, *map(json.dumps, verdicts)])
+            print(label, check(server), sep="\n", flush=True)
+            if verdicts != expected:
+                wrong += 1
+                print(f"Wrong: {verdicts} should be {expected}")
+    rig.table(["", *COLUMNS], rows)
+    return int(wrong > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
