@@ -99,6 +99,9 @@ OPTIONS = {
         _MAYBE, None, "Your own prices, for cost estimates. The path of a JSON file that exists."
     ),
     "relay_chat": Option(bool, False, "Serve /responses from the upstream's /chat/completions."),
+    "relay_chat_fallback": Option(
+        bool, False, "Use /chat/completions for a caller whose upstream has no /responses."
+    ),
     "relay_chat_body": Option(
         _MAYBE,
         None,
@@ -266,6 +269,7 @@ def read() -> Settings:
         bridge=ctx.options.relay_bridge,
         bridge_stored=ctx.options.relay_bridge_stored,
         chat=ctx.options.relay_chat,
+        chat_fallback=ctx.options.relay_chat_fallback,
         chat_body=_parsed("relay_chat_body", values.json_object),
         petals=_parsed("relay_petals", values.http_url),
         terminal_codes=_parsed("relay_terminal_codes", words),
