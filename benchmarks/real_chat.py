@@ -90,12 +90,16 @@ def same(label: str, direct: list[Any], relayed: list[Any]) -> tuple[bool, list[
     return count == len(direct), [label, f"{count} of {len(direct)} turns as by chat directly"]
 
 
-def codex(url: str, home: Path) -> tuple[bool, list[str]]:
-    """Two turns, with a prompt short enough for a small model."""
+def short_prompt(home: Path) -> list[str]:
+    """Codex's options for a prompt short enough for a small model."""
     (home / "short.md").write_text("Answer in one sentence.")
     options = [f"model_instructions_file={home / 'short.md'}", "skills.include_instructions=false"]
     options += ["include_permissions_instructions=false"]
-    short = [word for option in options for word in ("-c", option)]
+    return [word for option in options for word in ("-c", option)]
+
+
+def codex(url: str, home: Path) -> tuple[bool, list[str]]:
+    short = short_prompt(home)
     turns = [
         chat.codex(url, home, "smol", *short, *job)
         for job in ([QUESTIONS[0]], ["resume", "--last", QUESTIONS[1]])

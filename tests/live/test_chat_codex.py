@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+from responses_relay.dialects.chat.workarounds import Workaround
 from tests.harness.chat import ChatServer, call, codex
+from tests.harness.chat_habits import HABITS
 from tests.harness.upstream import json_reply
 
 pytestmark = pytest.mark.codex
@@ -72,3 +74,22 @@ def test_codex_is_told_at_once_that_its_context_is_full(start, stack, tmp_path):
     server.model = lambda body: json_reply(500, {"error": "Context size has been exceeded."})
     done = codex(start(target=server.url, relay_chat=True).url, tmp_path, "gpt-5.5", "Do the job.")
     assert ("context window" in done.stderr, len(server.bodies)) == (True, 1), done.stderr
+
+
+def test_codex_finishes_on_a_server_with_many_habits(start, stack, tmp_path):
+    server = stack.enter_context(ChatServer())
+    cures = [Workaround.NO_SYSTEM_ROLE, Workaround.SHORT_CALL_IDS, Workaround.FILL_REASONING]
+    server.habits = [HABITS[cure] for cure in cures]
+    cut = call("exec_command")
+    cut["function"]["arguments"] = '{"cmd": "ec'
+    replies = [
+        {"tool_calls": [cut]},
+        {"tool_calls": [call("exec_command", cmd="echo 1")]},
+        {"content": "<think>That was all.</think>The job is done."},
+    ]
+    server.model = lambda body: replies.pop(0)
+    relay = start(target=server.url, relay_chat=True)
+    done = codex(relay.url, tmp_path, "gpt-5.5", "Do the job.")
+    assert done.stdout.strip() == "The job is done.", done.stderr
+    assert len(server.refusals) == len(cures)
+    assert all(cure.value in relay.lines(3)[-1] for cure in cures)

@@ -10,7 +10,7 @@ OPENING_TAG = "<think>"
 CLOSING_TAG = "</think>"
 
 
-class _Section(Enum):
+class _TagState(Enum):
     START = auto()
     BEFORE_THOUGHT = auto()
     THOUGHT = auto()
@@ -28,7 +28,7 @@ class SortedText:
 
 class ThinkTags:
     def __init__(self) -> None:
-        self._section = _Section.START
+        self._state = _TagState.START
         self._held = ""
         """What may be the start of a tag."""
         self._source: list[str] = []
@@ -36,29 +36,29 @@ class ThinkTags:
 
     @property
     def undecided(self) -> bool:
-        return self._section is _Section.START
+        return self._state is _TagState.START
 
     @property
     def passed(self) -> bool:
         """All further text is the answer."""
-        return self._section is _Section.ANSWER
+        return self._state is _TagState.ANSWER
 
     def feed(self, text: str) -> SortedText:
         text = self._held + text
         self._held = ""
         thought = ""
-        if self._section is _Section.START:
+        if self._state is _TagState.START:
             text = self._start(self._skip_spaces(text))
-        if self._section is _Section.BEFORE_THOUGHT:
+        if self._state is _TagState.BEFORE_THOUGHT:
             text = self._skip_spaces(text)
             if text:
-                self._section = _Section.THOUGHT
-        if self._section is _Section.THOUGHT:
+                self._state = _TagState.THOUGHT
+        if self._state is _TagState.THOUGHT:
             thought, text = self._thought(text)
-        if self._section is _Section.BEFORE_ANSWER:
+        if self._state is _TagState.BEFORE_ANSWER:
             text = self._skip_spaces(text)
             if text:
-                self._section = _Section.ANSWER
+                self._state = _TagState.ANSWER
         return self._sorted(thought, text)
 
     def end(self) -> SortedText:
@@ -75,13 +75,13 @@ class ThinkTags:
 
     def _start(self, text: str) -> str:
         if text.startswith(OPENING_TAG):
-            self._section = _Section.BEFORE_THOUGHT
+            self._state = _TagState.BEFORE_THOUGHT
             self._source.append(OPENING_TAG)
             return text.removeprefix(OPENING_TAG)
         if OPENING_TAG.startswith(text):
             self._held = text
             return ""
-        self._section = _Section.ANSWER
+        self._state = _TagState.ANSWER
         return self._take_source() + text
 
     def _thought(self, text: str) -> tuple[str, str]:
@@ -89,7 +89,7 @@ class ThinkTags:
         thought, tag, rest = text.partition(CLOSING_TAG)
         last = thought.rfind("<")
         if tag:
-            self._section = _Section.BEFORE_ANSWER
+            self._state = _TagState.BEFORE_ANSWER
         elif last >= 0 and CLOSING_TAG.startswith(thought[last:]):
             self._held = thought[last:]
             thought = thought[:last]
