@@ -43,7 +43,7 @@ def on_litellm() -> Iterator[Case]:
 
 
 def check(server: Server, *more: str) -> str:
-    command = [processes.BIN / "responses-relay", "check", f"{server.url}/v1"]
+    command = [str(processes.BIN / "responses-relay"), "check", f"{server.url}/v1"]
     done = subprocess.run(
         [*command, "--model", server.model, *more],
         env=processes.environment(OPENAI_API_KEY=servers.LITELLM_KEY),

@@ -28,10 +28,18 @@ def make_home(user, url, name=".codex", top="", more=""):
 
 
 def received(server):
-    """The path and key of each request, once it is known that the relay carried them all."""
+    """The path and key of each request, once it is known that the relay carried them all.
+
+    `run`'s own request for the window is left out, if it has a key that Codex sent there too.
+    """
     requests = [call.request for call in server.calls] + server.upgrades
     assert [request.path for request in requests if "x-carried" not in request.headers] == []
-    return {
-        (request.path.partition("?")[0], request.headers.get("authorization", "").split(" ")[-1])
-        for request in requests
-    }
+    ours = [each for each in requests if "(window of" in each.headers.get("user-agent", "")]
+    theirs = [each for each in requests if each not in ours]
+    keys = {key_of(request) for request in theirs}
+    shown = theirs + [request for request in ours if key_of(request) not in keys]
+    return {(request.path.partition("?")[0], key_of(request)) for request in shown}
+
+
+def key_of(request):
+    return request.headers.get("authorization", "").split(" ")[-1]

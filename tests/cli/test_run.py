@@ -170,3 +170,16 @@ def test_help_fits_a_screen_and_names_the_commands(monkeypatch, capsys):
     assert len(text.splitlines()) < 24
     assert max(map(len, text.splitlines())) <= 80
     assert {"run", "report", "show", "web", "--options"} <= {*text.split()}
+
+
+@pytest.mark.parametrize(
+    ("words", "status"), [([], 200), (["--set=relay_chat_fallback=false"], 404)]
+)
+def test_an_upstream_with_only_chat_is_served_unless_the_user_says_no(user, words, status):
+    client = (
+        "import httpx2, os; url = os.environ['OPENAI_BASE_URL'] + '/responses';"
+        "print(httpx2.post(url, json={'model': 'm', 'input': 'Hi.'}).status_code)"
+    )
+    with ChatServer() as server:
+        done = user.run(f"--upstream={server.url}/v1", *words, "--", sys.executable, "-c", client)
+    assert done.stdout == f"{status}\n", done.stderr

@@ -135,7 +135,7 @@ def test_codex_still_asks_only_azure_to_compact(user, upstream, host, asks):
     def model(context):
         if context[-1].get("type") == "compaction_trigger":
             return [{"type": "compaction", "encrypted_content": "sealed"}]
-        if len(upstream.calls) > 1:
+        if sum(bool(call.context) for call in upstream.calls) > 1:
             return [said("Done.")]
         return tool_loop(1)(context)
 

@@ -170,7 +170,7 @@ def test_a_job_larger_than_the_window_finishes_and_replays(user):
         variables = make_home(user, f"{server.url}/v1")
         done = user.run("--record=job.flows", "--", *job, env=variables)
         assert (done.returncode, done.stdout) == (0, "Finished.\n"), done.stderr
-        assert "relay: the window of gpt-5.5 is 32,768 tokens\n" in done.stderr
+        assert "relay: the model's window is 32,768 tokens\n" in done.stderr
         assert server.summaries > 0
         calls = len(server.calls)
         done = user.run("--replay=job.flows", "--", *job, env=variables)

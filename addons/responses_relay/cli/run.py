@@ -67,7 +67,7 @@ def _parse(argv: list[str]) -> RunOptions:
     add("--record", metavar="FILE", type=_path, help="record; only a good run replaces FILE")
     add("--replay", metavar="FILE", type=_path, help="answer from this recording")
     add("--html", metavar="OUT", type=_path, help="write the report's page at the end")
-    add("--chat", action="store_true", help="the upstream has only /chat/completions")
+    add("--chat", action="store_true", help="use /chat/completions even if there is /responses")
     add("--web", action="store_true", help="show the traffic in mitmweb")
     add("--set", metavar="NAME=VALUE", action="append", default=[], help="set any other option")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)

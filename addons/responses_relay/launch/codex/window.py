@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import SplitResult, urlencode
 
-from responses_relay.api.text import inert
 from responses_relay.launch import exits
 from responses_relay.launch.codex.providers import Providers
 from responses_relay.launch.codex.tables import Table, table_at, text_at
@@ -50,14 +49,13 @@ class Window:
     def settings(self, route: SplitResult, upstream: str) -> Table:
         """`route` is the relay's address for `upstream`. A limit that the user has set stays."""
         window = self._find(route, upstream)
-        model = inert(self.model) or "Codex's default model"
         if window is None:
             self._say_once(
-                f"the upstream gives no window for {model}, so a long job may overflow it. "
+                "the upstream does not give this model's window, so a long job may overflow it. "
                 f"Give Codex -c {_WINDOW}=TOKENS, or put that in its config.toml."
             )
             return {}
-        message = f"the window of {model} is {window:,} tokens"
+        message = f"the model's window is {window:,} tokens"
         if window < _TOO_SMALL:
             message += ", which is little: Codex's usual prompt takes about 10,000"
         self._say_once(message)

@@ -133,7 +133,8 @@ class CommandRun:
 
     def _launch(self) -> Launch:
         defaults: dict[str, dict[str, object]] = {
-            "relay_bridge": {"relay_bridge": True, "relay_bridge_stored": False}
+            "relay_bridge": {"relay_bridge": True, "relay_bridge_stored": False},
+            "relay_chat_fallback": {"relay_chat_fallback": True},
         }
         if self._options.html:
             defaults["relay_record"] = {"relay_record": str(self._recording)}
