@@ -1,7 +1,4 @@
-"""`responses-relay check` on real llama-server, OGX and LiteLLM. Exits with 1 at a wrong verdict.
-
-What each server does is known from the other benchmarks, which look at what its model receives.
-"""
+"""`check` on real llama-server, OGX and LiteLLM. Exits with 1 at a wrong verdict."""
 
 import argparse
 import json
@@ -37,15 +34,19 @@ def on_llama() -> Iterator[Case]:
 
 def on_litellm() -> Iterator[Case]:
     with Model(steps=2) as model, servers.litellm(model.url, "deepseek/m") as litellm:
-        for model.job, on_socket in ((JOBS[1], "partial"), (JOBS[2], "kept")):
-            label = f"LiteLLM, with a scripted model that {model.job.label.lower()}"
-            yield label, litellm, [True, True, True, None, "lost", on_socket, ["relay_delta=false"]]
+        # With no database, it has no parent to find over HTTP.
+        common = [True, True, True, None, "refused"]
+        model.job = JOBS[1]
+        options = ["relay_store=local", "relay_bridge=false"]
+        yield "LiteLLM, on a scripted model that reasons", litellm, [*common, "partial", options]
+        model.job = JOBS[2]
+        yield "LiteLLM, on one that does not", litellm, [*common, "kept", ["relay_bridge=true"]]
 
 
-def check(server: Server, *more: str) -> str:
+def check(server: Server) -> str:
     command = [str(processes.BIN / "responses-relay"), "check", f"{server.url}/v1"]
     done = subprocess.run(
-        [*command, "--model", server.model, *more],
+        [*command, "--model", server.model, "--json"],
         env=processes.environment(OPENAI_API_KEY=servers.LITELLM_KEY),
         stdout=subprocess.PIPE,
         text=True,
@@ -65,13 +66,12 @@ def main() -> int:
         if only not in (None, name):
             continue
         for label, server, expected in cases():
-            found: dict[str, Any] = json.loads(check(server, "--json") or "{}")
+            found: dict[str, Any] = json.loads(check(server) or "{}")
             verdicts = [found.get(column) for column in COLUMNS]
             rows.append([label, *map(json.dumps, verdicts)])
-            print(label, check(server), sep="\n", flush=True)
             if verdicts != expected:
                 wrong += 1
-                print(f"Wrong: {verdicts} should be {expected}")
+                print(f"{label} should give {expected}, and gave {found}")
     rig.table(["", *COLUMNS], rows)
     return int(wrong > 0)
 

@@ -77,6 +77,14 @@ SERVERS = {
         {"refuse": "forget", "model": lambda context: [called("tide_table")]},
         LOST,
     ),
+    "loses the call, and then refuses its output": (
+        {
+            "refuse": "forget",
+            "model": lambda context: [called("tide_table")],
+            "intercept": refusing(lambda _, body: "call_id" in str(body.get("input", "?")[0])),
+        },
+        LOST,
+    ),
     "ignores the id": ({"refuse": "ignore"}, LOST),
     "refuses the id": (
         {"refuse": "400", "upgrade_status": 404},
@@ -186,15 +194,25 @@ def test_a_named_model_needs_no_list(check):
     assert (found["history"], found["context_window"]) == ("kept", None)
 
 
-def test_a_server_that_stores_unasked_gets_no_more_requests_and_keeps_nothing(check):
-    class Hoarding(Checked):
-        def events_for(self, call, remembered):
-            call.body["store"] = True
-            return super().events_for(call, remembered)
+class StoringAll(Checked):
+    def events_for(self, call, remembered):
+        call.body["store"] = True
+        return super().events_for(call, remembered)
 
-    with Hoarding(refuse="forget") as server:
-        found = json.loads(check(f"{server.url}/v1", "--json").stdout)
+
+@pytest.mark.parametrize("path", ["", "/v1"])
+def test_a_server_that_stores_unasked_gets_no_more_requests_and_keeps_nothing(check, path):
+    with StoringAll(refuse="forget") as server:
+        found = json.loads(check(server.url + path, "--json").stdout)
     assert (found["history"], server.stored) == ("lost", {})
+    assert server.spent <= 15
+
+
+def test_no_requests_are_wasted_on_a_server_that_says_it_stores_all_and_cannot_delete(check):
+    with StoringAll(intercept=refusing(lambda r, _: r.method == "DELETE", status=500)) as server:
+        found = json.loads(check(f"{server.url}/v1", "--json").stdout)
+    assert {key: found[key] for key in GOOD} == GOOD
+    assert "even with store: false" in found["notes"][0]
     assert server.spent <= 15
 
 
@@ -222,6 +240,9 @@ def always(reply):
         (always(Reply(200, {}, [b"<html>"])), ["--model=m"], "a web page"),
         (always(json_reply(200, {"ok": True})), ["--model=m"], "not a reply of this API"),
         (always(Reply(307, {"location": "/there?key=x"})), ["--model=m"], "redirect to /there,"),
+        (always(json_reply(400, {"error": "No connected db."})), [], "OPENAI_API_KEY"),
+        (always(json_reply(400, {"error": "No connected db."})), ["--model=m"], "OPENAI_API_KEY"),
+        ({"intercept": refusing(lambda _, body: body, status=429)}, ["--model=n"], "neither API"),
         (always(RESET), [], "cannot reach"),
     ],
 )

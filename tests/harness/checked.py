@@ -12,8 +12,8 @@ def tokens_in(*parts):
 
 class Checked(Upstream):
     """
-    `sees(call, item)` says whether an item of a delta's parent reaches the model, and `offers(tool)`
-    whether a tool does. `count(tokens)` gives the number to report, or None.
+    `sees(call, item)` says whether an item of a delta's parent reaches the model, and
+    `offers(tool)` whether a tool does. `count(tokens)` gives the number to report, or None.
     `intercept(request, body)` may give a reply in place of the usual one.
     """
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import ssl
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
@@ -23,7 +24,10 @@ from responses_relay.checking.replies import LARGEST_REPLY, ProbeReader, ProbeRe
 
 MOST_REQUESTS = 15
 PATHS = {Api.RESPONSES: "/responses", Api.CHAT: "/chat/completions"}
+_NO_ROOM = ProbeReply(f"not tried, to keep within {MOST_REQUESTS} requests")
 _MOST_TIMEOUTS = 2
+# LiteLLM's ids would crowd the rest out of a message.
+_LONG_ID = re.compile(r"(resp_[\w=-]{20})[\w=-]{50,}")
 _USER_AGENT = "responses-relay (check)"
 _SOCKET_BETA = {"openai-beta": "responses_websockets=2026-02-06"}
 _SILENT = logging.Logger("relay-check", logging.CRITICAL + 1)
@@ -54,6 +58,8 @@ class ProbeClient:
         self._target = target
         self._timeouts = 0
         self._stored: list[str] = []
+        self._unasked_deletion: ProbeReply | None = None
+        """How it went, the first time that the server stored a response unasked."""
         self._refused_fields: dict[Api, set[str]] = {api: set() for api in PATHS}
         self._headers = {"user-agent": _USER_AGENT}
         if target.key:
@@ -82,7 +88,7 @@ class ProbeClient:
     def shown(self, text: str) -> str:
         """A server's words as part of one line."""
         one_line = " ".join(credentials.redacted(text, self._secrets).split())
-        return inert(clip(one_line, 200))
+        return inert(clip(_LONG_ID.sub(r"\1…", one_line), 200))
 
     async def models(self) -> tuple[ProbeReply, list[ListedModel] | None]:
         body = bytearray()
@@ -105,31 +111,44 @@ class ProbeClient:
         """A field that the server refuses by name is left out from then on."""
         refused = self._refused_fields[api]
         while True:
-            # What is stored takes one more request, to delete it.
-            needed = 1 + len(self._stored) + bool(body.get("store"))
-            if self.requests + needed > MOST_REQUESTS:
-                return ProbeReply(f"not tried, to keep within {MOST_REQUESTS} requests")
+            will_delete = bool(body.get("store")) or (api is Api.RESPONSES and self._deletes_all)
+            if not self._has_room(1 + will_delete):
+                return _NO_ROOM
             if self._timeouts >= _MOST_TIMEOUTS:
                 return ProbeReply("not tried, since the server has stopped answering")
             sent = {"model": self.model, **probes.without(body, refused)}
-            reply = await self._ask_once(api, sent, socket)
+            reply = await self._ask_once(api, sent, socket, will_delete)
             field = probes.field_refused(sent, reply)
             if not field:
                 return reply
             refused.add(field)
 
+    @property
+    def _deletes_all(self) -> bool:
+        return bool(self._unasked_deletion and self._unasked_deletion.accepted)
+
+    def _has_room(self, requests: int) -> bool:
+        """Each response that is stored needs one more request, to delete it."""
+        return self.requests + len(self._stored) + requests <= MOST_REQUESTS
+
     async def _ask_once(
-        self, api: Api, body: Object, socket: ClientConnection | None
+        self, api: Api, body: Object, socket: ClientConnection | None, will_delete: bool
     ) -> ProbeReply:
         reader = ProbeReader(api)
+        if socket:
+            request = _turn_on(socket, body, reader)
+        else:
+            request = self._post(api, body, reader)
         try:
-            if socket:
-                return await self._spend(_turn_on(socket, body, reader), self._target.model_seconds)
-            return await self._spend(self._post(api, body, reader), self._target.model_seconds)
+            reply = await self._spend(request, self._target.model_seconds)
         finally:
-            is_stored = body.get("store") or reader.says_stored
-            if is_stored and reader.id and reader.id not in self._stored:
+            if will_delete and reader.id and reader.id not in self._stored:
                 self._stored.append(reader.id)
+        # LiteLLM calls every response stored, yet can delete none. One try shows which this is.
+        is_first_unasked = reader.says_stored and not (will_delete or self._unasked_deletion)
+        if is_first_unasked and reader.id and not socket:
+            self._unasked_deletion = await self._delete(reader.id)
+        return reply
 
     async def _post(self, api: Api, body: Object, reader: ProbeReader) -> ProbeReply:
         async with self._request("POST", PATHS[api], jsontext.dumps(body)) as reply:
@@ -152,8 +171,8 @@ class ProbeClient:
             opened.append(await _Unredirected(url, **self._socket_options()))
             return ProbeReply()
 
-        if self.requests + len(self._stored) >= MOST_REQUESTS:
-            yield ProbeReply(f"not tried, to keep within {MOST_REQUESTS} requests")
+        if not self._has_room(1):
+            yield _NO_ROOM
             return
         reply = await self._spend(upgrade(), self._target.other_seconds)
         if not opened:
@@ -182,22 +201,31 @@ class ProbeClient:
     async def close(self) -> list[str]:
         """Deletes what was stored. Returns a sentence for each response that may be left."""
         left = []
+        if self._unasked_deletion and self._unasked_deletion.problem:
+            left.append(
+                "The server calls its responses stored even with store: false, and did not "
+                f"delete one ({self._unasked_deletion.problem}), so it may keep them all."
+            )
         async with aclosing(self._http):
             for name in self._stored:
-                reply = ProbeReply("no request was left for it")
-                if self.requests < MOST_REQUESTS:
-                    reply = await self._spend(self._delete(name), self._target.other_seconds)
+                reply = await self._delete(name)
                 if reply.problem:
-                    response = inert(clip(name, 80))
+                    response = self.shown(name)
                     left.append(f"{response} was not deleted, if it was stored ({reply.problem}).")
         return left
 
     async def _delete(self, name: str) -> ProbeReply:
         path = f"{PATHS[Api.RESPONSES]}/{quote(name, safe='=', errors='replace')}"
-        async with self._request("DELETE", path) as reply:
-            if reply.is_success:
-                return ProbeReply()
-            return refusal(reply.status_code, b"")
+
+        async def delete() -> ProbeReply:
+            async with self._request("DELETE", path) as reply:
+                if reply.is_success:
+                    return ProbeReply()
+                return ProbeReply(f"HTTP {reply.status_code}", reply.status_code)
+
+        if self.requests >= MOST_REQUESTS:
+            return _NO_ROOM
+        return await self._spend(delete(), self._target.other_seconds)
 
     def _url(self, path: str) -> str:
         return self.base._replace(path=self.base.path + path).geturl()

@@ -83,7 +83,15 @@ def opening(with_tool: bool) -> Object:
 def follow_up(parent: ProbeReply) -> list[Object]:
     """Many templates show the model its reasoning only until the user's next message."""
     results = [_result(call.get("call_id")) for call in parent.items("function_call")]
-    return results or [_message("user", _QUESTION)]
+    return results or bare_question()
+
+
+def bare_question() -> list[Object]:
+    return [_message("user", _QUESTION)]
+
+
+def delta(parent_id: str, items: list[Object], with_tool: bool) -> Object:
+    return turn(items, with_tool) | {"previous_response_id": parent_id}
 
 
 def field_refused(body: Object, reply: ProbeReply) -> str | None:

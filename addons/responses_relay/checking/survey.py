@@ -16,6 +16,8 @@ from responses_relay.checking.verdicts import Chain, Recall, ToolFate, Verdict
 type _Ask = Callable[[Object], Awaitable[ProbeReply]]
 
 _MOST_NAMES = 5
+# LiteLLM answers a wrong key with 400, and a missing one with 500.
+_SUSPECTS = "check the URL, which often ends in /v1, and the key in OPENAI_API_KEY"
 _NO_ENDPOINT = (200, 404, 405, 501)
 
 
@@ -75,7 +77,7 @@ class Survey:
         else:
             raise CannotCheck(
                 f"{client.shown_url}/models lists no model ({reply.problem or 'it is empty'}); "
-                "check the URL, or name one with --model"
+                f"{_SUSPECTS}, or name one with --model"
             )
 
     async def _list_models(self) -> ProbeReply:
@@ -122,10 +124,13 @@ class Survey:
         )
         if reply.status == 401 or (reply.status == 403 and not is_unlisted):
             return self._bad_key(reply)
-        if is_unlisted and reply.status:
+        if is_unlisted and reply.accepted is False:
             return CannotCheck(f"no model {name} ({reply.problem}); {self._offer()}")
         url = self._client.shown_url
-        return CannotCheck(f"neither API at {url} answers for the model {name} ({reply.problem})")
+        problem = f"neither API at {url} answers for the model {name} ({reply.problem})"
+        if self._models:
+            return CannotCheck(problem)
+        return CannotCheck(f"{problem}; {_SUSPECTS}")
 
     async def _probe(self) -> Findings:
         history = Verdict[Recall](None, "it needs the Responses API")
@@ -208,7 +213,14 @@ class Survey:
         if not parent.id:
             return Verdict(Recall.REFUSED, "its responses have no id")
         new = probes.follow_up(parent)
-        delta = await ask(probes.turn(new, with_tool) | {"previous_response_id": parent.id})
+        delta = await ask(probes.delta(parent.id, new, with_tool))
+        blames_parent = "previous" in delta.problem.lower()
+        if delta.accepted is False and parent.items("function_call") and not blames_parent:
+            # A server that has lost the call refuses its output, yet answers a message in silence.
+            message = await ask(probes.delta(parent.id, probes.bare_question(), with_tool))
+            verdict = verdicts.of_history(Chain(alone, parent, message, whole=ProbeReply()))
+            if verdict.value is Recall.LOST:
+                return verdict
         if delta.problem:
             return verdicts.of_failure(delta)
         whole = await ask(probes.turn([*opening["input"], *parent.output, *new], with_tool))
