@@ -21,7 +21,9 @@ from tests.harness.upstream import user
 TEMPLATE = Path(__file__).with_name("alternating.jinja")
 TOPICS = ["tides", "bread", "bees", "glass", "rivers", "salt", "maps", "wool", "clocks", "rain"]
 # Codex's own instructions would not fit. These take about half of the window.
-INSTRUCTIONS = "You explain everyday things to a curious reader, in plain and friendly words. " * 140
+INSTRUCTIONS = (
+    "You explain everyday things to a curious reader, in plain and friendly words. " * 140
+)
 SAMPLING = {"temperature": 0, "repeat_penalty": 1.2, "cache_prompt": True}
 SETTINGS = """
 openai_base_url = "{url}/v1"
