@@ -34,7 +34,7 @@ def _flat_root(root: Object) -> Object:
         return root
     forms: dict[str, dict[bytes, Any]] = {}
     required = _required(root)
-    rules = {key: root[key] for key in ("enum", "not") if key in root}
+    rules: Object = {key: root[key] for key in ("enum", "not") if key in root}
     for combiner in _COMBINERS:
         branches = [_target(root, branch) or branch for branch in list_at(root, combiner)]
         for branch in branches:
