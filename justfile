@@ -29,11 +29,11 @@ lowest *arguments: _venv
     uv venv -q --python .venv/bin/python "$lowest"
     uv pip install --python "$lowest" --resolution lowest-direct --compile-bytecode -e '.[dev]'
     paths=(
-        tests/cli/test_{report,service,signals}.py
-        tests/core/wire/test_fingerprint.py
+        tests/cli/test_{check,report,service,signals}.py
+        tests/api/test_fingerprint.py
         tests/live/test_{bridge,chat_dialect,operations}.py
         tests/plugin/test_sdks.py
-        tests/state/test_contract.py
+        tests/storage/test_contract.py
     )
     # mitmproxy 12.0 has no tcp_timeout, and its decoders give larger pieces than later ones.
     too_new='a_silent_socket_times_out or each_way_a_chat_stream or inflated_only_up_to'
@@ -59,7 +59,7 @@ bench: _venv
     python -m benchmarks.plugin
     python -m benchmarks.scale
 
-# Drive the core through a million turns with no sockets, against a model of each client
+# Take the driver through a million turns with no sockets, against a model of each client
 simulate *arguments: _venv
     python -m benchmarks.simulate "$@"
 
@@ -79,6 +79,7 @@ real: _venv servers
 # Run Responses clients on real llama-server's chat completions
 real-chat: _venv servers clients
     python -m benchmarks.real_chat
+    python -m benchmarks.real_templates
 
 # Take Codex through a compaction on real llama-server, under a template whose roles must alternate
 real-compaction: _venv servers clients
@@ -87,6 +88,10 @@ real-compaction: _venv servers clients
 # Compare what the model sees directly and through `run`, behind real LiteLLM and OGX
 real-gateway: _venv servers clients litellm
     python -m benchmarks.real_gateway
+
+# Compare the verdicts of `check` with what real llama-server, OGX and LiteLLM are known to do
+real-check: _venv servers litellm
+    python -m benchmarks.real_check
 
 # Plant cache breaks on real llama-server, and check that each is named
 real-cache: _venv servers

@@ -1,6 +1,6 @@
 """Awkward histories on real llama-server, under templates whose roles must alternate.
 
-Exits with 1 unless each is answered, and Codex finishes a conversation in which it compacts.
+Exits with 1 unless each is answered.
 """
 
 import os
@@ -16,7 +16,7 @@ from unittest import mock
 import openai
 
 from benchmarks import real_chat, rig, servers
-from tests.harness import chat, processes
+from tests.harness import processes
 from tests.harness.chat_habits import EITHER, IMAGE
 from tests.harness.upstream import called, result, said, user
 
@@ -64,19 +64,6 @@ def histories(relay: Any, rule: str) -> list[list[str]]:
     return rows
 
 
-def codex(relay: Any, home: Path) -> list[str]:
-    """Its limit is so low that it compacts before each later turn."""
-    options = [*real_chat.short_prompt(home), "-c", "model_auto_compact_token_limit=100"]
-    first, *later = real_chat.QUESTIONS[:3]
-    jobs = [[first], *(["resume", "--last", question] for question in later)]
-    turns = [chat.codex(relay.url, home, "smol", *options, *job) for job in jobs]
-    compactions = sum(turn.stderr.count("context compacted") for turn in turns)
-    verdict = "answered"
-    if not compactions or any(turn.returncode for turn in turns):
-        verdict = turns[-1].stderr[-200:]
-    return ["Gemma's", f"Codex, {len(turns)} turns", verdict, f"{compactions} compactions"]
-
-
 def main() -> int:
     with TemporaryDirectory() as folder:
         home = Path(folder)
@@ -84,7 +71,6 @@ def main() -> int:
             rows = histories(relay, "Mistral's")
         with relayed("alternating.jinja", home) as relay:
             rows += histories(relay, "Gemma's")
-            rows.append(codex(relay, home))
     rig.table(["Rule", "History", "Result", "Remarks"], rows)
     return int(any(verdict != "answered" for _, _, verdict, _ in rows))
 

@@ -18,7 +18,7 @@ from tests.harness.rig import Rig, at_once, output_of, response_of
 from tests.harness.server import Reply, Request
 from tests.harness.upstream import SSE, called, error, json_reply, result, said, seen, user
 
-STORED_SUMMARY = json.loads(Path(__file__).with_name("summary_1.json").read_text())
+STORED_SUMMARY = json.loads((Path(__file__).parents[1] / "fixtures/summary-1.json").read_text())
 OWN_REASONING = {"type": "reasoning", "id": "rs_1", "encrypted_content": "relay-chat-1:e30="}
 NOT_FOUND = json_reply(404, {"detail": "Not Found"})
 either_way = pytest.mark.parametrize("stream", [True, False])

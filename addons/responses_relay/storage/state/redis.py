@@ -10,7 +10,6 @@ Keys, all under `responses-relay:1:`, where 1 is the format's version:
     size           the sum of the turns' sizes
 """
 
-import logging
 from collections.abc import Awaitable, Callable, Sequence
 from itertools import batched
 from typing import Any
@@ -118,7 +117,6 @@ class RedisState:
 
     def __init__(self, url: str, clock: Callable[[], float]) -> None:
         self._clock = clock
-        logging.getLogger("redis").setLevel(logging.WARNING)
         try:
             # One retry replaces a connection that a restart has left dead.
             pool = BlockingConnectionPool.from_url(
