@@ -21,6 +21,7 @@ FETCHING = frozenset(
 _SELECTS_MODEL = "azureml-model-deployment"
 # Subagents share a session but not a thread.
 _CONVERSATION_HEADERS = ("thread-id", "session-id", "session_id")
+_ADDRESS = re.compile(r"[\d.]+|.*:.*")
 _EARLIER_HEADERS = re.compile(
     r"(?!proxy-).*(authorization|api-?key|subscription-key|auth-token)"
     r"|chatgpt-account-id|openai-organization|openai-project"
@@ -55,6 +56,16 @@ class Caller:
         """
         naming = _by_name([h for h in self.headers if _EARLIER_HEADERS.fullmatch(h[0])])
         return digest([self._origin, _base(self._target), _query(self._target), naming])
+
+    @cached_property
+    def upstream(self) -> str:
+        """The URL that is asked, without its port and query."""
+        address, _, named_host = self._origin.partition(" ")
+        scheme, _, authority = address.partition("://")
+        host = authority.rpartition(":")[0]
+        if _ADDRESS.fullmatch(host):  # In transparent mode only the Host header has the name.
+            host = named_host or host
+        return f"{scheme}://{host.lower()}{_base(self._target)}"
 
     def redact(self, text: str) -> str:
         """`text` without this caller's credentials, which upstreams quote in their errors."""

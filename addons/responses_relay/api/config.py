@@ -37,6 +37,8 @@ class Api(StrEnum):
     RESPONSES = "responses"
     CHAT = "chat"
     COMPACT = "compact"
+    EMBEDDINGS = "embeddings"
+    """Only counted: no request is planned, edited or held."""
 
 
 class Transport(StrEnum):
