@@ -1,5 +1,6 @@
 """Real programs on loopback: mitmdump with or without the relay, Redis and Codex."""
 
+import atexit
 import contextlib
 import os
 import re
@@ -19,6 +20,10 @@ ROOT = Path(__file__).parents[2]
 SCRIPT = ROOT / "addons" / "relay.py"
 SHARED = ROOT.parent / "shared"
 BIN = Path(sys.executable).parent
+
+# `run` notes its turns in the state folder. No test or benchmark may write to the user's own.
+os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(prefix="relay-state-")
+atexit.register(shutil.rmtree, os.environ["XDG_STATE_HOME"], ignore_errors=True)
 
 
 def tool(name):
