@@ -42,7 +42,7 @@ USES_IO = (
     *("api/faults.py", "api/worker.py", "storage/local.py", "storage/state/"),
     *("checking/client.py", "exchange/services.py", "exchange/sources.py", "usage/price_file.py"),
     *("recording/files.py", "recording/recorder.py", "recording/replay.py"),
-    "views/report/reading.py",
+    *("usage/file/", "views/report/reading.py"),
 )
 PRIVATE = ("mitmproxy.proxy", "mitmproxy.hooks", "mitmproxy.optmanager")
 # mitmproxy documents these.
