@@ -27,6 +27,15 @@ class CredentialKind(Enum):
     """It changes as it is used: a cookie, or the signature of one request."""
 
 
+class PlainName(str):
+    """A value that reads as words, in a place that may hold either a name or a secret.
+
+    It is replaced in that place and in errors. In a conversation it is part of the text.
+    """
+
+    __slots__ = ()
+
+
 _ACCOUNT = re.compile(r"chatgpt-account-id|openai-organization|openai-project")
 _CHANGING = re.compile(r"(set-)?cookie|signature(-input)?|dpop|.*[cx]srf.*")
 _KEY = re.compile(
@@ -35,6 +44,11 @@ _KEY = re.compile(
 )
 # Named like keys, but made up for each request.
 _LABEL = re.compile(r"idempoten|dedup|nonce|(^|-)(trace|correlation|request)-key|sec-websocket-key")
+# Named like keys, but they say whose key it is, or of what sort.
+_ABOUT_KEY = re.compile(
+    r".*[-_](user(name)?|e?mail|name|alias|org(anization)?|team|tenant|project|account|groups?"
+    r"|roles?|scopes?|type|method|provider|region)([-_]id)?"
+)
 
 _SCHEME = re.compile(r"(?:bearer|basic|token) +", re.IGNORECASE)
 _COOKIE = re.compile(r'(^|; *)([^;=]*="?)?([^;]*?)(?="? *(?:;|$))')
@@ -56,6 +70,7 @@ _SECRET_FIELD = re.compile(
     rb"|(.*_)?(access|ad|api|auth|bearer|refresh|session)_token",
     re.IGNORECASE,
 )
+_HEADERS = (b"headers", b"extra_headers", b"default_headers")
 _PLAIN_HEADER = re.compile(
     rb"accept|content-type|user-agent|retry-after.*|x-(codex|ratelimit)-.*", re.IGNORECASE
 )
@@ -63,6 +78,15 @@ _PLAIN_HEADER = re.compile(
 # A shorter value, such as the "EMPTY" that local servers are given, is never looked for in text.
 _MIN_SEARCHED = 8
 _WORDS = re.compile(r"(?!sk-|(?i:.*secret))(\w[a-z_-]{,11}|[A-Z_-]{,12})|(sk-)?no-key-required")
+# What stands between the punctuation of a name: words with perhaps a number, a number, or "k8s".
+_NAME_PART = re.compile(
+    r"\d{,4}([^\W\dA-Z]{1,20}|[A-Z]{1,20}"
+    r"|([a-z]{2,20}|[A-Z]{2,4})?([A-Z][a-z]{2,20})+[A-Z]{,4})\d{,4}"
+    r"|\d{1,13}|\w{1,4}"
+)
+# A run of consonants, or the start of a UUID.
+_UNSPEAKABLE = re.compile(r"[b-df-hj-np-tv-xz]{7}|[\da-f]{8}-[\da-f]{4}-", re.IGNORECASE)
+_LONGEST_NAME = 100
 
 
 @lru_cache(1024)
@@ -85,15 +109,46 @@ def replace_in_header(name: str, value: str, replace: Replace, more: HeaderNames
         separator, label, secret = cookie.groups("")
         if not secret:
             return cookie[0]
-        return separator + label + replace(secret)
+        return separator + label + replace(_marked(secret))
 
     if name.lower() == "cookie":
         return _COOKIE.sub(in_cookie, value)
     if name.lower() == "set-cookie":
         return _COOKIE.sub(in_cookie, value, count=1)  # The rest are its attributes.
-    if kind_of(name, more):
+    kind = kind_of(name, more)
+    if kind is None:
+        return value
+    if name.lower() in more or _holds_only_keys(name):
         return _after_scheme(value, replace)
+    if value and kind is CredentialKind.ACCOUNT and reads_as_name(value):
+        return replace(PlainName(value))
+    return _key_or_name(value, replace)
+
+
+def _key_or_name(value: str, replace: Replace) -> str:
+    """A scheme such as Bearer says that a key follows."""
+    if not value or _SCHEME.match(value):
+        return _after_scheme(value, replace)
+    return replace(_marked(value))
+
+
+def _holds_only_keys(name: str) -> bool:
+    if _ABOUT_KEY.fullmatch(name.lower()):
+        return False
+    return kind_of(name) is CredentialKind.KEY or "pass" in name.lower()
+
+
+def _marked(value: str) -> str:
+    if reads_as_name(value) and "secret" not in value.lower():
+        return PlainName(value)
     return value
+
+
+def reads_as_name(value: str) -> bool:
+    """Whether this is made of words and small numbers, as a random value is not."""
+    if len(value) > _LONGEST_NAME or value.startswith("sk-") or _UNSPEAKABLE.search(value):
+        return False
+    return all(map(_NAME_PART.fullmatch, re.findall(r"[^\W_]+", unquote(value))))
 
 
 def _after_scheme(value: str, replace: Replace) -> str:
@@ -126,11 +181,20 @@ def _edits(data: bytes, replace: Replace) -> Iterator[tuple[int, int, bytes]]:
             text = json.loads(b'"%b"' % value[value.re.groups], strict=False)
             if name == b"server_url":
                 new = replace_in_target(_IN_URL.sub(lambda m: replace(m[0]), text), replace)
+            elif name in _HEADERS and value.re is _PAIR:
+                new = _in_listed_header(value[1].decode(errors="replace"), text, replace)
             else:
                 new = _after_scheme(text, replace)
             if new != text:
                 start, end = value.span(value.re.groups)
                 yield start, end, json.dumps(new)[1:-1].encode()
+
+
+def _in_listed_header(name: str, value: str, replace: Replace) -> str:
+    """Any header that a body lists may hold a credential, whatever it is called."""
+    if _holds_only_keys(name):
+        return _after_scheme(value, replace)
+    return _key_or_name(value, replace)
 
 
 def _secret_strings(data: bytes) -> Iterator[tuple[bytes, re.Match[bytes]]]:
@@ -156,16 +220,16 @@ def _secret_strings(data: bytes) -> Iterator[tuple[bytes, re.Match[bytes]]]:
 
 @lru_cache(1024)
 def _may_hold_secret(name: bytes) -> bool:
-    holders = (b"server_url", b"domain_secrets", b"headers", b"extra_headers", b"default_headers")
+    holders = (b"server_url", b"domain_secrets", *_HEADERS)
     return name in holders or bool(_SECRET_FIELD.fullmatch(name))
 
 
 def secrets(target: str, headers: Headers, more: HeaderNames, body: bytes) -> list[str]:
     """The `spellings` of a request's credentials."""
-    found: set[str] = set()
+    found: list[str] = []
 
     def collect(secret: str) -> str:
-        found.add(secret)
+        found.append(secret)
         return secret
 
     replace_in_target(target, collect)
@@ -178,13 +242,28 @@ def secrets(target: str, headers: Headers, more: HeaderNames, body: bytes) -> li
 
 def spellings(found: Iterable[str]) -> list[str]:
     """How these credentials may be quoted in other text, longest first."""
-    quoted: set[str] = set()
-    for secret in found:
-        escaped = json.dumps(secret)[1:-1]
+    return list(spelt_credentials(found))
+
+
+def spelt_credentials(found: Iterable[str]) -> dict[str, str]:
+    """Each of the `spellings`, with the credential that it spells."""
+    quoted: dict[str, str] = {}
+    # A value that is both a key and a name is a key.
+    for secret in sorted(found, key=lambda secret: isinstance(secret, PlainName)):
         password = secret.rpartition(":")[2]
-        quoted |= {secret, unquote(secret), unquote_plus(secret), password}
-        quoted |= {escaped, escaped.replace("/", "\\/")}
-    return sorted((s for s in quoted if len(s) >= _MIN_SEARCHED), key=len, reverse=True)
+        plain = [secret, unquote(secret), unquote_plus(secret), password]
+        # A call's arguments are JSON inside JSON, so they are escaped twice.
+        escaped = _escaped(secret)
+        twice = [again for once in escaped for again in _escaped(once)]
+        for spelling in (*plain, *escaped, *twice):
+            if len(spelling) >= _MIN_SEARCHED:
+                quoted.setdefault(type(secret)(spelling), secret)
+    return {spelling: quoted[spelling] for spelling in sorted(quoted, key=len, reverse=True)}
+
+
+def _escaped(text: str) -> tuple[str, str]:
+    escaped = json.dumps(text)[1:-1]
+    return escaped, escaped.replace("/", "\\/")
 
 
 def redacted(text: str, found: Iterable[str]) -> str:
@@ -204,5 +283,5 @@ def replace_in_text(data: bytes, found: Iterable[str], replace: Replace) -> byte
 
 
 def is_word(secret: str) -> bool:
-    """Whether this is a dummy key, such as "anything", that a conversation may use as a word."""
-    return bool(_WORDS.fullmatch(secret))
+    """Whether a conversation may use this as a word: a name, or a dummy key such as "anything"."""
+    return isinstance(secret, PlainName) or bool(_WORDS.fullmatch(secret))

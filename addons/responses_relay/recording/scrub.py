@@ -1,8 +1,10 @@
 """A copy of a flow with its credentials replaced, wherever in it they stand."""
 
 import hmac
+import re
 import secrets
 from collections.abc import Callable
+from contextvars import copy_context
 from typing import Any
 
 from mitmproxy import http
@@ -10,11 +12,21 @@ from mitmproxy import http
 from responses_relay.api import credentials, flows
 from responses_relay.api.credentials import HeaderNames
 from responses_relay.api.outcome import Result
+from responses_relay.api.pacing import PACE, Pace
+from responses_relay.api.search import replaced, search
+from responses_relay.recording.pieces import EventBody
+from responses_relay.recording.split_secrets import SplitSecrets
 
 type BodyEdit = Callable[[bytes], bytes]
 
 # Placeholders keep callers apart. With a key of this process's own, they cannot be guessed back.
 _KEY = secrets.token_bytes(32)
+# An error's words in a reply that began well: a member of an event, or a line that is not JSON.
+_ERROR_TEXT = re.compile(
+    rb'"(?:message|detail|error)"\s{0,64}:\s{0,64}"(?:[^"\\]|\\.){0,4000}+'
+    rb"|^(?:data|error): ?+[^{\n][^\n]{0,4000}+",
+    re.MULTILINE,
+)
 
 
 def _placeholder(secret: str) -> str:
@@ -28,10 +40,10 @@ def scrubbed(state: Any, limit: int, more: HeaderNames) -> http.HTTPFlow:
     if facts:
         metadata["relay"] = facts
     flow = _from_state(state | {"backup": None, "metadata": metadata})
-    noted: set[str] = set()
+    noted: list[str] = []
 
     def replace(secret: str) -> str:
-        noted.add(secret)
+        noted.append(secret)
         return _placeholder(secret)
 
     flow.request.path = credentials.replace_in_target(flow.request.path, replace)
@@ -46,12 +58,19 @@ def scrubbed(state: Any, limit: int, more: HeaderNames) -> http.HTTPFlow:
             del message.headers["content-encoding"]
     _edit_bodies(flow, lambda data: credentials.replace_in_body(data, replace))
 
-    found = credentials.spellings(noted)
-    failed = facts.get("outcome") == Result.FAILED
-    if failed or (flow.response and flow.response.status_code >= 400):
-        # An error may quote any key. Elsewhere, one that is a word is part of the conversation.
-        _edit_bodies(flow, _replacing(found), from_client=False)
-    edit = _replacing([secret for secret in found if not credentials.is_word(secret)])
+    # Every spelling gets the same placeholder, so that deltas still add up to the whole text.
+    spelt = credentials.spelt_credentials(noted)
+    placeholders = {spelling: _placeholder(secret) for spelling, secret in spelt.items()}
+    words = {text: new for text, new in placeholders.items() if credentials.is_word(text)}
+    keys = {text: new for text, new in placeholders.items() if text not in words}
+    if keys:
+        keys |= copy_context().run(_replace_split, flow, keys)
+    # An error may quote any credential. Elsewhere, one that is a word is part of the conversation.
+    if flow.response and flow.response.status_code >= 400:
+        _edit_bodies(flow, _replacing(placeholders), from_client=False)
+    elif words and facts.get("outcome") == Result.FAILED:
+        _edit_bodies(flow, _in_errors(_replacing(placeholders)), from_client=False)
+    edit = _replacing(keys)
     flow = _from_state(_edited(flow.get_state(), edit))
     for message in _messages(flow):
         if message.raw_content is not None and "content-length" in message.headers:
@@ -59,8 +78,31 @@ def scrubbed(state: Any, limit: int, more: HeaderNames) -> http.HTTPFlow:
     return flow
 
 
-def _replacing(found: list[str]) -> BodyEdit:
-    return lambda data: credentials.replace_in_text(data, found, _placeholder)
+def _replace_split(flow: http.HTTPFlow, placeholders: dict[str, str]) -> dict[str, str]:
+    """Returns the beginnings of credentials that are still to be replaced where they are whole."""
+    PACE.set(Pace.ASIDE)  # A large event is then parsed and written in pieces.
+    split = SplitSecrets(placeholders)
+    if flow.response and flow.response.raw_content:
+        body = EventBody(flow.response.raw_content)
+        flow.response.raw_content = body.with_events(split.replaced_in(body.events))
+    if flow.websocket:
+        messages = flow.websocket.messages
+        events = {index: m.content for index, m in enumerate(messages) if not m.from_client}
+        for index, data in split.replaced_in(events).items():
+            messages[index].content = data
+    return split.beginnings
+
+
+def _replacing(placeholders: dict[str, str]) -> BodyEdit:
+    return lambda data: credentials.replace_in_text(data, placeholders, placeholders.__getitem__)
+
+
+def _in_errors(edit: BodyEdit) -> BodyEdit:
+    def in_errors(data: bytes) -> bytes:
+        errors = search(_ERROR_TEXT, data, longest=8200)
+        return replaced(data, ((*error.span(), edit(error[0])) for error in errors))
+
+    return in_errors
 
 
 def _edit_bodies(flow: http.HTTPFlow, edit: BodyEdit, from_client: bool = True) -> None:

@@ -1,0 +1,114 @@
+"""Replacing a credential that a reply spells out over several deltas, or over several tokens."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from heapq import merge
+from operator import attrgetter
+
+from responses_relay.api import credentials, jsontext, pacing
+from responses_relay.api.jsontext import Object
+from responses_relay.api.search import PIECE, search
+from responses_relay.recording.pieces import (
+    KeyPath,
+    TextEdit,
+    TextPiece,
+    address_of,
+    edit_text,
+    strings_in,
+)
+
+_HAS_PIECES = re.compile(rb'"(?:delta|token)"')
+# A text that ends in this much of a credential was stopped inside it. Less may be a mere prefix.
+_TELLING = 16
+
+
+class SplitSecrets:
+    """`placeholders` has each spelling of a credential, longest first, with what replaces it."""
+
+    def __init__(self, placeholders: dict[str, str]) -> None:
+        self._placeholders = placeholders
+        self.beginnings: dict[str, str] = {}
+        """Those of credentials in which a text stopped. Later events may repeat them whole."""
+
+    def replaced_in(self, events: dict[int, bytes]) -> dict[int, bytes]:
+        """The new data of those events that held a part of a credential."""
+        parsed = dict(_with_pieces(events))
+        changed: set[int] = set()
+        for pieces in _texts(parsed):
+            for piece in self._replace(pieces):
+                changed.add(piece.event)
+                if piece.key == "token":
+                    _follow_token(piece.holder)
+        return {index: pacing.dumps(jsontext.dumps, parsed[index]) for index in changed}
+
+    def _replace(self, pieces: list[TextPiece]) -> Iterator[TextPiece]:
+        text = _joined(pieces)
+        for secret, placeholder in self._placeholders.items():
+            edits = list(_edits(text, secret, placeholder))
+            if edits:
+                yield from edit_text(pieces, edits)
+                text = _joined(pieces)
+        for secret, placeholder in self._placeholders.items():
+            beginning = _beginning_at_end(text, secret)
+            if beginning:
+                self.beginnings[beginning] = placeholder
+                yield from edit_text(pieces, [(len(text) - len(beginning), len(text), placeholder)])
+                return
+
+
+def _with_pieces(events: dict[int, bytes]) -> Iterator[tuple[int, Object]]:
+    for index, data in events.items():
+        if any(search(_HAS_PIECES, data, longest=7)):
+            event = jsontext.load_object(data)
+            if event:
+                yield index, event
+
+
+def _texts(events: dict[int, Object]) -> Iterator[list[TextPiece]]:
+    """The pieces of each text that deltas or the tokens of logprobs make up."""
+    items: dict[KeyPath, dict[str, list[TextPiece]]] = defaultdict(lambda: defaultdict(list))
+    for index, event in events.items():
+        item_id, *address = address_of(event)
+        for path, holder, key in strings_in(event):
+            if key == "token" and "logprobs" in path and "top_logprobs" not in path:
+                items[(*address, *path[:-2])][item_id].append(TextPiece(index, holder, key))
+            elif "delta" in path:
+                items[(*address, *path)][item_id].append(TextPiece(index, holder, key))
+    for by_id in items.values():
+        if len(by_id) > 1:  # Some gateways give an item another id in each event.
+            yield list(merge(*by_id.values(), key=attrgetter("event")))
+        yield from by_id.values()
+
+
+def _joined(pieces: list[TextPiece]) -> str:
+    return "".join([piece.text for piece in pieces])
+
+
+def _edits(text: str, secret: str, placeholder: str) -> Iterator[TextEdit]:
+    position = 0
+    for end in range(PIECE, len(text) + PIECE, PIECE):
+        start = text.find(secret, position, end + len(secret) - 1)
+        while start >= 0:
+            position = start + len(secret)
+            yield start, position, placeholder
+            start = text.find(secret, position, end + len(secret) - 1)
+        position = max(position, end)
+
+
+def _beginning_at_end(text: str, secret: str) -> str | None:
+    start = text.find(secret[:_TELLING], -len(secret))
+    if start < 0:
+        return None
+    beginning = text[start:]
+    if secret.startswith(beginning) and not credentials.reads_as_name(beginning):
+        return beginning
+    return None
+
+
+def _follow_token(logprob: Object) -> None:
+    """A token's bytes and its likeliest alternatives would spell what it no longer does."""
+    if logprob.get("bytes"):
+        logprob["bytes"] = list(logprob["token"].encode(errors="replace"))
+    if logprob.get("top_logprobs"):
+        logprob["top_logprobs"] = []
