@@ -8,7 +8,7 @@ import pytest
 from responses_relay.api import items
 from responses_relay.delta import echo
 from responses_relay.recording import question
-from responses_relay.recording.volatile import Run
+from responses_relay.recording.volatile import RunNames
 
 PINNED = json.loads(Path(__file__).with_name("stored_digests.json").read_text())
 
@@ -21,7 +21,7 @@ def computed(item):
         "details": items.details_of(item).hex(),
         "marks": [mark.hex() for mark in echo.marks_of(item)],
         "shape": json.dumps(echo.shape_of([item], [])),
-        "replay": question.QuestionReader(()).read(asked, Run()).digests[0].hex(),
+        "replay": question.QuestionReader(()).read(asked, RunNames()).digests[0].hex(),
     }
 
 

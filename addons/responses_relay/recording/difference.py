@@ -6,35 +6,45 @@ from operator import eq
 from typing import Any
 
 from responses_relay.api import jsontext
+from responses_relay.api.codex_outputs import is_subagent_notice
 from responses_relay.api.jsontext import Object
 from responses_relay.api.text import clip
 from responses_relay.recording.question import Question
+from responses_relay.recording.volatile import Renaming
 
 # Some clients leave these out when they echo a message.
 _OPTIONAL = ("annotations", "phase")
 _ABSENT = object()
 
 
-def first_difference(live: Question, recorded: Question, supplied: Container[int]) -> str | None:
+def first_difference(
+    live: Question, recorded: Question, supplied: Container[int | None]
+) -> str | None:
     """Of an item whose index is in `supplied`, the live request may leave out any field."""
+    labels = Renaming.labelling(live.run, recorded.run)
     route = "the method and path"
-    found = _difference(
-        {route: live.route} | live.fields, {route: recorded.route} | recorded.fields
-    )
+    ours = {route: live.route} | live.fields
+    theirs = {route: recorded.route} | recorded.fields
+    found = _difference(ours, theirs, "", labels, echo=False)
     if found:
         return found
-    for index, (ours, theirs) in enumerate(_paired(live.items, recorded.items)):
-        found = _difference(ours, theirs, f"{live.list_name}[{index}]", index in supplied)
+    pairs = zip_longest(_numbered(live), _numbered(recorded), fillvalue=(None, _ABSENT))
+    for (index, item), (recorded_index, recorded_item) in pairs:
+        number = index
+        if item is _ABSENT:
+            number = recorded_index
+        path = f"{live.list_name}[{number}]"
+        found = _difference(item, recorded_item, path, labels, echo=recorded_index in supplied)
         if found:
             return found
     return None
 
 
-def _paired(live: list[Any], recorded: list[Any]) -> Iterator[tuple[Any, Any]]:
-    return zip_longest(live, recorded, fillvalue=_ABSENT)
+def _numbered(question: Question) -> list[tuple[int, Any]]:
+    return [(i, item) for i, item in enumerate(question.items) if not is_subagent_notice(item)]
 
 
-def _difference(live: Any, recorded: Any, path: str = "", echo: bool = False) -> str | None:
+def _difference(live: Any, recorded: Any, path: str, labels: Renaming, echo: bool) -> str | None:
     steps: list[tuple[str, Any, Any]] = []
     if isinstance(live, dict) and isinstance(recorded, dict):
         for key in _compared_keys(live, recorded, echo):
@@ -43,15 +53,24 @@ def _difference(live: Any, recorded: Any, path: str = "", echo: bool = False) ->
                 step = f"{path}.{key}"
             steps.append((step, live.get(key, _ABSENT), recorded.get(key, _ABSENT)))
     elif isinstance(live, list) and isinstance(recorded, list):
-        for index, (ours, theirs) in enumerate(_paired(live, recorded)):
+        for index, (ours, theirs) in enumerate(zip_longest(live, recorded, fillvalue=_ABSENT)):
             steps.append((f"{path}[{index}]", ours, theirs))
-    elif live != recorded or isinstance(live, bool) != isinstance(recorded, bool):
+    elif not _is_same(live, recorded, labels):
         return _in_words(live, recorded, path)
     for step, ours, theirs in steps:
-        found = _difference(ours, theirs, step, echo)
+        found = _difference(ours, theirs, step, labels, echo)
         if found:
             return found
     return None
+
+
+def _is_same(live: Any, recorded: Any, labels: Renaming) -> bool:
+    if live == recorded:
+        return isinstance(live, bool) == isinstance(recorded, bool)
+    if isinstance(live, str) and isinstance(recorded, str):
+        # A file may say /app in both runs, though only one of them was run there.
+        return labels.apply(live) == labels.apply(recorded)
+    return False
 
 
 def _compared_keys(live: Object, recorded: Object, echo: bool) -> Iterator[str]:

@@ -3,11 +3,13 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from responses_relay.api import credentials, items, jsontext
-from responses_relay.api.jsontext import Object, Unparsable, list_at, string_at
-from responses_relay.recording.volatile import CREDENTIAL, Mask, Patterns, RunNames
+from responses_relay.api.codex_outputs import tool_name
+from responses_relay.api.jsontext import Object, Unparsable, list_at, object_at, string_at
+from responses_relay.recording.volatile import CREDENTIAL, Mask, Patterns, RunNames, ToolOutput
 
 # These label a request, or address it on a socket.
 _LABELS = frozenset(
@@ -17,6 +19,7 @@ _LABELS = frozenset(
 _UNREAD = items.CLIENT_ONLY | {"logprobs"}
 _INSTRUCTING = ("developer", "system")
 _NAME_SESSIONS = ("exec", "write_stdin")
+_MOST_AGENTS = 1000
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class Question:
 @dataclass(frozen=True, slots=True)
 class _ReadItem:
     sent: Any
+    tool: str | None
     meaning: Any
     digest: bytes
 
@@ -71,17 +75,29 @@ class QuestionReader:
         self._ignore = ignore
         self._mask: Mask | None = None
         self._last: list[_ReadItem] = []
+        # A subagent may be told the id of another, which its own requests did not see spawned.
+        self._agents: dict[str, None] = {}
 
-    def read(self, asked: Asked, run: RunNames) -> Question:
-        """`run` is what the request's parent told of it. Raises `Unparsable`, `RecursionError`."""
+    def read(self, asked: Asked, run: RunNames, hides_names: bool = False) -> Question:
+        """`run` is what the request's parent told of it. Raises `Unparsable`, `RecursionError`.
+
+        With `hides_names`, an account's name in a text is taken for a credential.
+        """
         listed = asked.items
+        tools = _tools_of(listed)
         fields = _fields_of(asked)
-        prompts = [string_at(fields, "instructions") or "", *_texts(listed, "content")]
-        run = run.after(prompts, _texts(listed, "output"), self._ignore)
+        prompts = [string_at(fields, "instructions") or ""]
+        prompts += (text for item in listed for text in _texts(item, "content"))
+        run = run.after(prompts, _outputs(listed, tools), self._ignore)
+        self._agents = dict.fromkeys([*self._agents, *run.agents])
+        while len(self._agents) > _MOST_AGENTS:
+            del self._agents[next(iter(self._agents))]
         found = [*asked.secrets, *credentials.secrets("", (), frozenset(), jsontext.dumps(fields))]
+        if hides_names:
+            found = [str(secret) for secret in found]
         secrets = tuple(secret for secret in found if not credentials.is_word(secret))
-        mask = Mask(run.directory, run.home, secrets, self._ignore)
-        read = self._read_items(listed, mask)
+        mask = Mask(run.directory, run.home, secrets, frozenset(self._agents), self._ignore)
+        read = self._read_items(listed, tools, mask)
         return Question(
             asked.route,
             asked.list_name,
@@ -91,17 +107,19 @@ class QuestionReader:
             run,
         )
 
-    def _read_items(self, listed: list[Any], mask: Mask) -> list[_ReadItem]:
+    def _read_items(
+        self, listed: list[Any], tools: list[str | None], mask: Mask
+    ) -> list[_ReadItem]:
         known = []
         if mask == self._mask:
             known = self._last
         read = []
-        for index, item in enumerate(listed):
-            if index < len(known) and known[index].sent == item:
+        for index, (item, tool) in enumerate(zip(listed, tools, strict=True)):
+            if index < len(known) and known[index].sent == item and known[index].tool == tool:
                 read.append(known[index])
             else:
-                meaning = _masked(_meaning(item), _mask_for(item, mask))
-                read.append(_ReadItem(item, meaning, jsontext.digest(meaning)))
+                meaning = _masked(_meaning(item), _mask_for(item, tool, mask))
+                read.append(_ReadItem(item, tool, meaning, jsontext.digest(meaning)))
         self._mask = mask
         self._last = read
         return read
@@ -117,23 +135,44 @@ def _fields_of(asked: Asked) -> Object:
     return fields
 
 
-def _texts(listed: list[Any], key: str) -> Iterator[str]:
-    """The texts that the client wrote under this key of its items."""
+def _tools_of(listed: list[Any]) -> list[str | None]:
+    """For each item that answers a call in the list, the name of the tool that was called."""
+    names: dict[str | None, str] = {}
+    tools = []
     for item in listed:
-        if not isinstance(item, dict) or item.get("role") in ("assistant", "tool"):
-            continue
-        if isinstance(item.get(key), str):
-            yield item[key]
-        for part in list_at(item, key):
-            text = string_at(part, "text")
-            if text:
-                yield text
+        call_id = string_at(item, "call_id") or string_at(item, "tool_call_id")
+        tools.append(names.get(call_id))
+        name = string_at(item, "name")
+        if call_id and name:
+            names[call_id] = tool_name(name, string_at(item, "namespace") or "")
+        for call in list_at(item, "tool_calls"):
+            called = object_at(call, "function") or object_at(call, "custom")
+            names[string_at(call, "id") or ""] = string_at(called, "name") or ""
+    return tools
 
 
-def _mask_for(item: Any, mask: Mask) -> Callable[[str], str]:
+def _outputs(listed: list[Any], tools: list[str | None]) -> Iterator[ToolOutput]:
+    for item, tool in zip(listed, tools, strict=True):
+        for text in _texts(item, "output"):
+            yield tool, text
+
+
+def _texts(item: Any, key: str) -> Iterator[str]:
+    """The texts that the client wrote under this key of an item."""
+    if not isinstance(item, dict) or key not in item or item.get("role") in ("assistant", "tool"):
+        return
+    if isinstance(item[key], str):
+        yield item[key]
+    for part in list_at(item, key):
+        text = string_at(part, "text")
+        if text:
+            yield text
+
+
+def _mask_for(item: Any, tool: str | None, mask: Mask) -> Callable[[str], str]:
     role = string_at(item, "role")
     if role == "tool" or items.type_of(item).endswith("_output"):
-        return mask.output
+        return partial(mask.output, tool)
     if string_at(item, "name") in _NAME_SESSIONS:
         return mask.codex_call
     if role in _INSTRUCTING:
