@@ -34,6 +34,7 @@ USES_MITMPROXY = (
     *(f"recording/{name}.py" for name in ("dryrun", "files", "recorder", "replay", "scrub")),
     "recording/turns.py",
     *(f"views/{name}.py" for name in ("contentviews", "flow_notes", "socket_view")),
+    *("views/comment.py", "views/socket_messages.py"),
     "views/report/reading.py",
 )
 IO = ("asyncio", "logging", "os", "pathlib", "socket", "time", "threading.Thread", "subprocess")
