@@ -5,14 +5,14 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from mitmproxy import io
 
-from tests.harness import clients, processes
+from tests.harness import chromium, clients, processes
 from tests.harness.clients import Conversation, SocketConversation
-from tests.harness.server import RESET
-from tests.harness.upstream import failing, result, said, tool_loop, user
+from tests.harness.server import RESET, Reply
+from tests.harness.upstream import JSON, failing, result, said, tool_loop, user
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-QUIET += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+XSRF = {"cookie": "_mitmproxy_xsrf=abcd", "x-xsrftoken": "abcd"}  # As the page would send.
 
 
 @pytest.fixture
@@ -29,8 +29,7 @@ def web(start):
 
 
 def set_options(ui, **options):
-    token = {"cookie": "_mitmproxy_xsrf=abcd", "x-xsrftoken": "abcd"}  # As the page would send.
-    return ui.put("/options", json=options, headers=token)
+    return ui.put("/options", json=options, headers=XSRF)
 
 
 def test_options_change_live_and_a_bad_value_changes_nothing(web, upstream):
@@ -109,6 +108,10 @@ class Page:
                 field.press(key)
             self.page.wait_for_timeout(30)
 
+    def search(self, text):
+        self.page.get_by_text("Flow List", exact=True).click()
+        self.page.get_by_placeholder("Search").fill(text)
+
     def keep_picture(self, name):
         if folder := os.environ.get("RELAY_PICTURES"):
             self.page.screenshot(path=f"{folder}/{name}.png")
@@ -116,16 +119,14 @@ class Page:
 
 @pytest.fixture(scope="module")
 def browser():
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=processes.tool("chromium"), args=QUIET)
+    with chromium.launched() as browser:
+        yield browser
 
 
 @pytest.fixture
 def page(browser, web):
     _, ui = web
-    set_options(ui, web_columns=["status", "comment"])
+    set_options(ui, web_columns=["path", "method", "status", "time", "comment"])
     with browser.new_page(viewport={"width": 1280, "height": 900}) as page:
         page.set_default_timeout(15_000)
         with page.expect_response("**/flows"):
@@ -284,6 +285,73 @@ def test_each_turn_on_a_socket_shows_its_text_and_outcome(web, page, upstream):
 
 
 @pytest.mark.browser
+def test_a_socket_turn_that_is_cut_after_2500_deltas_keeps_its_text(web, page, upstream):
+    relay, _ = web
+    upstream.model = lambda context: [said(" ".join(f"w{n}" for n in range(2500)))]
+    upstream.tamper = words(2500, 0.1, RESET)
+    with clients.socket(relay.url) as connection:
+        SocketConversation(connection).send("Count.")
+        for _ in range(2502):
+            connection.recv(20)
+        relay.until(lambda: not upstream.sockets)
+        page.open(0, "WebSocket")
+        page.shows("interrupted", "Count.")
+    reply = page.view.locator("pre", has_text="interrupted").text_content()
+    assert re.findall(r"\bw(\d+)", reply) == [str(n) for n in range(2500)]
+
+
+@pytest.mark.browser
+def test_the_flow_list_is_readable_and_finds_sockets_and_old_recordings(web, page, upstream):
+    from playwright.sync_api import expect
+
+    relay, ui = web
+    with clients.socket(relay.url) as connection:
+        for name in ("first-job", "second-job"):
+            talk = SocketConversation(connection)
+            talk.fields["prompt_cache_key"] = name
+            talk.say(f"Do the {name}.")
+    talk = Conversation(clients.http(relay.url))
+    talk.fields["store"] = False
+    talk.say("a")
+    talk.say("b")
+    expect(page.rows.nth(2)).to_contain_text("completed")
+    cell = page.rows.nth(2).locator(".col-comment")
+    share = cell.evaluate("cell => cell.clientWidth / cell.scrollWidth")
+    text = cell.text_content()
+    assert "completed" in text[: int(share * len(text))]
+    assert "the client sent store=false" in text
+    page.keep_picture("list")
+    for name in ("first-job", "second-job"):
+        page.search("~comment nothing")
+        expect(page.rows).to_have_count(0)
+        page.search(f"~comment {name}")
+        expect(page.rows).to_have_count(1)
+
+    old = processes.ROOT / "tests" / "fixtures" / "recording-1.flows"
+    ids = [flow.metadata["relay"]["conversation"] for flow in io.read_flows_from_paths([old])]
+    assert ids[0].encode() + b"]" not in old.read_bytes()
+    ui.post("/flows/dump", content=old.read_bytes(), headers=XSRF).raise_for_status()
+    page.search(f"~comment {ids[0]}")
+    expect(page.rows).to_have_count(ids.count(ids[0]))
+
+
+@pytest.mark.browser
+def test_an_error_shows_its_message_or_else_its_body(web, page, upstream):
+    relay, _ = web
+    problem = {"loc": ["body", "input", 0], "msg": "Field required", "input": "Private words"}
+    bodies = [{"detail": [problem]}, {"fault": "No berth is free."}]
+    upstream.respond = lambda request: Reply(422, JSON, [json.dumps(bodies.pop(0)).encode()])
+    ask(relay, user("Private words"))
+    ask(relay, user("Again"))
+    page.open(0, "Response")
+    page.shows("HTTP 422", "body.input.0: Field required")
+    page.open(1, "Response")
+    page.shows("No berth is free.")
+    assert "Field required" in relay.log
+    assert "Private words" not in relay.log
+
+
+@pytest.mark.browser
 def test_a_translated_request_shows_what_the_chat_server_got(web, page):
     relay, ui = web
     set_options(ui, relay_chat=True, relay_chat_body=json.dumps({"top_k": 20}))
@@ -356,8 +424,7 @@ def test_a_conversation_is_found_by_its_id_and_has_running_totals(web, page, ups
     page.shows("Finished after 3 steps.", "100 input tokens (90 cached)")
     page.shows(re.compile("running total +220 input tokens"))
     name = re.search(r"conversation +(\S+), turn 4", page.view.text_content())[1]
-    page.page.get_by_text("Flow List", exact=True).click()
-    page.page.get_by_placeholder("Search").fill(f"~comment {name}")
+    page.search(f"~comment {name}")
     expect(page.rows).to_have_count(6)
     page.page.set_viewport_size({"width": 1500, "height": 1100})
     page.open(1, "Request")

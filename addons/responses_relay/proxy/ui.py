@@ -7,7 +7,7 @@ from responses_relay.proxy import sinks
 from responses_relay.proxy.compat import mitmweb
 from responses_relay.usage.conversations import Place
 from responses_relay.usage.facts import report_of
-from responses_relay.views import flow_notes, socket_view
+from responses_relay.views import flow_notes, socket_messages
 
 
 def sending(flow: http.HTTPFlow, client: http.Request, record: Record, place: Place) -> None:
@@ -17,7 +17,7 @@ def sending(flow: http.HTTPFlow, client: http.Request, record: Record, place: Pl
 
 def reported(flow: http.HTTPFlow, record: Record) -> None:
     if flow.websocket and not sinks.saves_flows():  # A file is to get each message as it came.
-        socket_view.join_deltas(flow.websocket)
+        socket_messages.join_deltas(flow.websocket)
     _note(flow, flow.request, record, None)
 
 

@@ -1,23 +1,20 @@
 """A socket in the Responses view: an overview of its turns, and each turn's request and reply."""
 
-from itertools import groupby
-
 from mitmproxy import http
-from mitmproxy.websocket import WebSocketData, WebSocketMessage
+from mitmproxy.websocket import WebSocketMessage
 
 from responses_relay.api import flows, jsontext
-from responses_relay.api.jsontext import Object
-from responses_relay.api.outcome import type_of
 from responses_relay.api.text import counted
 from responses_relay.recording.turns import SocketMessages, sorted_messages
-from responses_relay.views import flow_notes, transcript
+from responses_relay.views import flow_notes, socket_messages, transcript
 from responses_relay.views.layout import divider, row
 from responses_relay.views.transcript import Facts
 
 # A UI asks about each message by itself, so the turns are kept until the messages change.
 _TURNS = flows.Slot[tuple[object, list[SocketMessages]]]("turns")
 _RUNNING: Facts = {"outcome": None}
-_OF_ONE_PIECE = ("delta", "sequence_number", "obfuscation")
+_OLDEST_GONE = "the oldest messages of this socket are no longer kept; relay_record keeps them all"
+_START_GONE = "the start of this turn is no longer kept, so some of its text may be missing"
 
 
 def _turns(flow: http.HTTPFlow) -> list[SocketMessages]:
@@ -54,26 +51,36 @@ def _facts(flow: http.HTTPFlow, turn: SocketMessages) -> Facts:
     return {}
 
 
-def _reply(turn: SocketMessages, facts: Facts, brief: bool = False) -> str:
-    return transcript.socket_reply([message.content for message in turn.replies], facts, brief)
+def _reply(flow: http.HTTPFlow, turn: SocketMessages, facts: Facts, brief: bool = False) -> str:
+    notes = []
+    if turn.request is None and _lacks_oldest(flow):
+        notes = row("note", _START_GONE)
+    messages = [message.content for message in turn.replies]
+    return "\n".join([*notes, transcript.socket_reply(messages, facts, brief)])
+
+
+def _lacks_oldest(flow: http.HTTPFlow) -> bool:
+    return flow.websocket is not None and socket_messages.lacks_oldest(flow.websocket)
 
 
 def message_text(flow: http.HTTPFlow, message: WebSocketMessage, turn: SocketMessages) -> str:
     facts = _facts(flow, turn)
     if message is not turn.request:
-        return _reply(turn, facts)
+        return _reply(flow, turn, facts)
     lines = []
     if facts is _RUNNING:
         lines += row("note", "until this turn ends, this is what went upstream")
     lines.append(transcript.request(jsontext.loads(message.content), facts))
     if not turn.replies:
-        lines += ["", _reply(turn, facts)]
+        lines += ["", _reply(flow, turn, facts)]
     return "\n".join(lines)
 
 
 def overview(flow: http.HTTPFlow) -> str:
     turns = _turns(flow)
     lines = row("socket", f"{counted(len(turns), 'turn')}; the WebSocket tab has their messages")
+    if _lacks_oldest(flow):
+        lines += row("note", _OLDEST_GONE)
     for number, turn in enumerate(turns, 1):
         facts = _facts(flow, turn)
         title = f"turn {facts.get('turn') or number}"
@@ -82,30 +89,5 @@ def overview(flow: http.HTTPFlow) -> str:
         lines += divider(title)
         if turn.request:
             lines += [transcript.question(jsontext.loads(turn.request.content)).lstrip("\n"), ""]
-        lines.append(_reply(turn, facts, brief=True))
+        lines.append(_reply(flow, turn, facts, brief=True))
     return "\n".join(lines)
-
-
-def join_deltas(socket: WebSocketData) -> None:
-    """Make one message of each run of deltas, or mitmweb's page would end inside the first turn.
-
-    The latest message stays as it is, since later addons take it for the one in hand.
-    """
-    joined: list[WebSocketMessage] = []
-    for place, group in groupby(socket.messages[:-1], _place_of_delta):
-        run = list(group)
-        if place and len(run) > 1:
-            text = "".join(jsontext.loads(message.content)["delta"] for message in run)
-            data = jsontext.dumps(jsontext.loads(run[-1].content) | {"delta": text})
-            run = [WebSocketMessage(run[-1].type, False, data, run[-1].timestamp)]
-        joined += run
-    socket.messages[:-1] = joined
-
-
-def _place_of_delta(message: WebSocketMessage) -> Object | None:
-    if message.from_client or message.dropped or b'.delta"' not in message.content:
-        return None
-    event = jsontext.load_object(message.content) or {}
-    if not isinstance(event.get("delta"), str) or "audio" in type_of(event):
-        return None
-    return {key: value for key, value in event.items() if key not in _OF_ONE_PIECE}

@@ -176,6 +176,9 @@ def reply(api: Api, data: bytes, status: int, facts: Facts) -> str:
         lines += row("stream", f"{counted(len(recorded.events), 'event')}, {size(len(data))}")
     if facts.get("truncated"):
         lines += row("note", "only the start of this stream was kept (relay_max_request)")
+    failure = recorded.outcome.failure
+    if status >= 300 and data and not (failure and failure.message):
+        lines += block("body", [data.decode(errors="replace")], _LONG)
     lines += _output(recorded.output, _WHOLE)
     return "\n".join(lines)
 
