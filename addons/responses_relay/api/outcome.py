@@ -4,7 +4,7 @@ Bad events are counted, not raised.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
@@ -95,6 +95,21 @@ class Usage:
     output: int | None = None
     cache_write: int | None = None
     reasoning: int | None = None
+    long_write: int | None = None
+    """The part of `cache_write` that is kept for hours."""
+
+    @property
+    def reported(self) -> bool:
+        return self.input is not None or self.output is not None
+
+    def __add__(self, other: "Usage") -> "Usage":
+        """A count that neither has stays unknown."""
+        sums = {
+            name: (getattr(self, name) or 0) + count
+            for name, count in vars(other).items()
+            if count is not None
+        }
+        return replace(self, **sums)
 
     @classmethod
     def read(cls, response: Object) -> "Usage":
@@ -108,7 +123,12 @@ class Usage:
             output=integer_at(usage, "output_tokens"),
             cache_write=integer_at(of_input, "cache_write_tokens"),
             reasoning=integer_at(of_output, "reasoning_tokens"),
+            long_write=_long_write(usage | of_input),
         )
+
+
+def _long_write(counts: Object) -> int | None:
+    return integer_at(object_at(counts, "cache_write_tokens_details"), "ttl_12h_tokens")
 
 
 class ChatUsage:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from responses_relay.api.errors import ApiError, unreadable_request
 from responses_relay.api.events import Event
+from responses_relay.api.outcome import Usage
 
 
 class Untranslatable(Exception):
@@ -69,6 +70,11 @@ class Dialect(ABC):
     name: str
     """For error messages, as in "cannot be translated for Petals"."""
 
+    @property
+    def usage(self) -> Usage:
+        """The upstream's counts, where the client's reply may lack them."""
+        return Usage()
+
     @abstractmethod
     def request(self, outgoing: Outgoing) -> Outgoing:
         """Raises `Untranslatable`."""
@@ -98,6 +104,10 @@ class Stack:
         self.remarks: list[str] = []
         self.hosted: list[str] = []
         self.warnings: list[str] = []
+
+    @property
+    def usage(self) -> Usage:
+        return next((one.usage for one in self._dialects if one.usage.reported), Usage())
 
     def unreadable(self, problem: str, oversized: bool) -> ApiError:
         message = f"This request cannot be translated for {self.name}: it is {problem}."

@@ -10,7 +10,7 @@ from responses_relay.api import items, jsontext, sse
 from responses_relay.api.errors import ApiError
 from responses_relay.api.events import Event
 from responses_relay.api.jsontext import Object, dumps, list_at, string_at
-from responses_relay.api.outcome import Cut, ResponsesObserver, Result
+from responses_relay.api.outcome import Cut, ResponsesObserver, Result, Usage
 from responses_relay.dialects import own_items, shortening
 from responses_relay.dialects.base import Dialect, Outgoing, Reply
 from responses_relay.dialects.chat.failures import CONTEXT_FULL
@@ -44,6 +44,10 @@ class Summary(Dialect):
         self._share = share
         self._lane: str | None = None
         self._streams = False
+
+    @property
+    def usage(self) -> Usage:
+        return self._observer.usage
 
     def request(self, outgoing: Outgoing) -> Outgoing:
         document = jsontext.scan(outgoing.body)

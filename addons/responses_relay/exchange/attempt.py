@@ -13,7 +13,14 @@ from responses_relay.api.config import Transport
 from responses_relay.api.events import Event, Filler, Received, Unread, Whole
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import Object, Unparsable, dumps, string_at
-from responses_relay.api.outcome import Failure, Outcome, ResponsesObserver, Result, observer_for
+from responses_relay.api.outcome import (
+    Failure,
+    Outcome,
+    ResponsesObserver,
+    Result,
+    Usage,
+    observer_for,
+)
 from responses_relay.delta import checkpoints
 from responses_relay.delta.check import Check
 from responses_relay.delta.checkpoints import Delta
@@ -148,6 +155,7 @@ class Attempt:
         self.machine = StateMachine(self.observer, check, transport is not Transport.SOCKET)
         self._first_event: float | None = None
         self._status: int | None = None
+        self._has_response = False
         self._conclusion: _Conclusion | None = None
         self.changes_form = False
         """It is replaced because the upstream needs the request in another form."""
@@ -252,10 +260,13 @@ class Attempt:
     def _note_arrival(self, received: Received) -> None:
         if isinstance(received, Event):
             self._status = self._status or received.status
+            self._has_response = self._has_response or received.of_response
             if self._first_event is None:
                 self._first_event = self._services.clock() - self.admitted.exchange.started
         elif isinstance(received, Whole) and not 200 <= received.status < 300:
             self._status = received.status
+        elif isinstance(received, Whole):
+            self._has_response = True
 
     def _shown(self, received: Received) -> bytes:
         """What the client gets of an event: the same object if no rule changes it."""
@@ -399,6 +410,7 @@ class Attempt:
             kept=kept,
             lost_history=self._conclusion is not None and self._conclusion.lost_history,
             stored_regardless=stored_regardless,
+            added=self._added(),
         )
 
     def is_described_by(self, record: Record) -> bool:
@@ -415,8 +427,25 @@ class Attempt:
         if self._delta:
             parent = self._delta.parent
             left_out = self._delta.held
-        attempt = AttemptRecord(self.transport, self._size, parent, left_out, self.observer.usage)
-        return (*self.earlier, attempt)
+        usage = self._billed()
+        ran = usage.reported or (self._has_response and not self.observer.failures)
+        return (
+            *self.earlier,
+            AttemptRecord(self.transport, self._size, parent, left_out, usage, ran),
+        )
+
+    def _billed(self) -> Usage:
+        """A dialect may have put an error in the place of a reply that had counts."""
+        if self.admitted.dialects and not self.observer.usage.reported:
+            return self.admitted.dialects.usage
+        return self.observer.usage
+
+    def _added(self) -> tuple[Usage, ...]:
+        added = [attempt.usage for attempt in self.earlier if attempt.ran]
+        billed = self._billed()
+        if billed.reported and not self.observer.usage.reported:
+            added.append(billed)
+        return tuple(added)
 
     def _translation(self) -> Translation | None:
         dialects = self.admitted.dialects

@@ -37,6 +37,8 @@ class AttemptRecord:
     items_left_out: int
     usage: Usage
     """As far as its reply was read."""
+    ran: bool = False
+    """The upstream began a response that did not fail, or it gave counts."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,3 +99,5 @@ class Record:
     """A streamed delta was accepted, and too late its token count showed that it had failed."""
     stored_regardless: bool
     """The upstream says that it stored what it was told not to. The client does not see that."""
+    added: tuple[Usage, ...] = ()
+    """One for each model call whose reply the client did not get, as far as that was read."""

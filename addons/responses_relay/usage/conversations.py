@@ -14,9 +14,8 @@ from responses_relay.api.items import History
 from responses_relay.api.jsontext import Object, object_at, string_at
 from responses_relay.api.lru import Lru
 from responses_relay.api.request import Request
-from responses_relay.api.text import clip, inert
 from responses_relay.exchange.admission import Exchange
-from responses_relay.exchange.record import Record
+from responses_relay.exchange.record import Decision, Record
 from responses_relay.usage import breaks
 from responses_relay.usage.breaks import (
     COMPACTIONS,
@@ -26,13 +25,17 @@ from responses_relay.usage.breaks import (
     Prompt,
     shared,
 )
+from responses_relay.usage.charges import charges_of, rate_of
+from responses_relay.usage.charges import shown as shown
 from responses_relay.usage.lineage import Conversation, ConversationNames, Lineage
-from responses_relay.usage.tally import LARGEST, LargeItem, Rate, Tally, Tokens
+from responses_relay.usage.tally import LARGEST, Charge, LargeItem, Rate, Tally, Tokens
 
 _BUDGET = 4 * 1024**2
 _MAX_CACHE_KEY = 64  # OpenAI's limit.
 _MOST_UNCONFIRMED = 8
 _MEASURED = 64
+_PARENT_THREAD = "x-codex-parent-thread-id"
+_NOT_BILLED = (Decision.REPLAYED, Decision.OTHER_ADDON)
 # What these find is billed as input, but is no part of the prompt that the next turn repeats.
 _HOSTED_CALLS = ("web_search_call", "file_search_call", "code_interpreter_call", "mcp_call")
 
@@ -69,19 +72,34 @@ class CountedTurn:
     place: Place
     number: int
     rate: Rate
-    tokens: Tokens
+    charges: tuple[Charge, ...]
+    """One for each attempt that may have been billed."""
     totals: Tokens
     """The conversation's, up to and including this turn."""
     ended: float
     breaks: tuple[CacheBreak, ...]
     """Its own, after any earlier ones that its cache hit confirms."""
+    replayed: bool = False
+    """Its reply came from a recording or another addon, so nobody was billed this time."""
+
+    @property
+    def tokens(self) -> Tokens:
+        """All that was billed, with the relay's own attempts."""
+        if len(self.charges) == 1:
+            return self.charges[0].tokens
+        return sum((charge.tokens for charge in self.charges), Tokens())
+
+    @property
+    def reply_tokens(self) -> Tokens:
+        """Those of the reply that the client got."""
+        return next((charge.tokens for charge in self.charges if not charge.added), Tokens())
 
     @property
     def cache_break(self) -> CacheBreak | None:
         return next((one for one in self.breaks if one.turn == self.number), None)
 
     def add_to(self, total: Tally) -> None:
-        total.add_turn(self.rate, self.tokens, self.place.started, self.ended)
+        total.add_turn(self.rate, self.charges, self.place.started, self.ended)
         for found in self.breaks:
             total.add_break(found)
 
@@ -110,8 +128,8 @@ class Tracker:
             return self._count(place, record)
         except Exception as error:
             self._report_fault(error)
-        tokens = Tokens.of(record.usage)
-        return CountedTurn(place, 1, Rate(), tokens, tokens, record.ended, ())
+        charges = charges_of(record, Rate())
+        return CountedTurn(place, 1, Rate(), charges, Tokens.of(record.usage), record.ended, ())
 
     def _place(self, exchange: Exchange) -> Place:
         caller = exchange.caller
@@ -137,6 +155,7 @@ class Tracker:
         if conversation is None:
             key = _cache_key(caller, fields, names, history, instructions)
             conversation = self._begin(caller, names, key)
+            conversation.tally.parent = _parent_thread(caller, fields)
 
         if held or names.parent:
             before = _named_predecessor(conversation, names, any_will_do=bool(held))
@@ -163,19 +182,19 @@ class Tracker:
     def _count(self, place: Place, record: Record) -> CountedTurn:
         conversation = place.conversation
         tally = conversation.tally
-        rate = Rate(
-            shown(place.caller, record.model),
-            shown(place.caller, record.served_by),
-            shown(place.caller, record.service_tier),
-        )
+        rate = rate_of(record)
+        charges = charges_of(record, rate)
         tokens = Tokens.of(record.usage)
-        tally.add_turn(rate, tokens, place.started, record.ended)
+        tally.add_turn(rate, charges, place.started, record.ended)
         tally.add_items(_largest_new(place, tally))
         found = self._confirm(place, tokens, _break_in(place, record, tally.turns))
         for one in found:
             tally.add_break(one)
         self._lineage.remember(conversation, place.names, _predecessor(place, record))
-        return CountedTurn(place, tally.turns, rate, tokens, tally.tokens, record.ended, found)
+        replayed = record.decision in _NOT_BILLED
+        return CountedTurn(
+            place, tally.turns, rate, charges, tally.tokens, record.ended, found, replayed
+        )
 
     def _confirm(
         self, place: Place, tokens: Tokens, found: CacheBreak | None
@@ -210,9 +229,22 @@ def _cache_key(
     if not key:
         opening = history.at(history.kinds.find(items.USER))
         return _digest((caller.digest + (instructions or b"") + opening + names.parent).hex()).hex()
+    return _as_key(key)
+
+
+def _as_key(key: str) -> str:
     if len(key) > _MAX_CACHE_KEY or not key.isprintable():
         return _digest(key).hex()
     return key
+
+
+def _parent_thread(caller: Caller, fields: Object) -> str | None:
+    """The id of the conversation whose subagent this is. On a socket, each message says it."""
+    named = dict(caller.headers).get(_PARENT_THREAD)
+    named = named or string_at(object_at(fields, "client_metadata"), _PARENT_THREAD)
+    if not named or named == caller.conversation:
+        return None
+    return shown(caller, _as_key(named))
 
 
 def _named_predecessor(
@@ -330,13 +362,3 @@ def _digest(value: Any) -> bytes:
     if not value:
         return b""
     return jsontext.digest(value)
-
-
-def shown(caller: Caller, text: str | None, limit: int = MAX_NAME) -> str | None:
-    """Text from traffic, made fit for a log line."""
-    if not text:
-        return None
-    text = caller.redact(text)
-    if len(text) <= limit and text.isprintable():  # As nearly all are.
-        return text
-    return clip(inert(clip(text, limit)), limit)

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 
 from responses_relay.api.outcome import Failure, Outcome, Result
@@ -10,14 +10,15 @@ from responses_relay.api.text import clip, counted, size
 from responses_relay.exchange.record import FORWARDED, Decision, Record
 from responses_relay.exchange.retries import MAX_MESSAGE
 from responses_relay.usage.breaks import describe
-from responses_relay.usage.conversations import CountedTurn, Place, shown
+from responses_relay.usage.charges import shown
+from responses_relay.usage.conversations import CountedTurn, Place
 from responses_relay.usage.tally import Tally
 
 FORMAT = 1
 _MAX_REASON = 300
 _MAX_REMARKS = 600
 
-type Plain = str | int | float | bool | None
+type Plain = str | int | float | bool | list[dict[str, int | None]] | None
 
 
 @dataclass
@@ -65,6 +66,18 @@ class Report:
     cache_break_reason: str | None = None
     cache_break_item: int | None = None
     lost_tokens: int | None = None
+    model: str | None = None
+    parent_conversation: str | None = None
+    added_attempts: list[dict[str, int | None]] = field(default_factory=list)
+    """Each model call whose reply the client did not get. The counts above include these."""
+
+    @property
+    def added_input_tokens(self) -> int:
+        return sum(counts["input"] or 0 for counts in self.added_attempts)
+
+    @property
+    def added_output_tokens(self) -> int:
+        return sum(counts["output"] or 0 for counts in self.added_attempts)
 
     def plain(self) -> dict[str, Plain]:
         """Data that a flow file can hold, which an enum's member is not."""
@@ -128,6 +141,7 @@ def report_of(record: Record, place: Place, turn: CountedTurn | None) -> Report:
     totals = place.conversation.tally.tokens
     if turn:
         totals = turn.totals
+    usage = sum(record.added, record.usage)
     report = Report(
         api=record.api,
         transport=record.transport,
@@ -137,11 +151,11 @@ def report_of(record: Record, place: Place, turn: CountedTurn | None) -> Report:
         resent=len(record.attempts) > 1,
         bytes_received=record.size,
         bytes_sent=sum(attempt.size for attempt in record.attempts),
-        input_tokens=record.usage.input,
-        cached_tokens=record.usage.cached,
-        cache_write_tokens=record.usage.cache_write,
-        output_tokens=record.usage.output,
-        reasoning_tokens=record.usage.reasoning,
+        input_tokens=usage.input,
+        cached_tokens=usage.cached,
+        cache_write_tokens=usage.cache_write,
+        output_tokens=usage.output,
+        reasoning_tokens=usage.reasoning,
         first_event_seconds=record.first_event_seconds,
         oversized_events=record.unread.oversized,
         non_utf8_events=record.unread.not_utf8,
@@ -150,6 +164,9 @@ def report_of(record: Record, place: Place, turn: CountedTurn | None) -> Report:
         conversation_input_tokens=totals.input,
         conversation_cached_tokens=totals.cached,
         conversation_output_tokens=totals.output,
+        model=shown(record.caller, record.model or record.served_by),
+        parent_conversation=place.conversation.tally.parent,
+        added_attempts=[asdict(one) for one in record.added],
     )
     _add_request(report, record)
     if record.outcome:

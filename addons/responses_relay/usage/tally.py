@@ -1,13 +1,17 @@
 """What a conversation has used so far. A tally is bounded, and holds no conversation text."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from responses_relay.api.outcome import Usage
 from responses_relay.usage.breaks import CacheBreak
 
 LARGEST = 5
+CHATGPT_BACKEND = "/backend-api/codex/"
+"""In the URL that Codex asks under a ChatGPT login."""
 _MOST_BREAKS = 50
-_MOST_RATES = 256
+_MOST_TIMED_RATES = 384
+_MOST_RATES = 640
 # A long prompt costs more for each token. Providers set those steps at multiples of this.
 _BAND = 8000
 
@@ -23,17 +27,19 @@ class Tokens:
     reasoning: int = 0
     replies: int = 0
     """How many replies reported them."""
+    long_write: int = 0
+    """The part of `cache_write` that is kept for hours, at twice the price of input."""
 
     @classmethod
     def of(cls, usage: Usage) -> "Tokens":
-        reported = usage.input is not None or usage.output is not None
         return cls(
             input=usage.input or 0,
             cached=usage.cached or 0,
             cache_write=usage.cache_write or 0,
             output=usage.output or 0,
             reasoning=usage.reasoning or 0,
-            replies=int(reported),
+            replies=int(usage.reported),
+            long_write=min(usage.long_write or 0, usage.cache_write or 0),
         )
 
     def __add__(self, other: "Tokens") -> "Tokens":
@@ -44,6 +50,7 @@ class Tokens:
             self.output + other.output,
             self.reasoning + other.reasoning,
             self.replies + other.replies,
+            self.long_write + other.long_write,
         )
 
     @property
@@ -65,6 +72,26 @@ class Rate:
     served_by: str | None = None
     """The model that the reply names."""
     service_tier: str | None = None
+    upstream: str = ""
+    """The URL that was asked."""
+    at: int | None = None
+    """The start of the turn's half hour, in Unix time. Some prices go by the time of day."""
+
+    @property
+    def name(self) -> str | None:
+        return self.model or self.served_by
+
+
+@dataclass(frozen=True, slots=True)
+class Charge:
+    """What an upstream billed for one attempt, or for several that share a price."""
+
+    rate: Rate
+    tokens: Tokens
+    added: bool = False
+    """The relay made this call, and the client did not get its reply."""
+    uncounted: int = 0
+    """How many replies gave no counts."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,14 +107,18 @@ class LargeItem:
 @dataclass(eq=False)
 class Tally:
     id: str = ""
+    parent: str | None = None
+    """The id of the conversation that started this one as its subagent."""
     model: str | None = None
     turns: int = 0
     tokens: Tokens = field(default_factory=Tokens)
+    added: Tokens = field(default_factory=Tokens)
+    """The part of `tokens` that the relay's own attempts used."""
     started: float = 0.0
     ended: float = 0.0
     waited: float = 0.0
     """Seconds between requests and the ends of their replies."""
-    bill: dict[tuple[Rate, int], Tokens] = field(default_factory=dict)
+    bill: dict[tuple[Rate, int, bool], Charge] = field(default_factory=dict)
     """Tokens that share a price, so that prices are needed only when the tally is shown."""
     break_count: int = 0
     lost_tokens: int = 0
@@ -95,23 +126,35 @@ class Tally:
     """Those that lost the most, in the order of their turns."""
     largest: list[LargeItem] = field(default_factory=list)
 
-    def add_turn(self, rate: Rate, tokens: Tokens, started: float, ended: float) -> None:
+    @property
+    def charges(self) -> list[Charge]:
+        return list(self.bill.values())
+
+    def add_turn(self, rate: Rate, charges: Sequence[Charge], started: float, ended: float) -> None:
         if not self.turns or started < self.started:
             self.started = started
         self.ended = max(self.ended, ended)
         self.waited += max(0, ended - started)
         self.turns += 1
-        self.model = rate.model or rate.served_by or self.model
-        if not tokens.replies:
-            return
-        self.tokens += tokens
-        key = (rate, (tokens.input - 1) // _BAND)
-        if key not in self.bill and len(self.bill) >= _MOST_RATES:
-            key = (Rate(), 0)  # It has no price, which is better than a wrong one.
-        if key in self.bill:
-            self.bill[key] += tokens
-        else:
-            self.bill[key] = tokens
+        self.model = rate.name or self.model
+        for charge in charges:
+            self.add_charge(charge)
+
+    def add_charge(self, charge: Charge) -> None:
+        self.tokens += charge.tokens
+        if charge.added:
+            self.added += charge.tokens
+        rate = charge.rate
+        kind = ((charge.tokens.input - 1) // _BAND, charge.added)
+        if len(self.bill) >= _MOST_TIMED_RATES and (rate, *kind) not in self.bill:
+            rate = replace(rate, at=None)
+        if len(self.bill) >= _MOST_RATES and (rate, *kind) not in self.bill:
+            rate = Rate()  # It has no price, which is better than a wrong one.
+            kind = (0, charge.added)
+        earlier = self.bill.get((rate, *kind)) or Charge(rate, Tokens())
+        self.bill[rate, *kind] = Charge(
+            rate, earlier.tokens + charge.tokens, charge.added, earlier.uncounted + charge.uncounted
+        )
 
     def add_break(self, found: CacheBreak) -> None:
         self.break_count += 1
@@ -132,3 +175,21 @@ class Tally:
             return
         distinct = {one.digest: one for one in reversed([*self.largest, *added])}
         self.largest = sorted(distinct.values(), key=lambda one: (-one.size, one.item))[:LARGEST]
+
+
+def in_family_order(tallies: Sequence[Tally]) -> list[tuple[Tally, int]]:
+    """Each conversation with its depth, and followed by its subagents."""
+    ids = {tally.id for tally in tallies}
+    children: dict[str | None, list[Tally]] = {}
+    for tally in tallies:
+        children.setdefault(tally.parent, []).append(tally)
+    roots = [tally for tally in tallies if tally.parent not in ids]
+    depths: dict[Tally, int] = {}
+    # Conversations that name each other as parents have no root, and come last.
+    waiting = [(tally, 0) for tally in reversed([*roots, *tallies])]
+    while waiting:
+        tally, depth = waiting.pop()
+        if tally not in depths:
+            depths[tally] = depth
+            waiting += [(child, depth + 1) for child in reversed(children.pop(tally.id, []))]
+    return list(depths.items())
