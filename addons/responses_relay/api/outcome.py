@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
-from responses_relay.api import jsontext
+from responses_relay.api import error_text, jsontext
 from responses_relay.api.config import Api
 from responses_relay.api.jsontext import Object, integer_at, list_at, object_at, string_at
 
@@ -62,8 +62,7 @@ class Failure:
         if isinstance(error, dict):
             fields = error
             kind = _word(error.get("type"))
-        message = _word(fields.get("message")) or _word(fields.get("detail")) or ""
-        return cls(_word(fields.get("code")), kind, message)
+        return cls(_word(fields.get("code")), kind, error_text.message_in(fields))
 
     def completed_by(self, other: "Failure") -> "Failure":
         return Failure(

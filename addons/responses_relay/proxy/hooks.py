@@ -26,7 +26,7 @@ from responses_relay.api.outcome import Cut
 from responses_relay.exchange import admission
 from responses_relay.exchange.admission import Exchange
 from responses_relay.proxy import filters, messages, side_requests
-from responses_relay.proxy.compat import master
+from responses_relay.proxy.compat import comment_column, master
 from responses_relay.proxy.compat.channel import CHANNEL, Buffer
 from responses_relay.proxy.dryrun import FileFlows
 from responses_relay.proxy.http_adapter import HttpAdapter
@@ -255,6 +255,7 @@ class ScriptHooks:
     def load(self, loader: Loader) -> None:
         master.add_first(self._first)
         ctx.master.addons.add(self._last)
+        comment_column.widen()
         problem = None
         if ctx.master.addons.get("proxyserver"):
             problem = master.install_stream()
@@ -274,6 +275,7 @@ class ScriptHooks:
         gc.unfreeze()
         master.uninstall_stream()
         master.remove_views(ResponsesView, EventView)
+        comment_column.restore()
         ctx.master.addons.remove(self._first)
         ctx.master.addons.remove(self._last)
         if ctx.master.should_exit.is_set():

@@ -17,7 +17,7 @@ from responses_relay.recording.recorder import Recorder
 from responses_relay.usage.conversations import CountedTurn, Tracker
 from responses_relay.usage.facts import Report, Totals, report_of
 from responses_relay.usage.prices import Prices
-from responses_relay.views import summary
+from responses_relay.views import comment, summary
 
 logger = logging.getLogger(__name__)
 
@@ -210,8 +210,7 @@ def saves_flows() -> bool:
 def annotate(flow: http.HTTPFlow, report: Report) -> None:
     """A comment or mark of the user's own stays."""
     flow.metadata["relay"] = report.plain()
-    if not flow.comment or flow.comment.startswith("relay: "):
-        flow.comment = f"{report.line} [{report.conversation}]"
+    comment.write(flow, report)
     if flow.marked in ("", SYNTHETIC, FAILED, RESENT, BREAK):
         flow.marked = _mark_for(report)
 

@@ -20,6 +20,7 @@ from responses_relay.proxy.compat.channel import CHANNEL, Channel
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.usage.conversations import Place
 from responses_relay.usage.facts import Report
+from responses_relay.views import socket_messages
 
 # mitmproxy would keep every message for as long as the socket lives.
 MOST_MESSAGES = 2000
@@ -152,16 +153,9 @@ class SocketAdapter:
         messages[position:position] = self._answers
         self._answers = []
         if len(messages) > MOST_MESSAGES or self._retained > MOST_BYTES:
-            self._trim(messages)
-
-    def _trim(self, messages: list[WebSocketMessage]) -> None:
-        """Text deltas go first: the turns stay readable without them."""
-        messages[:-1] = [one for one in messages[:-1] if b'.delta"' not in one.content[:80]]
-        self._retained = sum(len(one.content) for one in messages)
-        while len(messages) > 1:
-            if len(messages) <= MOST_MESSAGES // 2 and self._retained <= MOST_BYTES // 2:
-                return
-            self._retained -= len(messages.pop(0).content)
+            is_read = self._runtime.reports.has_ui or sinks.saves_flows()
+            room = (MOST_MESSAGES // 2, MOST_BYTES // 2)
+            self._retained = socket_messages.trim(self._socket, *room, is_read)
 
     def _report(self, exchange: Exchange, record: Record) -> None:
         reports = self._runtime.reports
