@@ -70,6 +70,10 @@ _SECRET_FIELD = re.compile(
     rb"|(.*_)?(access|ad|api|auth|bearer|refresh|session)_token",
     re.IGNORECASE,
 )
+# A field of a multipart form, and one of a form that is written like a query.
+_IN_MULTIPART = re.compile(rb'; name="([\w-]{6,40})"\r\n(?:[^\r\n]{1,200}\r\n)?\r\n([^\r\n]+)')
+_IN_URLENCODED = re.compile(rb"(?:\A|&)([\w-]{6,40})=([^&]+)")
+_URLENCODED = re.compile(rb"[\w%.\[\]-]+=[!#-~]*+")
 _HEADERS = (b"headers", b"extra_headers", b"default_headers")
 _PLAIN_HEADER = re.compile(
     rb"accept|content-type|user-agent|retry-after.*|x-(codex|ratelimit)-.*", re.IGNORECASE
@@ -173,6 +177,21 @@ def replace_in_target(target: str, replace: Replace) -> str:
 def replace_in_body(data: bytes, replace: Replace) -> bytes:
     """JSON text with `replace` applied to a hosted tool's credentials, and a gateway's."""
     return replaced(data, _edits(data, replace))
+
+
+def replace_in_form(data: bytes, replace: Replace) -> bytes:
+    """A form with `replace` applied to a gateway's credentials. Any other body is left as it is."""
+    fields: Iterable[re.Match[bytes]] = ()
+    if data.startswith(b"--"):
+        fields = search(_IN_MULTIPART, data, longest=8200)
+    elif _URLENCODED.fullmatch(data):
+        fields = _IN_URLENCODED.finditer(data)
+    edits = (
+        (*field.span(2), _after_scheme(field[2].decode(errors="replace"), replace).encode())
+        for field in fields
+        if _SECRET_FIELD.fullmatch(field[1])
+    )
+    return replaced(data, edits)
 
 
 def _edits(data: bytes, replace: Replace) -> Iterator[tuple[int, int, bytes]]:

@@ -4,18 +4,19 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
-from responses_relay.api import credentials, items, jsontext
+from responses_relay.api import credentials, endpoints, items, jsontext
 from responses_relay.api.codex_outputs import tool_name
+from responses_relay.api.config import Api
 from responses_relay.api.jsontext import Object, Unparsable, list_at, object_at, string_at
 from responses_relay.recording.volatile import CREDENTIAL, Mask, Patterns, RunNames, ToolOutput
 
-# These label a request, or address it on a socket.
 _LABELS = frozenset(
-    {"client_metadata", "metadata", "safety_identifier", "user", "type", "stream_id"}
+    {"client_metadata", "metadata", "safety_identifier", "user"}
     | {"prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"}
 )
+_ON_SOCKETS = frozenset({"type", "stream_id"})
 _UNREAD = items.CLIENT_ONLY | {"logprobs"}
 _INSTRUCTING = ("developer", "system")
 _NAME_SESSIONS = ("exec", "write_stdin")
@@ -26,6 +27,8 @@ _MOST_AGENTS = 1000
 class Asked:
     """A request as it was sent, or as it would have been over HTTP."""
 
+    MODEL_APIS: ClassVar = (Api.RESPONSES, Api.CHAT, Api.COMPACT)
+
     route: str
     body: Object
     secrets: Sequence[str] = ()
@@ -35,14 +38,36 @@ class Asked:
     """Items taken from earlier replies, as the client named a parent and never echoed them."""
 
     @property
+    def model_api(self) -> Api | None:
+        """None for any other request, such as an upload or one for embeddings."""
+        api = endpoints.api_at(self.route)
+        if self.route.startswith("POST ") and api in self.MODEL_APIS:
+            return api
+        return None
+
+    @property
+    def is_to_model(self) -> bool:
+        return self.model_api is not None
+
+    @property
     def list_name(self) -> str:
         if isinstance(self.body.get("messages"), list):
             return "messages"
+        if isinstance(self.body.get("items"), list) and not self.is_to_model:
+            return "items"  # Those of a stored conversation.
         return "input"
 
     @property
+    def has_items(self) -> bool:
+        """Only to a model is a text short for a list of one message."""
+        listed = self.body.get(self.list_name)
+        return isinstance(listed, list) or (isinstance(listed, str) and self.is_to_model)
+
+    @property
     def items(self) -> list[Any]:
-        return items.items_in(self.body.get(self.list_name))
+        if not self.has_items:
+            return []
+        return items.items_in(self.body[self.list_name])
 
     @property
     def parent(self) -> str | None:
@@ -99,7 +124,7 @@ class QuestionReader:
         mask = Mask(run.directory, run.home, secrets, frozenset(self._agents), self._ignore)
         read = self._read_items(listed, tools, mask)
         return Question(
-            asked.route,
+            mask.route(asked.route),
             asked.list_name,
             _masked(fields, mask.instructions),
             [item.meaning for item in read],
@@ -127,8 +152,11 @@ class QuestionReader:
 
 def _fields_of(asked: Asked) -> Object:
     """The fields that a model would read, but for the items."""
-    fields = {k: v for k, v in asked.body.items() if k not in _LABELS and v is not None}
-    if isinstance(fields.get(asked.list_name), str | list):
+    unread = _LABELS
+    if asked.is_to_model:
+        unread |= _ON_SOCKETS
+    fields = {k: v for k, v in asked.body.items() if k not in unread and v is not None}
+    if asked.has_items:
         del fields[asked.list_name]
     if fields.get("stream") is False:
         del fields["stream"]

@@ -57,6 +57,7 @@ def scrubbed(state: Any, limit: int, more: HeaderNames) -> http.HTTPFlow:
             message.raw_content = flows.body_of(message, limit).data
             del message.headers["content-encoding"]
     _edit_bodies(flow, lambda data: credentials.replace_in_body(data, replace))
+    _edit_bodies(flow, lambda data: credentials.replace_in_form(data, replace))
 
     # Every spelling gets the same placeholder, so that deltas still add up to the whole text.
     spelt = credentials.spelt_credentials(noted)

@@ -25,7 +25,7 @@ type ToolOutput = tuple[str | None, str]
 CREDENTIAL = "<credential>"
 _DIRECTORY = "<cwd>"
 _AGENT = "<subagent>"
-_PLACEHOLDER = re.compile(r"redacted-[0-9a-f]{16}")
+PLACEHOLDER = re.compile(r"redacted-[0-9a-f]{16}")
 
 # Each row: a text's mark, and what is set aside in a text that has the mark.
 _IN_PROMPTS = (
@@ -174,6 +174,13 @@ class Mask:
         """A client's fixed instructions may name /root or /tmp wherever it is run."""
         return self._masked(text, _IN_PROMPTS, self._long_paths)
 
+    def route(self, route: str) -> str:
+        """The user's patterns apply to a query. One that is meant for ids must not join paths."""
+        path, mark, query = route.partition("?")
+        for secret in self.secrets:
+            path = path.replace(secret, CREDENTIAL)
+        return PLACEHOLDER.sub(CREDENTIAL, path) + mark + self.instructions(query)
+
     def prompt(self, text: str) -> str:
         return self._masked(text, _IN_PROMPTS, self._paths)
 
@@ -189,7 +196,7 @@ class Mask:
     def _masked(self, text: str, rows: Iterable[tuple[str, str]], paths: Renaming) -> str:
         for secret in self.secrets:
             text = text.replace(secret, CREDENTIAL)
-        text = _PLACEHOLDER.sub(CREDENTIAL, text)
+        text = PLACEHOLDER.sub(CREDENTIAL, text)
         for pattern in self.ignore:
             text = pattern.sub("", text)
         for mark, varying in rows:
