@@ -15,18 +15,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
-from urllib.parse import urlencode
 
 from mitmproxy import http
 from mitmproxy.websocket import WebSocketMessage
 
 from responses_relay.api import endpoints, flows, jsontext, sse
-from responses_relay.api.caller import FETCHING
 from responses_relay.api.config import Api, Config
 from responses_relay.api.events import Event, looks_final
 from responses_relay.api.jsontext import string_at
 from responses_relay.api.outcome import ResponsesObserver
 from responses_relay.recording import replies
+from responses_relay.recording.asking import asked_of
 from responses_relay.recording.question import Asked
 from responses_relay.recording.replies import RecordedReply
 
@@ -184,18 +183,8 @@ def sorted_messages(flow: http.HTTPFlow) -> list[SocketMessages]:
 
 
 def asked_in(request: http.Request, data: bytes) -> Asked:
-    """The host and most of the query are left out: they say where the upstream was."""
-    route = f"{request.method} {endpoints.bare_path(request.path)}"
-    if request.method == "GET":
-        query = {pair for pair in request.query.fields if pair[0] in FETCHING}
-        query.discard(("stream", "false"))
-        if query:
-            route += f"?{urlencode(sorted(query), errors='replace')}"
-    body = jsontext.load_object(data)
-    if body is None and data:
-        body = {"body": data.decode(errors="surrogateescape")}
-    caller = flows.caller_of(request)
-    return Asked(route, body or {}, caller.secrets, caller.conversation)
+    content_type = request.headers.get("content-type", "")
+    return asked_of(request.method, request.path, content_type, data, flows.caller_of(request))
 
 
 def _as_body(socket: SocketMessages) -> bytes:
