@@ -69,6 +69,7 @@ def _parse(argv: list[str]) -> RunOptions:
     add("--html", metavar="OUT", type=_path, help="write the report's page at the end")
     add("--chat", action="store_true", help="use /chat/completions even if there is /responses")
     add("--web", action="store_true", help="show the traffic in mitmweb")
+    add("--no-usage", action="store_true", help="do not note the turns for `responses-relay usage`")
     add("--set", metavar="NAME=VALUE", action="append", default=[], help="set any other option")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     arguments = parser.parse_args(argv)

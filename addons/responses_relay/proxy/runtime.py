@@ -27,6 +27,8 @@ from responses_relay.proxy.options import settings as options
 from responses_relay.proxy.options.retention import DelayedRetention
 from responses_relay.proxy.options.settings import Settings
 from responses_relay.proxy.sinks import Reports, warn
+from responses_relay.proxy.spans.sink import SpanSink
+from responses_relay.proxy.usage_sink import UsageSink
 from responses_relay.recording.files import FlowFileError
 from responses_relay.recording.recorder import Recorder
 from responses_relay.recording.replay import Player
@@ -72,6 +74,10 @@ class Runtime:
         self._memory = location.open_state("")
         self.services = Services(time.monotonic, self._memory, None, faults.report)
         self.reports = Reports()
+        self.usage = UsageSink(self.reports.counts)
+        self.spans = SpanSink(self.usage.run)
+        self.reports.attach(self.usage)
+        self.reports.attach(self.spans)
         self.player: Player | None = None
         self.bridge: Bridge | None = None
         self._state_url = ""
@@ -177,6 +183,8 @@ class Runtime:
                 self._open_state(settings)
             self._open_bridge(settings)
             self._warn_of_always(settings)
+            self.usage.use(settings.usage)
+            self.spans.switch(settings.otel)
         with _opening("relay_prices"):
             self.reports.counts.prices = read_prices(settings.prices)
         with _opening("relay_replay"):

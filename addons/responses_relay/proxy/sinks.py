@@ -16,6 +16,7 @@ from responses_relay.exchange.record import FORWARDED, Decision, Record, Transla
 from responses_relay.recording.recorder import Recorder
 from responses_relay.usage.conversations import CountedTurn, Tracker
 from responses_relay.usage.facts import Report, Totals, report_of
+from responses_relay.usage.names import caller_name
 from responses_relay.usage.prices import Prices
 from responses_relay.views import comment, summary
 
@@ -66,7 +67,7 @@ class LogSink:
     def add(self, finished: Finished) -> None:
         record = finished.record
         report = finished.report
-        say(f"{report.line} [{report.conversation[-8:]}]")
+        say(f"{report.line} [caller {caller_name(record.caller)}, {report.conversation[-8:]}]")
         if record.lost_history:
             warn(_LOST_HISTORY)
         if record.stored_regardless:

@@ -81,13 +81,12 @@ class ControlHooks:
     def parent_left(self) -> None:
         """Runs off the event loop, while the relay still serves."""
 
+    def summary(self) -> str:
+        return ""
+
     def ending(self) -> Ending:
         """Once mitmproxy has stopped."""
-        totals = self.runtime.reports.counts
-        summary = ""
-        if totals.totals.exchanges:
-            summary = totals.summary()
-        return Ending(summary, self.notices.take_warnings(), self.counting.take_counts())
+        return Ending(self.summary(), self.notices.take_warnings(), self.counting.take_counts())
 
     def watch(self, flow: http.HTTPFlow) -> None:
         """Have `settle` wait for this flow."""

@@ -23,6 +23,8 @@ class Launch:
     defaults: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
     """For each option, the values to use if the user has not set that option."""
     web: bool = False
+    stderr: int | None = None
+    """A copy of the parent's, for warnings that cannot wait."""
 
 
 @dataclass(frozen=True)
@@ -59,12 +61,16 @@ class Relay:
     def __init__(self, module: str, launch: Launch, log: Path) -> None:
         self._log = log
         self._lock = threading.Lock()
+        shared = []
+        if launch.stderr is not None:
+            shared.append(launch.stderr)
         with log.open("ab") as file:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-X", "utf8", "-m", module],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=file,
+                pass_fds=shared,
                 start_new_session=True,  # Ctrl-C is for the client, which may carry on after it.
             )
         try:

@@ -1,6 +1,8 @@
 """What the child gathers for its parent: the warnings of its log, and counts of exchanges."""
 
 import logging
+import os
+import select
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -16,16 +18,33 @@ _OWN_LOGGERS = logging.Filter("responses_relay")
 class Notices(logging.Handler):
     """The part of the log that the user should see without opening it."""
 
-    def __init__(self) -> None:
+    def __init__(self, stderr: int | None = None) -> None:
+        """An urgent warning goes to `stderr` at once."""
         super().__init__(logging.WARNING)
+        self._stderr = stderr
         self.first_error = ""
         self._warnings: list[str] = []
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.ERROR and not self.first_error:
             self.first_error = record.getMessage()
-        if _OWN_LOGGERS.filter(record):
-            self.warn(record.getMessage())
+        if not _OWN_LOGGERS.filter(record):
+            return
+        message = record.getMessage()
+        was_shown = getattr(record, "urgent", False) and self._show(message)
+        if not was_shown:
+            self.warn(message)
+
+    def _show(self, message: str) -> bool:
+        if self._stderr is None:
+            return False
+        try:
+            if not _takes_a_line(self._stderr):
+                return False
+            os.write(self._stderr, f"{message}\n".encode())
+        except OSError:
+            return False
+        return True
 
     def warn(self, message: str) -> None:
         if message not in self._warnings and len(self._warnings) < _MOST_WARNINGS:
@@ -36,6 +55,19 @@ class Notices(logging.Handler):
         warnings = self._warnings
         self._warnings = []
         return warnings
+
+
+def _takes_a_line(descriptor: int) -> bool:
+    """A full pipe would hold up the traffic. A line would spoil a full-screen program."""
+    import termios  # Windows lacks it, and the pytest plugin does without.
+
+    _, writable, _ = select.select([], [descriptor], [], 0)
+    if not writable:
+        return False
+    if not os.isatty(descriptor):
+        return True
+    _, _, _, local_modes, *_ = termios.tcgetattr(descriptor)
+    return bool(local_modes & termios.ICANON)
 
 
 class CountingSink:

@@ -26,8 +26,8 @@ from responses_relay.proxy.options import values
 
 def serve(kind: type[ControlHooks]) -> None:
     pipe = ParentPipe()
-    notices = Notices()
     launch = Launch(**pipe.receive())
+    notices = Notices(launch.stderr)
     try:
         upstream = parse_upstream(launch.upstream)
     except ValueError as error:

@@ -16,7 +16,9 @@ from responses_relay.launch.child.serve import serve
 from responses_relay.launch.run import command
 from responses_relay.launch.run.router import Router, refuse
 from responses_relay.launch.run.routes import RouteFiles
+from responses_relay.launch.run.summary import RunSummary
 from responses_relay.proxy.compat import master, servers
+from responses_relay.usage.file.places import project_at
 
 _WAS_ROUTED = Slot[bool]("was_routed")
 
@@ -24,6 +26,7 @@ _WAS_ROUTED = Slot[bool]("was_routed")
 class RunControl(ControlHooks):
     _command: psutil.Process | None = None
     _paths = RecordedPaths(None)
+    _summary: RunSummary
 
     @property
     def _base(self) -> str:
@@ -34,6 +37,8 @@ class RunControl(ControlHooks):
         super().install()
 
     def ready(self) -> None:
+        self._summary = RunSummary(self.runtime.reports)
+        self.runtime.reports.attach(self._summary)
         if self.runtime.offline:
             self._paths = RecordedPaths(self.runtime.settings.replay)
             self._paths.base_for(self._base)  # The first request need not wait for this.
@@ -57,6 +62,12 @@ class RunControl(ControlHooks):
         master.add_first(Router(RouteFiles(Path(folder)), self._routed))
         return servers.authority()
 
+    async def on_note_under(self, directory: str, outer: str | None) -> None:
+        """`outer` is the address of the run that started this one, which notes what it gets."""
+        self.runtime.usage.project = project_at(directory)
+        self.runtime.usage.noted_elsewhere = outer
+        self.runtime.spans.session = self.runtime.usage.run
+
     async def on_recorded_agents(self) -> list[str] | None:
         if not self.runtime.offline:
             return None
@@ -65,6 +76,9 @@ class RunControl(ControlHooks):
     async def on_watch(self, pid: int) -> None:
         with suppress(psutil.NoSuchProcess):
             self._command = psutil.Process(pid)
+
+    def summary(self) -> str:
+        return self._summary.text()
 
     def parent_left(self) -> None:
         if self._command:  # It has ended, unless the parent was killed.

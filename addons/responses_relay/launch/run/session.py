@@ -15,7 +15,11 @@ from responses_relay.launch.child.handle import Ending, ExchangeCounts, Launch, 
 from responses_relay.launch.codex import trap
 from responses_relay.launch.codex.command_line import recognise
 from responses_relay.launch.codex.config import CodexConfig
-from responses_relay.launch.codex.interception import Interception, outside_any_run
+from responses_relay.launch.codex.interception import (
+    LAUNCHER_VARIABLE,
+    Interception,
+    outside_any_run,
+)
 from responses_relay.launch.codex.providers import Providers
 from responses_relay.launch.codex.repointing import (
     CA_VARIABLE,
@@ -27,6 +31,7 @@ from responses_relay.launch.draft import Draft, check_writable
 from responses_relay.launch.errors import RelayDied, UserError
 from responses_relay.launch.exits import CANNOT_RUN, RELAY_FAILED, say
 from responses_relay.launch.run import command
+from responses_relay.usage.file import places
 
 type PageWriter = Callable[[Path, str, str | None], bool]
 """It takes the page, the recording and the file of prices, and says whether it wrote the page."""
@@ -41,6 +46,7 @@ class RunOptions:
     html: Path | None
     chat: bool
     web: bool
+    no_usage: bool
     set: list[str]
 
 
@@ -99,16 +105,19 @@ class CommandRun:
         return status
 
     def _start(self) -> Relay:
+        stderr = os.dup(2)
         try:
             if self._draft:
                 self._draft.begin(self._extends)
             self._check_page()
-            return Relay("responses_relay.launch.run.addon", self._launch(), self._log)
+            return Relay("responses_relay.launch.run.addon", self._launch(stderr), self._log)
         except RelayDied:
             raise
         except UserError as error:
             shutil.rmtree(self._folder)
             raise UserError(self._in_user_terms(str(error))) from None
+        finally:
+            os.close(stderr)
 
     def _check_page(self) -> None:
         page = self._options.html
@@ -129,12 +138,16 @@ class CommandRun:
             settings.append(f"relay_replay={self._options.replay}")
         if self._options.chat:
             settings.append("relay_chat=True")
+        if self._options.no_usage:
+            settings = [one for one in settings if one.partition("=")[0] != "relay_usage"]
+            settings.append("relay_usage=")
         return settings
 
-    def _launch(self) -> Launch:
+    def _launch(self, stderr: int) -> Launch:
         defaults: dict[str, dict[str, object]] = {
             "relay_bridge": {"relay_bridge": True, "relay_bridge_stored": False},
             "relay_chat_fallback": {"relay_chat_fallback": True},
+            "relay_usage": {"relay_usage": places.default_file()},
         }
         if self._options.html:
             defaults["relay_record"] = {"relay_record": str(self._recording)}
@@ -142,7 +155,8 @@ class CommandRun:
         if authorities:
             option = "ssl_verify_upstream_trusted_ca"
             defaults[option] = {option: str(authorities)}
-        return Launch(self._upstream, self._source, self._settings(), defaults, self._options.web)
+        settings = self._settings()
+        return Launch(self._upstream, self._source, settings, defaults, self._options.web, stderr)
 
     def _authorities_for_codex(self) -> Path | None:
         """The relay must trust the servers that Codex would have trusted."""
@@ -156,6 +170,7 @@ class CommandRun:
 
     def _run_command(self, relay: Relay) -> int:
         self._announce(relay.started)
+        relay.call("note_under", directory=self._directory(), outer=_address_of_outer_run())
         interception = Interception(self._codex_folder)
         words, variables = self._prepare(relay, interception)
         with trap.Trap(interception.trap_file) as stray:
@@ -169,6 +184,13 @@ class CommandRun:
         if status is None:
             return RELAY_FAILED
         return status
+
+    def _directory(self) -> str:
+        """Where the command works."""
+        codex = recognise(self._options.command)
+        if codex:
+            return codex.last("--cd", "-C") or os.curdir
+        return os.curdir
 
     def _announce(self, started: Started) -> None:
         if self._offline:
@@ -266,6 +288,16 @@ def _may_replace(target: Path, status: int, ending: Ending | None) -> bool:
     if status == 0 and ending.counts.ended_well:
         return True
     return not target.exists()
+
+
+def _address_of_outer_run() -> str | None:
+    launcher = os.environ.get(LAUNCHER_VARIABLE)
+    if not launcher:
+        return None
+    try:
+        return Interception(Path(launcher).parent).read_relay().address
+    except OSError:  # That run has ended.
+        return None
 
 
 def _providers_of(words: list[str]) -> Providers | None:

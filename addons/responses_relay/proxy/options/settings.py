@@ -98,6 +98,12 @@ OPTIONS = {
     "relay_prices": Option(
         _MAYBE, None, "Your own prices, for cost estimates. The path of a JSON file that exists."
     ),
+    "relay_usage": Option(
+        _MAYBE, None, "Note each live turn's tokens and cost in this SQLite file. A path."
+    ),
+    "relay_otel": Option(
+        bool, False, "Send a span for each exchange, to where OpenTelemetry's variables say."
+    ),
     "relay_chat": Option(bool, False, "Serve /responses from the upstream's /chat/completions."),
     "relay_chat_fallback": Option(
         bool, False, "Use /chat/completions for a caller whose upstream has no /responses."
@@ -145,6 +151,8 @@ class Settings:
     replay_ignore: tuple[re.Pattern[str], ...]
     credential_headers: frozenset[str]
     prices: Path | None
+    usage: Path | None
+    otel: bool
     state: str
     retention: Retention
     bridge_idle: int
@@ -291,6 +299,8 @@ def read() -> Settings:
         replay_ignore=_parsed("relay_replay_ignore", values.patterns),
         credential_headers=_parsed("relay_credential_headers", values.header_names),
         prices=_parsed("relay_prices", values.file_path),
+        usage=_parsed("relay_usage", values.file_path),
+        otel=ctx.options.relay_otel,
         state=_parsed("relay_state", str.strip),
         retention=Retention(days * 86400, _parsed("relay_local_size", values.size)),
         bridge_idle=_parsed("relay_bridge_idle", values.positive),

@@ -1,0 +1,83 @@
+"""`responses-relay usage`: the tokens and cost of past runs."""
+
+import argparse
+import os
+import re
+import sys
+from datetime import date, datetime, time, timedelta
+from pathlib import Path
+
+from responses_relay.api.text import inert
+from responses_relay.cli.output import print_text
+from responses_relay.usage.file import places
+from responses_relay.usage.file.schema import UsageFileError
+from responses_relay.usage.file.sums import GROUPINGS, UsageSums, add_up
+from responses_relay.views import usage_sums
+
+_NAMED_DAYS = {"today": "0d", "yesterday": "1d"}
+
+
+def main(argv: list[str]) -> int:
+    options = _parser().parse_args(argv)
+    file = Path(os.path.expanduser(options.file or places.default_file()))
+    try:
+        sums = _read(file, options)
+    except UsageFileError as error:
+        print(inert(f"responses-relay usage: cannot read {file}: {error}"), file=sys.stderr)
+        return 1
+    if options.json:
+        print_text(usage_sums.as_json(sums))
+    elif options.csv:
+        print_text(usage_sums.as_csv(sums))
+    elif sums.rows:
+        print_text(usage_sums.as_table(sums, _block()))
+    elif options.since:
+        print_text(f"No turns since {datetime.fromtimestamp(options.since):%Y-%m-%d %H:%M}.")
+    else:
+        print_text(f"No turns yet. `responses-relay run` notes them in {inert(str(file))}.")
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="responses-relay usage", description="Show the tokens and cost of past runs."
+    )
+    add = parser.add_argument
+    add("--since", metavar="WHEN", type=_since, default=0, help="today, yesterday, 7d or a date")
+    add("--by", type=str.lower, choices=GROUPINGS, default="day", help="default: day")
+    add("--file", metavar="FILE", help="a relay's relay_usage; default: the file that run writes")
+    forms = parser.add_mutually_exclusive_group()
+    forms.add_argument("--json", action="store_true", help="print JSON in place of the table")
+    forms.add_argument("--csv", action="store_true", help="print CSV in place of the table")
+    return parser
+
+
+def _since(text: str) -> float:
+    """A Unix time. Days begin at the local midnight."""
+    word = text.strip().lower()
+    days = re.fullmatch(r"(\d{1,9}) ?d(ays?)?", _NAMED_DAYS.get(word, word))
+    try:
+        if days:
+            day = date.today() - timedelta(int(days[1]))
+            return datetime.combine(day, time.min).timestamp()
+        return datetime.fromisoformat(word.upper()).timestamp()
+    except (ValueError, OverflowError):
+        raise argparse.ArgumentTypeError(
+            f"takes today, yesterday, days such as 7d, or a date such as 2026-03-31, not {text!r}"
+        ) from None
+
+
+def _read(file: Path, options: argparse.Namespace) -> UsageSums:
+    try:
+        file.stat()
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) and not options.file:  # Nothing has been run yet.
+            return UsageSums(options.by)
+        raise UsageFileError(error.strerror) from None
+    return add_up(file, options.by, options.since)
+
+
+def _block() -> str:
+    if (sys.stdout.encoding or "").lower() == "utf-8":
+        return "█"
+    return "#"

@@ -1,0 +1,34 @@
+"""Where the user's usage file lies, and which project a turn belongs to."""
+
+import os
+import sys
+from pathlib import Path
+
+from responses_relay.api.text import inert
+
+
+def default_file() -> str:
+    return os.path.join(_state_folder(), "responses-relay", "usage.sqlite")
+
+
+def _state_folder() -> str:
+    chosen = os.environ.get("XDG_STATE_HOME", "")
+    if os.path.isabs(chosen):  # The specification says to ignore any other.
+        return chosen
+    if sys.platform == "darwin":
+        return os.path.expanduser("~/Library/Application Support")
+    if sys.platform == "win32":
+        return os.path.expanduser("~/AppData/Local")
+    return os.path.expanduser("~/.local/state")
+
+
+def project_at(directory: str) -> str:
+    """The root of the git repository that holds the directory, or else the directory itself."""
+    try:
+        folder = Path(os.path.realpath(directory))
+    except FileNotFoundError:  # The working directory has been deleted.
+        return "unknown"
+    for root in (folder, *folder.parents):
+        if os.path.exists(root / ".git"):  # In a worktree or a submodule, it is a file.
+            return inert(str(root))
+    return inert(str(folder))

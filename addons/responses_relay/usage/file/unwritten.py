@@ -1,0 +1,49 @@
+"""A turn that waits for the usage file. It is quick to make, and is priced later, in a thread."""
+
+from dataclasses import dataclass
+
+from responses_relay.exchange.record import Record
+from responses_relay.usage.conversations import CountedTurn
+from responses_relay.usage.file.rows import TurnRow
+from responses_relay.usage.names import caller_name, conversation_name
+from responses_relay.usage.prices import Prices
+from responses_relay.usage.tally import Charge
+
+
+@dataclass(frozen=True, slots=True)
+class UnwrittenTurn:
+    unpriced_row: TurnRow
+    charges: tuple[Charge, ...]
+
+    def row(self, prices: Prices) -> TurnRow:
+        cost = prices.cost(self.charges)
+        return self.unpriced_row._replace(priced_cost=cost.priced, unpriced=bool(cost.left_out))
+
+
+def unwritten(
+    record: Record, turn: CountedTurn, started: float, project: str, run: str
+) -> UnwrittenTurn:
+    """`started` is a Unix time."""
+    outcome = "unknown"
+    if record.outcome:
+        outcome = str(record.outcome.result)
+    tokens = turn.tokens
+    row = TurnRow(
+        started=started,
+        seconds=record.ended - record.started,
+        project=project,
+        run=run,
+        caller=caller_name(record.caller),
+        conversation=conversation_name(turn.place.conversation.tally.id),
+        turn=turn.number,
+        model=turn.rate.name or "unknown",
+        outcome=outcome,
+        input_tokens=tokens.input,
+        cached_tokens=tokens.cached,
+        cache_write_tokens=tokens.cache_write,
+        output_tokens=tokens.output,
+        reasoning_tokens=tokens.reasoning,
+        priced_cost=0.0,
+        unpriced=True,
+    )
+    return UnwrittenTurn(row, turn.charges)

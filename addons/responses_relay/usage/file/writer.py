@@ -1,0 +1,71 @@
+"""Adding rows to a usage file. It waits for the disk, so it belongs in a thread of its own."""
+
+import os
+import sqlite3
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from responses_relay.usage.file import schema
+from responses_relay.usage.file.rows import FindingRow, TurnRow
+
+
+def _insert(table: str, columns: Sequence[str]) -> str:
+    marks = ", ".join("?" * len(columns))
+    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks})"
+
+
+_ADD_TURN = _insert("turns", TurnRow._fields)
+# A finding's cost grows with each turn that repeats the waste.
+_ADD_FINDING = (
+    _insert("findings", FindingRow._fields) + " ON CONFLICT DO UPDATE SET cost = excluded.cost"
+)
+
+
+class UsageWriter:
+    """The file is made at the first write, and again if it has been moved or deleted."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._db: sqlite3.Connection | None = None
+        self._inode: int | None = None
+
+    def write(self, turns: Sequence[TurnRow], findings: Sequence[FindingRow] = ()) -> None:
+        """All or nothing. Raises `UsageFileError`."""
+        try:
+            with schema.explained():
+                db = self._opened()
+                with schema.transaction(db):
+                    db.executemany(_ADD_TURN, turns)
+                    if findings:
+                        db.executemany(_ADD_FINDING, findings)
+        except schema.UsageFileError:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._db:
+            with suppress(sqlite3.Error):
+                self._db.close()
+            self._db = None
+
+    def _opened(self) -> sqlite3.Connection:
+        inode = self._inode_now()
+        if self._db and inode == self._inode:
+            return self._db
+        self.close()
+        if inode is None:
+            self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            self._path.touch(0o600)
+        self._inode = self._inode_now()
+        self._db = schema.connect(self._path)
+        # With a log, a reader holds up no writer, and a write need not wait for the disk.
+        self._db.execute("PRAGMA journal_mode = WAL")
+        self._db.execute("PRAGMA synchronous = NORMAL")
+        return self._db
+
+    def _inode_now(self) -> int | None:
+        try:
+            return os.stat(self._path).st_ino
+        except FileNotFoundError:
+            return None

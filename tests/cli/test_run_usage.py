@@ -1,0 +1,85 @@
+"""What `run` notes in the usage file, and what it says at its end."""
+
+import json
+import re
+import sys
+
+import pytest
+
+from tests.cli import PROGRAM
+from tests.cli.test_run import client
+from tests.harness.noted import rows_of, total_of
+from tests.harness.upstream import said
+
+QUESTIONS = """
+import json, os, urllib.request
+for number in range(9):
+    body = json.dumps({"model": f"m{number % 5}", "input": f"Private question {number}?"})
+    key = {"authorization": "Bearer sk-private-key"}
+    url = os.environ["OPENAI_BASE_URL"] + "/responses"
+    urllib.request.urlopen(urllib.request.Request(url, body.encode(), key)).read()
+"""
+
+
+@pytest.fixture
+def file(user, upstream):
+    upstream.model = lambda context: [said("A private answer.")]
+    user.environment["XDG_STATE_HOME"] = str(user.folder / "state")
+    user.environment["OPENAI_BASE_URL"] = f"{upstream.url}/v1"
+    return user.folder / "state" / "responses-relay" / "usage.sqlite"
+
+
+def test_a_run_is_noted_with_no_text_and_its_replay_costs_nothing(user, file):
+    (user.folder / "repo/.git").mkdir(parents=True)
+    (user.folder / "repo/src").mkdir()
+    prices = user.folder / "prices.json"
+    price = {"input_mtok": 1000, "output_mtok": 2000}
+    prices.write_text(json.dumps({f"m{number}": price for number in range(4)}))
+    recording = user.folder / "job.flows"
+    words = [f"--set=relay_prices={prices}", "--", sys.executable, "-c", QUESTIONS]
+    done = user.run("--record", recording, *words, cwd=user.folder / "repo/src")
+    assert done.returncode == 0, done.stderr
+
+    ((project, noted),) = rows_of(file, "--by", "project").items()
+    assert (project, noted["turns"], noted["unpriced_turns"]) == (f"{user.folder}/repo", 9, 1)
+    priced = [one for model, one in rows_of(file, "--by", "model").items() if model != "m4"]
+    cost = sum(one["input_tokens"] / 1000 + one["output_tokens"] / 500 for one in priced)
+    assert noted["priced_cost"] == pytest.approx(cost) != 0
+    assert b"rivate" not in b"".join(one.read_bytes() for one in file.parent.iterdir())
+
+    summary = done.stderr[done.stderr.index("relay: summary") :].splitlines()
+    assert len(summary) <= 10
+    shown = re.fullmatch(
+        r"relay: summary: cost \$([\d.]+), leaving out 1 reply of m4.*", summary[0]
+    )
+    assert float(shown[1]) == pytest.approx(cost, abs=0.005)
+    assert f"{noted['input_tokens']:,} in" in summary[2]
+    assert "9 in 9 conversations" in summary[3]
+    (caller,) = rows_of(file, "--by", "caller")
+    (log,) = user.temporary.glob("*/relay.log")
+    assert log.read_text().count(f"caller {caller}") == 9
+
+    replayed = user.run("--replay", recording, *words)
+    assert "summary: cost $0 " in replayed.stderr and "9 replayed" in replayed.stderr
+    assert total_of(file)["turns"] == 9
+
+
+def test_no_usage_wins_over_the_configuration(user, file, confdir):
+    (confdir / "config.yaml").write_text("relay_usage: other.sqlite\n")
+    assert user.run("--no-usage", *client("a")).returncode == 0
+    assert not list(user.folder.rglob("*.sqlite*"))
+
+
+def test_a_run_inside_a_run_is_noted_once(user, file, confdir):
+    inner = [*PROGRAM, "run", f"--set=confdir={confdir}", *client("a", "stored")]
+    assert user.run("--", *inner).returncode == 0
+    assert total_of(file)["turns"] == 2
+
+
+def test_a_corrupt_file_costs_one_warning_and_no_traffic(user, file):
+    file.parent.mkdir(parents=True)
+    file.write_bytes(b"\xff" * 5000)
+    done = user.run(*client("a", "b", "c"))
+    assert (done.returncode, done.stdout) == (0, "A private answer.\n" * 3)
+    assert done.stderr.count(f"usage file {file}: it is corrupt") == 1
+    assert file.read_bytes() == b"\xff" * 5000

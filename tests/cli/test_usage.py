@@ -1,0 +1,133 @@
+"""`responses-relay usage`."""
+
+import csv
+import json
+import time
+from datetime import date, datetime, timedelta
+
+import pytest
+
+from responses_relay.cli import usage
+from responses_relay.usage.file.rows import FindingRow
+from tests.harness.noted import printed, row, rows_of, total_of, write
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "usage.sqlite"
+
+
+@pytest.fixture
+def zone(monkeypatch):
+    def use(name):
+        monkeypatch.setenv("TZ", name)
+        time.tzset()
+
+    yield use
+    monkeypatch.undo()
+    time.tzset()
+
+
+def midnight(days_ago):
+    return datetime.fromisoformat(str(date.today() - timedelta(days_ago))).timestamp()
+
+
+@pytest.mark.parametrize("by", ["project", "model", "caller", "run"])
+def test_rows_add_up_to_the_total(file, by):
+    turns = [row(**{by: "b"}), row(**{by: "a"}), row(**{by: "a"}, priced_cost=0, unpriced=True)]
+    write(file, [*turns, row(**{by: "b"})])
+    rows = rows_of(file, "--by", by)
+    assert list(rows) == (["a", "b"] if by == "run" else ["b", "a"])
+    names = ("turns", "input_tokens", "cached_tokens", "output_tokens", "priced_cost")
+    assert [rows["a"][name] for name in names] == [2, 2000, 1200, 100, 0.25]
+    assert (rows["a"]["unpriced_turns"], rows["b"]["unpriced_turns"]) == (1, 0)
+    total = total_of(file, "--by", by)
+    assert [total[name] for name in names] == [4, 4000, 2400, 200, 0.75]
+
+
+@pytest.mark.parametrize("name", ["UTC0", "NPT-5:45", "CET-1CEST,M3.5.0,M10.5.0/3"])
+def test_a_day_is_the_local_one(file, zone, name):
+    zone(name)
+    times = ["2026-03-28 23:59:59.9", "2026-03-29 00:00", "2026-03-29 23:59:59", "2026-03-30 00:00"]
+    write(file, [row(started=datetime.fromisoformat(one).timestamp()) for one in times])
+    turns = {day: one["turns"] for day, one in rows_of(file).items()}
+    assert turns == {"2026-03-28": 1, "2026-03-29": 2, "2026-03-30": 1}
+    assert total_of(file, "--since", "2026-03-29")["turns"] == 3
+
+
+@pytest.mark.parametrize(
+    ("since", "turns"),
+    [("today", 1), (" Yesterday", 2), ("1d", 2), ("7d", 4), ("7 days", 4), ("2001-01-01", 5)],
+)
+def test_since_counts_from_midnight(file, since, turns):
+    times = [midnight(0), midnight(1), midnight(1) - 1, midnight(7), midnight(7) - 1]
+    write(file, [row(started=started) for started in times])
+    assert total_of(file, "--since", since)["turns"] == turns
+
+
+@pytest.mark.parametrize("since", ["", "7", "-1d", "03/04/2026", "2026-02-30", "999999999d"])
+def test_a_bad_time_is_refused_with_the_forms(since, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        usage.main([f"--since={since}"])
+    assert "days such as 7d" in capsys.readouterr().err
+
+
+def test_the_table_has_bars_and_says_what_it_leaves_out(file):
+    unpriced = {"priced_cost": 0, "unpriced": True}
+    turns = [row(priced_cost=2), row(model="模型"), row(model="模型", **unpriced)]
+    found = FindingRow(time.time(), "p", "r", "c", "v", 3, "gpt-5.5", "loop", 1.0)
+    write(file, [*turns, row(model="a\x1b[2J", **unpriced)], [found, found._replace(cost=1.5)])
+    assert printed("--file", file, "--by", "model").splitlines() == [
+        "model     turns  input  cached  output     cost",
+        "gpt-5.5       1  1,000     60%      50    $2.00  ####################",
+        "模型          2  2,000     60%     100  $0.2500+ ##",
+        "a\\x1b[2J      1  1,000     60%      50  unknown",
+        "total         4  4,000     60%     200    $2.25+",
+        "",
+        "Costs are estimates, at the prices of their day.",
+        "Turns with no price or no counts, which the cost leaves out: 2 of 4.",
+        "Findings of loop: 1, cost $1.50.",
+    ]
+
+
+def test_with_no_cost_the_bars_show_tokens(file):
+    write(file, [row(priced_cost=0, model=name) for name in "aab"])
+    lines = printed("--file", file, "--by", "model").splitlines()
+    assert [line.count("#") for line in lines[1:3]] == [20, 10]
+    assert "The bars show tokens." in lines
+
+
+@pytest.mark.parametrize(
+    ("model", "cell"),
+    [
+        *((text, f"'{text}") for text in ("=1+1", "+a", "-a", "@SUM(A1)", " =A1", "\uff1dA1")),
+        *((text, f"'{text}") for text in ("007", "3.5", "1e5", "4-5", "TRUE", "'a")),
+        ("\t=A1\r\n", "\\t=A1\\r\\n"),
+        ('a,"b";=A1', 'a,"b";=A1'),
+        ("météo-3.5", "météo-3.5"),
+    ],
+)
+def test_text_stays_text_in_a_spreadsheet(file, model, cell):
+    write(file, [row(model=model)])
+    (found,) = csv.DictReader(printed("--file", file, "--csv", "--by", "model").splitlines())
+    assert (found["key"], found["input_tokens"], found["priced_cost"]) == (cell, "1000", "0.25")
+
+
+def test_before_any_run_there_are_no_rows_and_no_file_is_made(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    assert "No turns yet" in printed()
+    found = json.loads(printed("--json"))
+    assert (found["rows"], found["total"]["turns"]) == ([], 0)
+    assert printed("--csv").startswith("key,turns,input_tokens,")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("missing", "No such file"), ("notes", "not a database"), (".", "not a regular file")],
+)
+def test_a_file_that_cannot_be_read_is_named_with_the_cause(tmp_path, capsys, name, cause):
+    (tmp_path / "notes").write_text("Mine.")
+    assert usage.main(["--file", str(tmp_path / name)]) == 1
+    out, error = capsys.readouterr()
+    assert (out, str(tmp_path) in error, cause in error) == ("", True, True)

@@ -1,0 +1,36 @@
+"""Making usage files, and reading them as a user does."""
+
+import contextlib
+import io
+import json
+import time
+
+from responses_relay.cli import usage
+from responses_relay.usage.file.rows import TurnRow
+from responses_relay.usage.file.writer import UsageWriter
+
+
+def row(**fields):
+    names = ("/work/tides", "20260331T090000-0a0b0c", "c00000001", "0" * 32, 1, "gpt-5.5")
+    usual = TurnRow(time.time(), 1.5, *names, "completed", 1000, 600, 0, 50, 10, 0.25, False)
+    return usual._replace(**fields)
+
+
+def write(file, turns, findings=()):
+    with contextlib.closing(UsageWriter(file)) as writer:
+        writer.write(turns, findings)
+
+
+def printed(*words):
+    with contextlib.redirect_stdout(io.StringIO()) as out:
+        assert usage.main(list(map(str, words))) == 0
+    return out.getvalue()
+
+
+def rows_of(file, *words):
+    found = json.loads(printed("--file", file, "--json", *words))
+    return {one["key"]: one for one in found["rows"]}
+
+
+def total_of(file, *words):
+    return json.loads(printed("--file", file, "--json", *words))["total"]

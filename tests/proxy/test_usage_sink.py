@@ -1,0 +1,120 @@
+"""`relay_usage` on a standing relay."""
+
+import asyncio
+import contextlib
+import json
+import resource
+import sqlite3
+import sys
+
+import pytest
+from mitmproxy import ctx, http
+
+from responses_relay.proxy import usage_sink
+from responses_relay.usage.file import noting, schema
+from tests.harness import clients
+from tests.harness.hooks import hooks, request
+from tests.harness.noted import row, rows_of, total_of, write
+from tests.harness.upstream import JSON
+
+COUNTS = {"input_tokens": 1000, "output_tokens": 100}
+ANSWER = {"id": "resp_1", "status": "completed", "output": [], "usage": COUNTS}
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "usage.sqlite"
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    monkeypatch.setattr(usage_sink, "GATHER_SECONDS", 0)
+    monkeypatch.setattr(schema, "_LOCK_SECONDS", 0.01)
+    monkeypatch.setattr(noting, "LAST_LOCKED_SECONDS", 0.05)
+
+
+async def ask(relay, status=200, answer=ANSWER, key="sk-0123456789abcdef", **fields):
+    body = json.dumps({"model": "gpt-5.5", "input": "Hi.", **fields})
+    url = "https://api.openai.com/v1/responses"
+    asked = request("POST", url, body, authorization=f"Bearer {key}")
+    await relay.send(asked, http.Response.make(status, json.dumps(answer), JSON))
+
+
+def leave():
+    ctx.master.addons.get("relay").usage.close()
+
+
+async def test_only_a_reply_with_no_price_or_no_counts_is_unpriced(file):
+    with hooks(relay_usage=str(file)) as relay:
+        await ask(relay)
+        await ask(relay, 429, {"error": {"message": "Slow down."}})
+        await ask(relay, answer=ANSWER | {"usage": None})
+        await ask(relay, model="mine", key="sk-another-key")
+        leave()
+    rows = rows_of(file, "--by", "model")
+    assert [(one["turns"], one["unpriced_turns"]) for one in rows.values()] == [(3, 1), (1, 1)]
+    assert (rows["gpt-5.5"]["priced_cost"] > 0, rows["mine"]["input_tokens"]) == (True, 1000)
+    assert len(rows_of(file, "--by", "caller")) == 2
+
+
+async def test_words_and_keys_in_a_name_stay_out(file):
+    with hooks(relay_usage=str(file)) as relay:
+        await ask(relay, model="\ud800\0 sk-0123456789abcdef", prompt_cache_key="About my divorce")
+        leave()
+    assert list(rows_of(file, "--by", "model")) == ["\\ud800\\x00 [redacted]"]
+    assert b"divorce" not in file.read_bytes()
+
+
+async def test_a_changed_option_sends_later_turns_to_the_other_file(file, tmp_path):
+    with hooks(relay_usage=str(file)) as relay:
+        await ask(relay)
+        for typed in ("o", "ot", "other"):
+            ctx.options.relay_usage = str(tmp_path / typed)
+        await ask(relay)
+        await ask(relay)
+        ctx.options.relay_usage = None
+        await ask(relay)
+        leave()
+    turns = {one.name: total_of(one)["turns"] for one in list(tmp_path.iterdir())}
+    assert turns == {file.name: 1, "other": 2}
+
+
+@pytest.mark.parametrize("is_freed", [True, False])
+async def test_turns_wait_for_a_lock_and_traffic_does_not(file, quick, caplog, is_freed):
+    write(file, [row()])
+    with contextlib.closing(sqlite3.connect(file)) as other, hooks(relay_usage=str(file)) as relay:
+        other.execute("BEGIN IMMEDIATE")
+        for _ in range(3):
+            await ask(relay)
+            await asyncio.sleep(0.03)
+        if is_freed:
+            other.rollback()
+        leave()
+    expected = {True: (4, 0), False: (1, 1)}[is_freed]
+    assert (total_of(file)["turns"], caplog.text.count("keeps it locked")) == expected
+
+
+async def test_turns_that_wait_are_bounded(file, monkeypatch, caplog):
+    monkeypatch.setattr(usage_sink, "MOST_GATHERED", 2)
+    monkeypatch.setattr(usage_sink, "GATHER_SECONDS", 60)
+    with hooks(relay_usage=str(file)) as relay:
+        for _ in range(4):
+            await ask(relay)
+        leave()
+    assert (total_of(file)["turns"], caplog.text.count("turns are missing")) == (2, 1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it sets another process's limit")
+def test_a_full_file_costs_one_warning_and_is_used_again_once_there_is_room(start, file):
+    relay = start(relay_usage=file)
+    talk = clients.Conversation(clients.http(relay.url))
+    _, most = relay.usage.rlimit(resource.RLIMIT_FSIZE)
+    relay.usage.rlimit(resource.RLIMIT_FSIZE, (8000, most))
+    talk.say("One.")
+    relay.until(lambda: "turns are missing from the usage file" in relay.log)
+    talk.say("Two.")
+    relay.usage.rlimit(resource.RLIMIT_FSIZE, (most, most))
+    talk.say("Three.")
+    relay.until(lambda: total_of(file)["turns"])
+    relay.stop()
+    assert relay.log.count("usage file") == 1
