@@ -25,7 +25,7 @@ def _path(text: str) -> Path:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="responses-relay report",
-        description="Show what a recorded run cost, and what broke its prompt cache.",
+        description="Show what a recorded run cost, where its tokens went, and what was waste.",
     )
     add = parser.add_argument
     add("file", metavar="FILE", type=_path, help="a recording, any mitmproxy flow file, or a HAR")

@@ -1,15 +1,17 @@
 """Tallies as text: what `responses-relay report` prints, and the relay at its exit."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from responses_relay.api import items
 from responses_relay.api.text import counted, dollars, duration, share, size
 from responses_relay.usage.breaks import CacheBreak
 from responses_relay.usage.prices import Prices
-from responses_relay.usage.tally import LargeItem, Tally
+from responses_relay.usage.tally import LargeItem, Tally, in_family_order
 
 type Quote = Callable[[CacheBreak | LargeItem], list[str]]
 """Gives lines of the conversation's text, which only a reader of a recording has."""
+type Rows = Iterable[tuple[str, str]]
+"""Labels and their values. A label that repeats is written once."""
 
 _KINDS = {
     items.USER: "user message",
@@ -21,13 +23,22 @@ _KINDS = {
     items.REFERENCE: "reference",
 }
 _LABEL = 15
+_DEEPEST = 4
 
 
 def render(
-    tallies: Sequence[Tally], total: Tally, prices: Prices, quote: Quote = lambda _: []
+    tallies: Sequence[Tally],
+    total: Tally,
+    prices: Prices,
+    quote: Quote = lambda _: [],
+    explain: Callable[[Tally], Rows] = lambda _: [],
 ) -> str:
     """`total` may count more conversations than `tallies` has."""
-    blocks = [[f"conversation {one.id}", *_conversation(one, prices, quote)] for one in tallies]
+    blocks = []
+    for tally, depth in in_family_order(tallies):
+        block = [f"conversation {tally.id}", *_conversation(tally, prices, quote)]
+        block += _rows(explain(tally))
+        blocks.append(["    " * min(depth, _DEEPEST) + line for line in block])
     unlisted = total.turns - sum(one.turns for one in tallies)
     if len(tallies) > 1 or unlisted:
         turns = f"{total.turns:,}"
@@ -42,6 +53,8 @@ def render(
 
 
 def _conversation(tally: Tally, prices: Prices, quote: Quote) -> Iterator[str]:
+    if tally.parent:
+        yield _row("subagent of", tally.parent)
     yield _row("model", tally.model or "unknown")
     yield _row("turns", f"{tally.turns:,}")
     yield from _usage(tally, prices)
@@ -77,15 +90,37 @@ def _usage(tally: Tally, prices: Prices) -> Iterator[str]:
         output += f" ({tokens.reasoning:,} reasoning)"
     yield _row("output tokens", output)
     yield _row("cache hit rate", share(tokens.hit_rate))
-    cost = prices.of(tally)
-    note = "list-price estimate"
+    if tally.added.replies:
+        added = f"{tally.added.input:,} input and {tally.added.output:,} output tokens"
+        yield _row("added by relay", f"{added}, which are counted above")
+    cost = prices.cost(tally.charges)
+    if not cost.priced_replies:
+        yield _row("cost", "unknown")
+    elif cost.left_out:
+        yield _row("cost", f"{dollars(cost.priced)} or more (list-price estimate)")
+    else:
+        yield _row("cost", f"{dollars(cost.priced)} (list-price estimate)")
+    yield from _rows(("left out", str(one)) for one in cost.left_out)
+
+
+def finding_row(kind: str, turn: int, cost: float | None, reason: str) -> tuple[str, str]:
     if cost is None:
-        note = "no price for a model"
-    yield _row("cost", f"{dollars(cost)} ({note})")
+        return "findings", f"{kind} from turn {turn}: {reason}"
+    return "findings", f"{kind} from turn {turn}, {dollars(cost)}: {reason}"
 
 
 def _all_breaks(tally: Tally) -> str:
     return f"{counted(tally.break_count, 'break')}, {tally.lost_tokens:,} tokens lost"
+
+
+def _rows(rows: Rows) -> Iterator[str]:
+    last = ""
+    for label, value in rows:
+        if label == last:
+            yield _row("", value)
+        else:
+            yield _row(label, value)
+        last = label
 
 
 def _row(label: str, value: str) -> str:

@@ -1,0 +1,108 @@
+"""The limits that a user sets on a run. Once one is reached, every later turn is refused."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from responses_relay.api import endpoints
+from responses_relay.api.errors import ApiError
+from responses_relay.api.lru import Lru
+from responses_relay.api.outcome import Result
+from responses_relay.api.text import counted, dollars
+from responses_relay.exchange.admission import Exchange
+from responses_relay.exchange.record import Record
+from responses_relay.usage.conversations import CountedTurn, Place
+from responses_relay.usage.loops import Loops
+from responses_relay.usage.prices import Lack, LeftOut, Prices
+
+_MOST_OPEN = 1024
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Limits:
+    cost: float | None = None
+    turns: int | None = None
+    repeats: int | None = None
+
+
+class Limiter:
+    def __init__(self, loops: Loops, warn: Callable[[str], None]) -> None:
+        self.reached: str | None = None
+        self._limits = Limits()
+        self._prices = Prices({})
+        self._loops = loops
+        self._warn = warn
+        self._turns = 0
+        self._spent = 0.0
+        self._charged: Lru[tuple[int, int], float] = Lru(_MOST_OPEN)
+
+    def use(self, limits: Limits, prices: Prices) -> None:
+        """What has been used so far still counts against other limits."""
+        if (limits, prices) != (self._limits, self._prices):
+            self.reached = None
+        self._limits = limits
+        self._prices = prices
+        if limits.cost is not None:
+            prices.warm()
+
+    def refusal(self, exchange: Exchange, place: Place) -> ApiError | None:
+        """A turn counts as it is let through, so that turns side by side cannot pass the limit."""
+        if _is_turn(exchange) and not self.reached:
+            self._stop(self._limit_for(place))
+            self._turns += not self.reached
+        if not self.reached:
+            return None
+        return ApiError(400, f"The relay stopped this run: {self.reached}", "limit_reached")
+
+    def _limit_for(self, place: Place) -> str | None:
+        limits = self._limits
+        if limits.cost is not None and self._spent + _ROUNDING >= limits.cost:
+            return f"its cost of {dollars(self._spent)} has reached --max-cost {limits.cost:.10g}."
+        if limits.turns is not None and self._turns >= limits.turns:
+            return f"its {counted(self._turns, 'turn')} reached --max-turns {limits.turns}."
+        if limits.repeats is not None:
+            streak = self._loops.streak_of(place)
+            if streak.repeats >= limits.repeats:
+                return f"{streak.describe()}, which reached --max-repeats {limits.repeats}."
+        return None
+
+    def see(self, turn: CountedTurn, record: Record) -> None:
+        """Call this before the client can send its next request, and again if the counts grow."""
+        if self._limits.repeats is not None:
+            self._loops.see_reply(turn.place, record)
+        if self._limits.cost is None or turn.replayed:
+            return
+        cost = self._prices.cost(turn.charges)
+        key = (turn.place.conversation.number, turn.number)
+        self._spent += cost.priced - (self._charged.get(key) or 0)
+        self._charged.put(key, cost.priced)
+        for left_out in cost.left_out:
+            if left_out.why is not Lack.COUNTS or _should_have_counts(record):
+                self._stop(_cannot_be_kept(left_out))
+
+    def _stop(self, reason: str | None) -> None:
+        if reason and not self.reached:
+            self.reached = reason
+            self._warn(f"the run is stopped: {reason}")
+
+
+def _is_turn(exchange: Exchange) -> bool:
+    """To warm up a socket or to count tokens is none."""
+    if endpoints.counts_tokens(exchange.target):
+        return False
+    return exchange.request is None or exchange.request.fields.get("generate") is not False
+
+
+def _should_have_counts(record: Record) -> bool:
+    if record.request and record.request.fields.get("generate") is False:
+        return False
+    return record.outcome is not None and record.outcome.result is Result.COMPLETED
+
+
+def _cannot_be_kept(left_out: LeftOut) -> str:
+    remedy = "Give the model a price with --set relay_prices=FILE, or use --max-turns."
+    if left_out.why is Lack.COUNTS:
+        remedy = (
+            "A chat stream has them only with stream_options.include_usage. Or use --max-turns."
+        )
+    return f"--max-cost cannot count {left_out}. {remedy}"
