@@ -42,7 +42,7 @@ def test_a_model_with_no_price_has_no_cost(recording, page, monkeypatch):
     recording.turn("b", model="gpt-5-of-our-own", previous_response_id=first["id"])
     (conversation,) = recording.conversations("--html", page)
     assert conversation["cost"] is conversation["turns"][1]["cost"] is None
-    assert "$" not in recording.report()
+    assert "1 reply of gpt-5-of-our-own (no price)" in recording.report()
     monkeypatch.setitem(sys.modules, "genai_prices", None)
     assert recording.conversations()[0]["turns"][0]["cost"] is None
 

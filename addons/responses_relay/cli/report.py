@@ -10,6 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 from responses_relay.api.text import counted, inert
+from responses_relay.cli.output import print_text
 from responses_relay.recording.files import FlowFileError
 from responses_relay.usage.price_file import PricesError, read_prices
 from responses_relay.views.report import page, text_and_json
@@ -54,10 +55,10 @@ def main(argv: list[str]) -> int:
                 "tokens are not counted. Record with relay_record."
             )
         if options.json:
-            _print(json.dumps(text_and_json.as_json(run), indent=2))
+            print_text(json.dumps(text_and_json.as_json(run), indent=2))
         else:
             text = text_and_json.as_text(run)
-            _print(text or f"{file} has no Responses or chat completions request.")
+            print_text(text or f"{file} has no Responses or chat completions request.")
         try:
             if out:
                 _write_privately(out, page.render(run, file.name))
@@ -73,14 +74,6 @@ def _say(message: str) -> None:
 def _fail(message: str) -> int:
     _say(message)
     return 1
-
-
-def _print(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    try:
-        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
-    except BrokenPipeError:  # As after `| head`. Python would try again at its exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _write_privately(path: Path, parts: Iterable[str]) -> None:
