@@ -63,7 +63,7 @@ class SocketReply:
         if event.expires_socket and not begun:
             raise SocketLost
         if not self._head_sent and len(self._headers) < _MOST_HEADERS:
-            for name, value in (event.headers | _limits(event)).items():
+            for name, value in (event.headers | limits_as_headers(event)).items():
                 self._headers[name.lower()] = value
         if event.kind == "error":
             return self._fail(event, begun)
@@ -153,7 +153,7 @@ def _with_status(error: Event) -> Event:
     return Event.read(jsontext.scan(error.data).edit({"status": dumps(status)}))
 
 
-def _limits(event: Event) -> dict[str, str]:
+def limits_as_headers(event: Event) -> dict[str, str]:
     """A `codex.rate_limits` event as the headers that Codex reads the same figures from."""
     if event.kind != "codex.rate_limits":
         return {}
