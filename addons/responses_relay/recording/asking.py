@@ -86,7 +86,7 @@ def _fields_in(content_type: str, data: bytes) -> Object:
         return _multipart(data, boundary.encode(errors="surrogateescape"))
     if head.get_content_type() == "application/x-www-form-urlencoded":
         return _by_name(_pairs(data.decode(errors="surrogateescape")))
-    return {"body": _content(data)}
+    return {"body": content_of(data)}
 
 
 def _multipart(data: bytes, boundary: bytes) -> Object:
@@ -95,7 +95,7 @@ def _multipart(data: bytes, boundary: bytes) -> Object:
     fields = [_field(part) for part in parts[1:-1]]
     is_whole = parts[-1].rstrip() == b"--"
     if not is_whole or None in fields:
-        return {"body": _content(data.replace(boundary, b"<boundary>"))}
+        return {"body": content_of(data.replace(boundary, b"<boundary>"))}
     return _by_name(filter(None, fields))
 
 
@@ -108,11 +108,12 @@ def _field(part: bytes) -> _FormField | None:
     name = collapse_rfc2231_value(head.get_param("name", "", "content-disposition"))
     filename = head.get_filename()
     if filename is None:
-        return name, _content(content)
-    return name, {"filename": filename, "content": _content(content)}
+        return name, content_of(content)
+    return name, {"filename": filename, "content": content_of(content)}
 
 
-def _content(data: bytes) -> str:
+def content_of(data: bytes) -> str:
+    """A file's text, or words that tell it from any other file."""
     try:
         return data.decode()
     except UnicodeDecodeError:
