@@ -32,7 +32,7 @@ USES_MITMPROXY = (
     "api/flows.py",
     "checking/client.py",
     *(f"recording/{name}.py" for name in ("dryrun", "files", "recorder", "replay", "scrub")),
-    "recording/turns.py",
+    *("recording/appending.py", "recording/har.py", "recording/text/", "recording/turns.py"),
     *(f"views/{name}.py" for name in ("contentviews", "flow_notes", "socket_view")),
     *("views/comment.py", "views/socket_messages.py"),
     "views/report/reading.py",
@@ -43,6 +43,7 @@ USES_IO = (
     *("api/faults.py", "api/worker.py", "storage/local.py", "storage/state/"),
     *("checking/client.py", "exchange/services.py", "exchange/sources.py", "usage/price_file.py"),
     *("recording/files.py", "recording/recorder.py", "recording/replay.py"),
+    *("recording/appending.py", "recording/har.py", "recording/locking.py"),
     *("usage/file/", "views/report/reading.py"),
 )
 PRIVATE = ("mitmproxy.proxy", "mitmproxy.hooks", "mitmproxy.optmanager")

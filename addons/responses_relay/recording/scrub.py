@@ -30,6 +30,8 @@ _ERROR_TEXT = re.compile(
 
 
 def _placeholder(secret: str) -> str:
+    if re.fullmatch("redacted-[0-9a-f]{16}", secret):  # The flow is from a recording.
+        return secret
     return "redacted-" + hmac.digest(_KEY, ascii(secret).encode(), "sha256")[:8].hex()
 
 
