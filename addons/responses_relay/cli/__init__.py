@@ -15,6 +15,7 @@ commands:
   run -- COMMAND...   run a program, such as codex, through a relay of its own
   check URL           find out what a server does, and which options suit it
   report FILE         give a recording's tokens, cost and cache breaks
+  usage               give the tokens and cost of past runs
   show FILE           print a recording as transcripts
   web [options]       keep a relay running, with mitmweb's interface
   [options]           keep a relay running, with one log line for each exchange
@@ -34,7 +35,7 @@ def main() -> int:
     name = ""
     if arguments:
         name = arguments[0]
-    if name in ("run", "check", "report", "show"):
+    if name in ("run", "check", "report", "usage", "show"):
         command = importlib.import_module(f"{__name__}.{name}")
         status: int = command.main(arguments[1:])
         return status

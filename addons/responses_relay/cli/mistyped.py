@@ -4,7 +4,7 @@ import difflib
 import re
 import sys
 
-_COMMANDS = ("run", "check", "report", "show", "web", "help")
+_COMMANDS = ("run", "check", "report", "usage", "show", "web", "help")
 _WORD = re.compile(r"\w[\w-]*")
 _RECORDINGS = (".flows", ".har")
 # Two swapped letters in a name of three come to 0.67.
