@@ -17,6 +17,8 @@ commands:
   report FILE         give a recording's tokens, cost and cache breaks
   usage               give the tokens and cost of past runs
   show FILE           print a recording as transcripts
+  diff A B            show where two recorded runs first differ
+  convert IN OUT      turn a recording into text (.yaml), or back
   web [options]       keep a relay running, with mitmweb's interface
   [options]           keep a relay running, with one log line for each exchange
 
@@ -35,7 +37,7 @@ def main() -> int:
     name = ""
     if arguments:
         name = arguments[0]
-    if name in ("run", "check", "report", "usage", "show"):
+    if name in mistyped.COMMANDS:
         command = importlib.import_module(f"{__name__}.{name}")
         status: int = command.main(arguments[1:])
         return status

@@ -4,9 +4,11 @@ import difflib
 import re
 import sys
 
-_COMMANDS = ("run", "check", "report", "usage", "show", "web", "help")
+COMMANDS = ("run", "check", "report", "usage", "show", "diff", "convert")
+"""Each is a module of this package, with a `main`."""
+_COMMANDS = (*COMMANDS, "web", "help")
 _WORD = re.compile(r"\w[\w-]*")
-_RECORDINGS = (".flows", ".har")
+_RECORDINGS = (".flows", ".har", ".yaml")
 # Two swapped letters in a name of three come to 0.67.
 _LEAST_LIKENESS = 0.65
 
