@@ -33,6 +33,8 @@ USES_MITMPROXY = (
     "checking/client.py",
     *(f"recording/{name}.py" for name in ("dryrun", "files", "recorder", "replay", "scrub")),
     *("recording/appending.py", "recording/har.py", "recording/text/", "recording/turns.py"),
+    "recording/endings.py",
+    "recording/turns.py",
     *(f"views/{name}.py" for name in ("contentviews", "flow_notes", "socket_view")),
     *("views/comment.py", "views/socket_messages.py"),
     "views/report/reading.py",

@@ -19,6 +19,7 @@ class Decision(StrEnum):
     REJECTED = "rejected"
     RETRY_STOPPED = "retry stopped"
     REPLAYED = "replayed"
+    INJECTED = "injected fault"
     PETALS = "petals"
     OTHER_ADDON = "answered by another addon"
 

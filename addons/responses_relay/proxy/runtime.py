@@ -30,6 +30,7 @@ from responses_relay.proxy.sinks import Reports, warn
 from responses_relay.proxy.spans.sink import SpanSink
 from responses_relay.proxy.usage_sink import UsageSink
 from responses_relay.recording.files import FlowFileError
+from responses_relay.recording.injection import Injector
 from responses_relay.recording.recorder import Recorder
 from responses_relay.recording.replay import Player
 from responses_relay.storage.local import Conversations
@@ -79,6 +80,7 @@ class Runtime:
         self.reports.attach(self.usage)
         self.reports.attach(self.spans)
         self.player: Player | None = None
+        self.injector = Injector()
         self.bridge: Bridge | None = None
         self._state_url = ""
         self._playing: object = None
@@ -191,6 +193,8 @@ class Runtime:
             self._open_player(settings)
         with _opening("relay_record"):
             self._open_recorder(settings)
+        if settings.inject != self.injector.planned:  # The count starts anew.
+            self.injector = Injector(settings.inject)
         options.respell_choices()
 
     def _warn_of_always(self, settings: Settings) -> None:

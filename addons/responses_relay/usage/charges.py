@@ -50,6 +50,8 @@ def _ran_uncounted(record: Record) -> bool:
     outcome = record.outcome
     if outcome is None or outcome.result is Result.FAILED:
         return False
+    if record.decision is Decision.INJECTED:
+        return False
     return outcome.why is not Cut.NO_REPLY
 
 

@@ -35,7 +35,7 @@ _MAX_CACHE_KEY = 64  # OpenAI's limit.
 _MOST_UNCONFIRMED = 8
 _MEASURED = 64
 _PARENT_THREAD = "x-codex-parent-thread-id"
-_NOT_BILLED = (Decision.REPLAYED, Decision.OTHER_ADDON)
+_NOT_BILLED = (Decision.REPLAYED, Decision.INJECTED, Decision.OTHER_ADDON)
 # What these find is billed as input, but is no part of the prompt that the next turn repeats.
 _HOSTED_CALLS = ("web_search_call", "file_search_call", "code_interpreter_call", "mcp_call")
 

@@ -17,6 +17,7 @@ from responses_relay.api.config import TERMINAL_CODES, Config, Policy
 from responses_relay.api.text import words
 from responses_relay.proxy.compat import master
 from responses_relay.proxy.options import routes, values
+from responses_relay.recording import injection
 from responses_relay.storage.state import location
 from responses_relay.storage.state.interface import Retention
 
@@ -89,6 +90,15 @@ OPTIONS = {
         "Regular expressions, such as run-[0-9]+, for text that replay sets aside when it "
         "compares requests.",
     ),
+    "relay_replay_until": Option(
+        _MAYBE,
+        None,
+        "Serve this many of the recording's replies in order, whatever the client has changed, "
+        "and then use the upstream. A whole number.",
+    ),
+    "relay_inject": Option(
+        _LIST, [], f"Make the Nth request to a model fail. Each is {injection.FORM}."
+    ),
     "relay_credential_headers": Option(
         _LIST,
         [],
@@ -149,6 +159,8 @@ class Settings:
     replay: Path | None
     replay_match: str
     replay_ignore: tuple[re.Pattern[str], ...]
+    replay_until: int | None
+    inject: tuple[injection.InjectedFault, ...]
     credential_headers: frozenset[str]
     prices: Path | None
     usage: Path | None
@@ -268,6 +280,12 @@ def _parsed[T](name: str, parse: Callable[[Any], T]) -> T:
         raise OptionsError(f"{name} {error}") from None
 
 
+def _whole_number_if_any(text: str) -> int | None:
+    if not text.strip():
+        return None
+    return values.whole_number(text)
+
+
 def read() -> Settings:
     """Raises `OptionsError`."""
     base = Config(
@@ -297,6 +315,8 @@ def read() -> Settings:
         replay=_parsed("relay_replay", values.file_path),
         replay_match=_parsed("relay_replay_match", values.replay_match),
         replay_ignore=_parsed("relay_replay_ignore", values.patterns),
+        replay_until=_parsed("relay_replay_until", _whole_number_if_any),
+        inject=_parsed("relay_inject", injection.parse_faults),
         credential_headers=_parsed("relay_credential_headers", values.header_names),
         prices=_parsed("relay_prices", values.file_path),
         usage=_parsed("relay_usage", values.file_path),
