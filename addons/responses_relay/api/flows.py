@@ -8,6 +8,7 @@ from responses_relay.api.caller import Caller
 from responses_relay.api.coding import Body, coding_of
 from responses_relay.api.config import Api
 from responses_relay.api.errors import ApiError
+from responses_relay.api.jsontext import Object
 from responses_relay.api.text import words
 
 
@@ -27,6 +28,9 @@ class Slot[T]:
 
 REPLAYED = Slot[bool]("replayed")
 """Set on a flow whose reply came from a recording."""
+
+PARSED_REQUEST = Slot[tuple[bytes, Object]]("parsed_request")
+"""A request's body with its value, on a flow whose reader had the value first."""
 
 
 def twin[M: http.Message](message: M) -> M:

@@ -17,7 +17,7 @@ def main(argv: list[str]) -> int:
         "responses-relay show",
         description="Print a recording as transcripts, less what differs from run to run.",
     )
-    parser.add_argument("file", metavar="FILE", type=Path, help="a flow file or HAR")
+    parser.add_argument("file", metavar="FILE", type=Path, help="a recording or HAR")
     path = parser.parse_args(argv).file
     try:
         for line in _lines(path):

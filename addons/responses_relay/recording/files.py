@@ -1,17 +1,26 @@
-"""Reading flow files that may have been cut short."""
+"""Reading a recording: a flow file, a HAR or the text form. It may have been cut short."""
 
+import codecs
 import logging
 import os
 import re
+import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import closing, suppress
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO
 
 from mitmproxy import http, io
+from mitmproxy.flow import Flow
 
 from responses_relay.api.text import inert, size
+from responses_relay.recording import har
+from responses_relay.recording.text import markers, reader
+from responses_relay.recording.text.mistakes import Mistake
 
 logger = logging.getLogger(__name__)
 
@@ -19,6 +28,7 @@ logger = logging.getLogger(__name__)
 _START = re.compile(rb"(\d{1,12}):\d{1,2}:[a-z_]+;")
 _CUT_START = re.compile(rb"\d{1,12}(:(\d{1,2}(:[a-z_]*)?)?)?")
 _LARGE = 20_000_000
+_HEAD = 4096
 
 
 class Progress:
@@ -47,23 +57,58 @@ class FlowFileError(Exception):
     pass
 
 
+def is_text(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml")
+
+
+@contextmanager
+def naming_lines(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Mistake as mistake:
+        raise FlowFileError(f"{path}, line {mistake.line or 1}: {mistake}") from None
+
+
 def whole_length(file: BinaryIO) -> int | None:
-    """How many bytes the whole flows take. None if what follows them is not the start of one."""
-    length = os.fstat(file.fileno()).st_size
+    """How many bytes the whole flows take.
+
+    None unless what follows them is white space, as a hook may add, or the start of another.
+    """
+    length = file.seek(0, os.SEEK_END)
     position = 0
     while position < length:
         file.seek(position)
         head = file.read(64)
         start = _START.match(head)
         if start is None:
-            if position and _CUT_START.fullmatch(head):
+            is_last = position + len(head) == length
+            if position and is_last and (head.isspace() or _CUT_START.fullmatch(head.rstrip())):
                 return position
             return None
         end = position + len(start[1]) + int(start[1]) + 2
         if end > length:
             break
+        file.seek(end - 1)
+        if file.read(1) != b"}":
+            return None
         position = end
     return position
+
+
+def with_line_ends_restored(file: BinaryIO) -> BinaryIO | None:
+    """A copy of a flow file whose LFs have been made CRLFs. None if that is not what is wrong."""
+    file.seek(0)
+    if not _START.match(file.read(64)):
+        return None
+    file.seek(0)
+    copy = tempfile.TemporaryFile()  # noqa: SIM115
+    with open(file.fileno(), "rb", closefd=False) as lines:
+        lines.seek(0)
+        copy.writelines(line.replace(b"\r\n", b"\n") for line in lines)
+    if whole_length(copy):
+        return copy
+    copy.close()
+    return None
 
 
 def read(path: Path) -> Iterator[http.HTTPFlow]:
@@ -71,72 +116,125 @@ def read(path: Path) -> Iterator[http.HTTPFlow]:
         yield from file
 
 
+def read_open(file: BinaryIO, name: Path) -> Iterator[Flow]:
+    """Every kind of flow, from a file that mitmproxy has opened or been sent."""
+    with closing(FlowFile(name)) as recording:
+        yield from recording.flows_in(file)
+
+
 class FlowFile:
-    """A flow file or HAR. It is read through once; after that, any flow can be read again."""
+    """A recording in any form. It is read through once; after that, any flow can be read again."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._file: BinaryIO | None = None
-        self._places: list[tuple[int, str] | http.HTTPFlow] = []
-        """Each flow's offset and id. A HAR can only be parsed whole, so its flows are held."""
+        self._opened: list[BinaryIO] = []
+        self._readers: list[Callable[[], http.HTTPFlow]] = []
 
     def __iter__(self) -> Iterator[http.HTTPFlow]:
         try:
             # It stays open, so that a new recording can take its name meanwhile.
             file = self._path.open("rb")
-            self._file = file
-            head = file.peek(1)
-            if not head:
-                raise FlowFileError(f"{self._path} is empty")
-            with closing(Progress(self._path.name, os.fstat(file.fileno()).st_size)) as progress:
-                yield from self._flows(file, not head[:1].isdigit(), progress)
+            self._opened.append(file)
+            for flow in self.flows_in(file):
+                if isinstance(flow, http.HTTPFlow):
+                    yield flow
         except OSError as error:
             raise FlowFileError(f"cannot read {self._path}: {error.strerror}") from None
 
-    def _flows(self, file: BinaryIO, har: bool, progress: Progress) -> Iterator[http.HTTPFlow]:
-        path = self._path
+    def flows_in(self, file: BinaryIO) -> Iterator[Flow]:
+        if not (isinstance(file, BufferedReader) and file.seekable()):  # Such as a pipe.
+            copy = tempfile.TemporaryFile()  # noqa: SIM115
+            self._opened.append(copy)
+            shutil.copyfileobj(file, copy)
+            file = copy
+        file.seek(0)
+        head = file.read(_HEAD)
+        file.seek(0)
+        if not head:
+            raise FlowFileError(f"{self._path} is empty")
+        if _START.match(head):
+            return self._binary(file)
+        if is_text(self._path) or markers.has_header(head):
+            return self._text(file.read())
+        if head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
+            return self._har(file.read())
+        return self._binary(file)
+
+    def _text(self, data: bytes) -> Iterator[Flow]:
+        whole = markers.whole_length(data)
+        with naming_lines(self._path):
+            for found in reader.read(data[:whole]):
+                self._readers.append(found.flow)
+                yield found.flow()
+        if whole < len(data):
+            line = data.count(b"\n", 0, whole) + 1
+            logger.warning(
+                f"relay: {self._path} was cut short, so the turn on line {line} is not used. "
+                f"If that turn is whole, end it with the line `{markers.END}`."
+            )
+
+    def _har(self, data: bytes) -> Iterator[Flow]:
+        """A HAR can only be parsed whole, so its flows are held."""
+        try:
+            for flow in har.flows_in(data, str(self._path)):
+                self._readers.append(flow.copy)
+                yield flow
+        except (ValueError, RecursionError):
+            raise self._corrupt() from None
+
+    def _binary(self, file: BinaryIO) -> Iterator[Flow]:
+        whole = whole_length(file)
+        if whole is None:
+            restored = with_line_ends_restored(file)
+            if restored:
+                self._opened.append(restored)
+                yield from self._binary(restored)
+                return
+            whole = file.seek(0, os.SEEK_END)  # The flows before the damage can still be shown.
+        if not whole:
+            raise self._corrupt()
         count = 0
         start = 0
-        try:
-            for flow in io.FlowReader(file).stream():
-                count += 1
-                end = 0
-                if file.seekable():
-                    end = file.tell()
+        with closing(Progress(self._path.name, whole)) as progress:
+            while start < whole:
+                flow = self._flow_at(file, start)
                 if isinstance(flow, http.HTTPFlow):
-                    if har:
-                        self._places.append(in_utf8(flow))
-                    elif end:
-                        self._places.append((start, flow.id))
-                    else:  # A pipe cannot be read again.
-                        self._places.append(flow)
-                    yield flow
-                if end:
-                    file.seek(end)  # Another flow may have been read meanwhile.
-                    progress.show(end)
-                start = end
+                    self._readers.append(partial(self._again, file, start, flow.id))
+                count += 1
+                start = file.tell()
+                yield flow
+                progress.show(start)
+        file.seek(whole)
+        if file.read(64).strip():
+            logger.warning(f"relay: {self._path} was cut short; its {count} whole flows are used.")
+
+    def _flow_at(self, file: BinaryIO, offset: int) -> Flow:
+        try:
+            file.seek(offset)
+            return next(iter(io.io.FlowReader(file).stream()))
         # For a damaged flow, mitmproxy raises whatever its constructors do.
         except Exception:
-            if not count or whole_length(file) in (None, path.stat().st_size):
-                raise FlowFileError(f"{path} is corrupt, or not a flow file or HAR") from None
-            logger.warning(f"relay: {path} was cut short; its {count} whole flows are used.")
+            raise self._corrupt() from None
 
-    def __getitem__(self, index: int) -> http.HTTPFlow:
-        place = self._places[index]
-        if isinstance(place, http.HTTPFlow):
-            return place
-        offset, flow_id = place
-        assert self._file
-        with suppress(Exception):
-            self._file.seek(offset)
-            flow = next(iter(io.FlowReader(self._file).stream()))
+    def _again(self, file: BinaryIO, offset: int, flow_id: str) -> http.HTTPFlow:
+        with suppress(FlowFileError):
+            flow = self._flow_at(file, offset)
             if isinstance(flow, http.HTTPFlow) and flow.id == flow_id:
                 return flow
         raise FlowFileError(f"{self._path} has been overwritten")
 
+    def _corrupt(self) -> FlowFileError:
+        problem = f"{self._path} is corrupt, or not a flow file or HAR"
+        if self._path.suffix == ".flows":
+            problem += ". If git or a hook has changed it, put `*.flows binary` in .gitattributes"
+        return FlowFileError(problem)
+
+    def __getitem__(self, index: int) -> http.HTTPFlow:
+        return self._readers[index]()
+
     def close(self) -> None:
-        if self._file:
-            self._file.close()
+        for file in self._opened:
+            file.close()
 
 
 def in_utf8(flow: http.HTTPFlow) -> http.HTTPFlow:

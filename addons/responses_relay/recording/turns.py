@@ -84,6 +84,9 @@ class RecordedTurn:
     @cached_property
     def asked(self) -> Asked:
         """The request. One on a socket is given as it would have been over HTTP."""
+        data, parsed = flows.PARSED_REQUEST.get(self.flow) or (None, None)
+        if data is self.request_body and parsed is not None:
+            return replace(asked_in(self.flow.request, b""), body=parsed)
         asked = asked_in(self.flow.request, self.request_body or b"")
         if self.socket is None:
             return asked

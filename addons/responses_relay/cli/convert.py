@@ -1,0 +1,50 @@
+"""`responses-relay convert IN OUT`: a recording in its other form."""
+
+import argparse
+import sys
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from responses_relay.api.config import Config
+from responses_relay.api.text import counted, inert
+from responses_relay.launch.draft import Draft
+from responses_relay.launch.errors import UserError
+from responses_relay.recording import files
+from responses_relay.recording.appending import Appender
+from responses_relay.recording.scrub import scrubbed
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "responses-relay convert",
+        description="Copy a recording, less any credentials, in the form that OUT's name says.",
+    )
+    parser.add_argument("source", metavar="IN", type=Path, help="a recording or HAR")
+    parser.add_argument("target", metavar="OUT", type=Path, help="NAME.yaml or NAME.flows")
+    arguments = parser.parse_args(argv)
+    target = arguments.target
+    if target.suffix.lower() in (".har", ".json"):
+        parser.error("OUT must be NAME.yaml or NAME.flows. For a HAR, see mitmproxy's hardump")
+    with TemporaryDirectory(prefix="responses-relay-") as folder:
+        draft = Draft(target, Path(folder) / f"draft{target.suffix}")
+        try:
+            count = _convert(arguments.source, draft)
+        except (files.FlowFileError, UserError) as error:
+            print(f"responses-relay convert: {inert(draft.as_target(str(error)))}", file=sys.stderr)
+            return 1
+    print(f"{counted(count, 'flow')} in {inert(str(target))}")
+    return 0
+
+
+def _convert(source: Path, draft: Draft) -> int:
+    draft.begin(extend=False)
+    count = 0
+    with closing(Appender(draft.path)) as appender:
+        for flow in files.read(source):
+            appender.add(scrubbed(flow.get_state(), Config.max_request, frozenset()))
+            count += 1
+    if not count:
+        raise UserError(f"{source} holds no HTTP flow")
+    draft.keep()
+    return count

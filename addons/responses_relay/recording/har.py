@@ -1,0 +1,147 @@
+"""Reading a HAR entry by entry, so that one which cannot be read costs only itself."""
+
+import base64
+import json
+import logging
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from mitmproxy import http
+from mitmproxy.io.har import request_to_flow
+
+from responses_relay.api import flows
+from responses_relay.api.coding import Body, coding_of
+from responses_relay.api.config import Config
+from responses_relay.api.jsontext import Object, list_at, object_at, string_at
+from responses_relay.api.text import counted, inert
+
+logger = logging.getLogger(__name__)
+
+_HEX = re.compile(r"(?:[0-9a-f]{2})*")
+_MOST_NAMED = 5
+
+
+def flows_in(data: bytes, name: str) -> Iterator[http.HTTPFlow]:
+    """Raises `ValueError` if this is no HAR."""
+    log = object_at(json.loads(data), "log")
+    if not isinstance(log.get("entries"), list):
+        raise ValueError("it has no entries")
+    problems = []
+    for number, entry in enumerate(log["entries"], 1):
+        url = string_at(object_at(entry, "request"), "url")
+        if url and not url.lower().startswith(("http", "ws")):  # Such as `data:`, never sent.
+            continue
+        try:
+            flow = _flow_of(entry)
+        # For a damaged entry, mitmproxy raises whatever its constructors do.
+        except Exception:
+            problems.append(f"entry {number} cannot be read, and is left out")
+            continue
+        for side in _decode_bodies(flow, entry):
+            problems.append(f"the body of the {side} in entry {number} cannot be decoded")
+        yield flow
+    if problems[_MOST_NAMED:]:
+        problems[_MOST_NAMED:] = [counted(len(problems) - _MOST_NAMED, "more problem")]
+    if problems:
+        logger.warning(f"relay: in {inert(name)}, {'; '.join(problems)}.")
+
+
+def _flow_of(entry: Object) -> http.HTTPFlow:
+    """With no bodies, since mitmproxy would guess at their encoding."""
+    request = entry["request"] | {"postData": {"text": ""}}
+    request["url"] = re.sub("^ws", "http", request["url"])
+    response = entry["response"] | {"content": {}}
+    for message in (request, response):
+        message.setdefault("httpVersion", "HTTP/1.1")
+        message["headers"] = [
+            pair for pair in _header_pairs(message) if pair[0].lower() != "content-encoding"
+        ]
+    return request_to_flow({"time": 0} | entry | {"request": request, "response": response})
+
+
+def _header_pairs(message: Any) -> list[tuple[str, str]]:
+    pairs = []
+    for header in list_at(message, "headers"):
+        if isinstance(header, dict):
+            header = (header["name"], header["value"])
+        pairs.append((str(header[0]), str(header[1])))
+    return pairs
+
+
+def _decode_bodies(flow: http.HTTPFlow, entry: Object) -> list[str]:
+    """Gives the sides whose body could not be decoded. Those are left with none."""
+    failed = []
+    sides = (("request", flow.request, "postData"), ("response", flow.response, "content"))
+    for side, message, key in sides:
+        assert message
+        headers = {name.lower(): value for name, value in _header_pairs(entry[side])}
+        try:
+            flows.set_body(message, _body(object_at(entry[side], key), headers))
+        except (ValueError, LookupError, TypeError):
+            message.raw_content = None
+            failed.append(side)
+    return failed
+
+
+def _body(content: Object, headers: dict[str, str]) -> bytes:
+    """The standard has a body decoded. Polly keeps a compressed one, as a list of its chunks."""
+    text = content.get("text") or ""
+    if not isinstance(text, str):
+        raise TypeError("not text")
+    coding = coding_of(headers.get("content-encoding", ""))
+    is_base64 = content.get("encoding") == "base64"
+    if text.startswith('["') and (coding or is_base64):
+        try:
+            chunks = [_chunk(chunk, is_base64) for chunk in json.loads(text)]
+            return _decompressed(b"".join(chunks), coding)
+        except (ValueError, TypeError):
+            if is_base64 or _is_a_models(headers, text):
+                raise
+    if is_base64 or content.get("_isBinary"):
+        return _perhaps_compressed(_chunk(text, is_base64), coding, headers)
+    data = _in_charset(text, content.get("encoding"), headers)
+    if coding and text.startswith("\x1f") and not text.isascii():
+        return _decompressed(text.encode("latin-1"), coding)
+    return data
+
+
+def _is_a_models(headers: dict[str, str], text: str) -> bool:
+    """Whether this cannot be a list that a server really sent."""
+    return "event-stream" in headers.get("content-type", "") or text[2:6] in ("1f8b", "H4sI")
+
+
+def _chunk(text: str, is_base64: bool) -> bytes:
+    if not is_base64 and _HEX.fullmatch(text):
+        return bytes.fromhex(text)
+    return base64.b64decode("".join(str.split(text)), validate=True)
+
+
+def _decompressed(data: bytes, coding: str) -> bytes:
+    body = Body.read(data, coding, Config.max_request)
+    if body.data is None:
+        raise ValueError(body.problem)
+    return body.data
+
+
+def _perhaps_compressed(data: bytes, coding: str, headers: dict[str, str]) -> bytes:
+    """Tools differ on whether a body in base64 is still compressed."""
+    try:
+        return _decompressed(data, coding)
+    except ValueError:
+        if re.search("json|text/", headers.get("content-type", "")):
+            data.decode()
+        return data
+
+
+def _in_charset(text: str, encoding: str | None, headers: dict[str, str]) -> bytes:
+    """Where no charset is named, mitmproxy writes a HAR as if the bytes were Latin-1."""
+    named = re.search(r"charset=\"?([\w-]+)", headers.get("content-type", ""))
+    if encoding:
+        return text.encode(encoding)
+    if named:
+        return text.encode(named[1], errors="surrogateescape")
+    try:
+        return text.encode("latin-1").decode().encode()
+    except UnicodeError:
+        return text.encode(errors="surrogateescape")

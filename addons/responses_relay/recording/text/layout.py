@@ -1,0 +1,135 @@
+"""JSON values as YAML.
+
+PyYAML's emitter gives up on a block scalar at a tab or an emoji, which agents' text is full of.
+No line that is written here ends in white space, since editors and hooks remove that.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+_UNPRINTABLE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff"
+_TO_ESCAPE = re.compile(f"[{_UNPRINTABLE}]")
+_NOT_IN_A_BLOCK = re.compile(rf"[{_UNPRINTABLE}]|[ \t]$|\A\n*\Z", re.MULTILINE)
+_WORD = re.compile(r"(?:[A-Za-z_$/]|\d+\.[a-z]{2})[\w$./-]*", re.ASCII)
+_PHRASE = re.compile(r"[A-Za-z][^\t\n]*(?<![\s:])")
+_NOT_TEXT = {"null", "true", "false", "yes", "no", "on", "off", "y", "n"}
+_SHORT = 80
+
+
+@dataclass(frozen=True)
+class OneLine:
+    value: Any
+
+
+def lines(mapping: dict[str, Any], indent: str = "") -> Iterator[str]:
+    for key, value in mapping.items():
+        yield from _entry(f"{indent}{_inline(key)}:", value, indent)
+
+
+def _entry(head: str, value: Any, indent: str) -> Iterator[str]:
+    """`head` is a key or a dash, at `indent`."""
+    deeper = indent + "  "
+    is_element = head.endswith("-")
+    if isinstance(value, str):
+        yield from _text(head, value, deeper)
+    elif not isinstance(value, dict | list) or _is_short(value):
+        yield f"{head} {_inline(value)}"
+    elif isinstance(value, list):
+        yield head
+        if is_element:
+            indent = deeper
+        for element in value:
+            yield from _entry(f"{indent}-", element, indent)
+    elif is_element:
+        members = lines(value, deeper)
+        yield f"{head} {next(members).removeprefix(deeper)}"
+        yield from members
+    else:
+        yield head
+        yield from lines(value, deeper)
+
+
+def _is_short(value: dict[str, Any] | list[Any]) -> bool:
+    """Whether it is a few words or numbers, which read best on one line."""
+    members = value
+    if isinstance(value, dict):
+        members = list(value.values())
+    if all(isinstance(member, int | float) for member in members):
+        return True
+    for member in members:
+        if isinstance(member, dict | list | OneLine) and member:
+            return False
+        if isinstance(member, str) and not _WORD.fullmatch(member):
+            return False
+    return len(_inline(value)) <= _SHORT
+
+
+def _text(head: str, text: str, indent: str) -> Iterator[str]:
+    if "\n" not in text:
+        yield f"{head} {_phrase(text)}"
+    elif _NOT_IN_A_BLOCK.search(text):
+        yield from _quoted_lines(head, text, indent)
+    else:
+        yield f"{head} {_block_header(text)}"
+        for line in text.removesuffix("\n").split("\n"):
+            yield line and indent + line
+
+
+def _block_header(text: str) -> str:
+    header = "|"
+    if text[0] in " \t\n":
+        header += "2"
+    if text.endswith("\n\n"):
+        return header + "+"
+    if text.endswith("\n"):
+        return header
+    return header + "-"
+
+
+def _quoted_lines(head: str, text: str, indent: str) -> Iterator[str]:
+    """Still one line of text to a line of the file."""
+    start = f'{head} "'
+    *whole, last = re.findall(r"[^\n]*\n|[^\n]+", text)
+    for line in whole:
+        yield f"{start}{_continued(line)}\\"
+        start = indent
+    yield f'{start}{_continued(last)}"'
+
+
+def _continued(line: str) -> str:
+    escaped = _quoted(line)[1:-1]
+    if escaped.startswith(" "):
+        return "\\" + escaped
+    return escaped
+
+
+def _phrase(text: str) -> str:
+    has_syntax = ": " in text or " #" in text or _TO_ESCAPE.search(text)
+    if _PHRASE.fullmatch(text) and not has_syntax and text.lower() not in _NOT_TEXT:
+        return text
+    return _inline(text)
+
+
+def _quoted(text: str) -> str:
+    quoted = json.dumps(text, ensure_ascii=False)
+    return _TO_ESCAPE.sub(lambda found: f"\\u{ord(found[0]):04x}", quoted)
+
+
+def _inline(value: Any) -> str:
+    if isinstance(value, OneLine):
+        return _inline(value.value)
+    if isinstance(value, dict):
+        members = (f"{_inline(key)}: {_inline(member)}" for key, member in value.items())
+        return "{" + ", ".join(members) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_inline, value)) + "]"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    if _WORD.fullmatch(value) and value.lower() not in _NOT_TEXT:
+        return value
+    if '"' in value and value.isprintable():
+        return "'" + value.replace("'", "''") + "'"
+    return _quoted(value)

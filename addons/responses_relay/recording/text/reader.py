@@ -1,0 +1,208 @@
+"""The turns of a text recording, each checked and with its references resolved."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from mitmproxy import http
+
+from responses_relay.api.jsontext import Object
+from responses_relay.recording.text import handwritten, loading, spelling
+from responses_relay.recording.text.building import FlowBuilder
+from responses_relay.recording.text.items import ItemReader
+from responses_relay.recording.text.mistakes import Mistake, at, check_keys, line_of
+from responses_relay.recording.text.references import Resolver
+from responses_relay.recording.text.turn import HeldItem, TextTurn, checksum, outline
+
+_KEYS: dict[str, tuple[type, ...]] = {
+    "turn": (int,),
+    "after": (int,),
+    "like": (int,),
+    "request": (str,),
+    "settings": (dict,),
+    "input": (str, list, dict),
+    "body": (str, dict, type(None)),
+    "status": (int, type(None)),
+    "reply": (str, list, dict),
+    "response": (dict,),
+    "response_body": (str, dict, type(None)),
+    "error": (str, dict),
+    "wire": (dict,),
+}
+_CHANGED = ("headers", "response_headers", "line")
+_REPLACED = ("order", "json", "response_json")
+_WIRE_KEYS: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys((*_CHANGED, "response", "socket", "measured"), (dict,)),
+    **dict.fromkeys(("order", "echo", "events"), (list,)),
+    **dict.fromkeys(("json", "response_json", "outline"), (str,)),
+}
+_REFERENCE_COST = 100
+
+
+@dataclass(frozen=True)
+class ReadTurn:
+    turn: TextTurn
+    builder: FlowBuilder
+
+    def flow(self) -> http.HTTPFlow:
+        """A new one at each call. Raises `Mistake`."""
+        return self.builder.flow()
+
+
+def read(data: bytes) -> Iterator[ReadTurn]:
+    """Raises `Mistake`."""
+    turns: dict[int, TextTurn] = {}
+    number = 0
+    for document, line in loading.turns(data):
+        if not isinstance(document, dict):
+            raise Mistake("a turn must be a mapping, with keys such as `input` and `reply`", line)
+        check_keys(document, _KEYS)
+        number = document.get("turn", number + 1)
+        with at(document):
+            found = _TurnReader(document, TextTurn(number), turns).read()
+        turns[number] = found.turn
+        yield found
+
+
+class _TurnReader:
+    def __init__(self, document: Object, turn: TextTurn, earlier: dict[int, TextTurn]) -> None:
+        self._document = document
+        self._wire = document.get("wire", {})
+        self._turn = turn
+        self._earlier = earlier
+        self._named: dict[str, TextTurn] = {}
+        self._resolver = Resolver(self._find)
+
+    def read(self) -> ReadTurn:
+        document = self._document
+        turn = self._turn
+        check_keys(self._wire, _WIRE_KEYS)
+        base = self._base()
+        turn.request = document.get("request", base.request)
+        inherited = turn.inherited_settings(base)
+        with at(document, "settings"):
+            turn.settings = self._resolver.changed(inherited, document.get("settings", {}))
+        with at(document, "input"):
+            self._read_input(base)
+        with at(document, "reply"):
+            self._read_reply()
+        self._read_wire(base)
+        return ReadTurn(turn, FlowBuilder(turn, document, self._find))
+
+    def _base(self) -> TextTurn:
+        document = self._document
+        if "after" in document and "like" in document:
+            raise Mistake("a turn has `after` or `like`, not both", line_of(document, "like"))
+        for key in ("after", "like"):
+            if key not in document:
+                continue
+            if document[key] not in self._earlier:
+                raise Mistake(f"no turn {document[key]} comes before this", line_of(document, key))
+            return self._earlier[document[key]]
+        return TextTurn()
+
+    def _find(self, place: str) -> Any:
+        steps = place.split(".")
+        turn = self._turn
+        if steps[0].isdigit():
+            turn = self._turn_named(steps.pop(0))
+        value: Any = {"settings": turn.settings, "reply": turn.reply}
+        for step in steps:
+            if isinstance(value, list):
+                value = value[int(step)]
+            else:
+                value = value[step]
+        return value
+
+    def _turn_named(self, name: str) -> TextTurn:
+        """A later turn may take the same number, and this one's flow may be built after that."""
+        if name not in self._named:
+            self._named[name] = self._earlier[int(name)]
+        return self._named[name]
+
+    def _read_input(self, base: TextTurn) -> None:
+        given = self._document.get("input")
+        if isinstance(given, dict) and given.keys() == {"$json"}:
+            given = self._resolver.unpacked(given)
+        if isinstance(given, dict):
+            raise Mistake("`input` must be text or a list. Begin each item with `- `")
+        follows = "after" in self._document
+        if isinstance(given, str) and (follows or self._turn.is_chat):
+            given = [{"role": "user", "content": given}]
+        if not (follows or isinstance(given, list)):
+            self._turn.input = given
+            return
+        items = []
+        if follows:
+            items = base.items + self._echo(base)
+            self._spend_on(items)
+        item_reader = ItemReader(self._resolver, f"{self._turn.number}_in", self._turn.is_chat)
+        if follows:
+            item_reader.answer_calls_in(base.reply)
+        for written in given or []:
+            items += self._items(written, item_reader)
+        self._turn.input = items
+
+    def _echo(self, base: TextTurn) -> list[HeldItem]:
+        echo = base.reply
+        if "echo" in self._wire and not base.is_rewritten:
+            with at(self._wire, "echo"):
+                echo = self._resolver.unpacked(self._wire["echo"])
+        return [HeldItem(item) for item in echo]
+
+    def _items(self, written: Any, item_reader: ItemReader) -> list[HeldItem]:
+        place = ""
+        if isinstance(written, dict):
+            place = str(written.get("$"))
+        name, is_range, span = place.partition(".input.")
+        if not is_range:
+            return [HeldItem(item_reader.item(written, "user"))]
+        with at(written, "$"):
+            first, last = map(int, span.split("-"))
+            if int(name) not in self._earlier or last >= len(self._earlier[int(name)].items):
+                raise Mistake(f"there is nothing at `{place}`")
+            items = self._earlier[int(name)].items[first : last + 1]
+            self._spend_on(items)
+        return items
+
+    def _spend_on(self, items: list[HeldItem]) -> None:
+        size = sum([len(item.compact) for item in items])
+        self._resolver.spend(size + _REFERENCE_COST * len(items))
+
+    def _read_reply(self) -> None:
+        turn = self._turn
+        if "reply" not in self._document:
+            turn.is_rewritten = "outline" in self._wire
+            return
+        given = self._document["reply"]
+        if not isinstance(given, list):
+            given = [given]
+        item_reader = ItemReader(self._resolver, str(turn.number), turn.is_chat)
+        turn.reply = [item_reader.item(written, "assistant") for written in given]
+        has_template = "events" in self._wire or "response" in self._wire
+        recorded = self._wire.get("outline")
+        fits = recorded == outline(turn.reply) or recorded == checksum(turn.reply)
+        turn.is_rewritten = not (has_template and fits)
+        if turn.is_rewritten and turn.is_chat and turn.settings.get("n") in (None, 1):
+            turn.reply = [handwritten.one_message(turn.reply)]
+
+    def _read_wire(self, base: TextTurn) -> None:
+        wire = self._turn.wire
+        for key in _CHANGED:
+            with at(self._wire, key):
+                wire[key] = self._resolver.changed(base.wire.get(key, {}), self._wire.get(key, {}))
+        for key in _REPLACED:
+            with at(self._wire, key):
+                if key in self._wire:
+                    wire[key] = self._resolver.unpacked(self._wire[key])
+                elif key in base.wire:
+                    wire[key] = base.wire[key]
+        for key in ("json", "response_json"):
+            if wire.get(key, spelling.COMPACT) not in spelling.STYLES:
+                problem = f"`{key}` must be one of {', '.join(spelling.STYLES)}"
+                raise Mistake(problem, line_of(self._wire, key))
+        # Facts are written as changes, so they are lost with those of the turn that this builds on.
+        if "measured" in self._wire and ("facts" in base.wire or not base.wire):
+            with at(self._wire, "measured"):
+                given = self._wire["measured"].get("facts", {})
+                wire["facts"] = self._resolver.changed(base.wire.get("facts", {}), given)

@@ -1,0 +1,102 @@
+"""A turn of the text form with its references resolved, as the reader and the writer hold it."""
+
+import zlib
+from dataclasses import dataclass, field
+from typing import Any
+
+from responses_relay.api import endpoints
+from responses_relay.api.config import Api
+from responses_relay.api.jsontext import Object, string_at
+from responses_relay.recording.text import spelling
+from responses_relay.recording.text.references import texts_in
+
+DEFAULT_REQUEST = "POST https://api.openai.com/v1/responses"
+AUTOMATIC_LENGTH = "auto"
+
+
+class HeldItem:
+    """An item of a request. The turns of a conversation share it, and spell it only once."""
+
+    __slots__ = ("_other", "compact", "value")
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self.compact = spelling.spelled(value)
+        self._other = (spelling.COMPACT, self.compact)
+
+    def spelled(self, style: str) -> bytes:
+        if self._other[0] != style:
+            self._other = (style, spelling.spelled(self.value, style))
+        return self._other[1]
+
+
+@dataclass
+class TextTurn:
+    number: int = 0
+    request: str = DEFAULT_REQUEST
+    settings: Object = field(default_factory=dict)
+    """The members of a JSON request, less its input."""
+    input: list[HeldItem] | str | None = None
+    reply: list[Any] = field(default_factory=list)
+    is_rewritten: bool = False
+    """Whether the reply is no longer what the recorded events, and echoes of it, were made for."""
+    wire: Object = field(default_factory=dict)
+    """What a later turn takes over, unless it says otherwise."""
+
+    @property
+    def is_chat(self) -> bool:
+        return endpoints.api_at(self.request.partition(" ")[2]) is Api.CHAT
+
+    @property
+    def input_key(self) -> str:
+        if self.is_chat:
+            return "messages"
+        return "input"
+
+    @property
+    def items(self) -> list[HeldItem]:
+        """The input, as a later request repeats it."""
+        if isinstance(self.input, str):
+            return [HeldItem({"role": "user", "content": self.input})]
+        return self.input or []
+
+    def inherited_settings(self, base: "TextTurn") -> Object:
+        """Those of another endpoint would mean nothing here."""
+        if self.request == base.request:
+            return base.settings
+        return {}
+
+    def member_names(self) -> list[str]:
+        names = list(self.settings)
+        if self.input is not None:
+            names.append(self.input_key)
+        order = {name: place for place, name in enumerate(self.wire.get("order", []))}
+        return sorted(names, key=lambda name: order.get(name, len(order)))
+
+    def json_value(self) -> Object:
+        members = self.settings | {self.input_key: self.input}
+        if isinstance(self.input, list):
+            members[self.input_key] = [item.value for item in self.input]
+        elif self.input is None:
+            members = self.settings
+        return {name: members[name] for name in self.member_names()}
+
+    def json_body(self, style: str) -> bytes:
+        if not isinstance(self.input, list) or style not in spelling.FLAT_STYLES:
+            return spelling.spelled(self.json_value(), style)
+        members = {name: spelling.spelled(value, style) for name, value in self.settings.items()}
+        items = [item.spelled(style) for item in self.input]
+        members[self.input_key] = spelling.array_of(items, style)
+        return spelling.object_of({name: members[name] for name in self.member_names()}, style)
+
+
+def outline(reply: list[Any]) -> str:
+    """It stays the same while only the reply's texts are edited."""
+    places = sorted(place for place, _ in texts_in(reply, ""))
+    kinds = [string_at(item, "type") for item in reply]
+    return f"x{zlib.crc32(ascii([places, kinds]).encode()):08x}"
+
+
+def checksum(reply: list[Any]) -> str:
+    """It stands in for the outline where the recorded events could not follow an edit."""
+    return f"y{zlib.crc32(spelling.spelled(reply)):08x}"

@@ -1,0 +1,194 @@
+"""A text recording as a person edits it, or writes it from nothing."""
+
+import json
+
+import pytest
+from mitmproxy import http
+
+from responses_relay.api.errors import ApiError
+from responses_relay.recording import files
+from responses_relay.recording.files import FlowFileError
+from responses_relay.recording.replay import Player
+from tests.harness import chat
+from tests.harness.processes import ROOT
+from tests.harness.text_form import BASE, exchange, streamed, write
+from tests.harness.upstream import called, result, said, sse, user
+
+FIXTURE = ROOT / "tests" / "fixtures" / "recording-1.yaml"
+HEAD = "format: 1\nturns:\n"
+BY_HAND = f"""{HEAD}\
+  - settings: {{model: m, stream: true}}
+    input: When is high water?
+    reply:
+      - call: tide
+        arguments: {{harbour: Dover}}
+  - after: 1
+    input:
+      - result: 06:40
+    reply: |
+      At 06:40.
+      Bon voyage, capitaine.
+"""
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "a.yaml"
+
+
+def ask(file, body, path="/responses"):
+    """The reply's events, or its JSON."""
+    player = Player(file)
+    request = http.Request.make("POST", BASE + path, json.dumps(body))
+    reply = player.answer(request, request.content)
+    player.close()
+    assert not isinstance(reply, ApiError), reply
+    if reply.content.startswith(b"{"):
+        return reply.json()
+    lines = reply.content.splitlines()
+    return [json.loads(line[5:]) for line in lines if line.startswith(b"data: {")]
+
+
+def deltas(events):
+    return "".join(event.get("delta", "") for event in events)
+
+
+def edit(file, old, new):
+    text = file.read_text()
+    assert text.count(old) == 1
+    file.write_text(text.replace(old, new))
+
+
+@pytest.mark.parametrize("new", ["No", "Low water is at noon today, and again at midnight 🌊"])
+def test_an_edited_reply_is_replayed_in_every_event_and_is_the_next_turns_history(file, new):
+    reply = said("High water is at six.")
+    first = {"input": [user("When?")], "stream": True}
+    echo = {"role": "assistant", "content": "High water is at six."}
+    second = first | {"input": [user("When?"), echo, user("Sure?")]}
+    write(file, [exchange(first, streamed([reply])), exchange(second, streamed([said("Yes.")]))])
+    edit(file, "High water is at six.", new)
+    events = ask(file, first)
+    assert deltas(events) == events[-1]["response"]["output"][0]["content"][0]["text"] == new
+    assert "High" not in json.dumps(events)
+    assert [event["sequence_number"] for event in events] == list(range(len(events)))
+    echo["content"] = new
+    assert deltas(ask(file, second)) == "Yes."
+
+
+def test_an_edit_reaches_deltas_that_did_not_add_up_to_the_text(file):
+    events = streamed([said("High water")])
+    events[4]["delta"] = "Hi"
+    write(file, [exchange({"input": "When?", "stream": True}, events)])
+    assert ask(file, {"input": "When?", "stream": True}) == events
+    edit(file, "High water", "Low tide")
+    assert deltas(ask(file, {"input": "When?", "stream": True})) == "Low tide"
+
+
+def test_a_recorded_call_takes_other_arguments_and_more_items(file):
+    asked = {"input": "When?", "stream": True}
+    write(file, [exchange(asked, streamed([called("tide", at="Dover")]))])
+    edit(file, """'{"at": "Dover"}'""", "{at: Calais}")
+    assert deltas(ask(file, asked)) == '{"at":"Calais"}'
+    edit(file, "  reply:\n", "  reply:\n  - assistant: Let me look.\n")
+    events = ask(file, asked)
+    assert deltas(events) == 'Let me look.{"at":"Calais"}'
+    assert events[-1]["response"]["id"] == "resp_1"
+
+
+def test_an_edited_chat_reply_is_replayed_in_its_chunks(file):
+    chunks = [{"choices": [{"index": 0, "delta": {"content": text}}]} for text in ("At ", "six")]
+    asked = {"messages": [user("When?")], "stream": True}
+    write(file, [exchange(asked, chunks, "/chat/completions")])
+    edit(file, "At six", "Not today")
+    got = ask(file, asked, "/chat/completions")
+    assert [chunk["choices"][0]["delta"]["content"] for chunk in got] == ["Not", " today"]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        str.encode,
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: f"# Mine.\n---\n{text}\n\n...\n".encode(),
+    ],
+)
+def test_a_tool_loop_is_written_by_hand(file, saved):
+    file.write_bytes(saved(BY_HAND))
+    asked = {"model": "m", "stream": True, "input": [user("When is high water?")]}
+    events = ask(file, asked)
+    chat.check_events(b"".join(sse(events)))
+    (call,) = events[-1]["response"]["output"]
+    assert (call["name"], json.loads(deltas(events))) == ("tide", {"harbour": "Dover"})
+    asked["input"] += [call, result(call, "06:40")]
+    assert deltas(ask(file, asked)) == "At 06:40.\nBon voyage, capitaine.\n"
+
+
+def test_a_chat_reply_and_an_error_are_written_by_hand(file):
+    file.write_text(
+        f"{HEAD}- request: POST {BASE}/chat/completions\n"
+        "  input: Hi\n  reply: [Wait., call: tide]\n"
+        "- input: Again\n  status: 429\n  response: {error: {message: Slow down.}}\n"
+    )
+    got = ask(file, {"messages": [user("Hi")]}, "/chat/completions")["choices"][0]["message"]
+    assert (got["content"], got["tool_calls"][0]["function"]["name"]) == ("Wait.", "tide")
+    assert ask(file, {"input": "Again"}) == {"error": {"message": "Slow down."}}
+
+
+@pytest.mark.parametrize("ending", ["\n", "", "\r\n"])
+def test_recording_appends_to_a_file_that_was_written_by_hand(file, ending):
+    mine = BY_HAND.rstrip().replace("\n", ending or "\n").encode() + ending.encode()
+    file.write_bytes(mine)
+    write(file, [exchange({"input": " a\n\n b"}, {"output": [said("c\n")]})])
+    assert file.read_bytes().startswith(mine)
+    assert len(list(files.read(file))) == 3
+    assert ask(file, {"input": " a\n\n b"})["output"][0]["content"][0]["text"] == "c\n"
+
+
+@pytest.mark.parametrize("text", ["services: {}\n", "format: 1\nturns: []\n"])
+def test_recording_leaves_other_yaml_alone(file, text):
+    file.write_text(text)
+    with pytest.raises(FlowFileError):
+        write(file, [exchange({}, {})])
+    assert file.read_text() == text
+
+
+LAUGHS = "".join(f"    a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
+COPIES = "".join(
+    f"- {{reply: x, input: [{f'{{$: {span}}}, ' * 300}]}}\n"
+    for span in ("1.input.0-0", "2.input.0-299")
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "cause"),
+    [
+        ("turns: []\n", 1, "begins with `format: 1`"),
+        ("format: 2\nturns:\n", 1, "the format is 2, and this release reads 1"),
+        (f"{HEAD}- input: a\n  replay: b\n", 4, "`replay` is not known"),
+        (f"{HEAD}- input: a\n", 3, "has no `reply`"),
+        (f"{HEAD}- input: a\n  reply: Note: b\n", 4, "Put quotes round"),
+        (f"{HEAD}- input: a\n  reply: 42\n", 4, "`reply` must be text"),
+        (f"{HEAD}- input: a\n  reply: b\n  input: c\n", 5, "`input` stands twice"),
+        (f"{HEAD}- reply: a\ninput: b\n", 4, "in no turn"),
+        (f"{HEAD}- input: a\n\treply: b\n", 4, "not YAML"),
+        (f"{HEAD}- reply:\n  - call: a\n    args: {{}}\n", 5, "`args` is not known"),
+        (f"{HEAD}- reply: a\n  input:\n  - usr: b\n", 5, "an item needs"),
+        (f"{HEAD}- reply: a\n  input:\n  - result: b\n", 5, "answers no call"),
+        (f"{HEAD}- reply:\n  - assistant: 4\n    wire: {{}}\n", 4, "Put it in quotes"),
+        (f"{HEAD}- reply: a\n  after: 7\n", 4, "no turn 7"),
+        (f"{HEAD}- reply: a\n  request: /v1/responses\n", 4, "a method and a URL"),
+        (f"{HEAD}- reply: a\n  settings:\n    tools: {{$: 9.settings}}\n", 5, "nothing at"),
+        (f"{HEAD}- reply: a\n- reply: \udce9t\udce9\n", 4, "not UTF-8"),
+        (f"{HEAD}- reply: !!python/name:len a\n", 3, "is not allowed"),
+        (f"{HEAD}- reply: {'[' * 200}{']' * 200}\n", 3, "nested more than"),
+        (f"{HEAD}- settings:\n    a0: &a0 x\n{LAUGHS}", 11, "more than 10 MB"),
+        (f"{HEAD}- {{reply: x, input: [{'x' * 9000}]}}\n{COPIES}", 5, "more than 512 MB"),
+    ],
+    ids=lambda value: str(value)[-24:],
+)
+def test_a_mistake_gets_its_line(file, text, line, cause):
+    file.write_bytes(text.encode(errors="surrogateescape"))
+    with pytest.raises(FlowFileError) as raised:
+        list(files.read(file))
+    assert f"a.yaml, line {line}: " in str(raised.value)
+    assert cause in str(raised.value)
