@@ -9,6 +9,7 @@ from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import NoReturn
 
+from responses_relay.cli import limits
 from responses_relay.launch.errors import UserError
 from responses_relay.launch.exits import CANNOT_RUN, NOT_FOUND, RELAY_FAILED, say
 from responses_relay.launch.run import command
@@ -71,6 +72,7 @@ def _parse(argv: list[str]) -> RunOptions:
     add("--web", action="store_true", help="show the traffic in mitmweb")
     add("--no-usage", action="store_true", help="do not note the turns for `responses-relay usage`")
     add("--set", metavar="NAME=VALUE", action="append", default=[], help="set any other option")
+    limits.add_flags(parser)
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     arguments = parser.parse_args(argv)
     if arguments.command[:1] == ["--"]:

@@ -139,9 +139,16 @@ class Session:
             problem=body.problem,
         )
 
-    async def start(self, exchange: Exchange, cache_key: str | None = None) -> list[Step]:
-        earlier = self._latest_items.before(exchange.request)
-        admitted = await admission.admit(self._services, exchange, cache_key, self._known, earlier)
+    async def start(
+        self, exchange: Exchange, cache_key: str | None = None, refusal: ApiError | None = None
+    ) -> list[Step]:
+        if refusal:
+            admitted = admission.refused(exchange, refusal)
+        else:
+            items = self._latest_items.before(exchange.request)
+            admitted = await admission.admit(
+                self._services, exchange, cache_key, self._known, items
+            )
         lane = self._lane(_lane_of(exchange))
         if admitted.plan and admitted.plan.awaits_echo(self._socket_for(lane)):
             await self._services.await_echo(admitted.plan, self._socket_for(lane))

@@ -69,6 +69,10 @@ class HttpAdapter:
         if flow.response:
             self.driver.watch(Decision.OTHER_ADDON)
             return
+        limit = self._runtime.reports.limits.refusal(exchange, self._place)
+        if limit:
+            self._dispatch(self.driver.refuse(limit))
+            return
         recorded = None
         if player:
             recorded = player.answer(flow.request, exchange.body.data)
@@ -296,7 +300,7 @@ class HttpAdapter:
             case Write(data, last):
                 return self._write(data, last)
             case End(record):
-                self._turn = self._runtime.reports.tracker.count(self._place, record)
+                self._turn = self._runtime.reports.count(self._place, record)
                 if self._is_streaming:
                     self._channel.commands.append(stream.AllowHangUp())
             case Edit(body) if flow.response:

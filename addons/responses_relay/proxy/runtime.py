@@ -189,6 +189,7 @@ class Runtime:
             self.spans.switch(settings.otel)
         with _opening("relay_prices"):
             self.reports.counts.prices = read_prices(settings.prices)
+        self.reports.limits.use(settings.limits, self.reports.counts.prices)
         with _opening("relay_replay"):
             self._open_player(settings)
         with _opening("relay_record"):

@@ -14,10 +14,13 @@ from responses_relay.api.outcome import Result
 from responses_relay.api.text import inert
 from responses_relay.exchange.record import FORWARDED, Decision, Record, Translation
 from responses_relay.recording.recorder import Recorder
-from responses_relay.usage.conversations import CountedTurn, Tracker
+from responses_relay.usage.conversations import CountedTurn, Place, Tracker
 from responses_relay.usage.facts import Report, Totals, report_of
+from responses_relay.usage.findings import Finder, Finding, FindingKind
+from responses_relay.usage.limits import Limiter
 from responses_relay.usage.names import caller_name
 from responses_relay.usage.prices import Prices
+from responses_relay.usage.quota import Quota
 from responses_relay.views import comment, summary
 
 logger = logging.getLogger(__name__)
@@ -49,6 +52,8 @@ class Finished:
     """The exchange as the client saw it, if a flow shows just that."""
     truncated: bool | None
     """Whether the flow's copy of a stream stops short. None if it has no copy."""
+    findings: tuple[Finding, ...] = ()
+    """Those that the turn began or added to."""
 
 
 class Sink(Protocol):
@@ -70,6 +75,9 @@ class LogSink:
         say(f"{report.line} [caller {caller_name(record.caller)}, {report.conversation[-8:]}]")
         if record.lost_history:
             warn(_LOST_HISTORY)
+        for finding in finished.findings:
+            if finding.kind is FindingKind.LOOP and finding.is_new:
+                warn_now(f"{finding} [{report.conversation[-8:]}]")
         if record.stored_regardless:
             self.warn_once(_STORED_REGARDLESS)
         if record.translation:
@@ -111,6 +119,8 @@ class TotalsSink:
 
     def __init__(self, title: str) -> None:
         self.totals = Totals()
+        self.finder = Finder()
+        self.quota = Quota()
         self.prices = Prices({})
         self._title = title
 
@@ -118,7 +128,9 @@ class TotalsSink:
         self.totals.add(finished.report, finished.turn)
 
     def summary(self) -> str:
-        return summary.render(f"relay: {self._title}", self.totals, self.prices)
+        title = f"relay: {self._title}"
+        findings = self.finder.findings()
+        return summary.render(title, self.totals, self.prices, findings, self.quota.line())
 
     def close(self) -> None:
         if self.totals.exchanges:
@@ -160,6 +172,9 @@ class Reports:
         self.tracker = Tracker(faults.report)
         self.log = LogSink()
         self.counts = TotalsSink(title)
+        self.finder = self.counts.finder
+        self.quota = self.counts.quota
+        self.limits = Limiter(self.finder.loops, warn_now)
         self.recording = RecordingSink()
         self._sinks: list[Sink] = [self.log, self.counts, FlowSink(), self.recording]
 
@@ -181,6 +196,23 @@ class Reports:
     def attach(self, sink: Sink) -> None:
         self._sinks.append(sink)
 
+    def count(self, place: Place, record: Record) -> CountedTurn:
+        """Call this before the client can send its next request, which a limit may refuse."""
+        turn = self.tracker.count(place, record)
+        with faults.contained():
+            self.limits.see(turn, record)
+        return turn
+
+    def _watch(
+        self, record: Record, turn: CountedTurn, flow: http.HTTPFlow | None
+    ) -> tuple[Finding, ...]:
+        with faults.contained():
+            self.limits.see(turn, record)
+            if flow and flow.response and not (flow.websocket or turn.replayed):
+                self.quota.see_headers(record.caller, flow.response.headers)
+            return self.finder.add(turn, record)
+        return ()
+
     def add(
         self,
         record: Record,
@@ -188,7 +220,8 @@ class Reports:
         flow: http.HTTPFlow | None,
         truncated: bool | None = None,
     ) -> Report:
-        finished = Finished(record, turn, report_of(record, turn.place, turn), flow, truncated)
+        report = report_of(record, turn.place, turn)
+        finished = Finished(record, turn, report, flow, truncated, self._watch(record, turn, flow))
         for sink in self._sinks:
             try:
                 sink.add(finished)
@@ -234,6 +267,11 @@ def say(line: str) -> None:
     if encoding.lower() != "utf-8":
         line = line.replace("→", "->").encode(encoding, "backslashreplace").decode(encoding)
     logger.info(line)
+
+
+def warn_now(warning: str) -> None:
+    """For what a user of `run` must not learn only at its end."""
+    logger.warning(f"relay: {warning}", extra={"urgent": True})
 
 
 def warn(warning: str) -> None:

@@ -47,7 +47,8 @@ class SocketAdapter:
         self._flow = flow
         self._socket = flow.websocket
         self._channel = CHANNEL.get(flow) or Channel()
-        self._session = Session(runtime.services, flows.caller_of(flow.request))
+        self._caller = flows.caller_of(flow.request)
+        self._session = Session(runtime.services, self._caller)
         self._traces: dict[Exchange, _Trace] = {}
         self._answers: list[WebSocketMessage] = []
         self._reports: list[dict[str, object]] = []
@@ -67,6 +68,7 @@ class SocketAdapter:
         if message.from_client:
             steps = await self._from_client(message)
         else:
+            self._runtime.reports.quota.see_message(self._caller, message.content)
             steps = await self._session.from_server(message.content)
         if steps is None:
             return
@@ -84,7 +86,8 @@ class SocketAdapter:
             if exchange is None:
                 return None
             place = self._runtime.reports.tracker.place(exchange)
-            steps = await self._session.start(exchange, place.conversation.cache_key)
+            limit = self._runtime.reports.limits.refusal(exchange, place)
+            steps = await self._session.start(exchange, place.conversation.cache_key, limit)
         except Exception:
             self._session.lose_track()
             if config.store.fails_closed:

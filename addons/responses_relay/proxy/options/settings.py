@@ -16,10 +16,11 @@ from mitmproxy.exceptions import OptionsError
 from responses_relay.api.config import TERMINAL_CODES, Config, Policy
 from responses_relay.api.text import words
 from responses_relay.proxy.compat import master
-from responses_relay.proxy.options import routes, values
+from responses_relay.proxy.options import limits, routes, values
 from responses_relay.recording import injection
 from responses_relay.storage.state import location
 from responses_relay.storage.state.interface import Retention
+from responses_relay.usage.limits import Limits
 
 _MAYBE = Optional[str]  # noqa: UP045 - mitmproxy compares option types with this spelling.
 _LIST = Sequence[str]
@@ -60,6 +61,18 @@ OPTIONS = {
         str,
         "64m",
         f"Largest request or JSON reply that is parsed, after decompression. {_SIZE_FORM}",
+    ),
+    "relay_max_cost": Option(
+        _MAYBE, None, "Refuse every turn once the relay's turns have cost this. Dollars, as 2.50."
+    ),
+    "relay_max_turns": Option(
+        _MAYBE, None, "Refuse every turn after this many. A whole number above 0."
+    ),
+    "relay_max_repeats": Option(
+        _MAYBE,
+        None,
+        "Refuse every turn once calls and their results have repeated this often. "
+        "A whole number above 0.",
     ),
     "relay_route": Option(
         _LIST,
@@ -155,6 +168,7 @@ OPTIONS = {
 class Settings:
     base: Config
     routes: tuple[routes.Route, ...]
+    limits: Limits
     record: Path | None
     replay: Path | None
     replay_match: str
@@ -311,6 +325,11 @@ def read() -> Settings:
     return Settings(
         base=base,
         routes=_parsed("relay_route", parse_routes),
+        limits=Limits(
+            cost=_parsed("relay_max_cost", limits.cost),
+            turns=_parsed("relay_max_turns", limits.count),
+            repeats=_parsed("relay_max_repeats", limits.count),
+        ),
         record=_parsed("relay_record", values.file_path),
         replay=_parsed("relay_replay", values.file_path),
         replay_match=_parsed("relay_replay_match", values.replay_match),
