@@ -10,15 +10,12 @@ from responses_relay.api.text import counted
 from responses_relay.exchange.record import Record
 from responses_relay.proxy import side_requests, sinks
 from responses_relay.proxy.runtime import Runtime
-from responses_relay.recording import files
 from responses_relay.recording.dryrun import DryRun, DryRunOptions
 from responses_relay.recording.turns import RecordedTurn
 from responses_relay.usage.conversations import CountedTurn
 from responses_relay.views import flow_notes
 
 logger = logging.getLogger(__name__)
-
-_READER_LOG = logging.getLogger("mitmproxy.addons.readfile")
 
 
 class FileFlows:
@@ -36,21 +33,13 @@ class FileFlows:
         name = _file_name()
         if not name:
             return
-        _READER_LOG.addFilter(self._without_traceback)
         path = Path(name).expanduser()
         if path.is_file() and not path.stat().st_size:
             logger.error(f"relay: {path} is empty.")
 
-    def _without_traceback(self, record: logging.LogRecord) -> bool:
-        """The complete flows of a file that was cut short are read, and mitmproxy has said so."""
-        record.exc_info = None
-        return not self._count
-
     async def add(self, flow: http.HTTPFlow) -> None:
         self._count += 1
         self._has_own_account = "relay" in flow.metadata
-        if _file_name().lower().endswith(".har"):
-            files.in_utf8(flow)
         settings = self._runtime.settings
         limit = settings.base.max_request
         options = DryRunOptions(
@@ -73,7 +62,6 @@ class FileFlows:
             self._reports.add(record, turn, recorded.flow)
 
     def end(self) -> None:
-        _READER_LOG.removeFilter(self._without_traceback)
         if self._count and not self._reports.counts.totals.exchanges:
             sinks.say(f"relay: dry run: no API request in {counted(self._count, 'flow')}.")
         self._reports.counts.prices = self._runtime.reports.counts.prices

@@ -25,8 +25,8 @@ from responses_relay.api.errors import FAULT
 from responses_relay.api.outcome import Cut
 from responses_relay.exchange import admission
 from responses_relay.exchange.admission import Exchange
-from responses_relay.proxy import filters, messages, side_requests
-from responses_relay.proxy.compat import comment_column, master
+from responses_relay.proxy import file_reading, filters, messages, side_requests
+from responses_relay.proxy.compat import comment_column, master, reading
 from responses_relay.proxy.compat.channel import CHANNEL, Buffer
 from responses_relay.proxy.dryrun import FileFlows
 from responses_relay.proxy.http_adapter import HttpAdapter
@@ -253,6 +253,7 @@ class ScriptHooks:
             data.server.error = "relay_replay is set, so no upstream is contacted."
 
     def load(self, loader: Loader) -> None:
+        reading.read_files_with(file_reading.flows_in)
         master.add_first(self._first)
         ctx.master.addons.add(self._last)
         comment_column.widen()
@@ -274,6 +275,7 @@ class ScriptHooks:
     def done(self) -> None:
         gc.unfreeze()
         master.uninstall_stream()
+        reading.read_files_as_before()
         master.remove_views(ResponsesView, EventView)
         comment_column.restore()
         ctx.master.addons.remove(self._first)

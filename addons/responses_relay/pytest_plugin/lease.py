@@ -39,7 +39,7 @@ class Lease:
         self._shared = shared
         self._item = item
         self._file = recording_of(item)
-        self._draft = Draft(self._file, shared.folder / "draft.flows")
+        self._draft = Draft(self._file, shared.folder / f"draft{self._file.suffix}")
         self._replays = self._file.exists() and shared.mode != "rewrite"
         self._records = shared.mode == "new" or (shared.mode != "none" and not self._replays)
         with self._failing():
@@ -112,6 +112,9 @@ class Lease:
             ending = self._relay.call("end")
             counts = ExchangeCounts(**ending["counts"])
             notes = ending["warnings"]
+            failure = ending["recording_failure"]
+            if failure:
+                raise UserError(f"the recording failed ({failure}), so {self._shown} is as it was.")
             if self._records and self._passed and self._draft.has_grown(self._replays):
                 if self._is_good(counts, ending["statuses"]):
                     self._draft.keep()

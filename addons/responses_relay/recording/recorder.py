@@ -6,25 +6,20 @@ Until the first flow, the file is neither made nor changed.
 """
 
 import logging
-import os
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
-from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from mitmproxy import http
-from mitmproxy.io import tnetstring
 
 from responses_relay.api import faults, flows
 from responses_relay.api.credentials import HeaderNames
 from responses_relay.api.outcome import Result
 from responses_relay.api.text import size
-from responses_relay.recording import files
+from responses_relay.recording import appending
 from responses_relay.recording.files import FlowFileError
 from responses_relay.recording.scrub import scrubbed
-from responses_relay.storage.state import writable
 
 logger = logging.getLogger(__name__)
 
@@ -41,11 +36,13 @@ class Recorder:
     def __init__(self, path: Path, misses_only: bool = False) -> None:
         self.path = path
         self.misses_only = misses_only
+        self.failure: str | None = None
+        """Why a flow was first left out of the file."""
         self._failing = False
         self._writer = ThreadPoolExecutor(1, "relay-recorder")
         self._waiting: deque[tuple[Future[None], int]] = deque()
-        self._file: BinaryIO | None = None
-        whole = _check(path)
+        self._file: appending.Appender | None = None
+        whole = appending.check(path)
         self._is_slow_to_open = whole > _SMALL  # Opening it walks through its flows.
         if whole and not misses_only:
             logger.warning(
@@ -83,7 +80,7 @@ class Recorder:
     def _reopen(self) -> None:
         with faults.contained():
             try:
-                file = _open_to_append(self.path)
+                file = appending.Appender(self.path)
             except FlowFileError as error:
                 logger.warning(f"relay: {error}. Flows still go to the file that was open.")
                 return
@@ -94,25 +91,28 @@ class Recorder:
             logger.info(f"relay: opened {self.path} anew.")
 
     def _record(self, state: Any, limit: int, more: HeaderNames) -> None:
+        is_handled = False
         with faults.contained():
             flow = scrubbed(state, limit, more)
             if flow.metadata.get("relay", {}).get("outcome") not in (None, Result.INTERRUPTED):
                 flow.error = None  # A client that hangs up at the terminal event has lost nothing.
-            self._write(tnetstring.dumps(flow.get_state()))
+            self._write(flow)
+            is_handled = True
+        if not is_handled:
+            self._warn_of_failure("the relay met a fault of its own")
 
-    def _write(self, data: bytes) -> None:
+    def _write(self, flow: http.HTTPFlow) -> None:
         try:
             if self._file is None:
-                self._file = _open_to_append(self.path)
-            _append(self._file, data)
+                self._file = appending.Appender(self.path)
+            self._file.add(flow)
         except FlowFileError as error:
             self._warn_of_failure(str(error))
-        except OSError as error:
-            self._warn_of_failure(error.strerror)
         else:
             self._failing = False
 
-    def _warn_of_failure(self, cause: str | None) -> None:
+    def _warn_of_failure(self, cause: str) -> None:
+        self.failure = self.failure or cause
         if not self._failing:
             logger.warning(f"relay: flows are not being recorded in {self.path}: {cause}.")
         self._failing = True
@@ -122,57 +122,6 @@ class Recorder:
         self._writer.shutdown()
         if self._file:
             self._file.close()
-
-
-def _check(path: Path) -> int:
-    """How many bytes of whole flows the file holds. Raises `FlowFileError`, and changes nothing."""
-    try:
-        if not writable.check_file(path):
-            return 0
-        with open(path, "r+b", 0) as file:
-            return _whole_length(path, file)
-    except OSError as error:
-        raise FlowFileError(f"cannot write {path}: {error.strerror}") from None
-
-
-def _open_to_append(path: Path) -> BinaryIO:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with ExitStack() as on_failure:
-            opener = partial(os.open, mode=0o600)
-            file = on_failure.enter_context(open(path, "a+b", 0, opener=opener))
-            whole = _whole_length(path, file)
-            path.chmod(0o600)
-            if whole < path.stat().st_size:  # Or every later flow would be unreadable.
-                logger.warning(f"relay: {path} ended inside a flow. That fragment is removed.")
-                file.truncate(whole)
-            on_failure.pop_all()
-            return file
-    except OSError as error:
-        raise FlowFileError(f"cannot write {path}: {error.strerror}") from None
-
-
-def _whole_length(path: Path, file: BinaryIO) -> int:
-    whole = None
-    if path.is_file():
-        whole = files.whole_length(file)
-    if whole is None:
-        raise FlowFileError(f"{path} is not a flow file, so nothing is appended to it")
-    return whole
-
-
-def _append(file: BinaryIO, data: bytes) -> None:
-    """If not all of it can be written, none of it stays."""
-    end = file.seek(0, os.SEEK_END)
-    rest = memoryview(data)
-    try:
-        while rest:
-            written = file.write(rest)
-            rest = rest[written:]
-    except OSError:
-        with suppress(OSError):
-            file.truncate(end)
-        raise
 
 
 def _weight(flow: http.HTTPFlow) -> int:

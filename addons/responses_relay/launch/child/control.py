@@ -86,7 +86,9 @@ class ControlHooks:
 
     def ending(self) -> Ending:
         """Once mitmproxy has stopped."""
-        return Ending(self.summary(), self.notices.take_warnings(), self.counting.take_counts())
+        warnings = self.notices.take_warnings()
+        failure = self.runtime.reports.recording.take_failure()
+        return Ending(self.summary(), warnings, self.counting.take_counts(), failure)
 
     def watch(self, flow: http.HTTPFlow) -> None:
         """Have `settle` wait for this flow."""

@@ -53,6 +53,8 @@ class Ending:
     summary: str
     warnings: Sequence[str]
     counts: ExchangeCounts
+    recording_failure: str | None = None
+    """Why the recording lacks a flow, if it does."""
 
 
 class Relay:
@@ -112,4 +114,4 @@ class Relay:
         if self.process.returncode or not output:
             return None
         ending = json.loads(output.splitlines()[-1])["result"]
-        return Ending(ending["summary"], ending["warnings"], ExchangeCounts(**ending["counts"]))
+        return Ending(**ending | {"counts": ExchangeCounts(**ending["counts"])})

@@ -171,7 +171,7 @@ class PluginControl(ControlHooks):
             "warnings": self.notices.take_warnings(),
         }
         self._switch(None, None)
-        return ending
+        return ending | {"recording_failure": self.runtime.reports.recording.take_failure()}
 
 
 def _status_of(flow: http.HTTPFlow) -> int | None:

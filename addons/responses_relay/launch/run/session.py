@@ -59,7 +59,7 @@ class CommandRun:
         self._codex = _providers_of(options.command)
         self._folder = Path(tempfile.mkdtemp(prefix="responses-relay-"))
         self._log = self._folder / "relay.log"
-        self._recording = self._folder / "run.flows"
+        self._recording = self._folder / f"run{(options.record or Path()).suffix or '.flows'}"
         self._codex_folder = self._folder / "codex"
         self._codex_folder.mkdir()
         self._draft: Draft | None = None
@@ -242,6 +242,10 @@ class CommandRun:
         draft = self._draft
         if not draft:
             return None
+        if ending and ending.recording_failure:
+            cause = draft.as_target(ending.recording_failure)
+            draft.discard()
+            raise UserError(f"the recording failed ({cause}), so {draft.target} is as it was.")
         if ending and not self._has_recorded(ending.counts):
             draft.discard()
             say(f"there was nothing to record, so {draft.target} was not written.")
