@@ -35,7 +35,7 @@ def test_text_stays_text_and_blobs_are_abbreviated():
         "[1] user",
         r"    \x1b[2J",
         "    [2] assistant",
-        f"    {'A' * 24}… (9 kB)",
+        f"    {'A' * 24}… (9 kB, #1eb04dd6)",
     ]
 
 

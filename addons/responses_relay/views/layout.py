@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+import zlib
 from unicodedata import east_asian_width
 
 from responses_relay.api.text import clip, counted, inert, size
@@ -64,5 +65,10 @@ def _wrapped(line: str, width: int) -> list[str]:
 
 
 def without_blobs(text: str) -> str:
-    """Images and files are cut down to their size."""
-    return _BLOB.sub(lambda blob: f"{blob[0][:24]}… ({size(len(blob[0]))})", text)
+    """Images and files are cut down to their size, and a checksum that tells them apart."""
+    return _BLOB.sub(_abbreviated, text)
+
+
+def _abbreviated(blob: re.Match[str]) -> str:
+    checksum = zlib.crc32(blob[0].encode())
+    return f"{blob[0][:24]}… ({size(len(blob[0]))}, #{checksum:08x})"

@@ -36,6 +36,8 @@ class Section:
     """All other fields."""
     needs_details: bool = False
     """It has no usual payload, so its details are what it says, as with a web search."""
+    name: str | None = None
+    """That of the tool, if it is a call."""
 
 
 def sections_of(item: Any) -> list[Section]:
@@ -49,12 +51,31 @@ def sections_of(item: Any) -> list[Section]:
     if kind == "message":
         before = _take_thoughts(rest)
         after = _take_additions(rest)
+    name = string_at(item, "name")
     title = _take_title(rest, kind)
     call_id = _take_text(rest, "call_id") or _take_text(rest, "tool_call_id")
     parts = _take_parts(rest, *_TEXTS)
     has_payload = kind in ("message", "reasoning") or any(key in item for key in _PAYLOADS)
-    own = Section(SectionKind.ITEM, title, parts, call_id, rest, needs_details=not has_payload)
+    own = Section(SectionKind.ITEM, title, parts, call_id, rest, not has_payload, name)
     return [*before, own, *after]
+
+
+def calls_in(item: Any) -> list[Section]:
+    """The calls that a later item may answer. A chat message can have several."""
+    if items.kind_of(item) not in items.FROM_MODEL:
+        return []
+    return [section for section in sections_of(item) if section.call_id]
+
+
+def answered_call_id(item: Any) -> str | None:
+    if items.kind_of(item) in items.FROM_MODEL:
+        return None
+    return string_at(item, "call_id") or string_at(item, "tool_call_id")
+
+
+def is_written_by_hand(item: Any) -> bool:
+    """Whether it is a prompt, whose spelling is its author's and is shown as it is."""
+    return string_at(item, "role") in ("user", "system", "developer")
 
 
 def parts_of(value: Any) -> list[Any]:
@@ -141,8 +162,9 @@ def _tool_call(call: Any) -> Section:
     del rest["function"]
     if rest.get("type") == "function":
         del rest["type"]
-    title = f"tool call {_take_text(function, 'name') or ''}".rstrip()
+    name = _take_text(function, "name")
+    title = f"tool call {name or ''}".rstrip()
     parts = _take_parts(function, "arguments")
     if function:
         rest["function"] = function
-    return Section(SectionKind.ADDITION, title, parts, call_id, rest)
+    return Section(SectionKind.ADDITION, title, parts, call_id, rest, name=name)

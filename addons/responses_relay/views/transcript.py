@@ -13,8 +13,10 @@ from responses_relay.dialects.base import Outgoing
 from responses_relay.recording import replies
 from responses_relay.recording.replies import RecordedReply
 from responses_relay.usage import breaks
+from responses_relay.views import sections
 from responses_relay.views.layout import block, divider, row
 from responses_relay.views.sections import Section, SectionKind, as_text, parts_of, sections_of
+from responses_relay.views.unescaped import unescaped
 
 type Facts = Mapping[str, Any]
 
@@ -56,6 +58,7 @@ def _input(listed: list[Any], held: int, earlier: int) -> Iterator[str]:
     else:
         answers = [n for n, item in enumerate(listed) if items.kind_of(item) in items.FROM_MODEL]
         first_new = max(answers, default=-1) + 1
+    calls: dict[str | None, str] = {}
     for index, item in enumerate(listed):
         if held and index == 0:
             yield from divider("left out: the upstream has these")
@@ -64,18 +67,24 @@ def _input(listed: list[Any], held: int, earlier: int) -> Iterator[str]:
         most = _LONG
         if index < first_new:
             most = earlier
-        yield from _item(item, f"[{index + 1}] ", most)
+        number = f"[{index + 1}] "
+        yield from _item(item, number, most, calls.get(sections.answered_call_id(item), ""))
+        for call in sections.calls_in(item):
+            calls[call.call_id] = f" of {number}{call.name or ''}".rstrip()
 
 
-def _item(item: Any, number: str, most: int) -> Iterator[str]:
+def _item(item: Any, number: str, most: int, of_call: str = "") -> Iterator[str]:
     for section in sections_of(item):
-        title = section.title
+        title = section.title + of_call
+        texts = _texts(section)
+        if most and not sections.is_written_by_hand(item):
+            texts = [unescaped(text) for text in texts]
         if section.call_id:
             title += f" ({section.call_id})"
         if section.kind is SectionKind.ADDITION:  # No empty line parts it from its message.
-            yield from filter(None, block(title, _texts(section), most))
+            yield from filter(None, block(title, texts, most))
         else:
-            yield from block(number + title, _texts(section), most)
+            yield from block(number + title, texts, most)
 
 
 def _texts(section: Section) -> list[str]:

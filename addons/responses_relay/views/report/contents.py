@@ -1,19 +1,22 @@
 """Everything that a report shows of a recording, gathered one exchange at a time."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
 from responses_relay.api import items, jsontext
-from responses_relay.api.outcome import Result
+from responses_relay.api.outcome import Cut, Result
 from responses_relay.api.text import clip, inert
 from responses_relay.usage.breaks import CacheBreak, part_of
 from responses_relay.usage.conversations import CountedTurn, Place
 from responses_relay.usage.facts import Report
 from responses_relay.usage.prices import Prices
-from responses_relay.usage.tally import Rate, Tally, Tokens
+from responses_relay.usage.tally import Charge, Rate, Tally, Tokens
 from responses_relay.views.report import excerpts
 from responses_relay.views.report.excerpts import Excerpt
+from responses_relay.views.report.explanation import Explanation
+from responses_relay.views.report.shown import ShownItems, ShownCall, occurrence_at
 from responses_relay.views.report.texts import Texts
 
 _UNANSWERED = (Result.FAILED, Result.INTERRUPTED)
@@ -25,8 +28,10 @@ class Entry:
     """An item, or a part of the prompt, that a turn brought. Its text is under `digest`."""
 
     digest: bytes
+    anchor: str
     item: int | None = None
     replaces: bytes = b""
+    answers: ShownCall | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +46,15 @@ class Row:
     seconds: float
     sent: tuple[Entry, ...]
     reply: tuple[Entry, ...]
+    charges: tuple[Charge, ...]
+    error: bytes
+    """The digest of a failure's whole message, if it has one."""
     cache_break: CacheBreak | None = None
+
+    @property
+    def has_failed(self) -> bool:
+        """A reply that the recording lacks may well have been whole."""
+        return self.report.outcome in _UNANSWERED and self.report.why != Cut.NOT_RECORDED
 
 
 @dataclass
@@ -52,14 +65,16 @@ class Thread:
     rows: list[Row] = field(default_factory=list)
     parts: dict[str, bytes] = field(default_factory=dict)
     """The digest of each part of the prompt, as it was last shown."""
-    seen: set[bytes | int] = field(default_factory=set)
-    """The digests and aliases of the items that it has shown."""
+    shown: ShownItems = field(default_factory=ShownItems)
+    question: str | None = None
+    """The anchor of what the user said last in its first turn. Clients put their context first."""
 
 
 class ReportContents:
     def __init__(self, texts: Texts, prices: Prices) -> None:
         self.texts = texts
         self.total = Tally()
+        self.explanation = Explanation(texts, prices)
         self._prices = prices
         self._threads: dict[Tally, Thread] = {}
         self._ids: set[str] = set()
@@ -87,18 +102,37 @@ class ReportContents:
         return paid - due
 
     def add(
-        self, turn: CountedTurn, report: Report, output: list[Any], recorded_id: str | None
+        self,
+        turn: CountedTurn,
+        report: Report,
+        output: list[Any],
+        error: str,
+        recorded_id: str | None,
     ) -> None:
         place = turn.place
         thread = self._thread_of(place.conversation.tally, recorded_id)
+        anchor = f"t{turn.number}"
         try:
-            sent = (*self._new_parts(place, thread), *self._new_items(place, thread))
-            reply = tuple(self._reply(place, thread, output))
+            sent = (
+                *self._new_parts(place, thread, anchor),
+                *self._new_items(place, thread, anchor),
+            )
+            reply = tuple(self._reply(place, thread, anchor, output))
         except (jsontext.Unparsable, RecursionError):  # Nested too deeply to show. It still counts.
             sent = ()
             reply = ()
-        seconds = max(0, turn.ended - place.started)
-        row = Row(turn.number, report, turn.rate, turn.tokens, place.started, seconds, sent, reply)
+        row = Row(
+            number=turn.number,
+            report=report,
+            rate=turn.rate,
+            tokens=turn.tokens,
+            started=place.started,
+            seconds=max(0, turn.ended - place.started),
+            sent=sent,
+            reply=reply,
+            charges=turn.charges,
+            error=self._keep_error(place, error),
+        )
         thread.rows.append(row)
         turn.add_to(self.total)
         for found in turn.breaks:
@@ -115,9 +149,17 @@ class ReportContents:
 
     def _keep(self, place: Place, digest: bytes, excerpt: Excerpt) -> None:
         redact = place.caller.redact
-        self.texts.put(digest, Excerpt(clip(redact(excerpt.title), 100), redact(excerpt.text)))
+        title = clip(redact(excerpt.title), 100)
+        self.texts.put(digest, Excerpt(title, redact(excerpt.text), redact(excerpt.readable)))
 
-    def _new_parts(self, place: Place, thread: Thread) -> list[Entry]:
+    def _keep_error(self, place: Place, message: str) -> bytes:
+        if not message:
+            return b""
+        digest = jsontext.digest(["error", message])
+        self._keep(place, digest, Excerpt("error", message))
+        return digest
+
+    def _new_parts(self, place: Place, thread: Thread, turn_anchor: str) -> list[Entry]:
         earlier = thread.parts
         entries = []
         thread.parts = earlier | place.prompt.parts
@@ -126,41 +168,53 @@ class ReportContents:
                 part = part_of(place.request.fields, name)
                 self._keep(place, digest, excerpts.of_part(name, part))
                 if name in _WRITTEN_OUT:
-                    entries.append(Entry(digest, replaces=earlier.get(name, b"")))
+                    anchor = f"{turn_anchor}-{name}"
+                    entries.append(Entry(digest, anchor, replaces=earlier.get(name, b"")))
         return entries
 
-    def _new_items(self, place: Place, thread: Thread) -> list[Entry]:
+    def _new_items(self, place: Place, thread: Thread, turn_anchor: str) -> list[Entry]:
         """What follows the last reply is new, even if it was said before. An echo never is."""
         if place.request is None:
             return []
         history = place.prompt.history
+        shown = thread.shown
         entries = []
         last_reply = next(iter(history.from_model(1)), len(history))
         retried = bool(thread.rows) and thread.rows[-1].report.outcome in _UNANSWERED
         for index in range(max(place.known, place.inherited), len(history)):
             digest = history.at(index)
-            if digest in thread.seen and (index <= last_reply or retried):
+            occurrence = occurrence_at(history, index)
+            if shown.has(digest, occurrence) and (index <= last_reply or retried):
                 continue
-            thread.seen.add(digest)
             position = index - place.inherited
             (item,) = place.request.items(position, position + 1)
             self._keep(place, digest, excerpts.of_item(item))
-            from_model = history.kinds[index] in items.FROM_MODEL
-            if not from_model or thread.seen.isdisjoint(_aliases(item)):
-                entries.append(Entry(digest, index + 1))
+            echoed = None
+            if history.kinds[index] in items.FROM_MODEL:
+                echoed = shown.take_echoed(item, digest)
+            anchor = echoed or f"{turn_anchor}-i{index + 1}"
+            shown.add(digest, occurrence, anchor)
+            shown.add_calls(item, anchor, place.caller.redact)
+            if history.kinds[index] == items.USER and not thread.rows:
+                thread.question = anchor
+            if not echoed:
+                entries.append(
+                    Entry(digest, anchor, index + 1, answers=shown.call_answered_by(item))
+                )
         return entries
 
-    def _reply(self, place: Place, thread: Thread, output: list[Any]) -> list[Entry]:
+    def _reply(
+        self, place: Place, thread: Thread, turn_anchor: str, output: list[Any]
+    ) -> list[Entry]:
         entries = []
-        for item in output:
+        in_reply: Counter[bytes] = Counter()
+        for number, item in enumerate(output, 1):
             digest = items.digest_of(item)
+            anchor = f"{turn_anchor}-r{number}"
+            in_reply[digest] += 1
+            occurrence = place.prompt.history.digests.count(digest) + in_reply[digest]
             self._keep(place, digest, excerpts.of_item(item))
-            thread.seen.update([digest, *_aliases(item)])
-            entries.append(Entry(digest))
+            thread.shown.add_reply(item, digest, occurrence, anchor)
+            thread.shown.add_calls(item, anchor, place.caller.redact)
+            entries.append(Entry(digest, anchor, answers=thread.shown.call_answered_by(item)))
         return entries
-
-
-def _aliases(item: Any) -> list[int]:
-    """Clients echo a reply in their own spelling, or by its id alone."""
-    names = (excerpts.of_echo(item), jsontext.string_at(item, "id"))
-    return [hash(name) for name in names if name]

@@ -1,51 +1,56 @@
-// The page reads without this script, which adds previews of folded text and the search.
+// The page reads without its scripts. This one adds previews, and shortens long lists.
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
-const search = document.getElementById("search");
-const MOST_MARKED = 1000;
-let unfolded = [];
+const targetOf = (link) => document.getElementById(link.getAttribute("href").slice(1));
+
+// A repeat has no text of its own, but a link to where the text stands.
+function textsOf(item) {
+  const same = item.querySelector(".same");
+  return all("pre:not(.excerpt)", same ? targetOf(same) : item);
+}
+
+function previewOf(item) {
+  return textsOf(item)[0]?.textContent.slice(0, 200) ?? "";
+}
 
 for (const text of all("details > pre")) {
   text.previousElementSibling.dataset.preview = text.textContent.slice(0, 200);
 }
-
-function filter() {
-  const wanted = search.value.trim();
-  const pattern = new RegExp(wanted.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "gi");
-  const has = (node) => node.textContent.search(pattern) >= 0;
-  const marks = [];
-  for (const fold of unfolded) fold.open = false;
-  unfolded = [];
-  for (const turn of all(".turn")) {
-    turn.hidden = !has(turn);
-    if (!wanted || turn.hidden) continue;
-    unfolded.push(...all("details:not([open])", turn).filter(has));
-    const texts = document.createTreeWalker(turn, NodeFilter.SHOW_TEXT);
-    while (texts.nextNode()) {
-      for (const match of texts.currentNode.data.matchAll(pattern)) {
-        if (marks.length === MOST_MARKED) break;
-        const mark = new Range();
-        mark.setStart(texts.currentNode, match.index);
-        mark.setEnd(texts.currentNode, match.index + match[0].length);
-        marks.push(mark);
-      }
-    }
-  }
-  for (const fold of unfolded) fold.open = true;
-  for (const one of all(".conversation")) one.hidden = !one.querySelector(".turn:not([hidden])");
-  const count = all(".turn:not([hidden])").length;
-  document.getElementById("found").value = wanted && `${count} turn${count === 1 ? "" : "s"}`;
-  CSS.highlights?.set("found", new Highlight(...marks));
+for (const link of all(".item .same")) link.parentElement.dataset.preview = previewOf(targetOf(link));
+for (const place of all("[data-of]")) {
+  place.dataset.preview = previewOf(document.getElementById(place.dataset.of));
 }
 
-search.addEventListener("input", filter);
+for (const list of all("[data-most]")) {
+  const rest = [...list.children].slice(list.dataset.most);
+  if (rest.length < 2) continue;
+  const button = document.createElement("button");
+  const shorten = (isShort) => {
+    for (const row of rest) row.classList.toggle("spared", isShort);
+    button.textContent = isShort ? `Show all ${list.children.length}` : "Show fewer";
+    button.ariaExpanded = !isShort;
+  };
+  button.className = "more";
+  button.addEventListener("click", () => shorten(button.ariaExpanded === "true"));
+  (list.closest("table") ?? list).after(button);
+  shorten(true);
+}
 
-// A link must lead to its text, even if the search hides it or it is folded.
+// A link must lead to its text, even if that is folded.
+function unfoldTarget(target) {
+  if (target?.matches(".item")) target.querySelector("details")?.setAttribute("open", "");
+}
 document.addEventListener("click", (event) => {
   const link = event.target.closest("a");
-  const target = link && document.getElementById(link.getAttribute("href").slice(1));
-  if (target?.closest("[hidden]")) {
-    search.value = "";
-    filter();
-  }
-  if (target?.matches(".item")) target.querySelector("details")?.setAttribute("open", "");
+  if (link) unfoldTarget(targetOf(link));
+});
+unfoldTarget(document.querySelector(":target"));
+
+// Paper has no folds. The texts of the turns stay as the reader left them: they can fill a book.
+let openedForPaper = [];
+addEventListener("beforeprint", () => {
+  openedForPaper = all("#failures details:not([open]), .sources:not([open])");
+  for (const fold of openedForPaper) fold.open = true;
+});
+addEventListener("afterprint", () => {
+  for (const fold of openedForPaper) fold.open = false;
 });

@@ -6,18 +6,18 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.resources import files
-from itertools import count
-from math import ceil
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from responses_relay.api import text
 from responses_relay.api.text import clip, counted, size
+from responses_relay.views.report import chart, opening
 from responses_relay.views.report.contents import ReportContents
 
 _FOLDED_FROM = 600
 _FOLDED_LINES = 8
 _WORTH_A_LINK = 40
+_SCRIPTS = ("page.js", "chart.js", "search.js")
 
 
 @dataclass(frozen=True)
@@ -40,23 +40,10 @@ class Spots:
         return first
 
 
-def _round_step(most: int, steps: int) -> int:
-    """The least of 1, 2, 5, 10, 20… that reaches `most` in so many steps."""
-    rounds = (factor * 10**power for power in count() for factor in (1, 2, 5))
-    return int(next(step for step in rounds if step * steps >= most))
-
-
-def _ticks(most: int) -> list[int]:
-    step = _round_step(most, 4)
-    return [step * n for n in range(max(1, ceil(most / step)) + 1)]
-
-
-def _short(tokens: int) -> str:
-    if tokens >= 10**6:
-        return f"{tokens / 10**6:g}M"
-    if tokens >= 1000:
-        return f"{tokens / 1000:g}k"
-    return str(tokens)
+def _part(share: float) -> str:
+    if 0 < share < 0.005:
+        return "<1%"
+    return text.share(share)
 
 
 def render(run: ReportContents, name: str) -> Iterator[str]:
@@ -73,24 +60,27 @@ def render(run: ReportContents, name: str) -> Iterator[str]:
         "dollars": text.dollars,
         "duration": text.duration,
         "number": "{:,}".format,
+        "part": _part,
         "share": text.share,
-        "short": _short,
+        "short": chart.short,
         "size": size,
     }
     environment.tests |= {
         "long": lambda text: len(text) > _FOLDED_FROM or text.count("\n") > _FOLDED_LINES,
         "brief": lambda text: len(text) < _WORTH_A_LINK,
     }
-    script = (files(__package__) / "page.js").read_text("utf-8")
-    heights = (row.tokens.input + row.tokens.output for one in run.threads for row in one.rows)
+    script = "\n".join((files(__package__) / one).read_text("utf-8") for one in _SCRIPTS)
     return environment.get_template("page.html").generate(
         name=name,
         run=run,
         threads=run.threads,
         prices=run.prices,
         started=datetime.fromtimestamp(run.total.started, UTC),
-        round_step=_round_step,
-        ticks=_ticks(max(heights, default=0)),
+        numbers={thread.tally.id: number for number, thread in enumerate(run.threads, 1)},
+        opening=opening,
+        round_step=chart.round_step,
+        outlines=chart.outlines,
+        ticks=chart.ticks(run.threads),
         spots=Spots(),
         script=script,
         script_digest=b64encode(hashlib.sha256(script.encode()).digest()).decode(),

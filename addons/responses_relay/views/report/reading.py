@@ -32,7 +32,9 @@ async def read_into(contents: ReportContents, path: Path) -> int:
         if not (output and is_whole):  # The record has too little of a chat reply, or a cut one.
             output = recorded.reply.output
         recorded_id = jsontext.string_at(recorded.flow.metadata.get("relay"), "conversation")
-        contents.add(turn, report_of(record, turn.place, turn), output, recorded_id)
+        report = report_of(record, turn.place, turn)
+        contents.add(turn, report, output, _error_of(record, recorded), recorded_id)
+        contents.explanation.add(record, turn, output, recorded)
 
     dry_run = DryRun(Tracker(raise_fault, _BUDGET), finished)
     empty_sockets = 0
@@ -41,6 +43,16 @@ async def read_into(contents: ReportContents, path: Path) -> int:
         if _is_empty_socket(flow):
             empty_sockets += 1
     return dry_run.bodiless + empty_sockets
+
+
+def _error_of(record: Record, recorded: RecordedTurn) -> str:
+    """A failure's whole message, or else the body that came with its status."""
+    if record.outcome is None or record.outcome.failure is None:
+        return ""
+    message = record.outcome.failure.message
+    if message or (recorded.status or 0) < 300:
+        return message
+    return (recorded.reply_body or b"").decode(errors="replace")
 
 
 def _is_empty_socket(flow: http.HTTPFlow) -> bool:

@@ -14,14 +14,14 @@ def _shown(text: str) -> str:
 class Texts:
     def __init__(self) -> None:
         self._db = sqlite3.connect("")  # SQLite unlinks this file as soon as it has opened it.
-        self._db.execute("CREATE TABLE texts (digest BLOB PRIMARY KEY, title TEXT, text TEXT)")
+        self._db.execute("CREATE TABLE texts (digest BLOB PRIMARY KEY, title, text, readable)")
 
     def put(self, digest: bytes, excerpt: Excerpt) -> None:
-        row = (digest, _shown(excerpt.title), _shown(excerpt.text))
-        self._db.execute("INSERT OR IGNORE INTO texts VALUES (?, ?, ?)", row)
+        row = (digest, _shown(excerpt.title), _shown(excerpt.text), _shown(excerpt.readable))
+        self._db.execute("INSERT OR IGNORE INTO texts VALUES (?, ?, ?, ?)", row)
 
     def get(self, digest: bytes) -> Excerpt:
-        query = "SELECT title, text FROM texts WHERE digest = ?"
+        query = "SELECT title, text, readable FROM texts WHERE digest = ?"
         row = self._db.execute(query, (digest,)).fetchone()
         if row is None:
             return Excerpt("", "")
