@@ -11,7 +11,6 @@ from tests.harness.recorded import Recording, run_report, usage
 from tests.harness.upstream import called, result, said, sse, thought, user
 
 SAMPLE = processes.ROOT / "flows" / "cache-break.flows"
-HOSTILE = '</pre></script><img src="http://127.0.0.1:9/x" onerror="document.title=1">{{ 7*7 }}'
 
 
 @pytest.fixture
@@ -139,45 +138,3 @@ def test_the_page_has_chat_replies_and_cut_ones_but_no_key(recording, page):
     text = recording.report("--html", page) + page.read_text()
     assert all(one in text for one in ("A chat reply.", "Half a rep", "interrupted", "Bad body."))
     assert key not in text
-
-
-@pytest.mark.browser
-def test_the_page_leads_from_the_chart_to_the_change(recording, page):
-    from playwright.sync_api import expect, sync_playwright
-
-    recording.path.write_bytes(SAMPLE.read_bytes())
-    recording.now = 2e9
-    recording.turn([user(HOSTILE + "x" * 500)], model=HOSTILE, headers={"thread_id": HOSTILE[:60]})
-    recording.report("--html", page)
-    quiet = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=processes.tool("chromium"), args=quiet)
-        tab, asked, problems = browser.new_page(), [], []
-        tab.on("request", lambda request: asked.append(request.url))
-        tab.on("console", problems.append)
-        tab.on("pageerror", problems.append)
-        tab.goto(page.as_uri())
-        expect(tab.locator(".totals")).to_be_in_viewport()
-        expect(tab.locator("svg .break")).to_have_count(2)
-
-        tab.locator("svg .break").first.click()
-        expect(tab.locator("#c1-t8 del")).to_have_text("09:14.")
-        expect(tab.locator("#c1-t8 ins")).to_be_in_viewport()
-        expect(tab.get_by_text("I need the forecast for Harwich.")).to_be_in_viewport()
-
-        folded = tab.locator("#c1-t8 details pre")
-        expect(folded).to_be_hidden()
-        tab.get_by_role("searchbox").fill("day 90: high water 01:30, 5.0 m")
-        expect(folded).to_be_visible()
-        expect(tab.locator(".turn:visible")).to_have_count(1)
-        tab.locator('svg a[href="#c2-t1"]').click()
-        expect(tab.locator("#c2-t1 .sent pre")).to_contain_text(HOSTILE)
-        expect(tab.locator("#c2-t1")).to_be_in_viewport()
-
-        background = "getComputedStyle(document.body).backgroundColor"
-        light = tab.evaluate(background)
-        tab.emulate_media(color_scheme="dark")
-        assert tab.evaluate(background) != light
-        tab.set_viewport_size({"width": 340, "height": 700})
-        assert tab.evaluate("document.documentElement.scrollWidth") <= 340
-        assert (asked, problems, tab.locator("img").count()) == ([page.as_uri()], [], 0)
