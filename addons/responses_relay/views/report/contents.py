@@ -16,7 +16,7 @@ from responses_relay.usage.tally import Charge, Rate, Tally, Tokens
 from responses_relay.views.report import excerpts
 from responses_relay.views.report.excerpts import Excerpt
 from responses_relay.views.report.explanation import Explanation
-from responses_relay.views.report.shown import ShownItems, ShownCall, occurrence_at
+from responses_relay.views.report.shown import ShownCall, ShownItems, occurrence_at
 from responses_relay.views.report.texts import Texts
 
 _UNANSWERED = (Result.FAILED, Result.INTERRUPTED)
