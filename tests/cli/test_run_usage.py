@@ -1,11 +1,16 @@
 """What `run` notes in the usage file, and what it says at its end."""
 
 import json
+import logging
+import os
 import re
+import select
 import sys
+import tty
 
 import pytest
 
+from responses_relay.launch.child.results import Notices
 from tests.cli import PROGRAM
 from tests.cli.test_run import client
 from tests.harness.noted import rows_of, total_of
@@ -76,10 +81,25 @@ def test_a_run_inside_a_run_is_noted_once(user, file, confdir):
     assert total_of(file)["turns"] == 2
 
 
-def test_a_corrupt_file_costs_one_warning_and_no_traffic(user, file):
-    file.parent.mkdir(parents=True)
-    file.write_bytes(b"\xff" * 5000)
-    done = user.run(*client("a", "b", "c"))
-    assert (done.returncode, done.stdout) == (0, "A private answer.\n" * 3)
-    assert done.stderr.count(f"usage file {file}: it is corrupt") == 1
-    assert file.read_bytes() == b"\xff" * 5000
+def warn_urgently(stderr):
+    """Returns the warnings that are kept for the end."""
+    notices = Notices(stderr)
+    fields = {"name": "responses_relay.any", "levelno": logging.WARNING}
+    notices.handle(logging.makeLogRecord(fields | {"msg": "Later."}))
+    notices.handle(logging.makeLogRecord(fields | {"msg": "Now.", "urgent": True}))
+    return notices.take_warnings()
+
+
+@pytest.mark.parametrize("make", [os.pipe, os.openpty])
+def test_an_urgent_warning_is_shown_at_once_unless_that_would_do_harm(make, stack):
+    reader, stderr = make()
+    stack.callback(os.close, reader)
+    stack.callback(os.close, stderr)
+    assert warn_urgently(stderr) == ["Later."]
+    assert os.read(reader, 100).strip() == b"Now."
+    if os.isatty(stderr):
+        tty.setraw(stderr)
+    else:
+        while select.select([], [stderr], [], 0)[1]:
+            os.write(stderr, b"x" * select.PIPE_BUF)
+    assert warn_urgently(stderr) == ["Later.", "Now."]

@@ -6,7 +6,7 @@ import json
 import time
 
 from responses_relay.cli import usage
-from responses_relay.usage.file.rows import TurnRow
+from responses_relay.usage.file.rows import RowBatch, TurnRow
 from responses_relay.usage.file.writer import UsageWriter
 
 
@@ -18,7 +18,7 @@ def row(**fields):
 
 def write(file, turns, findings=()):
     with contextlib.closing(UsageWriter(file)) as writer:
-        writer.write(turns, findings)
+        writer.write(RowBatch(turns, findings))
 
 
 def printed(*words):

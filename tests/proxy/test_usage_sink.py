@@ -15,7 +15,7 @@ from responses_relay.usage.file import noting, schema
 from tests.harness import clients
 from tests.harness.hooks import hooks, request
 from tests.harness.noted import row, rows_of, total_of, write
-from tests.harness.upstream import JSON
+from tests.harness.upstream import JSON, called, result, user
 
 COUNTS = {"input_tokens": 1000, "output_tokens": 100}
 ANSWER = {"id": "resp_1", "status": "completed", "output": [], "usage": COUNTS}
@@ -65,6 +65,44 @@ async def test_words_and_keys_in_a_name_stay_out(file):
     assert b"divorce" not in file.read_bytes()
 
 
+async def test_a_loop_is_one_finding_whose_cost_grows_and_whose_text_stays_out(file, quick):
+    items = [user("Go.")]
+    with hooks(relay_usage=str(file)) as relay:
+        for _ in range(8):
+            call = called("private_tool", cmd="cat private.txt")
+            await ask(relay, answer=ANSWER | {"output": [call]}, input=items)
+            items += [call, result(call, "No private file.")]
+            await asyncio.sleep(0.01)
+        leave()
+        reports = ctx.master.addons.get("relay").reports
+    (found,) = reports.finder.findings()
+    cost = found.cost(reports.counts.prices)
+    total = total_of(file)
+    assert total["findings"] == [{"kind": "loop", "count": 1, "cost": cost}]
+    assert total["priced_cost"] / 2 < cost < total["priced_cost"]
+    assert b"private" not in file.read_bytes()
+
+
+async def test_a_finding_that_a_later_turn_disproves_is_taken_out(file):
+    items = []
+
+    async def turn(clock, cached):
+        items.append(user("Go on."))
+        usage = COUNTS | {"input_tokens": 9000, "input_tokens_details": {"cached_tokens": cached}}
+        fields = {"input": items, "instructions": f"It is {clock}.", "prompt_cache_key": "k"}
+        await ask(relay, answer=ANSWER | {"usage": usage}, **fields)
+
+    with hooks(relay_usage=str(file)) as relay:
+        for clock in range(4):
+            await turn(clock, 0)
+        leave()
+        assert [one["kind"] for one in total_of(file)["findings"]] == ["never_cached"]
+        ctx.master.addons.get("relay").usage.use(file)
+        await turn(clock, 8960)
+        leave()
+    assert total_of(file)["findings"] == []
+
+
 async def test_a_changed_option_sends_later_turns_to_the_other_file(file, tmp_path):
     with hooks(relay_usage=str(file)) as relay:
         await ask(relay)
@@ -92,6 +130,18 @@ async def test_turns_wait_for_a_lock_and_traffic_does_not(file, quick, caplog, i
         leave()
     expected = {True: (4, 0), False: (1, 1)}[is_freed]
     assert (total_of(file)["turns"], caplog.text.count("keeps it locked")) == expected
+
+
+@pytest.mark.parametrize("name", ["corrupt", "corrupt/usage.sqlite", "."])
+async def test_a_file_that_cannot_be_used_costs_one_warning(tmp_path, quick, caplog, name):
+    (tmp_path / "corrupt").write_bytes(b"\xff" * 5000)
+    with hooks(relay_usage=str(tmp_path / name)) as relay:
+        for _ in range(3):
+            await ask(relay)
+            await asyncio.sleep(0.01)
+        leave()
+    (warning,) = [one.message for one in caplog.records if one.levelname != "INFO"]
+    assert f"turns are missing from the usage file {tmp_path / name}: " in warning
 
 
 async def test_turns_that_wait_are_bounded(file, monkeypatch, caplog):

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from responses_relay.usage.file import places, schema
+from responses_relay.usage.file.rows import RowBatch
 from responses_relay.usage.file.writer import UsageWriter
 from tests.harness.noted import row, rows_of, total_of, write
 from tests.harness.processes import ROOT
@@ -102,7 +103,7 @@ def test_writers_that_start_together_lose_nothing(file):
             written = 0
             while written < 20:
                 with contextlib.suppress(schema.UsageFileBusy):
-                    writer.write([row(run=str(number))])
+                    writer.write(RowBatch([row(run=str(number))]))
                     written += 1
 
     with ThreadPoolExecutor(6) as threads:
@@ -113,9 +114,9 @@ def test_writers_that_start_together_lose_nothing(file):
 def test_a_deleted_file_is_made_again_and_is_private(tmp_path):
     file = tmp_path / "new" / "usage.sqlite"
     with contextlib.closing(UsageWriter(file)) as writer:
-        writer.write([row(), row()])
+        writer.write(RowBatch([row(), row()]))
         file.unlink()
-        writer.write([row()])
+        writer.write(RowBatch([row()]))
         assert total_of(file)["turns"] == 1
         assert {one.stat().st_mode & 0o777 for one in file.parent.iterdir()} == {0o600}
 

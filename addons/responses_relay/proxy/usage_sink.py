@@ -14,10 +14,12 @@ from typing import TYPE_CHECKING
 
 from mitmproxy.exceptions import OptionsError
 
+from responses_relay.api.lru import Lru
 from responses_relay.exchange.record import FORWARDED
 from responses_relay.proxy.sinks import Finished, TotalsSink, warn
 from responses_relay.usage.file.places import project_at
 from responses_relay.usage.file.unwritten import UnwrittenTurn, unwritten
+from responses_relay.usage.findings import Finding, FindingKind
 from responses_relay.usage.names import run_name
 
 if TYPE_CHECKING:
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 GATHER_SECONDS = 0.25
 MOST_GATHERED = 10_000
+_MOST_WATCHED = 256
 
 
 class UsageSink:
@@ -37,6 +40,8 @@ class UsageSink:
         self._counts = counts
         self._file: UsageFile | None = None
         self._gathered: list[UnwrittenTurn] = []
+        self._findings: Lru[int, dict[FindingKind, Finding]] = Lru(_MOST_WATCHED)
+        """The latest of each kind, by the conversation's number."""
         self._timer: asyncio.TimerHandle | None = None
         self._writing: Future[None] | None = None
         self._thread = ThreadPoolExecutor(1, "relay-usage")
@@ -65,7 +70,9 @@ class UsageSink:
             return
         record = finished.record
         started = time.time() - (time.monotonic() - record.started)
-        self._gathered.append(unwritten(record, finished.turn, started, self.project, self.run))
+        findings = self._changed_findings(finished)
+        turn = unwritten(record, finished.turn, findings, started, self.project, self.run)
+        self._gathered.append(turn)
         if self._timer is None:
             self._write_soon()
 
@@ -81,6 +88,17 @@ class UsageSink:
         if finished.turn.replayed:
             return False
         return record.decision in FORWARDED or bool(finished.turn.charges)
+
+    def _changed_findings(self, finished: Finished) -> tuple[Finding, ...]:
+        """Those that the turn began or added to, and any earlier one that it disproves."""
+        number = finished.turn.place.conversation.number
+        earlier = self._findings.get(number) or {}
+        if not (earlier or finished.findings):
+            return ()
+        disproved = [one for one in earlier.values() if not one.stands]
+        standing = {one.kind: one for one in (*earlier.values(), *finished.findings) if one.stands}
+        self._findings.put(number, standing)
+        return (*disproved, *finished.findings)
 
     def _write_soon(self) -> None:
         self._timer = asyncio.get_running_loop().call_later(GATHER_SECONDS, self._write_if_free)

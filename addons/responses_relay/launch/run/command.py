@@ -1,9 +1,11 @@
 """Running the user's command so that it keeps its terminal, its signals and its exit status."""
 
+import fcntl
 import os
 import resource
 import signal
 import subprocess
+import sys
 import termios
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -29,6 +31,19 @@ def signals_held() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextmanager
+def copy_of_stderr() -> Iterator[int | None]:
+    """A descriptor that is none of the standard three. None if we were started without stderr."""
+    if sys.__stderr__ is None:
+        yield None
+        return
+    copy = fcntl.fcntl(sys.__stderr__, fcntl.F_DUPFD_CLOEXEC, 3)
+    try:
+        yield copy
+    finally:
+        os.close(copy)
 
 
 def wake() -> None:

@@ -105,19 +105,17 @@ class CommandRun:
         return status
 
     def _start(self) -> Relay:
-        stderr = os.dup(2)
         try:
             if self._draft:
                 self._draft.begin(self._extends)
             self._check_page()
-            return Relay("responses_relay.launch.run.addon", self._launch(stderr), self._log)
+            with command.copy_of_stderr() as stderr:
+                return Relay("responses_relay.launch.run.addon", self._launch(stderr), self._log)
         except RelayDied:
             raise
         except UserError as error:
             shutil.rmtree(self._folder)
             raise UserError(self._in_user_terms(str(error))) from None
-        finally:
-            os.close(stderr)
 
     def _check_page(self) -> None:
         page = self._options.html
@@ -143,7 +141,7 @@ class CommandRun:
             settings.append("relay_usage=")
         return settings
 
-    def _launch(self, stderr: int) -> Launch:
+    def _launch(self, stderr: int | None) -> Launch:
         defaults: dict[str, dict[str, object]] = {
             "relay_bridge": {"relay_bridge": True, "relay_bridge_stored": False},
             "relay_chat_fallback": {"relay_chat_fallback": True},

@@ -10,6 +10,7 @@ from responses_relay.proxy.sinks import Finished, Reports
 from responses_relay.usage.tally import Tally
 
 _MOST_NAMED = 3
+_MOST_FINDINGS = 2
 
 
 class RunSummary:
@@ -37,14 +38,17 @@ class RunSummary:
         """Empty if there was no exchange."""
         if not self._reports.counts.totals.exchanges:
             return ""
-        rows = {
-            "models": self._models(),
-            "tokens": self._tokens(),
-            "turns": ", ".join(self._turns()),
-            "deltas": self._deltas(),
-            "cache": self._breaks(),
-        }
-        lines = [f"  {label:<8} {value}" for label, value in rows.items() if value]
+        rows = [
+            ("models", self._models()),
+            ("tokens", self._tokens()),
+            ("turns", ", ".join(self._turns())),
+            ("deltas", self._deltas()),
+            ("cache", self._breaks()),
+            *(("finding", finding) for finding in self._findings()),
+            ("quota", self._reports.quota.line()),
+            ("stopped", self._reports.limits.reached),
+        ]
+        lines = [f"  {label:<8} {value}" for label, value in rows if value]
         return "\n".join([f"summary: cost {self._cost()}", *lines])
 
     def _cost(self) -> str:
@@ -107,6 +111,16 @@ class RunSummary:
         causes = _first_few([str(cause) for cause, _ in totals.lost_tokens.most_common()])
         breaks = counted(totals.breaks.total(), "break")
         return f"{breaks} lost {totals.lost_tokens.total():,} tokens ({causes})"
+
+    def _findings(self) -> list[str]:
+        """The dearest."""
+        prices = self._reports.counts.prices
+        costs = [(one.cost(prices), one) for one in self._reports.finder.findings()]
+        costs.sort(key=lambda pair: -(pair[0] or 0))
+        lines = [f"{one} (cost {dollars(cost)})" for cost, one in costs[:_MOST_FINDINGS]]
+        if len(costs) > _MOST_FINDINGS:
+            lines[-1] += f"; and {len(costs) - _MOST_FINDINGS:,} more"
+        return lines
 
 
 def _first_few(names: list[str]) -> str:

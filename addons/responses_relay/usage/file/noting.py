@@ -6,9 +6,9 @@ from pathlib import Path
 
 from responses_relay.api import faults
 from responses_relay.api.text import inert
-from responses_relay.usage.file.rows import FindingRow, TurnRow
+from responses_relay.usage.file.rows import RowBatch
 from responses_relay.usage.file.schema import UsageFileBusy, UsageFileError
-from responses_relay.usage.file.unwritten import UnwrittenTurn
+from responses_relay.usage.file.unwritten import UnwrittenTurn, priced
 from responses_relay.usage.file.writer import UsageWriter
 from responses_relay.usage.prices import Prices
 
@@ -31,7 +31,7 @@ class UsageFile:
         """A batch that cannot be written is lost. The next is tried, since a disk can be freed."""
         with faults.contained():
             try:
-                self._write([turn.row(prices) for turn in turns], [])
+                self._write(priced(turns, prices))
             except UsageFileError as error:
                 self.warn_of_loss(str(error))
 
@@ -47,11 +47,11 @@ class UsageFile:
             self._has_warned = True
             self._warn(inert(f"turns are missing from the usage file {self.path}: {why}."))
 
-    def _write(self, turns: Sequence[TurnRow], findings: Sequence[FindingRow]) -> None:
+    def _write(self, batch: RowBatch) -> None:
         deadline = time.monotonic() + LOCKED_SECONDS
         while True:
             try:
-                self._writer.write(turns, findings)
+                self._writer.write(batch)
                 return
             except UsageFileBusy:
                 if time.monotonic() > min(deadline, self._last_deadline):

@@ -1,5 +1,7 @@
 """The rows of the usage file. Each field is a column."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 
@@ -36,3 +38,11 @@ class FindingRow(NamedTuple):
     model: str
     kind: str
     cost: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class RowBatch:
+    turns: Sequence[TurnRow]
+    findings: Sequence[FindingRow] = ()
+    disproved: Sequence[FindingRow] = ()
+    """Findings that are to be taken out again."""

@@ -1,10 +1,12 @@
 """A turn that waits for the usage file. It is quick to make, and is priced later, in a thread."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from responses_relay.exchange.record import Record
 from responses_relay.usage.conversations import CountedTurn
-from responses_relay.usage.file.rows import TurnRow
+from responses_relay.usage.file.rows import FindingRow, RowBatch, TurnRow
+from responses_relay.usage.findings import Finding
 from responses_relay.usage.names import caller_name, conversation_name
 from responses_relay.usage.prices import Prices
 from responses_relay.usage.tally import Charge
@@ -14,14 +16,48 @@ from responses_relay.usage.tally import Charge
 class UnwrittenTurn:
     unpriced_row: TurnRow
     charges: tuple[Charge, ...]
+    findings: tuple[Finding, ...]
+    """Those that it began, added to or disproved."""
 
     def row(self, prices: Prices) -> TurnRow:
         cost = prices.cost(self.charges)
         return self.unpriced_row._replace(priced_cost=cost.priced, unpriced=bool(cost.left_out))
 
+    def finding_row(self, finding: Finding, prices: Prices) -> FindingRow:
+        row = self.unpriced_row
+        return FindingRow(
+            started=row.started,
+            project=row.project,
+            run=row.run,
+            caller=row.caller,
+            conversation=row.conversation,
+            turn=finding.turn,
+            model=row.model,
+            kind=str(finding.kind),
+            cost=finding.cost(prices),
+        )
+
+
+def priced(turns: Sequence[UnwrittenTurn], prices: Prices) -> RowBatch:
+    latest = {finding.key: (turn, finding) for turn in turns for finding in turn.findings}
+    findings = []
+    disproved = []
+    for turn, finding in latest.values():
+        row = turn.finding_row(finding, prices)
+        if finding.stands:
+            findings.append(row)
+        else:
+            disproved.append(row)
+    return RowBatch([turn.row(prices) for turn in turns], findings, disproved)
+
 
 def unwritten(
-    record: Record, turn: CountedTurn, started: float, project: str, run: str
+    record: Record,
+    turn: CountedTurn,
+    findings: tuple[Finding, ...],
+    started: float,
+    project: str,
+    run: str,
 ) -> UnwrittenTurn:
     """`started` is a Unix time."""
     outcome = "unknown"
@@ -46,4 +82,4 @@ def unwritten(
         priced_cost=0.0,
         unpriced=True,
     )
-    return UnwrittenTurn(row, turn.charges)
+    return UnwrittenTurn(row, turn.charges, findings)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from responses_relay.usage.file import schema
-from responses_relay.usage.file.rows import FindingRow, TurnRow
+from responses_relay.usage.file.rows import FindingRow, RowBatch, TurnRow
 
 
 def _insert(table: str, columns: Sequence[str]) -> str:
@@ -20,6 +20,8 @@ _ADD_TURN = _insert("turns", TurnRow._fields)
 _ADD_FINDING = (
     _insert("findings", FindingRow._fields) + " ON CONFLICT DO UPDATE SET cost = excluded.cost"
 )
+_DROP_FINDING = """DELETE FROM findings
+    WHERE (run, caller, conversation, kind, turn) = (:run, :caller, :conversation, :kind, :turn)"""
 
 
 class UsageWriter:
@@ -30,15 +32,17 @@ class UsageWriter:
         self._db: sqlite3.Connection | None = None
         self._inode: int | None = None
 
-    def write(self, turns: Sequence[TurnRow], findings: Sequence[FindingRow] = ()) -> None:
+    def write(self, batch: RowBatch) -> None:
         """All or nothing. Raises `UsageFileError`."""
         try:
             with schema.explained():
                 db = self._opened()
                 with schema.transaction(db):
-                    db.executemany(_ADD_TURN, turns)
-                    if findings:
-                        db.executemany(_ADD_FINDING, findings)
+                    db.executemany(_ADD_TURN, batch.turns)
+                    for finding in batch.findings:
+                        db.execute(_ADD_FINDING, finding)
+                    for finding in batch.disproved:
+                        db.execute(_DROP_FINDING, finding._asdict())
         except schema.UsageFileError:
             self.close()
             raise

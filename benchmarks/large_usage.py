@@ -1,0 +1,148 @@
+"""`responses-relay usage` over a million turns, and what noting a turn costs the relay.
+
+Exits with 1 if an answer takes 2 seconds or is wrong.
+"""
+
+import json
+import random
+import resource
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from datetime import datetime
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from benchmarks import rig
+from responses_relay.api.text import size
+from responses_relay.proxy.usage_sink import GATHER_SECONDS
+from responses_relay.usage.file.rows import FindingRow, RowBatch, TurnRow
+from responses_relay.usage.file.sums import GROUPINGS
+from responses_relay.usage.file.writer import UsageWriter
+from responses_relay.usage.names import run_name
+from tests.harness import processes
+from tests.harness.upstream import Upstream
+
+RUNS = 20_000
+TURNS_PER_RUN = 50
+YEAR = 365 * 86400
+MOST_SECONDS = 2
+ROUNDS = 60
+
+
+def fill(file: Path) -> int:
+    """A year of 40 projects, 12 models and 100 callers. Returns the input tokens."""
+    chance = random.Random(0)
+    writer = UsageWriter(file)
+    first = time.time() - YEAR
+    total = 0
+    for number in range(RUNS):
+        began = first + number * YEAR / RUNS
+        project = f"/home/someone/code/project-{chance.randrange(40)}"
+        run = run_name(datetime.fromtimestamp(began))
+        conversation = chance.randbytes(16).hex()
+        turns = []
+        for turn in range(TURNS_PER_RUN):
+            tokens = chance.randrange(1000, 200_000)
+            total += tokens
+            caller = f"c{chance.randrange(100):08x}"
+            names = (project, run, caller, conversation, turn, f"model-{chance.randrange(12)}")
+            counts = (tokens, tokens * 9 // 10, 0, tokens // 100, tokens // 200)
+            started = began + 20 * turn
+            turns.append(TurnRow(started, 5.0, *names, "completed", *counts, tokens / 1e6, False))
+        writer.write(RowBatch(turns, [FindingRow(began, *names, "loop", 0.1)]))
+    writer.close()
+    return total
+
+
+def children_cpu() -> float:
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return used.ru_utime + used.ru_stime
+
+
+def ask(file: Path, *words: str) -> tuple[float, float, bytes]:
+    """The median seconds and CPU seconds of three, with Python's start, and the output."""
+    command = [str(processes.BIN / "responses-relay"), "usage", f"--file={file}", *words]
+    seconds = []
+    cpu = []
+    for _ in range(3):
+        started = time.monotonic()
+        cpu_before = children_cpu()
+        output = subprocess.check_output(command, env=processes.environment())
+        seconds.append(time.monotonic() - started)
+        cpu.append(children_cpu() - cpu_before)
+    return median(seconds), median(cpu), output
+
+
+def answers(folder: Path) -> bool:
+    file = folder / "large.sqlite"
+    tokens = fill(file)
+    turns = RUNS * TURNS_PER_RUN
+    print(f"{turns:,} turns take {size(file.stat().st_size)}.\n")
+    passed = True
+    rows = []
+    for by in GROUPINGS:
+        table_seconds, table_cpu, _ = ask(file, "--by", by)
+        json_seconds, json_cpu, output = ask(file, "--by", by, "--json")
+        found = json.loads(output)["rows"]
+        passed &= max(table_seconds, json_seconds) < MOST_SECONDS
+        passed &= sum(row["turns"] for row in found) == turns
+        passed &= sum(row["input_tokens"] for row in found) == tokens
+        times = (table_seconds, table_cpu, json_seconds, json_cpu)
+        rows.append([by, f"{len(found):,}", *(f"{one:.2f}" for one in times)])
+    rig.table(["`--by`", "Rows", "Table, s", "Its CPU", "JSON, s", "Its CPU"], rows)
+    return passed
+
+
+def cpu_of_turns(relay: Any, agent: rig.Agent, turns: int) -> float:
+    """Milliseconds for each, once they have been written."""
+    before = rig.cpu_seconds(relay.process.pid)
+    for _ in range(turns):
+        agent.turn()
+    time.sleep(GATHER_SECONDS + 0.1)
+    return (rig.cpu_seconds(relay.process.pid) - before) / turns * 1e3
+
+
+def cost_of_noting(folder: Path) -> None:
+    """The model has a list price. A turn that comes alone has a write to itself."""
+    options = {
+        "bare": rig.RELAYS["bare"],
+        "default": {},
+        "noting": {"relay_usage": folder / "live.sqlite"},
+    }
+    rows = []
+    with ExitStack() as stack:
+        upstream = stack.enter_context(Upstream())
+        upstream.model = rig.answer
+        relays = {
+            name: stack.enter_context(processes.Relay(upstream.url, folder, "-q", **own))
+            for name, own in options.items()
+        }
+        for label, turns in (("Five in a row", 5), ("Alone", 1)):
+            cpu: dict[str, list[float]] = {name: [] for name in relays}
+            for _ in range(ROUNDS):
+                for name, relay in relays.items():
+                    agent = rig.Agent(relay.port, rig.history(100_000, name))
+                    agent._fields["model"] = "gpt-5.5"
+                    cpu_of_turns(relay, agent, 1)
+                    cpu[name].append(cpu_of_turns(relay, agent, turns))
+                    agent.connection.close()
+                upstream.calls.clear()
+            bare, default, noting = (median(values) for values in cpu.values())
+            figures = (bare, default, noting, (noting - default) / bare)
+            rows.append([label, *(f"{one:.2f}" for one in figures)])
+    rig.table(["CPU for a 100 kB turn, ms", "bare", "default", "noting", "Added, of bare"], rows)
+
+
+def main() -> int:
+    with TemporaryDirectory() as folder:
+        passed = answers(Path(folder))
+        cost_of_noting(Path(folder))
+    return int(not passed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
