@@ -93,6 +93,11 @@ def test_only_a_real_path_is_renamed(text):
     assert json.loads(renaming.apply(slashed, is_json=True)) == expected
 
 
+def test_a_subagent_of_a_job_that_was_recorded_in_root_keeps_its_name():
+    call = '{"target": "/root/first", "message": "Read /root/a.", "a": {"target": "/root/a.txt"}}'
+    assert Renaming({"/root": "/b"}).apply(call) == call.replace("/root/a", "/b/a")
+
+
 def test_a_long_directory_is_no_route():
     assert Renaming({"/srv/a": "/b"}).apply('fetch("/srv/a/c")') == 'fetch("/b/c")'
 
@@ -123,6 +128,7 @@ CODEX_OUTPUTS = [
     ("exec", '[{"chunk_id":"a7","wall_time_seconds":7e-6,"session_id":7,"output":""}]'),
     ("exec", '{\n  "chunk_id": "a7",\n  "wall_time_seconds": 0.7,\n  "output": ""\n}'),
     ("shell", '{"output":"ok","metadata":{"exit_code":0,"duration_seconds":0.7}}'),
+    ("send_input", '{"submission_id":"01a2b1d6-95c7-7db1-952b-000000000007"}'),
     ("mcp__tides__next", "Wall time: 0.7 seconds\nOutput:\nok"),
     (None, "Chunk ID: a7\nWall time: 7.0 seconds\nOutput:\nok"),
 ]

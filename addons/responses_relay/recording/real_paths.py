@@ -38,6 +38,9 @@ _SHORT_NAME_ELSEWHERE = _ending(
     r"\.\w+\(",  # A regular expression in JavaScript.
     r"(?:\s-v \S+|\w@[\w.-]+|\b[A-Z]):",
 )
+# Codex names its subagents like directories under /root.
+_BEFORE_SUBAGENT = _ending(r'"(?:target|path_prefix)": ?"')
+_SUBAGENT = re.compile(r'\\?/root(?:\\?/[a-z\d_]+)*\\*"')
 _OPENING_TAG = _ending(r"<(\w+)>")
 _REST_IN_BOLD = re.compile(r"[^\s*]*(?<!/)\*\*")
 
@@ -54,6 +57,8 @@ def is_real_path(found: re.Match[str]) -> bool:
         return False
     if before.endswith("**"):
         return bool(_REST_IN_BOLD.match(text, found.end()))
+    if _SUBAGENT.match(text, found.start()) and _BEFORE_SUBAGENT.search(before):
+        return False
     tag = _OPENING_TAG.search(before)
     if tag:  # Unless it is closed, it is a placeholder such as <rootDir>.
         return text.find(f"/{tag[1]}>", found.end(), found.end() + _LONGEST_PATH) >= 0
