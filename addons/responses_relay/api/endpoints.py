@@ -10,6 +10,15 @@ from responses_relay.api.config import Api
 
 _STORED = re.compile(r"(.*/responses)/([^/]+)(/input_items)?", re.DOTALL | re.IGNORECASE)
 _PARAMETERS = re.compile(r"[;\0][^/]*|\s+(?=/|$)")
+_CREDENTIALS = re.compile(
+    r"/(client_secrets|\w*api_keys|external_keys|service_accounts|credentials|rotate_secret"
+    r"|webhook_endpoints|oauth2?|token|login|key/(re)?generate"
+    r"|(realtime|chatkit)/(transcription_)?sessions)(/|$)"
+)
+_RESOURCE = re.compile(
+    r"/(audio|batches|completions|containers|conversations|embeddings|files|images|moderations"
+    r"|responses|uploads|vector_stores|videos)(/|$)"
+)
 _APIS = {
     "/responses": Api.RESPONSES,
     "/chat/completions": Api.CHAT,
@@ -65,5 +74,29 @@ def stored_response_at(target: str) -> StoredResponse | None:
 
 
 def worth_recording(target: str) -> bool:
-    """Side requests that a replayed client may make. Others, such as logins, hold credentials."""
+    """The side requests that are known to be a model's client's, wherever its base URL is."""
     return stored_response_at(target) is not None or bare_path(target).endswith("/models")
+
+
+def is_under(target: str, base: str) -> bool:
+    """`base` is the path of a base URL, and may be empty."""
+    above = _routed(base).rstrip(".")  # The normal form of an empty path is a dot.
+    return f"{_routed(target)}/".startswith(f"{above}/")
+
+
+def base_before_resource(path: str) -> str | None:
+    """What comes before the name of a resource of the API, such as /embeddings."""
+    found = _RESOURCE.search(path)
+    if found is None:
+        return None
+    return path[: found.start()]
+
+
+def handles_credentials(target: str) -> bool:
+    """Whether this endpoint is known to hand out keys or to take them in."""
+    return _CREDENTIALS.search(_routed(target)) is not None
+
+
+def is_content(target: str) -> bool:
+    """Whether this fetches a file of the user's own."""
+    return bare_path(target).endswith("/content")

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -41,9 +42,24 @@ class Pause:
     seconds: float
 
 
+type ReplyScript = list[ReplyPart | Pause]
+
+# Some clients throw away what they have not read yet when their connection breaks.
+_BEFORE_BREAK = Pause(0.05)
+
+
 class ScriptedReply:
     def __init__(self, script: Iterable[ReplyPart | Pause]) -> None:
         self._script = deque(script)
+        self.breaks_off = any(isinstance(step, BrokenOff) for step in self._script)
+        self._given_up = asyncio.Event()
+
+    @classmethod
+    def for_client(cls, script: ReplyScript) -> "ScriptedReply":
+        """A client gets the time to read all that comes before a break."""
+        if isinstance(script[-1], BrokenOff):
+            return cls([*script[:-1], _BEFORE_BREAK, script[-1]])
+        return cls(script)
 
     async def next_parts(self) -> list[ReplyPart]:
         parts: list[ReplyPart] = []
@@ -55,5 +71,11 @@ class ScriptedReply:
                 self._script.appendleft(step)
                 break
             else:
-                await asyncio.sleep(step.seconds)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._given_up.wait(), step.seconds)
         return parts
+
+    def give_up(self) -> None:
+        """The client has left, so a pause ends at once and nothing follows it."""
+        self._script.clear()
+        self._given_up.set()

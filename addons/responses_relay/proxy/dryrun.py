@@ -8,7 +8,7 @@ from mitmproxy import ctx, http
 from responses_relay.api import faults
 from responses_relay.api.text import counted
 from responses_relay.exchange.record import Record
-from responses_relay.proxy import side_requests, sinks
+from responses_relay.proxy import side_recording, sinks
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.recording.dryrun import DryRun, DryRunOptions
 from responses_relay.recording.turns import RecordedTurn
@@ -51,7 +51,7 @@ class FileFlows:
             if recorder and "relay" in flow.metadata:
                 recorder.add(flow, limit)
             else:
-                side_requests.record(self._runtime, flow)
+                side_recording.record(self._runtime, flow)
         flow_notes.loaded(flow)
 
     def _finished(self, record: Record, turn: CountedTurn, recorded: RecordedTurn) -> None:

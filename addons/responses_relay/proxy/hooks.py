@@ -25,7 +25,14 @@ from responses_relay.api.errors import FAULT
 from responses_relay.api.outcome import Cut
 from responses_relay.exchange import admission
 from responses_relay.exchange.admission import Exchange
-from responses_relay.proxy import file_reading, filters, messages, side_requests
+from responses_relay.proxy import (
+    file_reading,
+    filters,
+    messages,
+    side_recording,
+    side_requests,
+    supply,
+)
 from responses_relay.proxy.compat import comment_column, master, reading
 from responses_relay.proxy.compat.channel import CHANNEL, Buffer
 from responses_relay.proxy.dryrun import FileFlows
@@ -218,10 +225,11 @@ class ScriptHooks:
         _ADAPTER.set(flow, None)
         is_exchange = adapter is not None and not _counts_tokens(flow)
         try:
+            supply.give_up(flow)
             if adapter:
                 adapter.finish(report=is_exchange)
-            if flow.live and not (is_exchange or flow.error):
-                side_requests.record(self._runtime, flow)
+            if flow.live and not is_exchange:
+                side_recording.record(self._runtime, flow)
         except Exception as error:
             faults.report(error)
 

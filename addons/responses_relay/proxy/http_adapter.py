@@ -36,6 +36,7 @@ from responses_relay.proxy.compat import channel as stream
 from responses_relay.proxy.compat.channel import CHANNEL, Channel
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.proxy.stream_copy import StreamCopy
+from responses_relay.recording.injected_replies import injected_into
 from responses_relay.usage.conversations import CountedTurn
 
 
@@ -72,6 +73,11 @@ class HttpAdapter:
         limit = self._runtime.reports.limits.refusal(exchange, self._place)
         if limit:
             self._dispatch(self.driver.refuse(limit))
+            return
+        injected = injected_into(exchange, self._runtime.injector)
+        if injected:
+            self.driver.watch(Decision.INJECTED)
+            supply.serve(flow, injected)
             return
         recorded = None
         if player:
@@ -158,7 +164,8 @@ class HttpAdapter:
                 self._filter = filters.of(response)
             self._stream_head = None
         if streaming is None:
-            response.stream = False
+            # mitmproxy would answer 502 in place of a buffered reply that is cut on purpose.
+            response.stream = supply.breaks_off(self._flow)
             self._channel.commands.append(stream.OnLargeReply(self._see_large_reply))
             return
         _fit_headers(response, streaming)

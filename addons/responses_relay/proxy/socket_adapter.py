@@ -2,22 +2,27 @@
 
 import time
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from mitmproxy import ctx, http
 from mitmproxy.websocket import WebSocketData, WebSocketMessage
 from wsproto.frame_protocol import Opcode
 
 from responses_relay.api import faults, flows, jsontext, worker
-from responses_relay.api.errors import FAULT
+from responses_relay.api.config import Config
+from responses_relay.api.errors import FAULT, ApiError
 from responses_relay.api.outcome import Cut
 from responses_relay.api.pacing import LARGE
 from responses_relay.exchange.admission import Exchange
 from responses_relay.exchange.commands import Deliver, End, Send
-from responses_relay.exchange.record import FORWARDED, Record
+from responses_relay.exchange.record import FORWARDED, Decision, Record
 from responses_relay.exchange.session import Answer, Session, Step
 from responses_relay.proxy import silence, sinks, ui
 from responses_relay.proxy.compat.channel import CHANNEL, Channel
 from responses_relay.proxy.runtime import Runtime
+from responses_relay.proxy.served_turns import ServedLanes, ServedTurn, lane_of
+from responses_relay.recording import endings
+from responses_relay.recording.injected_replies import injected_into
 from responses_relay.usage.conversations import Place
 from responses_relay.usage.facts import Report
 from responses_relay.views import socket_messages
@@ -26,6 +31,9 @@ from responses_relay.views import socket_messages
 MOST_MESSAGES = 2000
 MOST_BYTES = 32 * 1024**2
 _MOST_REPORTS = 100
+_NO_UPSTREAM = ApiError(
+    400, "This socket was opened during a replay, and has no upstream. Open another.", "no_upstream"
+)
 
 
 @dataclass
@@ -35,6 +43,8 @@ class _Trace:
     place: Place
     request: WebSocketMessage | None = None
     original: bytes = b""
+    is_served: bool = False
+    """The relay answers it, and not the upstream."""
     replies: list[WebSocketMessage] = field(default_factory=list)
     last: float | None = None
     size: int = 0
@@ -52,12 +62,19 @@ class SocketAdapter:
         self._traces: dict[Exchange, _Trace] = {}
         self._answers: list[WebSocketMessage] = []
         self._reports: list[dict[str, object]] = []
+        self._served = ServedLanes(self._channel, self._take, self._awaits_upstream)
+        self._channel.passes_cuts = True
         self._retained = 0
         self._last_heard = time.monotonic()
 
     @property
     def has_open_turn(self) -> bool:
-        return bool(self._session.open_exchanges)
+        return bool(self._session.open_exchanges or self._served)
+
+    @property
+    def _makes_flows(self) -> bool:
+        """A recording takes each turn as a flow, and so does a test that looks at its traffic."""
+        return bool(self._runtime.reports.recorder or self._runtime.player)
 
     async def see_message(self, message: WebSocketMessage) -> None:
         self._last_heard = time.monotonic()
@@ -82,20 +99,88 @@ class SocketAdapter:
         if not self._channel.sends_messages:  # Nothing could resend a refused delta.
             config = replace(config, delta=False, resends=False)
         try:
-            exchange = await self._session.read(message.content, config)
-            if exchange is None:
-                return None
-            place = self._runtime.reports.tracker.place(exchange)
-            limit = self._runtime.reports.limits.refusal(exchange, place)
-            steps = await self._session.start(exchange, place.conversation.cache_key, limit)
+            return await self._start(message, config)
         except Exception:
             self._session.lose_track()
-            if config.store.fails_closed:
+            if config.store.fails_closed or self._runtime.offline:
                 message.drop()
                 self._inject(FAULT.frame(None), from_client=False)
             raise
-        self._traces[exchange] = _Trace(place, message, message.content)
+
+    async def _start(self, message: WebSocketMessage, config: Config) -> list[Step] | None:
+        exchange = await self._session.read(message.content, config)
+        if exchange is None:
+            return self._answer_other_message()
+        lane = lane_of(exchange)
+        sent = message.content
+        player = self._runtime.player
+        if player and self._channel.sends_messages:
+            sent = player.made_whole(sent)
+        place = self._runtime.reports.tracker.place(exchange)
+        limit = self._runtime.reports.limits.refusal(exchange, place)
+        trace = _Trace(place, message, message.content)
+        served = None
+        if limit is None:
+            served = self._served_turn(exchange, sent)
+        if served:
+            trace.is_served = True
+            self._traces[exchange] = trace
+            self._served.add(lane, served)
+            return []
+        if sent is not message.content:
+            exchange = await self._session.read(sent, config) or exchange
+            trace.original = sent
+        if self._served.is_busy(lane):
+            self._served.add(lane, partial(self._forward_late, exchange, trace, limit))
+            return []
+        return await self._forward(exchange, trace, limit)
+
+    async def _forward(
+        self, exchange: Exchange, trace: _Trace, limit: ApiError | None
+    ) -> list[Step]:
+        steps = await self._session.start(exchange, trace.place.conversation.cache_key, limit)
+        self._traces[exchange] = trace
         return steps
+
+    async def _forward_late(
+        self, exchange: Exchange, trace: _Trace, limit: ApiError | None
+    ) -> None:
+        for step in await self._forward(exchange, trace, limit):
+            self._take(step)
+
+    def _served_turn(self, exchange: Exchange, whole_message: bytes) -> ServedTurn | None:
+        """None if the turn is the upstream's to answer."""
+        runtime = self._runtime
+        if not self._channel.sends_messages:
+            return None
+        injected = injected_into(exchange, runtime.injector)
+        if injected:
+            return ServedTurn(runtime.services, exchange, Decision.INJECTED, injected)
+        reply = None
+        if runtime.player:
+            reply = runtime.player.answer_message(self._flow, whole_message)
+        if reply is None and not self._channel.has_upstream:
+            reply = _NO_UPSTREAM
+        if reply is None:
+            return None
+        if isinstance(reply, ApiError):
+            refusal = endings.script_of(flows.error_response(reply))
+            return ServedTurn(runtime.services, exchange, Decision.REJECTED, refusal)
+        return ServedTurn(runtime.services, exchange, Decision.REPLAYED, endings.script_of(reply))
+
+    def _answer_other_message(self) -> list[Step] | None:
+        """One that starts no turn, such as `response.steer`, passes unless nothing may."""
+        player = self._runtime.player
+        if player is None:
+            return None
+        miss = player.miss("replays no message on a socket but response.create.")
+        if miss is None:
+            return None
+        return [(None, Answer(miss.frame(None)))]
+
+    def _awaits_upstream(self, lane: str | None) -> bool:
+        live = (exchange for exchange, trace in self._traces.items() if not trace.is_served)
+        return any(lane_of(exchange) == lane for exchange in live)
 
     def _take(self, step: Step, message: WebSocketMessage | None = None) -> None:
         """`message` is the one in hand, which goes on in place of the first that a step sends."""
@@ -113,6 +198,7 @@ class SocketAdapter:
             case End(record) if exchange:
                 with faults.contained():
                     self._report(exchange, record)
+                self._served.see_turn_end()
 
     def _can_carry(self, message: WebSocketMessage, data: bytes) -> bool:
         """mitmproxy would hold up every stream to cut a large edited message into small frames."""
@@ -133,7 +219,7 @@ class SocketAdapter:
         trace = self._trace_of(exchange)
         trace.last = message.timestamp
         trace.size += len(message.content)
-        if self._runtime.reports.recorder and trace.size <= exchange.config.max_request:
+        if self._makes_flows and trace.size <= exchange.config.max_request:
             trace.replies.append(message)
 
     def _inject(self, data: bytes, from_client: bool) -> WebSocketMessage:
@@ -165,12 +251,12 @@ class SocketAdapter:
         trace = self._trace_of(exchange)
         del self._traces[exchange]
         own_flow = None
-        if reports.recorder:
-            own_flow = self._flow_of(trace)
+        if self._makes_flows:
+            own_flow = self._flow_of(trace, record)
         turn = reports.tracker.count(trace.place, record)
         report = reports.add(record, turn, own_flow, trace.size > exchange.config.max_request)
         self._annotate(trace, report)
-        if trace.request and record.decision in FORWARDED:
+        if trace.request and (trace.is_served or record.decision in FORWARDED):
             # Like an HTTP flow, it shows what the client sent, now that mitmproxy has sent it on.
             self._retained += len(trace.original) - len(trace.request.content)
             trace.request.content = trace.original
@@ -190,7 +276,7 @@ class SocketAdapter:
         self._reports = [*self._reports, facts][-_MOST_REPORTS:]
         flow.metadata["relay"]["turns"] = self._reports
 
-    def _flow_of(self, trace: _Trace) -> http.HTTPFlow:
+    def _flow_of(self, trace: _Trace, record: Record) -> http.HTTPFlow:
         """Each exchange is recorded as a flow of its own, before the socket closes."""
         own = http.HTTPFlow(self._flow.client_conn, self._flow.server_conn)
         own.request = self._flow.request
@@ -202,11 +288,16 @@ class SocketAdapter:
             )
             messages = [sent, *messages]
         own.websocket = WebSocketData(messages, True, 1000, "", time.time())
+        flows.REPLAYED.set(own, record.decision is Decision.REPLAYED)
+        if record.outcome and record.outcome.why == Cut.CLIENT_LEFT:
+            endings.mark(own, endings.Unfinished(True, record.ended - record.started))
         return own
 
     def end(self, cut: Cut | None = None) -> None:
+        cut = cut or self._why_cut()
+        self._served.end(cut)
         self._retain(None)
-        worker.start(self._interrupt(cut or self._why_cut()))
+        worker.start(self._interrupt(cut))
 
     def _why_cut(self) -> Cut:
         if silence.timed_out(self._last_heard):

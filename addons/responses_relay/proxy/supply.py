@@ -8,16 +8,20 @@ from mitmproxy import http
 from mitmproxy.net.http import status_codes
 
 from responses_relay.api import flows
-from responses_relay.api.events import Lost
+from responses_relay.api.events import Lost, says_sse
 from responses_relay.exchange.sources import (
     BrokenOff,
     ReplyEnd,
     ReplyHead,
+    ReplyScript,
     ScriptedReply,
     Source,
 )
 from responses_relay.proxy.compat import master
 from responses_relay.proxy.compat.channel import CHANNEL, ReadFrom, StreamPart
+from responses_relay.recording.endings import script_of
+
+_SCRIPTED = flows.Slot[ScriptedReply]("scripted")
 
 
 def read_from(flow: http.HTTPFlow, source: Source, lost: Callable[[], None] | None = None) -> None:
@@ -29,12 +33,33 @@ def read_from(flow: http.HTTPFlow, source: Source, lost: Callable[[], None] | No
 
 def replay(flow: http.HTTPFlow, recorded: http.Response) -> None:
     flows.REPLAYED.set(flow, True)
+    serve(flow, script_of(recorded))
+
+
+def serve(flow: http.HTTPFlow, script: ReplyScript) -> None:
+    """Where the relay's stream cannot play the script, the client gets its bytes at once."""
     channel = CHANNEL.get(flow)
     if channel is None or channel.excess or flow.request.stream:
-        flow.response = recorded
+        head = next(part for part in script if isinstance(part, ReplyHead))
+        flow.response = _response(head)
+        flows.set_body(flow.response, b"".join(part for part in script if isinstance(part, bytes)))
         return
-    head = ReplyHead(recorded.status_code, recorded.headers)
-    read_from(flow, ScriptedReply([head, recorded.raw_content or b"", ReplyEnd()]))
+    reply = ScriptedReply.for_client(script)
+    _SCRIPTED.set(flow, reply)
+    read_from(flow, reply)
+
+
+def breaks_off(flow: http.HTTPFlow) -> bool:
+    reply = _SCRIPTED.get(flow)
+    return reply is not None and reply.breaks_off
+
+
+def give_up(flow: http.HTTPFlow) -> None:
+    """The flow has ended, so a reply that is stalling need not go on."""
+    reply = _SCRIPTED.get(flow)
+    if reply:
+        reply.give_up()
+        _SCRIPTED.set(flow, None)
 
 
 async def _next_parts(
@@ -47,7 +72,7 @@ async def _next_parts(
             case bytes():
                 parts.append(part)
             case ReplyHead():
-                parts.append(_response(part))
+                parts.append(_framed(_response(part), flow.request))
             case ReplyEnd():
                 parts.append(None)
             case BrokenOff(message):
@@ -63,3 +88,14 @@ def _response(head: ReplyHead) -> http.Response:
         headers = http.Headers((name.encode(), value.encode()) for name, value in headers.items())
     reason = status_codes.RESPONSES.get(head.status, "").encode()
     return http.Response(b"HTTP/1.1", head.status, reason, headers, None, None, time.time(), None)
+
+
+def _framed(response: http.Response, request: http.Request) -> http.Response:
+    """Without framing, an HTTP/1 client could not tell a cut stream from its end."""
+    if (
+        request.is_http11
+        and "content-length" not in response.headers
+        and says_sse(response.headers)
+    ):
+        response.headers.setdefault("transfer-encoding", "chunked")
+    return response

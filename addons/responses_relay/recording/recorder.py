@@ -17,6 +17,7 @@ from responses_relay.api import faults, flows
 from responses_relay.api.credentials import HeaderNames
 from responses_relay.api.outcome import Result
 from responses_relay.api.text import size
+from responses_relay.exchange.record import Decision
 from responses_relay.recording import appending
 from responses_relay.recording.files import FlowFileError
 from responses_relay.recording.scrub import scrubbed
@@ -53,6 +54,8 @@ class Recorder:
 
     def add(self, flow: http.HTTPFlow, limit: int) -> None:
         if self.misses_only and flows.REPLAYED.get(flow):
+            return
+        if flow.metadata.get("relay", {}).get("decision") == Decision.INJECTED:
             return
         work = (flow.get_state(), limit, flows.credential_headers())  # The flow may change later.
         weight = _weight(flow)

@@ -65,7 +65,10 @@ class Restart:
 
 @dataclass(frozen=True, slots=True)
 class ReadFrom:
-    """Make no connection, and ask this for the reply, again and again."""
+    """Make no connection, and ask this for the reply, again and again.
+
+    On an open socket it adds to the channel's messages, and its parts only say how to go on.
+    """
 
     source: Work
 
@@ -87,11 +90,15 @@ type StreamCommand = (
 
 @dataclass(slots=True)
 class Channel:
-    """The hooks add commands and messages. Only the stream sets the other attributes."""
+    """The hooks add commands and messages. From `buffers` on, only the stream sets a value."""
 
     commands: deque[StreamCommand] = field(default_factory=deque)
     messages: list[WebSocketMessage] = field(default_factory=list)
     """To send after the message in hand. `inject.websocket` can splice one into another."""
+    has_upstream: bool = True
+    """False for a socket that the relay has accepted itself."""
+    passes_cuts: bool = False
+    """mitmproxy would tell the client that a socket which broke had been closed in good order."""
     buffers: bool = False
     """A `Buffer` will be obeyed."""
     sends_messages: bool = False

@@ -15,8 +15,9 @@ from mitmproxy.proxy.layer import CommandGenerator
 from mitmproxy.proxy.layers import http as layer
 from mitmproxy.utils import human
 from mitmproxy.websocket import WebSocketMessage
-from wsproto import ConnectionState
-from wsproto.events import TextMessage
+from wsproto import Connection, ConnectionState, ConnectionType
+from wsproto.events import Ping, TextMessage
+from wsproto.frame_protocol import CloseReason
 
 from responses_relay.proxy.compat import channel
 from responses_relay.proxy.compat.channel import CHANNEL, Channel, StreamPart, Work
@@ -62,6 +63,7 @@ class FilteredStream(layer.HttpStream):
         self._on_large_reply: Callable[[], None] | None = None
         self._meanwhile: Work | None = None
         self._source: Work | None = None
+        self._absent_upstream: Connection | None = None
 
     def _handle_event(self, event: events.Event) -> CommandGenerator[None]:
         if isinstance(event, events.HookCompleted):
@@ -260,13 +262,62 @@ class FilteredStream(layer.HttpStream):
 
     def passthrough(self, event: events.Event) -> CommandGenerator[None]:
         self._channel.sends_messages = True
-        messages = []
-        if isinstance(event, events.HookCompleted):
-            messages = self._channel.messages
-            self._channel.messages = []
-        yield from super().passthrough(event)
+        if not isinstance(event, events.HookCompleted):
+            yield from self._to_socket(event)
+            return
+        messages = self._channel.messages
+        self._channel.messages = []
+        is_job = isinstance(event.command, RelayJobHook)
+        if not is_job:
+            yield from self._to_socket(event)
         for message in messages:
             yield from self._send_message(message)
+        if is_job:
+            yield from self._go_on_with(event.command.args()[0])
+        while self._channel.commands:
+            given = self._channel.commands.popleft()
+            if isinstance(given, channel.ReadFrom):
+                yield self._in_background(given.source)
+
+    def _go_on_with(self, job: Job) -> CommandGenerator[None]:
+        if not (job.parts and self.flow.live):
+            return
+        if isinstance(job.parts[-1], str):
+            yield from self._to_socket(layer.ResponseEndOfMessage(self.stream_id))
+        else:
+            yield self._in_background(job.work)
+
+    def _to_socket(self, event: events.Event) -> CommandGenerator[None]:
+        pongs = b""
+        for command in super().passthrough(event):
+            if not isinstance(command, layer.SendHttp):
+                yield command
+            elif command.connection is self.context.client:
+                if not self._hides_cut(command.event):
+                    yield command
+            elif self._channel.has_upstream:
+                yield command
+            elif isinstance(command.event, layer.RequestData):
+                pongs += self._pongs_for(command.event.data)
+        if pongs:
+            yield from self._to_socket(layer.ResponseData(self.stream_id, pongs))
+
+    def _hides_cut(self, sent: events.Event) -> bool:
+        """Whether this is the closing frame that mitmproxy makes up for a socket that broke."""
+        socket = self.flow.websocket
+        if socket is None or socket.close_code != CloseReason.ABNORMAL_CLOSURE:
+            return False
+        return self._channel.passes_cuts and isinstance(sent, layer.ResponseData)
+
+    def _pongs_for(self, data: bytes) -> bytes:
+        """A client closes a socket whose pings go unanswered."""
+        upstream = self._absent_upstream or Connection(ConnectionType.SERVER)
+        self._absent_upstream = upstream
+        upstream.receive_data(data)
+        pings = [event for event in upstream.events() if isinstance(event, Ping)]
+        if upstream.state is not ConnectionState.OPEN:
+            return b""
+        return b"".join(upstream.send(ping.response()) for ping in pings)
 
     def _send_message(self, message: WebSocketMessage) -> CommandGenerator[None]:
         sockets: Any = self.child_layer

@@ -1,0 +1,134 @@
+"""Recording and replaying the requests that are not to a model, such as uploads and upgrades."""
+
+from mitmproxy import ctx, http
+from wsproto.utilities import generate_accept_token
+
+from responses_relay.api import endpoints, flows, jsontext
+from responses_relay.api.errors import ApiError
+from responses_relay.api.text import inert
+from responses_relay.proxy import filters, health, sinks
+from responses_relay.proxy.compat.channel import CHANNEL
+from responses_relay.proxy.runtime import Runtime
+from responses_relay.proxy.stream_copy import StreamCopy
+from responses_relay.recording import credential_replies
+
+_COPY = flows.Slot[StreamCopy]("copy")
+_INCLUDED = flows.Slot[bool]("included")
+
+
+def include(flow: http.HTTPFlow, base: str) -> None:
+    """Have this request recorded whatever its endpoint, if its path is under `base`.
+
+    A relay that knows no base URL may be carrying a whole machine's traffic, so it records less.
+    """
+    _INCLUDED.set(flow, endpoints.is_under(flow.request.path, base))
+
+
+def _is_recorded(runtime: Runtime, flow: http.HTTPFlow) -> bool:
+    if runtime.reports.recorder is None or flows.is_upgrade(flow.request):
+        return False
+    if _INCLUDED.get(flow):
+        return not (flows.api_of(flow.request) or health.is_asked_for(flow))
+    return endpoints.worth_recording(flow.request.path)
+
+
+def is_worth_keeping(flow: http.HTTPFlow) -> bool:
+    """Whether a recording is of use for this flow's sake, though no model was asked."""
+    request = flow.request
+    if not _INCLUDED.get(flow) or flows.api_of(request) or flows.REPLAYED.get(flow):
+        return False
+    if _lists_models(flow):
+        return False
+    return flow.response is not None and 200 <= flow.response.status_code < 300
+
+
+def _lists_models(flow: http.HTTPFlow) -> bool:
+    return endpoints.bare_path(flow.request.path).endswith("/models")
+
+
+def replayed(runtime: Runtime, flow: http.HTTPFlow) -> http.Response | ApiError | None:
+    """None if the request is to go upstream."""
+    if runtime.player is None or flows.is_upgrade(flow.request):
+        return None
+    body = flows.body_of(flow.request, runtime.settings.base.max_request)
+    return runtime.player.answer(flow.request, body.data)
+
+
+def refuses_socket(runtime: Runtime, flow: http.HTTPFlow) -> bool:
+    """Codex leaves a socket for HTTP, and so is replayed in the way that it was recorded."""
+    if runtime.player is None:
+        return False
+    headers = flow.request.headers
+    is_readable = ctx.options.websocket and headers.get("sec-websocket-version") == "13"
+    if not (is_readable and CHANNEL.get(flow) and "sec-websocket-key" in headers):
+        return True
+    return "originator" in headers and not runtime.player.has_sockets
+
+
+def own_socket(runtime: Runtime, flow: http.HTTPFlow) -> http.Response | None:
+    """The reply that opens a socket to the relay itself, where no upstream may be contacted."""
+    channel = CHANNEL.get(flow)
+    if not (channel and runtime.offline and flows.is_upgrade(flow.request)):
+        return None
+    channel.has_upstream = False
+    key = flow.request.headers.get("sec-websocket-key", "").encode(errors="replace")
+    headers = http.Headers(
+        upgrade="websocket", connection="Upgrade", sec_websocket_accept=generate_accept_token(key)
+    )
+    response = http.Response.make(101, b"", headers)
+    del response.headers["content-length"]
+    return response
+
+
+def copy_stream(runtime: Runtime, flow: http.HTTPFlow, callback: filters.Filter | None) -> None:
+    """mitmproxy keeps nothing of a streamed reply. `callback` is another addon's."""
+    if flow.response is None or not _is_recorded(runtime, flow):
+        return
+    copy = StreamCopy(flow, flow.response, runtime.settings.base.max_request)
+
+    def pass_on(chunk: bytes) -> list[bytes]:
+        chunks = filters.passed_through(callback or bytes, chunk, last=not chunk)
+        copy.add(b"".join(chunks))
+        return chunks
+
+    _COPY.set(flow, copy)
+    flow.response.stream = pass_on
+
+
+def record(runtime: Runtime, flow: http.HTTPFlow) -> None:
+    """What cannot be recorded is named now, and not only when a replay misses it."""
+    copy = _COPY.get(flow)
+    if copy and copy.close() and flow.response:
+        flow.response.raw_content = None
+    recorder = runtime.reports.recorder
+    if recorder is None or not _is_recorded(runtime, flow):
+        return
+    if flow.error and (_lists_models(flow) or not _INCLUDED.get(flow)):
+        return  # A client asks for its models on the side, and may leave without them.
+    limit = runtime.settings.base.max_request
+    obstacle = _obstacle_to_recording(flow, limit)
+    if obstacle is None:
+        recorder.add(flow, limit)
+        return
+    route = f"{flow.request.method} {endpoints.bare_path(flow.request.path)}"
+    shown = inert(flows.caller_of(flow.request).redact(route))
+    sinks.warn(f"{shown} is not recorded, since {obstacle}. Replay will miss it.")
+
+
+def _obstacle_to_recording(flow: http.HTTPFlow, limit: int) -> str | None:
+    if endpoints.handles_credentials(flow.request.path):
+        return "it hands out credentials"
+    if flow.websocket:
+        return "only the Responses WebSocket can be replayed"
+    for message in (flow.request, flow.response):
+        if message and len(message.raw_content or b"") > limit:
+            return "it is over relay_max_request"
+    response = flow.response
+    if response is None or "json" not in response.headers.get("content-type", ""):
+        return None
+    if flow.request.method == "GET" and endpoints.is_content(flow.request.path):
+        return None
+    reply = jsontext.load_object(flows.body_of(response, limit).data or b"")
+    if credential_replies.holds_credential(reply):
+        return "it hands out credentials"
+    return None

@@ -1,0 +1,93 @@
+"""Recorded replies that never came to their end: the upstream cut them, or the client gave up."""
+
+from dataclasses import dataclass
+
+from mitmproxy import flow as mitmproxy_flow
+from mitmproxy import http
+
+from responses_relay.api import flows
+from responses_relay.api.outcome import Cut, Result
+from responses_relay.exchange.sources import BrokenOff, Pause, ReplyEnd, ReplyHead, ReplyScript
+from responses_relay.recording.turns import RecordedTurn
+
+_GAVE_UP = (Cut.CLIENT_LEFT, Cut.IDLE, Cut.RELAY_STOPPED)
+_CLIENT_LEFT = "Client disconnected."
+_SERVER_LEFT = "server closed connection"
+_CUT = BrokenOff("The recorded reply ends here.")
+# A stall outlasts the timeout that the client had, even on a slower machine. A client that still
+# waits then has none, as when a person pressed Ctrl-C.
+_TIMES_AS_LONG = 2
+_MORE_SECONDS = 5
+_MOST_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    stalled: bool
+    """The client gave up on it. Otherwise the upstream broke it off."""
+    seconds: float = 0
+    """How long the client waited for a stalled reply, or 0 if that is not known."""
+
+    def pauses(self) -> ReplyScript:
+        if not self.stalled:
+            return []
+        if not self.seconds:
+            return [Pause(_MOST_SECONDS)]
+        return [Pause(_TIMES_AS_LONG * self.seconds + _MORE_SECONDS)]
+
+
+STOPS_SHORT = flows.Slot[Unfinished]("stops_short")
+"""Set on a replayed response whose body is all that came."""
+COMES_LATE = flows.Slot[Unfinished]("comes_late")
+"""Set on the error that stands for a reply of which nothing came."""
+
+
+def script_of(replayed: http.Response) -> ReplyScript:
+    head = ReplyHead(replayed.status_code, replayed.headers)
+    script: ReplyScript = [head, replayed.raw_content or b""]
+    stop = STOPS_SHORT.get(replayed)
+    if stop:
+        return [*script, *stop.pauses(), _CUT]
+    wait = COMES_LATE.get(replayed)
+    if wait:
+        return [*wait.pauses(), *script, ReplyEnd()]
+    return [*script, ReplyEnd()]
+
+
+def ending_of(turn: RecordedTurn) -> Unfinished | None:
+    """None if the reply came to its end, whatever it said."""
+    if not _is_unfinished(turn):
+        return None
+    error = turn.flow.error
+    gave_up = turn.flow.metadata.get("relay", {}).get("why") in _GAVE_UP
+    if error is None:
+        return Unfinished(gave_up)
+    # mitmproxy has no code for who left, but names the client in each such text.
+    if not (gave_up or "client" in error.msg.lower()):
+        return Unfinished(stalled=False)
+    return Unfinished(True, max(0, error.timestamp - asked_at(turn.flow)))
+
+
+def mark(flow: http.HTTPFlow, ending: Unfinished) -> None:
+    """Have a flow of one turn end in this way."""
+    message = _SERVER_LEFT
+    if ending.stalled:
+        message = _CLIENT_LEFT
+    flow.error = mitmproxy_flow.Error(message, asked_at(flow) + ending.seconds)
+
+
+def _is_unfinished(turn: RecordedTurn) -> bool:
+    if turn.socket:
+        return not turn.socket.ended
+    if turn.flow.error is None:
+        return False
+    if turn.status is None or not flows.api_of(turn.flow.request):
+        return True
+    return turn.reply.outcome.result is Result.INTERRUPTED  # Codex hangs up at the last event.
+
+
+def asked_at(flow: http.HTTPFlow) -> float:
+    """When the client began the flow's first turn."""
+    if flow.websocket and flow.websocket.messages:
+        return flow.websocket.messages[0].timestamp
+    return flow.request.timestamp_start
