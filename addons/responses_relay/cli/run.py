@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from responses_relay.cli import limits
+from responses_relay.launch import replay_flags
 from responses_relay.launch.errors import UserError
 from responses_relay.launch.exits import CANNOT_RUN, NOT_FOUND, RELAY_FAILED, say
 from responses_relay.launch.run import command
@@ -67,6 +68,7 @@ def _parse(argv: list[str]) -> RunOptions:
     add("--upstream", metavar="URL", help="default: Codex's own, OPENAI_BASE_URL or OpenAI")
     add("--record", metavar="FILE", type=_path, help="record; only a good run replaces FILE")
     add("--replay", metavar="FILE", type=_path, help="answer from this recording")
+    replay_flags.add_to(parser)
     add("--html", metavar="OUT", type=_path, help="write the report's page at the end")
     add("--chat", action="store_true", help="use /chat/completions even if there is /responses")
     add("--web", action="store_true", help="show the traffic in mitmweb")
@@ -79,6 +81,7 @@ def _parse(argv: list[str]) -> RunOptions:
         del arguments.command[0]
     if not arguments.command:
         parser.error("give a command after --, as in: responses-relay run -- codex")
+    replay_flags.check(parser, arguments)
     return RunOptions(**vars(arguments))
 
 

@@ -265,12 +265,13 @@ class Runtime:
                 settings.replay_match,
                 settings.replay_ignore,
                 settings.records_misses,
+                settings.replay_until,
             )
         if wanted == self._playing:
             return
         player = None
         if wanted:
-            player = Player(*wanted)
+            player = Player(*wanted[:-1], until=settings.replay_until)
         self.use_player(player)
         self._playing = wanted
 

@@ -6,14 +6,12 @@ from responses_relay.api import endpoints, flows
 from responses_relay.api.config import Policy
 from responses_relay.api.errors import ApiError
 from responses_relay.api.events import says_sse
-from responses_relay.proxy import filters, health, supply
+from responses_relay.proxy import filters, health, side_recording, supply
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.proxy.sinks import SYNTHETIC
-from responses_relay.proxy.stream_copy import StreamCopy
 
 _USE_HTTP = ApiError(426, "The relay cannot serve this WebSocket. Use HTTP.", "use_http")
 _LEFT_TO_CLIENT = (101, 401, 407, 426, 429)
-_COPY = flows.Slot[StreamCopy]("copy")
 
 
 async def answer(runtime: Runtime, flow: http.HTTPFlow) -> None:
@@ -22,12 +20,13 @@ async def answer(runtime: Runtime, flow: http.HTTPFlow) -> None:
     if health.is_asked_for(flow):
         flow.response = health.answer(runtime, flow.request)
         return
-    reply = _from_recording(runtime, flow)
+    reply = side_recording.replayed(runtime, flow)
     if isinstance(reply, http.Response):
         supply.replay(flow, reply)
         _mark(flow, reply.status_code)
         return
-    reply = reply or _refusal_of_upgrade(runtime, flow) or await _stored_response(runtime, flow)
+    reply = reply or _refusal_of_upgrade(runtime, flow) or side_recording.own_socket(runtime, flow)
+    reply = reply or await _stored_response(runtime, flow)
     if isinstance(reply, ApiError):
         reply = flows.error_response(reply)
     if reply:
@@ -40,20 +39,17 @@ def _mark(flow: http.HTTPFlow, status: int) -> None:
     flow.comment = flow.comment or f"relay: answered by the relay, HTTP {status}"
 
 
-def _from_recording(runtime: Runtime, flow: http.HTTPFlow) -> http.Response | ApiError | None:
-    if runtime.player is None or flows.is_upgrade(flow.request):
-        return None
-    body = flows.body_of(flow.request, runtime.settings.base.max_request)
-    return runtime.player.answer(flow.request, body.data)
-
-
 def _refusal_of_upgrade(runtime: Runtime, flow: http.HTTPFlow) -> ApiError | None:
     if not flows.is_upgrade(flow.request):
         return None
     config = runtime.config_for(flow, None)
     version = flow.request.headers.get("sec-websocket-version")
     is_readable = ctx.options.websocket and version == "13"
-    if runtime.player or config.chat or (config.store.fails_closed and not is_readable):
+    if side_recording.refuses_socket(runtime, flow):
+        return _USE_HTTP
+    if runtime.offline:  # The relay serves it, whatever the upstream would have done.
+        return None
+    if config.chat or (config.store.fails_closed and not is_readable):
         return _USE_HTTP
     chat_only = runtime.services.lessons.chat_only
     if config.chat_fallback and chat_only.get(flows.caller_of(flow.request).digest):
@@ -99,25 +95,4 @@ def stream_reply(runtime: Runtime, flow: http.HTTPFlow) -> None:
         return
     callback = filters.of(response)
     response.stream = callback or True
-    is_recorded = runtime.reports.recorder and endpoints.worth_recording(flow.request.path)
-    if not (is_recorded and flow.request.method == "GET"):
-        return
-    copy = StreamCopy(flow, response, runtime.settings.base.max_request)
-
-    def pass_on(chunk: bytes) -> list[bytes]:
-        chunks = filters.passed_through(callback or bytes, chunk, last=not chunk)
-        copy.add(b"".join(chunks))
-        return chunks
-
-    _COPY.set(flow, copy)
-    response.stream = pass_on
-
-
-def record(runtime: Runtime, flow: http.HTTPFlow) -> None:
-    """A replayed client may make such a request too."""
-    copy = _COPY.get(flow)
-    if copy and copy.close() and flow.response:
-        flow.response.raw_content = None
-    recorder = runtime.reports.recorder
-    if recorder and endpoints.worth_recording(flow.request.path):
-        recorder.add(flow, runtime.settings.base.max_request)
+    side_recording.copy_stream(runtime, flow, callback)

@@ -98,10 +98,13 @@ class ControlHooks:
     def stop_watching(self) -> None:
         self._open = []
 
+    def is_busy(self) -> bool:
+        return any(flow.live for flow in self._open)
+
     async def settle(self, seconds: float = 2) -> bool:
         """A client has its whole reply a moment before the relay has reported and recorded it."""
         deadline = time.monotonic() + seconds
-        while any(flow.live for flow in self._open):
+        while self.is_busy():
             if time.monotonic() > deadline:
                 return False
             await asyncio.sleep(0.002)

@@ -44,6 +44,8 @@ class ExchangeCounts:
     """Those that were not answered from a recording."""
     succeeded: int = 0
     """Of the forwarded, those that the model answered."""
+    others: int = 0
+    """Requests to other endpoints than a model's and /models that the upstream answered well."""
     ended_well: bool = True
     """False if the last of the forwarded failed."""
 

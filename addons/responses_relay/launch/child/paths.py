@@ -47,10 +47,7 @@ class RecordedPaths:
 
     def _find_base(self, live: str) -> str:
         first = None
-        for request in self._requests():
-            base = _base_of(request.path)
-            if base is None:
-                continue
+        for base in self._recorded_bases():
             is_below = live != "" and base.startswith(f"{live}/")
             if base == live or is_below:
                 return live
@@ -59,6 +56,20 @@ class RecordedPaths:
         if first is None:
             return live
         return first
+
+    def _recorded_bases(self) -> Iterator[str]:
+        """A recording with no model in it is placed by its other endpoints."""
+        others = []
+        has_model = False
+        for request in self._requests():
+            base = _base_of(request.path)
+            if base is None:
+                others.append(endpoints.base_before_resource(endpoints.bare_path(request.path)))
+            else:
+                has_model = True
+                yield base
+        if not has_model:
+            yield from (base for base in others if base is not None)
 
     def _requests(self) -> Iterator[http.Request]:
         if not self._recording:

@@ -90,8 +90,12 @@ class CountingSink:
             total=counts.total + 1,
             forwarded=counts.forwarded + 1,
             succeeded=counts.succeeded + int(succeeded),
+            others=counts.others,
             ended_well=succeeded or had_begun,
         )
+
+    def add_other(self) -> None:
+        self._counts = replace(self._counts, others=self._counts.others + 1)
 
     def take_counts(self) -> ExchangeCounts:
         """Of the exchanges since the last call."""

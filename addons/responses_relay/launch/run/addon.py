@@ -17,6 +17,7 @@ from responses_relay.launch.run import command
 from responses_relay.launch.run.router import Router, refuse
 from responses_relay.launch.run.routes import RouteFiles
 from responses_relay.launch.run.summary import RunSummary
+from responses_relay.proxy import side_recording
 from responses_relay.proxy.compat import master, servers
 from responses_relay.usage.file.places import project_at
 
@@ -46,6 +47,7 @@ class RunControl(ControlHooks):
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         self.watch(flow)
         if not _WAS_ROUTED.get(flow):
+            side_recording.include(flow, self._base)
             self._paths.move(flow.request, self._base)
         try:
             self.proxy.choose_for(flow)
@@ -54,7 +56,17 @@ class RunControl(ControlHooks):
 
     def _routed(self, flow: http.HTTPFlow, base: str) -> None:
         _WAS_ROUTED.set(flow, True)
+        side_recording.include(flow, base)
         self._paths.move(flow.request, base)
+
+    def response(self, flow: http.HTTPFlow) -> None:
+        if side_recording.is_worth_keeping(flow):
+            self.counting.add_other()
+
+    async def on_is_inexact(self) -> bool:
+        """Whether a request has missed the recording, or a recorded reply is left."""
+        player = self.runtime.player
+        return player is not None and (player.has_misses or player.unused() is not None)
 
     async def on_open_routes(self, folder: str) -> str:
         """Returns the certificate that a client must trust to reach a route over HTTPS."""
@@ -87,6 +99,13 @@ class RunControl(ControlHooks):
         if player and self.runtime.offline:
             for miss in player.take_misses():
                 self.notices.warn(f"relay: {inert(miss)}")
+        if player:
+            self._warn_of(player.unused())
+        self._warn_of(self.runtime.injector.unmet())
+
+    def _warn_of(self, problem: str | None) -> None:
+        if problem:
+            self.notices.warn(f"relay: {problem}")
 
 
 serve(RunControl)

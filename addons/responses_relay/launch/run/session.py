@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import certifi
 
-from responses_relay.launch import environment
+from responses_relay.launch import environment, replay_flags
 from responses_relay.launch.child.handle import Ending, ExchangeCounts, Launch, Relay, Started
 from responses_relay.launch.codex import trap
 from responses_relay.launch.codex.command_line import recognise
@@ -43,6 +43,9 @@ class RunOptions:
     upstream: str | None
     record: Path | None
     replay: Path | None
+    inject: list[str]
+    strict: bool
+    until: int | None
     html: Path | None
     chat: bool
     web: bool
@@ -68,7 +71,7 @@ class CommandRun:
             self._draft = Draft(options.record, self._recording)
             if options.replay:
                 self._extends = options.record.resolve() == options.replay.resolve()
-        self._offline = bool(options.replay) and not self._extends
+        self._offline = bool(options.replay) and not self._extends and options.until is None
         self._upstream, self._source = self._choose_upstream()
 
     def _choose_upstream(self) -> tuple[str, str]:
@@ -82,9 +85,12 @@ class CommandRun:
 
     def status(self) -> int:
         relay = self._start()
+        is_inexact = False
         with command.signals_held():
             try:
                 status = self._run_command(relay)
+                if self._options.strict:
+                    is_inexact = relay.call("is_inexact")
             except UserError as error:
                 say(str(error))
                 status = RELAY_FAILED
@@ -98,6 +104,9 @@ class CommandRun:
                 if status == 0:
                     status = RELAY_FAILED
             saved = self._save(status, ending)
+        if is_inexact:
+            say(replay_flags.STRICT_FAILURE)
+            status = status or RELAY_FAILED
         if ending and not self._report(relay.started, ending, saved):
             status = RELAY_FAILED
         if not self._draft:
@@ -128,6 +137,7 @@ class CommandRun:
 
     def _settings(self) -> list[str]:
         settings = list(self._options.set)
+        settings += replay_flags.settings_for(self._options.inject, self._options.until)
         if self._draft:
             settings.append(f"relay_record={self._recording}")
         if self._extends:
@@ -262,11 +272,11 @@ class CommandRun:
         return draft.target
 
     def _has_recorded(self, counts: ExchangeCounts) -> bool:
-        if not self._recording.exists():
+        if self._draft is None or not self._draft.has_grown(self._extends):
             return False
         if self._extends:
-            return counts.forwarded > 0
-        return counts.total > 0
+            return counts.forwarded + counts.others > 0
+        return counts.total + counts.others > 0
 
     def _report(self, started: Started, ending: Ending, saved: Path | None) -> bool:
         """False if a page that was asked for could not be written."""
