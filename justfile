@@ -56,6 +56,7 @@ bench: _venv
     python -m benchmarks.stalls
     python -m benchmarks.large_replay
     python -m benchmarks.large_report
+    python -m benchmarks.large_usage
     python -m benchmarks.plugin
     python -m benchmarks.scale
 
@@ -96,6 +97,12 @@ real-check: _venv servers litellm
 # Plant cache breaks on real llama-server, and check that each is named
 real-cache: _venv servers
     python -m benchmarks.real_cache
+
+# Show a Codex run as a session in real Phoenix, in a network of loopback alone (needs Python 3.11)
+phoenix: _venv clients
+    [ -x .tools/phoenix/bin/phoenix ] || { python3.11 -m venv .tools/phoenix && .tools/phoenix/bin/pip install -q \
+        arize-phoenix==20.26.1 'opentelemetry-sdk<1.45' 'opentelemetry-instrumentation>=0.60b0'; }
+    unshare --net --map-root-user sh -c 'ip link set lo up && python -m benchmarks.real_phoenix'
 
 # Run two relays and Redis behind HAProxy, with the configuration in the manual
 balanced: _venv
