@@ -194,6 +194,9 @@ def test_it_opens_with_totals_findings_failures_sources_and_conversations(show, 
     bars = [bar.bounding_box()["width"] for bar in tab.locator("#sources .stack .bar").all()]
     assert sum(bars) == pytest.approx(tab.locator("#sources .stack").bounding_box()["width"], abs=9)
 
+    tab.locator("#sources .outputs a", has_text="Dover").click()
+    expect(tab.locator("#c3-t2-i6 pre")).to_be_in_viewport()
+
     # Conversation 2 is the cheapest but for its subagent.
     links = tab.locator("#conversations a")
     expect(links).to_have_text([f"Conversation {number}" for number in (2, 4, 3, 1, 5)])
@@ -289,6 +292,7 @@ def test_traffic_stays_text_and_inside_the_window(show, expect, size):
     expect(tab.locator("#c5-t1-i3 pre")).to_have_text(f"{HOSTILE}: {HOSTILE}")
     assert (tab.locator("img").count(), tab.locator("script").count()) == (0, 1)
     assert tab.evaluate("document.documentElement.scrollWidth") <= size["width"]
+    assert tab.locator("#conversations thead").bounding_box()["height"] < 50  # No word is split.
 
 
 def test_500_turns_on_a_phone_have_bars_that_a_finger_can_hit(show, expect):

@@ -8,7 +8,9 @@ from responses_relay.api.outcome import Result
 from responses_relay.usage.prices import Cost, Prices
 from responses_relay.usage.tally import Tally, Tokens, in_family_order
 from responses_relay.views.report.contents import ReportContents, Row, Thread
-from responses_relay.views.report.explanation import PricedFinding, SourceShare
+from responses_relay.views.report.explanation import LargeOutput, PricedFinding, SourceShare
+
+_MOST_OUTPUTS = 3
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,18 @@ def models(threads: Iterable[Thread], prices: Prices) -> list[ModelShare]:
         tokens = sum((row.tokens for row in own), Tokens())
         shares.append(ModelShare(name, len(own), tokens, cost))
     return sorted(shares, key=lambda share: (-share.cost.priced, -share.tokens.input))
+
+
+def large_outputs(
+    run: ReportContents, numbered: Iterable[tuple[int, Thread]]
+) -> list[tuple[int, LargeOutput]]:
+    """Each with the number of its conversation."""
+    outputs = [
+        (number, output)
+        for number, thread in numbered
+        for output in run.explanation.of(thread.tally).large_outputs
+    ]
+    return sorted(outputs, key=lambda pair: -pair[1].input_tokens)[:_MOST_OUTPUTS]
 
 
 def kinds(sources: Iterable[SourceShare]) -> list[tuple[str, int]]:

@@ -23,7 +23,13 @@ _SCRIPTS = ("page.js", "chart.js", "search.js")
 @dataclass(frozen=True)
 class Spot:
     anchor: str
+    conversation: int
     label: str
+
+    def label_from(self, conversation: int) -> str:
+        if conversation == self.conversation:
+            return self.label
+        return f"conversation {self.conversation}, {self.label}"
 
 
 class Spots:
@@ -32,8 +38,8 @@ class Spots:
     def __init__(self) -> None:
         self._first: dict[int, Spot] = {}
 
-    def earlier(self, text: Hashable, anchor: str, label: str) -> Spot | None:
-        here = Spot(anchor, label)
+    def earlier(self, text: Hashable, anchor: str, conversation: int, label: str) -> Spot | None:
+        here = Spot(anchor, conversation, label)
         first = self._first.setdefault(hash(text), here)
         if first is here:
             return None
@@ -76,6 +82,7 @@ def render(run: ReportContents, name: str) -> Iterator[str]:
         threads=run.threads,
         prices=run.prices,
         started=datetime.fromtimestamp(run.total.started, UTC),
+        numbered=list(enumerate(run.threads, 1)),
         numbers={thread.tally.id: number for number, thread in enumerate(run.threads, 1)},
         opening=opening,
         round_step=chart.round_step,
