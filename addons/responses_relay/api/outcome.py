@@ -4,6 +4,7 @@ Bad events are counted, not raised.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
@@ -63,6 +64,11 @@ class Failure:
             fields = error
             kind = _word(error.get("type"))
         return cls(_word(fields.get("code")), kind, error_text.message_in(fields))
+
+    def redacted(self, redact: Callable[[str], str]) -> "Failure":
+        code = redact(self.code or "") or None
+        kind = redact(self.type or "") or None
+        return Failure(code, kind, redact(self.message))
 
     def completed_by(self, other: "Failure") -> "Failure":
         return Failure(
@@ -130,11 +136,21 @@ def _long_write(counts: Object) -> int | None:
     return integer_at(object_at(counts, "cache_write_tokens_details"), "ttl_12h_tokens")
 
 
+@dataclass(frozen=True, slots=True)
+class Served:
+    """What a reply says of how it was served."""
+
+    model: str | None = None
+    service_tier: str | None = None
+
+
 class ChatUsage:
     """Gathers a chat reply's counts, which providers put in several places under several names."""
 
     def __init__(self) -> None:
         self._counts: Object = {}
+        self._model: Any = None
+        self._tier: Any = None
 
     @property
     def reported(self) -> bool:
@@ -143,6 +159,16 @@ class ChatUsage:
     @property
     def total(self) -> int | None:
         return integer_at(self._counts, "total_tokens")
+
+    @property
+    def served(self) -> Served:
+        return Served(_word(self._model), _word(self._tier or self._counts.get("service_tier")))
+
+    def see_chunk(self, chunk: Object) -> bool:
+        """As `see`. A chunk may also name the model and the tier."""
+        self._model = chunk.get("model") or self._model
+        self._tier = chunk.get("service_tier") or self._tier
+        return self.see(chunk)
 
     def see(self, holder: Object) -> bool:
         """Take the counts in a chunk or in one of its choices. Returns whether it may have any."""
@@ -157,13 +183,29 @@ class ChatUsage:
         counts = self._counts
         of_input = counts | _without_nulls(object_at(counts, "prompt_tokens_details"))
         of_output = object_at(counts, "completion_tokens_details")
-        return Usage(
+        for_an_hour = integer_at(object_at(counts, "cache_creation"), "ephemeral_1h_input_tokens")
+        usage = Usage(
             input=_count([counts], "prompt_tokens", "input_tokens"),
             cached=_count([of_input], *_CACHED),
             output=_count([counts], "completion_tokens", "output_tokens"),
             cache_write=_count([of_input], "cache_write_tokens", "cache_creation_input_tokens"),
             reasoning=_count([of_output, counts], "reasoning_tokens"),
+            long_write=_long_write(of_input) or for_an_hour or None,
         )
+        return _up_to_total(usage, self.total)
+
+
+def _up_to_total(usage: Usage, total: int | None) -> Usage:
+    """Some servers count reasoning, or the cache's part of the prompt, only in their total."""
+    if total is None or usage.input is None or usage.output is None:
+        return usage
+    rest = total - usage.input - usage.output
+    if rest <= 0:
+        return usage
+    of_cache = (usage.cached or 0) + (usage.cache_write or 0)
+    if rest == of_cache and rest != usage.reasoning:
+        return replace(usage, input=usage.input + rest)
+    return replace(usage, output=usage.output + rest, reasoning=usage.reasoning or rest)
 
 
 def _without_nulls(fields: Object) -> Object:
@@ -188,6 +230,7 @@ FINAL_EVENTS = frozenset({"response.completed", "response.incomplete", "response
 _MAX_ERROR_TEXT = 4000
 _SMALL_EVENT = 16 * 1024
 _MOST_SMALL_ITEMS = 16
+_OPENING = 400
 
 
 def type_of(event: Object, name: bytes = b"") -> str:
@@ -256,6 +299,10 @@ class Observer(ABC):
             self.failures.append(failure)
             self.outcome = Outcome(Result.FAILED, why, failure)
 
+    @property
+    @abstractmethod
+    def served(self) -> Served: ...
+
     @abstractmethod
     def see_event(self, event: Object, data: bytes, name: bytes = b"") -> None: ...
 
@@ -279,11 +326,17 @@ class ResponsesObserver(Observer):
         """Those of `_done` that are cheaper to keep than to parse again."""
         self._room = limit
 
+    @property
+    def served(self) -> Served:
+        return Served(string_at(self.response, "model"), string_at(self.response, "service_tier"))
+
     def see_event(self, event: Object, data: bytes, name: bytes = b"") -> None:
         kind = type_of(event, name)
         if self.outcome:
             if kind == "response.failed":
                 self._see_second_failure(event, self.outcome.why)
+            elif kind in FINAL_EVENTS and not self.usage.reported:
+                self.usage = Usage.read(object_at(event, "response"))
         elif kind == "response.output_item.done":
             self._see_finished_item(event, data)
         elif kind == "error":
@@ -296,6 +349,7 @@ class ResponsesObserver(Observer):
         if len(self.failures) != 1 or self.response:
             return
         self.response = object_at(event, "response")
+        self.usage = Usage.read(self.response)
         self.failures.append(Failure.read(event))
         merged = self.failures[0].completed_by(self.failures[1])
         self.outcome = Outcome(Result.FAILED, why, merged)
@@ -373,6 +427,27 @@ class ResponsesObserver(Observer):
         return jsontext.scan(data).edit({"output": jsontext.join(done)})
 
 
+class ChatOpening:
+    """What tells a chat reply from another sample's: its first call's id, or its first words."""
+
+    def __init__(self) -> None:
+        self._text = ""
+        self._call = ""
+
+    def see(self, message: Any) -> None:
+        """`message` is a whole one, or a delta."""
+        if not isinstance(message, dict):
+            return
+        if len(self._text) < _OPENING:
+            self._text += (string_at(message, "content") or "")[:_OPENING]
+        if not self._call and "tool_calls" in message:
+            calls = list_at(message, "tool_calls")
+            self._call = next((string_at(call, "id") or "" for call in calls), "")
+
+    def __str__(self) -> str:
+        return self._call[:_OPENING] or self._text[:_OPENING].strip()
+
+
 class ChatObserver(Observer):
     """A finish reason means completed, but only at the end: some providers send an error next."""
 
@@ -380,12 +455,21 @@ class ChatObserver(Observer):
         super().__init__()
         self._finished = False
         self._counts = ChatUsage()
+        self._opening = ChatOpening()
+
+    @property
+    def served(self) -> Served:
+        return self._counts.served
+
+    @property
+    def opening(self) -> str:
+        return str(self._opening)
 
     def see_event(self, event: Object, data: bytes, name: bytes = b"") -> None:
         labelled_error = name == b"error" or "error" in (event.get("type"), event.get("object"))
         if labelled_error or event.get("error"):
             self._fail(Failure.read(event))
-        if self._counts.see(event):
+        if self._counts.see_chunk(event):
             self.usage = self._counts.read()
         for choice in list_at(event, "choices"):
             if isinstance(choice, dict):
@@ -394,6 +478,7 @@ class ChatObserver(Observer):
     def _see_choice(self, choice: Object) -> None:
         if self._counts.see(choice):
             self.usage = self._counts.read()
+        self._opening.see(choice.get("delta") or choice.get("message"))
         reason = choice.get("finish_reason")
         if reason == "error":
             self._fail(Failure.read(choice))

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from responses_relay.api.errors import ApiError, unreadable_request
 from responses_relay.api.events import Event
-from responses_relay.api.outcome import Usage
+from responses_relay.api.outcome import Served, Usage
 
 
 class Untranslatable(Exception):
@@ -75,6 +75,11 @@ class Dialect(ABC):
         """The upstream's counts, where the client's reply may lack them."""
         return Usage()
 
+    @property
+    def served(self) -> Served | None:
+        """The upstream's model and tier, where the client's reply only echoes its request."""
+        return None
+
     @abstractmethod
     def request(self, outgoing: Outgoing) -> Outgoing:
         """Raises `Untranslatable`."""
@@ -108,6 +113,10 @@ class Stack:
     @property
     def usage(self) -> Usage:
         return next((one.usage for one in self._dialects if one.usage.reported), Usage())
+
+    @property
+    def served(self) -> Served | None:
+        return self._dialects[-1].served
 
     def unreadable(self, problem: str, oversized: bool) -> ApiError:
         message = f"This request cannot be translated for {self.name}: it is {problem}."

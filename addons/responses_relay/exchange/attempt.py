@@ -14,7 +14,7 @@ from responses_relay.api.events import Event, Filler, Received, Unread, Whole
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import Object, Unparsable, dumps, string_at
 from responses_relay.api.outcome import (
-    Failure,
+    ChatObserver,
     Outcome,
     ResponsesObserver,
     Result,
@@ -156,6 +156,7 @@ class Attempt:
         self._first_event: float | None = None
         self._status: int | None = None
         self._has_response = False
+        self._response_id: str | None = None
         self._conclusion: _Conclusion | None = None
         self.changes_form = False
         """It is replaced because the upstream needs the request in another form."""
@@ -260,7 +261,9 @@ class Attempt:
     def _note_arrival(self, received: Received) -> None:
         if isinstance(received, Event):
             self._status = self._status or received.status
-            self._has_response = self._has_response or received.of_response
+            if not self._has_response and received.of_response:
+                self._has_response = True
+                self._response_id = received.response_id
             if self._first_event is None:
                 self._first_event = self._services.clock() - self.admitted.exchange.started
         elif isinstance(received, Whole) and not 200 <= received.status < 300:
@@ -369,6 +372,12 @@ class Attempt:
         response: Object = {}
         if isinstance(observer, ResponsesObserver):
             response = observer.response
+        opening = ""
+        if isinstance(observer, ChatObserver):
+            opening = observer.opening
+        served = observer.served
+        if admitted.dialects:
+            served = admitted.dialects.served or served
         decision = admitted.decision
         if self._delta:
             decision = Decision.DELTA
@@ -402,22 +411,24 @@ class Attempt:
             attempts=self._so_far(),
             outcome=self._redacted_outcome(),
             usage=observer.usage,
-            response_id=string_at(response, "id"),
-            served_by=string_at(response, "model"),
-            service_tier=string_at(response, "service_tier"),
+            response_id=string_at(response, "id") or self._response_id,
+            served_by=served.model,
+            service_tier=served.service_tier,
             output=self._output(),
             unread=UnreadEvents(observer.oversized, observer.not_utf8, observer.not_json),
             kept=kept,
             lost_history=self._conclusion is not None and self._conclusion.lost_history,
             stored_regardless=stored_regardless,
             added=self._added(),
+            chat_opening=opening,
         )
 
     def is_described_by(self, record: Record) -> bool:
         """Whether no event has changed anything since that record was made."""
         observer = self.observer
         unread = UnreadEvents(observer.oversized, observer.not_utf8, observer.not_json)
-        return record.outcome is observer.outcome and record.unread == unread
+        is_same_end = record.outcome is observer.outcome and record.usage is observer.usage
+        return is_same_end and record.unread == unread
 
     def _so_far(self) -> tuple[AttemptRecord, ...]:
         if self._size is None or self.admitted.decision not in FORWARDED:
@@ -467,10 +478,7 @@ class Attempt:
         if outcome is None or outcome.failure is None:
             return outcome
         redact = partial(credentials.redacted, found=self.admitted.exchange.secrets)
-        failure = outcome.failure
-        code = redact(failure.code or "") or None
-        kind = redact(failure.type or "") or None
-        return Outcome(Result.FAILED, outcome.why, Failure(code, kind, redact(failure.message)))
+        return Outcome(Result.FAILED, outcome.why, outcome.failure.redacted(redact))
 
     def _output(self) -> list[Any]:
         if not isinstance(self.observer, ResponsesObserver):

@@ -102,3 +102,5 @@ class Record:
     """The upstream says that it stored what it was told not to. The client does not see that."""
     added: tuple[Usage, ...] = ()
     """One for each model call whose reply the client did not get, as far as that was read."""
+    chat_opening: str = ""
+    """How a chat reply began, since `output` has none of it."""

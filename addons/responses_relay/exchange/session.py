@@ -66,6 +66,8 @@ class _Lane:
     """Of the first running attempt."""
     over: Attempt | None = None
     """The attempt that ended last, for which one more event may come."""
+    held_end: Step | None = None
+    """The `End` of `over`, while a `response.failed` with its token counts may still come."""
     withheld: list[bytes] = field(default_factory=list)
     """Events of a compaction, whose end will show whether the client is to get them."""
     withheld_size: int = 0
@@ -76,12 +78,23 @@ class _Lane:
             return None
         return self.running[0].machine.stage
 
+    @property
+    def is_idle(self) -> bool:
+        return not (self.running or self.waiting or self.held_end)
+
     def withhold(self, data: bytes, limit: int) -> None:
         """Beyond the limit, only the latest event is kept."""
         if self.withheld_size > limit:
             self.withheld.pop()
         self.withheld.append(data)
         self.withheld_size += len(data)
+
+    def take_end(self) -> list[Step]:
+        held = self.held_end
+        self.held_end = None
+        if held is None:
+            return []
+        return [held]
 
     def take_withheld(self) -> list[bytes]:
         withheld = self.withheld
@@ -92,8 +105,14 @@ class _Lane:
 
 class Session:
     def __init__(
-        self, services: Services, caller: Caller, recorded: Recorded | None = None
+        self,
+        services: Services,
+        caller: Caller,
+        recorded: Recorded | None = None,
+        awaits_counts: bool = False,
     ) -> None:
+        """With `awaits_counts`, an `End` at an error waits for the next event or `release_ends`."""
+        self._awaits_counts = awaits_counts
         self._services = services
         self._caller = caller
         self._recorded = recorded
@@ -162,7 +181,7 @@ class Session:
 
     def _lane(self, name: str | None) -> _Lane:
         if name not in self._lanes:
-            idle = [key for key, lane in self._lanes.items() if not (lane.running or lane.waiting)]
+            idle = [key for key, lane in self._lanes.items() if lane.is_idle]
             for key in idle[:-_MOST_IDLE_LANES]:
                 del self._lanes[key]
         lane = self._lanes.pop(name, None) or _Lane(name)
@@ -235,6 +254,14 @@ class Session:
         else:
             yield None, Deliver(data)
 
+    @property
+    def holds_ends(self) -> bool:
+        return any(lane.held_end for lane in self._lanes.values())
+
+    def release_ends(self) -> list[Step]:
+        """Wait no longer for the details of any error. Call this before a client's message."""
+        return [step for lane in self._lanes.values() for step in lane.take_end()]
+
     def _from_turn(self, lane: _Lane, event: Event) -> _Steps:
         over = lane.over
         lane.over = None
@@ -244,7 +271,10 @@ class Session:
                     yield command
                 elif isinstance(command, Deliver):
                     yield over.admitted.exchange, command
+            if lane.take_end():
+                yield over.admitted.exchange, End(over.record(), {}, None)
             return
+        yield from lane.take_end()
         if event.kind == "response.created" and lane.response_id:  # Its last event was not read.
             yield from self._receive(lane, Unread(oversized=False, is_last=True), shown=False)
         if event.of_response and not lane.running:
@@ -284,8 +314,12 @@ class Session:
                 case End():
                     for data in lane.take_withheld():
                         yield exchange, Deliver(data)
+                    has_begun = lane.response_id is not None
                     self._finish(lane, command)
-                    yield exchange, command
+                    if self._awaits_counts and has_begun and lane.over:
+                        lane.held_end = (exchange, command)
+                    else:
+                        yield exchange, command
         freed = [lane]
         if was_awaited:
             freed = list(self._lanes.values())
@@ -338,12 +372,12 @@ class Session:
 
     async def interrupt(self, cut: Cut) -> list[Step]:
         """End every open exchange."""
+        steps = self.release_ends()
         attempts: list[Attempt] = []
         for name, lane in self._lanes.items():
             attempts += lane.running
             attempts += map(self._unsent, lane.waiting)
             self._lanes[name] = _Lane(name, latest=lane.latest)
-        steps: list[Step] = []
         for attempt in attempts:
             steps += await self._save(self._end(attempt, Ended(cut)))
         return steps

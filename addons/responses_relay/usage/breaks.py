@@ -3,6 +3,7 @@
 The token counts alone say whether there is a break. The prompts only say why.
 """
 
+import re
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
@@ -43,7 +44,9 @@ _SHARE_AFTER_CHANGE = 0.1
 _ALWAYS_AFTER_CHANGE = 4096
 _SHARE_UNCHANGED = 0.2
 _IDLE = 300
-_IDLE_WITH_RETENTION = 86400
+_LIFETIMES = {"30m": 1800, "12h": 43_200, "24h": 86_400}
+_IDLE_FROM_GPT_5_6 = _LIFETIMES["30m"]
+_GPT_VERSION = re.compile(r"gpt-(\d{1,2})(?:\.(\d{1,2}))?(?!\d)")
 _SEARCHED = 512
 _RESPELT = (items.OTHER, items.REFERENCE)
 
@@ -145,9 +148,16 @@ class Predecessor:
     compacted: bool
     chained: bool
     """It left earlier items to its parent."""
+    lifetime: int | None = None
+    """For how many seconds it asked the cache to keep them, if it said."""
+    chat_opening: bytes = b""
+    """The digest of how a chat reply began."""
 
 
 _COMPACTED = Change(BreakCause.COMPACTION, "the history was compacted")
+ASKED_FOR_SUMMARY = Change(
+    BreakCause.COMPACTION, "the request for a summary has other tools or settings"
+)
 
 
 def describe(cause: str | None, reason: str | None, lost: int) -> str:
@@ -176,13 +186,25 @@ def explain(before: Predecessor, prompt: Prompt, request: Request, time: float) 
     change = _changed_part(before.prompt, prompt) or _changed_item(before, prompt, request)
     if change:
         return change
-    idle = _IDLE
-    if request.fields.get("prompt_cache_retention") == "24h":
-        idle = _IDLE_WITH_RETENTION
+    idle = before.lifetime or lifetime_of(request.fields) or _usual_lifetime(request.fields)
     pause = time - before.time
     if pause >= idle:
         return Change(BreakCause.IDLE, f"{duration(pause)} since the last turn")
     return Change(BreakCause.UPSTREAM, "the prefix was intact")
+
+
+def lifetime_of(fields: Object) -> int | None:
+    """For how many seconds a request asks the cache to keep its prompt."""
+    asked = string_at(object_at(fields, "prompt_cache_options"), "ttl")
+    return _LIFETIMES.get(asked or string_at(fields, "prompt_cache_retention") or "")
+
+
+def _usual_lifetime(fields: Object) -> int:
+    version = _GPT_VERSION.search(string_at(fields, "model") or "")
+    # Azure spells GPT-3.5 as `gpt-35`.
+    if version and (5, 6) <= (int(version[1]), int(version[2] or 0)) < (35, 0):
+        return _IDLE_FROM_GPT_5_6
+    return _IDLE
 
 
 def _changed_part(old: Prompt, new: Prompt) -> Change | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from heapq import nlargest
 from itertools import chain, count
 from operator import sub
@@ -13,13 +14,17 @@ from responses_relay.api.config import Api
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import Object, object_at, string_at
 from responses_relay.api.lru import Lru
+from responses_relay.api.outcome import ChatOpening
+from responses_relay.api.pacing import LARGE
 from responses_relay.api.request import Request
 from responses_relay.exchange.admission import Exchange
 from responses_relay.exchange.record import Decision, Record
 from responses_relay.usage import breaks
+from responses_relay.usage.background import BackgroundTurns
 from responses_relay.usage.breaks import (
     COMPACTIONS,
     MAX_NAME,
+    BreakCause,
     CacheBreak,
     Predecessor,
     Prompt,
@@ -34,6 +39,7 @@ _BUDGET = 4 * 1024**2
 _MAX_CACHE_KEY = 64  # OpenAI's limit.
 _MOST_UNCONFIRMED = 8
 _MEASURED = 64
+_TURN_METADATA = "x-codex-turn-metadata"
 _PARENT_THREAD = "x-codex-parent-thread-id"
 _NOT_BILLED = (Decision.REPLAYED, Decision.INJECTED, Decision.OTHER_ADDON)
 # What these find is billed as input, but is no part of the prompt that the next turn repeats.
@@ -108,6 +114,7 @@ class Tracker:
     def __init__(self, report_fault: Callable[[Exception], None], budget: int = _BUDGET) -> None:
         """This only labels. After a fault, a turn stands in a conversation of its own."""
         self._report_fault = report_fault
+        self.background = BackgroundTurns()
         self._lineage = Lineage(budget)
         self._uses: Lru[bytes, int] = Lru(budget // 2048)
         self._caching: Lru[bytes, bool] = Lru(budget // 2048)
@@ -131,7 +138,19 @@ class Tracker:
         charges = charges_of(record, Rate())
         return CountedTurn(place, 1, Rate(), charges, Tokens.of(record.usage), record.ended, ())
 
+    def amend(self, turn: CountedTurn, record: Record) -> CountedTurn:
+        """Add counts that came after the error at which the turn was counted."""
+        if not record.usage.reported or any(not charge.added for charge in turn.charges):
+            return turn
+        rate = rate_of(record)
+        charges = charges_of(record, rate)
+        late = charges[-1]
+        turn.place.conversation.tally.add_charge(late)
+        return replace(turn, rate=rate, charges=charges, totals=turn.totals + late.tokens)
+
     def _place(self, exchange: Exchange) -> Place:
+        if exchange.api is Api.EMBEDDINGS:
+            return self._place_embeddings(exchange)
         caller = exchange.caller
         request = exchange.request
         fields: Object = {}
@@ -151,11 +170,16 @@ class Tracker:
             cache_key=_digest(fields.get("prompt_cache_key")),
             parent=_digest(fields.get("previous_response_id")),
         )
-        conversation = self._lineage.find(names, history, instructions)
+        if names.parent:
+            self.background.release(caller.digest, string_at(fields, "previous_response_id"))
+        conversation = self._lineage.find(
+            names, history, instructions, partial(_chat_opening_at, request)
+        )
         if conversation is None:
             key = _cache_key(caller, fields, names, history, instructions)
             conversation = self._begin(caller, names, key)
             conversation.tally.parent = _parent_thread(caller, fields)
+        conversation.is_waiting = True
 
         if held or names.parent:
             before = _named_predecessor(conversation, names, any_will_do=bool(held))
@@ -169,6 +193,16 @@ class Tracker:
         if request:
             prompt = prompt.followed_by(request, history)
         return Place(caller, request, names, conversation, prompt, before, exchange.started)
+
+    def _place_embeddings(self, exchange: Exchange) -> Place:
+        """Those of one caller count as one conversation, apart from any other."""
+        caller = exchange.caller
+        names = ConversationNames(caller.digest, thread=_digest([exchange.api.value]))
+        conversation = self._lineage.find(names, History(), None, lambda index: b"")
+        if conversation is None:
+            key = f"embeddings-{_digest(caller.digest.hex()).hex()[:8]}"
+            conversation = self._begin(caller, names, key)
+        return Place(caller, None, names, conversation, Prompt(), None, exchange.started)
 
     def _begin(self, caller: Caller, names: ConversationNames, key: str) -> Conversation:
         use = caller.digest + _digest(key)
@@ -247,6 +281,26 @@ def _parent_thread(caller: Caller, fields: Object) -> str | None:
     return shown(caller, _as_key(named))
 
 
+def _chat_opening_at(request: Request | None, index: int) -> bytes:
+    if request is None or request.key != "messages" or request.size_of(index) > LARGE:
+        return b""
+    opening = ChatOpening()
+    opening.see(request.items(index, index + 1)[0])
+    return _digest(str(opening))
+
+
+def _asks_for_summary(place: Place) -> bool:
+    """Whether this is Codex's own compaction. A socket's headers are only of its first request."""
+    if place.request is None:
+        return False
+    said = string_at(object_at(place.request.fields, "client_metadata"), _TURN_METADATA)
+    said = said or dict(place.caller.headers).get(_TURN_METADATA, "")
+    if "compaction" not in said:
+        return False
+    metadata = jsontext.load_object(said.encode(errors="replace"))
+    return string_at(metadata, "request_kind") == "compaction"
+
+
 def _named_predecessor(
     conversation: Conversation, names: ConversationNames, any_will_do: bool
 ) -> Predecessor | None:
@@ -307,6 +361,8 @@ def _break_in(place: Place, record: Record, number: int) -> CacheBreak | None:
     if not lost:
         return None
     change = breaks.explain(before, place.prompt, request, place.started)
+    if change.cause in (BreakCause.TOOLS, BreakCause.SETTING) and _asks_for_summary(place):
+        change = breaks.ASKED_FOR_SUMMARY
     if not breaks.is_break(change, lost, record.usage.cached or 0):
         return None
     reason = shown(place.caller, change.reason, 4 * MAX_NAME) or ""
@@ -331,9 +387,13 @@ def _predecessor(place: Place, record: Record) -> Predecessor:
     ended = prompt.history + reply
     if compacts and answered:
         ended = reply
-        if before:
-            prompt = replace(before.prompt, history=prompt.history)
-            tokens = before.tokens
+    compacts = compacts or _asks_for_summary(place)
+    if compacts and answered and before:  # The next turn goes back to the earlier tools.
+        prompt = replace(before.prompt, history=prompt.history)
+        tokens = before.tokens
+    lifetime = None
+    if place.request:
+        lifetime = breaks.lifetime_of(place.request.fields)
     return Predecessor(
         prompt,
         ended,
@@ -344,6 +404,8 @@ def _predecessor(place: Place, record: Record) -> Predecessor:
         answered,
         compacted=compacts or not types.isdisjoint(COMPACTIONS),
         chained=place.inherited > 0,
+        lifetime=lifetime,
+        chat_opening=_digest(record.chat_opening),
     )
 
 

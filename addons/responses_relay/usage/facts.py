@@ -67,6 +67,8 @@ class Report:
     cache_break_item: int | None = None
     lost_tokens: int | None = None
     model: str | None = None
+    served_by: str | None = None
+    service_tier: str | None = None
     parent_conversation: str | None = None
     added_attempts: list[dict[str, int | None]] = field(default_factory=list)
     """Each model call whose reply the client did not get. The counts above include these."""
@@ -119,6 +121,19 @@ class Report:
             parts.append(f"cache break: {found}")
         return "relay: " + ", ".join(parts)
 
+    @property
+    def brief(self) -> str:
+        """The model and the tokens, as far as they are known."""
+        parts = [self.model or "no model"]
+        if self.input_tokens is not None:
+            cached = None
+            if self.cached_tokens:
+                cached = f"{self.cached_tokens:,} cached"
+            parts.append(_with_detail(f"{self.input_tokens:,} in", cached))
+        if self.output_tokens is not None:
+            parts.append(f"{self.output_tokens:,} out")
+        return ", ".join(parts)
+
     def ending(self) -> str:
         if self.outcome is None:
             return "in progress"
@@ -165,6 +180,8 @@ def report_of(record: Record, place: Place, turn: CountedTurn | None) -> Report:
         conversation_cached_tokens=totals.cached,
         conversation_output_tokens=totals.output,
         model=shown(record.caller, record.model or record.served_by),
+        served_by=shown(record.caller, record.served_by),
+        service_tier=shown(record.caller, record.service_tier),
         parent_conversation=place.conversation.tally.parent,
         added_attempts=[asdict(one) for one in record.added],
     )

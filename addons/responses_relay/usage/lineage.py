@@ -3,7 +3,7 @@
 The first of these that applies decides:
 1. The thread that it names: its `thread-id` header, or a `conversation` that the upstream holds.
 2. The response that it names as its parent.
-3. The conversation whose latest request it repeats, with one reply and new input after it.
+3. The conversation with a recent request that it repeats, with one reply and new input after it.
 4. The conversation that has most of its items: it was edited, trimmed, compacted or forked.
 5. The session or cache key that it names, unless it looks like a fresh start.
 
@@ -13,6 +13,7 @@ Each finished turn leaves a few *clues*, which lead a later request to its conve
 search. Every clue starts with the caller's digest.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -26,8 +27,11 @@ _RECENT = 4
 _LONG = 10_000
 """Of a conversation with this many items, only the latest turn is kept."""
 _PER_CLUE = 8
+_MOST_SAMPLES = 256
+"""So many conversations may wait at the very same request, as samples of one task do."""
 _COMPARED = 256
 _BYTES_PER_CLUE = 600
+_NUMBERS_PER_WEIGHT = 32
 _NOT_FROM_MODEL = bytes(kind for kind in range(256) if kind not in items.FROM_MODEL)
 
 
@@ -65,9 +69,32 @@ class Conversation:
     unconfirmed: list[CacheBreak] = field(default_factory=list)
     """Breaks from before the upstream had shown that it has a cache."""
 
+    opening: bytes = b""
+    """The digest of its first request's items."""
+    is_waiting: bool = False
+    """A request has been placed in it, and has not ended."""
+
     def predecessor_of(self, history: History) -> Predecessor | None:
-        answered = (turn for turn in self.recent if turn.answered)
-        return max(answered, key=lambda turn: shared(history, turn.ended), default=None)
+        """Of those that share as much, one that it builds on whole comes before a side request."""
+
+        def rank(turn: Predecessor) -> tuple[int, bool]:
+            in_common = shared(history, turn.ended)
+            return in_common, in_common == len(turn.ended)
+
+        return max((turn for turn in self.recent if turn.answered), key=rank, default=None)
+
+    def add(self, turn: Predecessor) -> None:
+        """The longest turn stays, so that no number of side requests can push it out."""
+        answered = [earlier for earlier in self.recent if earlier.answered]
+        if len(turn.ended) >= _LONG:
+            answered = []
+        kept = answered[: _RECENT - 1]
+        longest = max(answered, key=lambda earlier: len(earlier.ended), default=None)
+        if longest and not turn.compacted and all(one is not longest for one in kept):
+            kept[-1] = longest
+        self.recent = [turn, *kept]
+        self.opening = self.opening or turn.prompt.history.digest()
+        self.is_waiting = False
 
     def weight(self) -> int:
         tally = self.tally
@@ -92,30 +119,33 @@ class Lineage:
         return conversation
 
     def find(
-        self, names: ConversationNames, history: History, instructions: bytes | None
+        self,
+        names: ConversationNames,
+        history: History,
+        instructions: bytes | None,
+        chat_opening_at: Callable[[int], bytes],
     ) -> Conversation | None:
+        """`chat_opening_at` gives the digest of how the chat message at an index begins."""
         named = self._named(names)
+        latest_named = next(iter(named), None)
         if names.thread:
-            return named
+            return latest_named
         if names.parent:
             parents = self._led_to(names, b"p" + names.parent)
-            return next((one for one in parents if _may_join(names, one)), named)
-        found = self._continued(names, history) or self._overlapping(names, history)
+            return next((one for one in parents if _may_join(names, one)), latest_named)
+        found = self._continued(names, history, chat_opening_at)
+        found = found or self._overlapping(names, history)
         if found:
             return found
-        if named and _belongs(names, history, instructions, named):
-            return named
-        return None
+        owners = [one for one in named if _belongs(names, history, instructions, one)]
+        return max(owners, key=lambda one: _has_instructions(one, instructions), default=None)
 
     def remember(
         self, conversation: Conversation, names: ConversationNames, turn: Predecessor
     ) -> None:
-        answered = [earlier for earlier in conversation.recent if earlier.answered]
         asked = turn.prompt.history
         ended = turn.ended
-        conversation.recent = [turn]
-        if len(ended) < _LONG:
-            conversation.recent += answered[: _RECENT - 1]
+        conversation.add(turn)
         ends = (asked.at(len(asked) - 1), asked.at(asked.kinds.rfind(items.USER)))
         clues = [b"i" + digest for digest in {*ends, ended.at(len(ended) - 1)} if digest]
         clues.append(b"h" + asked.digest())
@@ -130,38 +160,58 @@ class Lineage:
         for clue in clues:
             key = conversation.names.caller + clue
             others = [other for other in self._clues.get(key) or () if other != number]
-            self._clues.put(key, (number, *others)[:_PER_CLUE])
+            most = _PER_CLUE
+            if clue.startswith(b"h"):
+                most = _MOST_SAMPLES
+            numbers = (number, *others)[:most]
+            self._clues.put(key, numbers, 1 + len(numbers) // _NUMBERS_PER_WEIGHT)
 
     def _led_to(self, names: ConversationNames, clue: bytes) -> list[Conversation]:
         """The conversations that left a clue, latest first."""
         numbers = self._clues.get(names.caller + clue) or ()
         return list(filter(None, map(self._conversations.get, numbers)))
 
-    def _named(self, names: ConversationNames) -> Conversation | None:
-        """The latest conversation that went by the request's own name."""
+    def _named(self, names: ConversationNames) -> list[Conversation]:
+        """The conversations that went by the request's own name, latest first."""
         if not names.own:
-            return None
-        return next(iter(self._led_to(names, b"n" + names.own)), None)
+            return []
+        return self._led_to(names, b"n" + names.own)
 
-    def _continued(self, names: ConversationNames, history: History) -> Conversation | None:
+    def _continued(
+        self, names: ConversationNames, history: History, chat_opening_at: Callable[[int], bytes]
+    ) -> Conversation | None:
         """A request with no reply in it continues only a turn that failed. Else it starts anew."""
         replied = history.kinds.rstrip(_NOT_FROM_MODEL)
         length = len(history)
         if replied:
             length = len(replied.rstrip(items.FROM_MODEL))
         digest = dict(history.prefixes([length]))[length]
+        candidates = self._led_to(names, b"h" + digest)
+        if replied and len(candidates) == _MOST_SAMPLES:
+            candidates += self._led_to(names, b"i" + history.at(len(replied) - 1))
         found = [
-            one
-            for one in self._led_to(names, b"h" + digest)
+            (one, turn)
+            for one in candidates
             if _may_join(names, one)
-            and len(one.recent[0].prompt.history) == length
-            and (replied or not one.recent[0].answered)
+            for turn in one.recent
+            if len(turn.prompt.history) == length
+            and history.digests.startswith(turn.prompt.history.digests)
+            and (replied or not turn.answered)
         ]
-        return max(
-            found,
-            key=lambda one: (shared(history, one.recent[0].ended), one.names.own == names.own),
-            default=None,
-        )
+        opening = b""
+        if replied and len(found) > 1:
+            opening = chat_opening_at(length)
+
+        def rank(pair: tuple[Conversation, Predecessor]) -> tuple[int, ...]:
+            """Samples that are still alike each go on with a conversation of their own."""
+            one, turn = pair
+            is_free = turn is one.recent[0] and not one.is_waiting
+            is_echoed = turn.chat_opening == opening
+            return shared(history, turn.ended), is_echoed, is_free, one.names.own == names.own
+
+        if not found:
+            return None
+        return max(found, key=rank)[0]
 
     def _overlapping(self, names: ConversationNames, history: History) -> Conversation | None:
         """System messages prove nothing, since unrelated conversations share them."""
@@ -171,9 +221,10 @@ class Lineage:
         found = {one for digest in past for one in self._led_to(names, b"i" + digest)}
 
         def rank(one: Conversation) -> tuple[int, bool, float, int]:
-            latest = one.recent[0]
-            held = _latest_items(latest.prompt.history) | _latest_items(latest.ended)
-            return len(past & held), one.names.own == names.own, latest.time, one.number
+            held: set[bytes] = set()
+            for turn in one.recent:
+                held |= _latest_items(turn.prompt.history) | _latest_items(turn.ended)
+            return len(past & held), one.names.own == names.own, one.recent[0].time, one.number
 
         ranks = {rank(one): one for one in found if _may_join(names, one)}
         best = max(ranks, default=None)
@@ -198,19 +249,26 @@ def _may_join(names: ConversationNames, conversation: Conversation) -> bool:
     return names.session in (b"", conversation.names.session)
 
 
+def _has_instructions(conversation: Conversation, instructions: bytes | None) -> bool:
+    used = [turn.prompt.parts.get("instructions") for turn in conversation.recent]
+    return instructions in used
+
+
 def _belongs(
     names: ConversationNames, history: History, instructions: bytes | None, named: Conversation
 ) -> bool:
     """Whether a request that no earlier item ties to the conversation that it names is part of it.
 
     One with other instructions is a subagent's. A cache key is often shared by many conversations,
-    so there the request must also be shorter, as a summary is.
+    so there the request must also be shorter, as a summary is, and no new sample of the same task.
     """
     if history.from_model(1):
         return True
     if not named.recent:
         return bool(names.session)
     latest = named.recent[0].prompt
+    if not names.session and history.digest() == named.opening:
+        return False
     if history.digests == latest.history.digests:
         return True
     prompts = {one.at(0) for one in (history, latest.history) if _system_items(one)}

@@ -4,6 +4,7 @@ from responses_relay.api import jsontext
 from responses_relay.api.config import Config
 from responses_relay.api.errors import ApiError
 from responses_relay.api.jsontext import Object
+from responses_relay.api.outcome import Served, Usage
 from responses_relay.dialects.base import Dialect, Outgoing, Reply, Untranslatable
 from responses_relay.dialects.chat import failures, histories, request
 from responses_relay.dialects.chat.events import new_response
@@ -32,6 +33,14 @@ class Chat(Dialect):
         self._now = now
         self._read = read
         self._workarounds = workarounds
+
+    @property
+    def usage(self) -> Usage:
+        return self._translator.counts.read()
+
+    @property
+    def served(self) -> Served:
+        return self._translator.counts.served
 
     def request(self, outgoing: Outgoing) -> Outgoing:
         changes = jsontext.loads(self._config.chat_body or b"{}")

@@ -194,12 +194,15 @@ def usage_object(counts: ChatUsage) -> Object | None:
     usage = counts.read()
     asked = usage.input or 0
     answered = usage.output or 0
+    of_input: Object = {
+        "cached_tokens": usage.cached or 0,
+        "cache_write_tokens": usage.cache_write or 0,
+    }
+    if usage.long_write:
+        of_input["cache_write_tokens_details"] = {"ttl_12h_tokens": usage.long_write}
     return {
         "input_tokens": asked,
-        "input_tokens_details": {
-            "cached_tokens": usage.cached or 0,
-            "cache_write_tokens": usage.cache_write or 0,
-        },
+        "input_tokens_details": of_input,
         "output_tokens": answered,
         "output_tokens_details": {"reasoning_tokens": usage.reasoning or 0},
         "total_tokens": counts.total or asked + answered,

@@ -46,7 +46,7 @@ class Translator(StreamTranslator):
         self._framer = sse.Framer(config.max_event)
         self._room = config.max_request  # More could not come back in the next request.
         self._finish = ""
-        self._usage = ChatUsage()
+        self.counts = ChatUsage()
         self._over = False
 
     def feed(self, chunk: bytes) -> bytes:
@@ -119,7 +119,7 @@ class Translator(StreamTranslator):
             self._fail(Failure(message="The upstream sent an event that is not valid JSON."))
 
     def _read(self, chunk: Object) -> None:
-        self._usage.see(chunk)
+        self.counts.see_chunk(chunk)
         choices = chunk.get("choices")
         try:
             if isinstance(choices, list) and choices and isinstance(choices[0], dict):
@@ -144,7 +144,7 @@ class Translator(StreamTranslator):
             if self._room < 0 or self._output.size > _MOST_ITEMS:
                 limits = f"relay_max_request, or has more than {_MOST_ITEMS // 2} parts"
                 self._fail(Failure(message=f"The upstream's reply is larger than {limits}."))
-        self._usage.see(choice)
+        self.counts.see(choice)
         if choice.get("error"):
             self._fail(failures.in_object(choice))
         reason = choice.get("finish_reason")
@@ -171,7 +171,7 @@ class Translator(StreamTranslator):
         if self._over:
             return
         self._over = True
-        self.events.end(status, usage=usage_object(self._usage), **fields)
+        self.events.end(status, usage=usage_object(self.counts), **fields)
 
 
 def _is_flat_error(chunk: Object) -> bool:
