@@ -88,6 +88,40 @@ def test_a_long_pause_is_idle(recording, history, pause, retention, cause):
     assert recording.breaks()[4]["cause"] == cause
 
 
+@pytest.mark.parametrize(
+    ("fields", "pause", "cause"),
+    [
+        ({}, 900, "upstream"),
+        ({}, 2000, "idle"),
+        ({"prompt_cache_options": {"ttl": "30m"}}, 2000, "idle"),
+        ({"prompt_cache_options": {"ttl": "12h"}}, 40_000, "upstream"),
+        ({"prompt_cache_options": {"ttl": "12h"}}, 44_000, "idle"),
+    ],
+)
+def test_from_gpt_5_6_the_cache_lasts_as_long_as_its_writer_asked(recording, fields, pause, cause):
+    history = [user("First")]
+    history += recording.turn(history, usage(8000, 1024), model="gpt-5.6", **fields)["output"]
+    recording.now += pause
+    recording.turn([*history, user("Next")], MISS, model="gpt-5.6")
+    assert recording.breaks()[2]["cause"] == cause
+
+
+@pytest.mark.parametrize("in_header", [True, False])
+def test_codexs_own_compaction_is_not_blamed_on_its_tools(recording, history, in_header):
+    metadata = {"x-codex-turn-metadata": '{"request_kind":"compaction"}'}
+    marked = {"headers": metadata} if in_header else {"client_metadata": metadata}
+    recording.turn(history, MISS, **FIELDS | {"tools": []}, **marked)
+    recording.turn([*history[:-1:2], user("A summary.")], usage(3000), **FIELDS)
+    causes = {turn: one["cause"] for turn, one in recording.breaks().items()}
+    assert causes == {4: "compaction", 5: "compaction"}
+
+
+def test_a_side_request_is_not_blamed_for_the_next_miss(recording, history):
+    recording.turn([*history[:-1], user("Suggest a title.")], usage(900))
+    recording.turn(history, MISS, **FIELDS)
+    assert recording.breaks()[5]["cause"] == "upstream"
+
+
 def test_a_history_resent_after_a_chain_is_intact_whatever_its_spelling(recording):
     history, parent = [], None
     for used in (usage(6000), usage(7000, 5888)):

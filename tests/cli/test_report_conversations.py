@@ -6,6 +6,9 @@ import json
 import pytest
 
 from responses_relay.api.caller import Caller
+from responses_relay.api.coding import Body
+from responses_relay.api.config import Config
+from responses_relay.exchange.admission import Exchange
 from responses_relay.usage.conversations import Tracker
 from tests.harness import processes
 from tests.harness.recorded import Recording, usage
@@ -100,6 +103,58 @@ def test_a_shared_cache_key_or_example_does_not_join_conversations(recording):
     assert recording.lengths() == [1] * 5
 
 
+@pytest.mark.parametrize("key", [None, "shop"])
+@pytest.mark.parametrize("in_step", [True, False])
+@pytest.mark.parametrize("output", [None, [said("OK")]], ids=["own replies", "the same reply"])
+def test_twelve_samples_of_one_task_are_twelve(recording, key, in_step, output):
+    histories = [[SYSTEM] for _ in range(12)]
+    for turns in (1, 1, 1) if in_step else (3,):
+        for history in histories:
+            talk(recording, turns, history, output=output, prompt_cache_key=key)
+    assert recording.lengths() == [3] * 12
+
+
+def test_chat_samples_each_keep_their_own_turns(recording):
+    histories = [[user("Go.")] for _ in range(12)]
+    for _ in range(3):
+        for number, messages in enumerate(histories):
+            message = {"role": "assistant", "content": f"Way {number}."}
+            reply = {"choices": [{"message": message}], "usage": usage(9, output=number)}
+            recording.exchange({"model": "m", "messages": messages}, reply, "/v1/chat/completions")
+            messages += [message, user("Go on.")]
+    assert [one["output_tokens"] for one in recording.conversations()] == [3 * n for n in range(12)]
+
+
+@pytest.mark.parametrize("named", [{}, {"prompt_cache_key": "k"}, {"headers": {"session_id": "s"}}])
+@pytest.mark.parametrize("times", [1, 6])
+@pytest.mark.parametrize(
+    "aside",
+    [
+        lambda items: [user("Give this a title.")],
+        lambda items: [*items[:3], user("Give this a title.")],
+        lambda items: [*items, user("Suggest a next question.")],
+        lambda items: [*items[:3], user("Edited")],
+        lambda items: [SYSTEM, user("Edited"), *items[2:-1]],
+    ],
+    ids=["unrelated", "on the opening", "on it all", "an early turn edited", "the latest edited"],
+)
+def test_a_conversation_outlasts_side_requests_and_edited_replays(recording, named, times, aside):
+    history = talk(recording, 6, **named)
+    for _ in range(times):
+        recording.turn(aside(history), usage(7), **named)
+    talk(recording, 2, history, **named)
+    own = [turn["input_tokens"] for turn in recording.conversations()[0]["turns"]]
+    assert own.count(100) == 8
+
+
+def test_a_subagent_names_its_parent(recording):
+    talk(recording, 1, headers={"thread_id": "root"})
+    talk(recording, 1, headers={"thread_id": "child", "x_codex_parent_thread_id": "root"})
+    metadata = {"x-codex-parent-thread-id": "child"}
+    talk(recording, 1, headers={"thread_id": "grandchild"}, client_metadata=metadata)
+    assert [one["parent"] for one in recording.conversations()] == [None, "root", "child"]
+
+
 def test_a_very_long_conversation_stays_one(recording):
     history = [SYSTEM, *map(user, map(str, range(12_000)))]
     talk(recording, 3, history)
@@ -145,7 +200,7 @@ def test_the_oldest_conversations_are_forgotten_first():
 
     def conversation(name):
         caller = Caller.of("http://upstream", "/responses", [("thread-id", name)])
-        return conversations.place(caller, None, 0).conversation
+        return conversations.place(Exchange(caller, Config(), Body(b"", 0))).conversation
 
     busy, quiet = conversation("busy"), conversation("quiet")
     for number in range(200):
@@ -171,7 +226,9 @@ def test_totals_of_the_public_recordings_are_the_sum_of_their_usage(recording, c
                 recording.exchange(one["request"], text, path, one["status"], f"sk-{number}")
                 used = last_usage(text) if one["status"] == 200 else {}
                 cached = (used.get(f"{keys[0]}_details") or {}).get("cached_tokens")
-                for index, count in enumerate([*map(used.get, keys), cached]):
+                asked, answered = (used.get(key) or 0 for key in keys)
+                answered = max(answered, used.get("total_tokens", 0) - asked)
+                for index, count in enumerate([asked, answered, cached]):
                     expected[index] += count or 0
     conversations = recording.conversations("--html", recording.path.with_suffix(".html"))
     kinds = ("input_tokens", "output_tokens", "cached_tokens")

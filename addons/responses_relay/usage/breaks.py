@@ -65,7 +65,7 @@ class Prompt:
     def followed_by(self, request: Request, history: History) -> "Prompt":
         """The next turn's prompt. Most turns change only the history, and cost no new digest."""
         digests = request.field_digests
-        fields = b"".join(digests.get(name, b"-") for name in _FIELDS)
+        fields = fields_of(request)
         if fields == self.fields:
             return Prompt(history, self.parts, self.tools, fields)
         parts = {}
@@ -76,6 +76,13 @@ class Prompt:
         listed = list_at(request.fields, "tools")[:_MAX_TOOLS]
         tools = tuple((tool_name(tool), jsontext.digest(tool)) for tool in listed)
         return Prompt(history, parts, tools, fields)
+
+
+def fields_of(request: Request | None) -> bytes:
+    """The digests of the fields that come before the items."""
+    if request is None:
+        return b""
+    return b"".join(request.field_digests.get(name, b"-") for name in _FIELDS)
 
 
 def shared(history: History, earlier: History) -> int:

@@ -186,7 +186,7 @@ class Tracker:
             if before:
                 history = before.ended + history
         else:
-            before = conversation.predecessor_of(history)
+            before = conversation.predecessor_of(history, breaks.fields_of(request))
         prompt = Prompt()
         if request and before:
             prompt = before.prompt

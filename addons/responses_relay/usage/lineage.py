@@ -74,12 +74,11 @@ class Conversation:
     is_waiting: bool = False
     """A request has been placed in it, and has not ended."""
 
-    def predecessor_of(self, history: History) -> Predecessor | None:
-        """Of those that share as much, one that it builds on whole comes before a side request."""
+    def predecessor_of(self, history: History, fields: bytes) -> Predecessor | None:
+        """Of those that share as much, one with the same `fields` comes before a side request."""
 
         def rank(turn: Predecessor) -> tuple[int, bool]:
-            in_common = shared(history, turn.ended)
-            return in_common, in_common == len(turn.ended)
+            return shared(history, turn.ended), turn.prompt.fields == fields
 
         return max((turn for turn in self.recent if turn.answered), key=rank, default=None)
 
