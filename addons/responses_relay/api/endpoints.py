@@ -9,6 +9,7 @@ from urllib.parse import unquote
 from responses_relay.api.config import Api
 
 _STORED = re.compile(r"(.*/responses)/([^/]+)(/input_items)?", re.DOTALL | re.IGNORECASE)
+_CANCEL = re.compile(r"/responses/[^/]+/cancel$")
 _PARAMETERS = re.compile(r"[;\0][^/]*|\s+(?=/|$)")
 _CREDENTIALS = re.compile(
     r"/(client_secrets|\w*api_keys|external_keys|service_accounts|credentials|rotate_secret"
@@ -75,7 +76,10 @@ def stored_response_at(target: str) -> StoredResponse | None:
 
 def worth_recording(target: str) -> bool:
     """The side requests that are known to be a model's client's, wherever its base URL is."""
-    return stored_response_at(target) is not None or bare_path(target).endswith("/models")
+    path = bare_path(target)
+    if path.endswith(("/models", "/embeddings")):
+        return True
+    return stored_response_at(target) is not None or _CANCEL.search(path) is not None
 
 
 def is_under(target: str, base: str) -> bool:

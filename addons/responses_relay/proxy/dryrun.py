@@ -62,6 +62,7 @@ class FileFlows:
             self._reports.add(record, turn, recorded.flow)
 
     def end(self) -> None:
+        self._reports.tracker.background.release_all()
         if self._count and not self._reports.counts.totals.exchanges:
             sinks.say(f"relay: dry run: no API request in {counted(self._count, 'flow')}.")
         self._reports.counts.prices = self._runtime.reports.counts.prices

@@ -230,6 +230,7 @@ class ScriptHooks:
                 adapter.finish(report=is_exchange)
             if flow.live and not is_exchange:
                 side_recording.record(self._runtime, flow)
+                side_requests.count(self._runtime, flow)
         except Exception as error:
             faults.report(error)
 

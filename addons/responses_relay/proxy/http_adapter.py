@@ -37,6 +37,7 @@ from responses_relay.proxy.compat.channel import CHANNEL, Channel
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.proxy.stream_copy import StreamCopy
 from responses_relay.recording.injected_replies import injected_into
+from responses_relay.usage import background
 from responses_relay.usage.conversations import CountedTurn
 
 
@@ -263,10 +264,12 @@ class HttpAdapter:
             self._stream_head.stream = True
         if self._copy and self._flow.response is self._stream_head:
             truncated = self._copy.close()
-        if report:
-            reports = self._runtime.reports
+        reports = self._runtime.reports
+        if report and self._turn is None and background.runs_on(record):
+            reports.add_background(record, self._place, self._flow, truncated)
+        elif report:
             turn = self._turn or reports.tracker.count(self._place, record)
-            reports.add(record, turn, self._flow, truncated)
+            reports.add(record, reports.tracker.amend(turn, record), self._flow, truncated)
             if reports.has_ui:
                 ui.reported(self._flow, record)
 
@@ -307,7 +310,8 @@ class HttpAdapter:
             case Write(data, last):
                 return self._write(data, last)
             case End(record):
-                self._turn = self._runtime.reports.count(self._place, record)
+                if not background.runs_on(record):
+                    self._turn = self._runtime.reports.count(self._place, record)
                 if self._is_streaming:
                     self._channel.commands.append(stream.AllowHangUp())
             case Edit(body) if flow.response:

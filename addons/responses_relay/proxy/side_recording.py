@@ -80,9 +80,11 @@ def own_socket(runtime: Runtime, flow: http.HTTPFlow) -> http.Response | None:
     return response
 
 
-def copy_stream(runtime: Runtime, flow: http.HTTPFlow, callback: filters.Filter | None) -> None:
+def copy_stream(
+    runtime: Runtime, flow: http.HTTPFlow, callback: filters.Filter | None, is_counted: bool
+) -> None:
     """mitmproxy keeps nothing of a streamed reply. `callback` is another addon's."""
-    if flow.response is None or not _is_recorded(runtime, flow):
+    if flow.response is None or not (is_counted or _is_recorded(runtime, flow)):
         return
     copy = StreamCopy(flow, flow.response, runtime.settings.base.max_request)
 

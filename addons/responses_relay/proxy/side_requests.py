@@ -1,5 +1,7 @@
 """Requests that are no exchange, yet may need the relay: upgrades, stored responses and health."""
 
+from functools import partial
+
 from mitmproxy import ctx, http
 
 from responses_relay.api import endpoints, flows
@@ -9,6 +11,8 @@ from responses_relay.api.events import says_sse
 from responses_relay.proxy import filters, health, side_recording, supply
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.proxy.sinks import SYNTHETIC
+from responses_relay.recording import billing
+from responses_relay.recording.turns import RecordedTurn
 
 _USE_HTTP = ApiError(426, "The relay cannot serve this WebSocket. Use HTTP.", "use_http")
 _LEFT_TO_CLIENT = (101, 401, 407, 426, 429)
@@ -95,4 +99,12 @@ def stream_reply(runtime: Runtime, flow: http.HTTPFlow) -> None:
         return
     callback = filters.of(response)
     response.stream = callback or True
-    side_recording.copy_stream(runtime, flow, callback)
+    awaited = billing.awaited_in(runtime.reports.tracker, RecordedTurn(flow))
+    side_recording.copy_stream(runtime, flow, callback, is_counted=awaited is not None)
+
+
+def count(runtime: Runtime, flow: http.HTTPFlow) -> None:
+    """Embeddings are billed, and so is a background response that this request has fetched."""
+    reports = runtime.reports
+    side = RecordedTurn(flow, None, runtime.settings.base.max_request)
+    billing.count_side_request(reports.tracker, side, partial(reports.add, flow=None))

@@ -21,6 +21,7 @@ from responses_relay.usage.limits import Limiter
 from responses_relay.usage.names import caller_name
 from responses_relay.usage.prices import Prices
 from responses_relay.usage.quota import Quota
+from responses_relay.usage.tally import Rate, Tokens
 from responses_relay.views import comment, summary
 
 logger = logging.getLogger(__name__)
@@ -185,6 +186,7 @@ class Reports:
         self.limits = Limiter(self.finder.loops, warn_now)
         self.recording = RecordingSink()
         self._sinks: list[Sink] = [self.log, self.counts, FlowSink(), self.recording]
+        self._background_sinks: list[Sink] = [self.log, FlowSink(), self.recording]
 
     @property
     def recorder(self) -> Recorder | None:
@@ -201,8 +203,24 @@ class Reports:
             return True
         return bool(getattr(ctx.options, "store_streamed_bodies", False))
 
-    def attach(self, sink: Sink) -> None:
+    def attach(self, sink: Sink, sees_background: bool = False) -> None:
+        """With `sees_background`, it also gets the exchange that begins a background turn."""
         self._sinks.append(sink)
+        if sees_background:
+            self._background_sinks.append(sink)
+
+    def add_background(
+        self, record: Record, place: Place, flow: http.HTTPFlow, truncated: bool | None
+    ) -> None:
+        """The exchange is logged and recorded now. Its turn is counted when the response ends."""
+        uncounted = CountedTurn(place, 0, Rate(), (), Tokens(), record.ended, ())
+        finished = Finished(record, uncounted, report_of(record, place, None), flow, truncated)
+        for sink in self._background_sinks:
+            with faults.contained():
+                sink.add(finished)
+        self.tracker.background.hold(
+            record, lambda ended: self.add(ended, self.tracker.count(place, ended), None)
+        )
 
     def count(self, place: Place, record: Record) -> CountedTurn:
         """Call this before the client can send its next request, which a limit may refuse."""
@@ -239,6 +257,7 @@ class Reports:
 
     def close(self) -> None:
         """The recording is whole before the summary is logged."""
+        self.tracker.background.release_all()
         for sink in reversed(self._sinks):
             with faults.contained():
                 sink.close()

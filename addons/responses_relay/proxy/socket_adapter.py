@@ -1,5 +1,6 @@
 """A client's socket and its session: gives the session each message, and carries out its steps."""
 
+import asyncio
 import time
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -31,6 +32,8 @@ from responses_relay.views import socket_messages
 MOST_MESSAGES = 2000
 MOST_BYTES = 32 * 1024**2
 _MOST_REPORTS = 100
+_WAIT_FOR_COUNTS = 1
+"""Seconds after an error in which a `response.failed` may bring the turn's token counts."""
 _NO_UPSTREAM = ApiError(
     400, "This socket was opened during a replay, and has no upstream. Open another.", "no_upstream"
 )
@@ -58,7 +61,7 @@ class SocketAdapter:
         self._socket = flow.websocket
         self._channel = CHANNEL.get(flow) or Channel()
         self._caller = flows.caller_of(flow.request)
-        self._session = Session(runtime.services, self._caller)
+        self._session = Session(runtime.services, self._caller, awaits_counts=True)
         self._traces: dict[Exchange, _Trace] = {}
         self._answers: list[WebSocketMessage] = []
         self._reports: list[dict[str, object]] = []
@@ -83,6 +86,7 @@ class SocketAdapter:
             return
         steps: list[Step] | None
         if message.from_client:
+            self._release_ends()
             steps = await self._from_client(message)
         else:
             self._runtime.reports.quota.see_message(self._caller, message.content)
@@ -92,6 +96,12 @@ class SocketAdapter:
         message.drop()  # Unless a step has it go on.
         for step in steps:
             self._take(step, message)
+        if self._session.holds_ends:
+            asyncio.get_running_loop().call_later(_WAIT_FOR_COUNTS, self._release_ends)
+
+    def _release_ends(self) -> None:
+        for step in self._session.release_ends():
+            self._take(step)
 
     async def _from_client(self, message: WebSocketMessage) -> list[Step] | None:
         """None if it starts no turn, and so passes."""

@@ -32,12 +32,13 @@ from responses_relay.exchange.sources import (
     ScriptedReply,
     Source,
 )
-from responses_relay.recording import turns
+from responses_relay.recording import billing, turns
 from responses_relay.recording.turns import RecordedTurn
 from responses_relay.storage.local import Conversations
 from responses_relay.storage.state.guard import Guard
 from responses_relay.storage.state.interface import Retention
 from responses_relay.storage.state.memory import MemoryState
+from responses_relay.usage import background
 from responses_relay.usage.conversations import CountedTurn, Place, Tracker
 
 _UNSTORED = (Policy.NEVER, Policy.LOCAL)
@@ -129,6 +130,15 @@ class DryRun:
             await self._feed_socket(flow, options)
         elif request.method == "DELETE" and endpoints.stored_response_at(request.path):
             await self._services.forget(flows.caller_of(request).digest)
+        else:
+            side = RecordedTurn(flow, None, options.max_request)
+            billing.count_side_request(
+                self._tracker, side, lambda record, turn: self._finished(record, turn, side)
+            )
+
+    def _count(self, place: Place, turn: RecordedTurn, record: Record) -> None:
+        record = billing.as_noted(record, turn)
+        self._finished(record, self._tracker.count(place, record), turn)
 
     async def _feed_http(self, flow: http.HTTPFlow, api: Api, options: DryRunOptions) -> None:
         body = flows.body_of(flow.request, options.max_request)
@@ -143,7 +153,10 @@ class DryRun:
         dispatch = await driver.start(place.conversation.cache_key, (self._bridge, _SilentLink()))
         (turn,) = turns.turns_in(flow, config.max_request)
         record = await _RecordedRequest(driver, partial(self._reply_to, turn)).play(dispatch)
-        self._finished(record, self._tracker.count(place, record), turn)
+        if background.runs_on(record):
+            self._tracker.background.hold(record, partial(self._count, place, turn))
+        else:
+            self._count(place, turn, record)
 
     def _reply_to(self, turn: RecordedTurn) -> list[ReplyPart]:
         response = turn.flow.response
@@ -164,7 +177,8 @@ class DryRun:
         """`relay_record` writes each turn as a flow, so a session goes with the connection."""
         session = self._sessions.get(flow.client_conn.id)
         if session is None:
-            session = Session(self._services, flows.caller_of(flow.request), Recorded())
+            caller = flows.caller_of(flow.request)
+            session = Session(self._services, caller, Recorded(), awaits_counts=True)
         self._sessions.put(flow.client_conn.id, session)
         started: dict[Exchange, tuple[Place, RecordedTurn]] = {}
         # After the relay's own answer, the upstream would not have been asked.
@@ -179,7 +193,7 @@ class DryRun:
                     if exchange not in started:  # The upstream began it unasked.
                         started[exchange] = (self._tracker.place(exchange), latest)
                     place, turn = started.pop(exchange)
-                    self._finished(command.record, self._tracker.count(place, command.record), turn)
+                    self._count(place, turn, command.record)
 
         for message, owner in turns.messages_in(flow):
             self._now = max(self._now, message.timestamp)
@@ -188,6 +202,7 @@ class DryRun:
                 if owner not in answered:
                     take(await session.from_server(message.content))
                 continue
+            take(session.release_ends())
             exchange = await session.read(
                 message.content, options.config_for(flow, message.content)
             )

@@ -64,7 +64,7 @@ class ControlHooks:
         if self.notices.first_error:  # mitmproxy is about to exit.
             return
         self.runtime = ctx.master.addons.get("relay")
-        self.runtime.reports.attach(self.counting)
+        self.runtime.reports.attach(self.counting, sees_background=True)
         self.ready()
         self._pipe.send(result=asdict(self._started()))
         threading.Thread(target=self._listen, daemon=True).start()

@@ -5,7 +5,7 @@ from pathlib import Path
 from mitmproxy import http
 
 from responses_relay.api import flows, jsontext
-from responses_relay.api.config import Config
+from responses_relay.api.config import Api, Config
 from responses_relay.exchange.record import Record
 from responses_relay.exchange.services import raise_fault
 from responses_relay.recording import files
@@ -29,19 +29,22 @@ async def read_into(contents: ReportContents, path: Path) -> int:
     def finished(record: Record, turn: CountedTurn, recorded: RecordedTurn) -> None:
         output = list(record.output)
         is_whole = record.outcome is not None and record.outcome.answered
-        if not (output and is_whole):  # The record has too little of a chat reply, or a cut one.
+        # The record has too little of a chat reply, or a cut one.
+        if not (output and is_whole) and record.api is not Api.EMBEDDINGS:
             output = recorded.reply.output
         recorded_id = jsontext.string_at(recorded.flow.metadata.get("relay"), "conversation")
         report = report_of(record, turn.place, turn)
         contents.add(turn, report, output, _error_of(record, recorded), recorded_id)
         contents.explanation.add(record, turn, output, recorded)
 
-    dry_run = DryRun(Tracker(raise_fault, _BUDGET), finished)
+    tracker = Tracker(raise_fault, _BUDGET)
+    dry_run = DryRun(tracker, finished)
     empty_sockets = 0
     for flow in files.read(path):
         await dry_run.feed(flow, _LOOKING_ON)
         if _is_empty_socket(flow):
             empty_sockets += 1
+    tracker.background.release_all()
     return dry_run.bodiless + empty_sockets
 
 
