@@ -13,20 +13,30 @@ import pluggy
 import pytest
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from responses_relay.pytest_plugin.hooks import LeaseHooks
     from responses_relay.pytest_plugin.lease import Lease
 
 _NAME = "responses-relay-activation"
+_FROM_WORKER = "responses_relay_unowned"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("responses-relay").addoption(
+    group = parser.getgroup("responses-relay")
+    group.addoption(
         "--relay-mode",
         choices=("none", "once", "new", "rewrite"),
         default="none",
         help="what tests that use the relay may record: none (the default: replay, offline), "
         "once (missing recordings), new (missing requests too) or rewrite (everything)",
     )
+    group.addoption(
+        "--relay-strict",
+        action="store_true",
+        help="fail a test that leaves a recorded reply unused, which is otherwise a warning",
+    )
+    parser.addini("relay_format", "the form of new recordings: flows (the default) or yaml")
     parser.addini("relay_upstream", "where to record from, if OPENAI_BASE_URL is not set")
     parser.addini("relay_options", "the relay's options, one NAME=VALUE on each line", "linelist")
 
@@ -36,11 +46,13 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers", "relay: send this test's requests to a relay that serves its recording"
     )
     config.pluginmanager.register(Activation(config), _NAME)
+    if _is_supported():
+        config.pluginmanager.register(Ownership(config))
 
 
 @pytest.fixture
 def relay(request: pytest.FixtureRequest) -> Lease:
-    """The relay that serves this test's recording, with its `base_url` and `exchanges`."""
+    """The relay that serves this test's recording, with `base_url`, `exchanges` and `inject`."""
     return _activation(request.config).hooks().lease(request.node)
 
 
@@ -98,6 +110,46 @@ class Activation:
         self._hooks = LeaseHooks(self._config, self._first_environment)
         self._config.pluginmanager.register(self._hooks)
         return self._hooks
+
+
+class Ownership:
+    """Lists the recordings that no test owns, also once the last test that had one is gone."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._items: list[pytest.Item] = []
+        self._broken: set[Path] = set()
+        self._files: set[str] = set()
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        """A test that is then deselected still owns its recording."""
+        self._items.append(item)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            self._broken.add(self._config.rootpath / report.fspath)
+
+    def pytest_collection_finish(self) -> None:
+        items = self._items
+        self._items = []
+        folders = {module.parent for module in {item.path for item in items}}
+        if not any(os.path.isdir(folder / "flows") for folder in folders):
+            return
+        from responses_relay.pytest_plugin import unowned
+
+        self._files = set(map(str, unowned.among(self._config, items, self._broken)))
+        getattr(self._config, "workeroutput", {})[_FROM_WORKER] = sorted(self._files)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: object) -> None:
+        """Under xdist only the workers collect."""
+        self._files.update(getattr(node, "workeroutput", {}).get(_FROM_WORKER, ()))
+
+    def pytest_terminal_summary(self, terminalreporter: object) -> None:
+        if self._files:
+            from responses_relay.pytest_plugin import unowned
+
+            unowned.show(terminalreporter, self._files)
 
 
 def _is_supported() -> bool:

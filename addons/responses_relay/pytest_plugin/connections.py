@@ -80,10 +80,10 @@ class Watch:
         self._router.check_request("a WebSocket", _url_of(connection))
 
     def websockets_message(self, connection: Any, *_: Any, **__: Any) -> None:
-        self._router.check_request(_MESSAGE, self._router.direct(_url_of(connection)))
+        self._router.check_request(_MESSAGE, _url_of(connection))
 
     def aiohttp_message(self, socket: Any, *_: Any, **__: Any) -> None:
-        self._router.check_request(_MESSAGE, self._router.direct(str(socket._response.url)))
+        self._router.check_request(_MESSAGE, str(socket._response.url))
 
 
 def _place_of(address: Any) -> HostPort | None:

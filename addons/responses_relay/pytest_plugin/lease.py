@@ -12,12 +12,12 @@ import pytest
 from responses_relay.launch.child.handle import ExchangeCounts
 from responses_relay.launch.draft import Draft
 from responses_relay.launch.errors import UserError
-from responses_relay.pytest_plugin.names import recording_of
+from responses_relay.pytest_plugin import names
 from responses_relay.pytest_plugin.shared import SharedRelay
 from responses_relay.pytest_plugin.variables import LeasedTest
 
-_UNUSED = (
-    "relay: this test has a recording, but sent the relay no request. A program that was started "
+_SENT_NOTHING = (
+    "this test has a recording, but sent the relay no request. A program that was started "
     "before the test, or has its own address, may be going to the real server."
 )
 
@@ -31,16 +31,21 @@ class SeenExchange:
 
 
 class Lease:
-    """The value of the `relay` fixture. `base_url` and `exchanges` are public."""
+    """The value of the `relay` fixture. `base_url`, `exchanges` and `inject` are public."""
 
     def __init__(self, shared: SharedRelay, item: pytest.Item) -> None:
         self._passed = True
         self.problem = ""
         self._shared = shared
         self._item = item
-        self._file = recording_of(item)
+        self._check_format()
+        paths = names.recording_of(item)
+        self._old_file = paths.existing
+        self._replays = paths.existing is not None and shared.mode != "rewrite"
+        self._file = paths.fresh
+        if paths.existing and self._replays:
+            self._file = paths.existing
         self._draft = Draft(self._file, shared.folder / f"draft{self._file.suffix}")
-        self._replays = self._file.exists() and shared.mode != "rewrite"
         self._records = shared.mode == "new" or (shared.mode != "none" and not self._replays)
         with self._failing():
             self._relay = shared.running()
@@ -50,6 +55,11 @@ class Lease:
         self._switch_recording()
         with self._failing():
             self._take_traffic()
+
+    def _check_format(self) -> None:
+        chosen = names.chosen_format(self._item.config)
+        if chosen and chosen not in names.SUFFIXES:
+            self._fail(f"relay_format takes flows or yaml, not {chosen!r}.", None)
 
     def _switch_recording(self) -> None:
         replay = None
@@ -87,6 +97,11 @@ class Lease:
         with self._failing():
             return [SeenExchange(**found) for found in self._relay.call("exchanges")]
 
+    def inject(self, *faults: str) -> None:
+        """Make requests to a model fail, as in "2:429". They count from the test's first."""
+        with self._failing():
+            self._relay.call("inject", faults=[str(fault) for fault in faults])
+
     def note_failure(self) -> None:
         """A test that has not passed records nothing."""
         self._passed = False
@@ -117,19 +132,32 @@ class Lease:
                 raise UserError(f"the recording failed ({failure}), so {self._shown} is as it was.")
             if self._records and self._passed and self._draft.has_grown(self._replays):
                 if self._is_good(counts, ending["statuses"]):
-                    self._draft.keep()
+                    self._keep()
                 else:
                     notes.append(f"relay: no request succeeded, so {self._shown} was not written.")
-            elif self._replays and self._passed and not ending["statuses"]:
-                notes.append(_UNUSED)
         for note in notes:
             self._item.warn(pytest.PytestWarning(self._draft.as_target(note)))
+        if self._passed and self._replays and ending["unused"]:
+            self._report_unused(ending["unused"], sent_any=bool(ending["statuses"]))
+
+    def _keep(self) -> None:
+        self._draft.keep()
+        if self._old_file and self._old_file != self._file:  # It was in the other form.
+            self._old_file.unlink(missing_ok=True)
+
+    def _report_unused(self, unused: str, sent_any: bool) -> None:
+        problem = f"{self._shown}: {unused}"
+        if not sent_any:
+            problem = f"{_SENT_NOTHING} {problem}"
+        if self._item.config.getoption("relay_strict"):
+            self._fail(problem, "rewrite")
+        self._item.warn(pytest.PytestWarning(f"relay: {problem}"))
 
     def _is_good(self, counts: ExchangeCounts, statuses: list[int | None]) -> bool:
         """A test may expect an error, but an outage must not take a recording's place."""
         if counts.succeeded:
             return True
-        if not self._file.exists():
+        if self._old_file is None:
             return all(statuses)
         if counts.forwarded:
             return False
@@ -152,9 +180,11 @@ class Lease:
     def _fail(self, problem: str, mend: str | None) -> None:
         self._passed = False
         if mend:
-            names = (node.name for node in self._item.listchain() if isinstance(node, pytest.Class))
+            classes = (
+                node.name for node in self._item.listchain() if isinstance(node, pytest.Class)
+            )
             module = os.path.relpath(self._item.path, self._item.config.invocation_params.dir)
-            test = shlex.quote("::".join([module, *names, self._item.name]))
+            test = shlex.quote("::".join([module, *classes, self._item.name]))
             problem += f"\nTo record it, run: pytest --relay-mode={mend} {test}"
         self.problem = f"relay: {problem}"
         pytest.fail(self.problem, pytrace=False)

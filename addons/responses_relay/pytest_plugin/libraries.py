@@ -6,6 +6,7 @@ Clients are never changed, so it does not matter who made one, or when, or what 
 import copy
 import functools
 import importlib
+import inspect
 import urllib.request
 from types import ModuleType
 from typing import Any
@@ -14,6 +15,8 @@ import pytest
 
 from responses_relay.launch import addresses
 from responses_relay.pytest_plugin.router import RequestRouter
+
+_OF_THE_WAY = ("ssl", "server_hostname", "proxy_ssl", "proxy_server_hostname", "host", "port")
 
 
 def installed(name: str) -> ModuleType | None:
@@ -32,6 +35,8 @@ def install(router: RequestRouter, patch: pytest.MonkeyPatch) -> None:
         ("httpx2", _change_async_httpx),
         ("requests", _change_requests),
         ("aiohttp", _change_aiohttp),
+        ("websockets.sync.client", _change_websockets),
+        ("websockets.asyncio.client", _change_websockets),
     ]
     for name, change in changes:
         library = installed(name)
@@ -149,6 +154,36 @@ def _change_aiohttp(aiohttp: ModuleType, router: RequestRouter, patch: pytest.Mo
             return await request(session, method, moved or str_or_url, **options)
 
     patch.setattr(aiohttp.ClientSession, "_request", request_elsewhere)
+
+
+def _change_websockets(
+    client: ModuleType, router: RequestRouter, patch: pytest.MonkeyPatch
+) -> None:
+    """Sockets are opened by a class, but for the synchronous ones of websockets before 17.1."""
+    holder: Any = getattr(client, "reconnect", client.connect)
+    name = "__init__"
+    if not inspect.isclass(holder):
+        holder = client
+        name = "connect"
+    connect = getattr(holder, name)
+    signature = inspect.signature(connect)
+
+    @functools.wraps(connect)
+    def connect_elsewhere(*arguments: Any, **options: Any) -> Any:
+        call = signature.bind(*arguments, **options)
+        url = call.arguments["uri"]
+        if options.get("sock") is not None:
+            return connect(*arguments, **options)
+        relayed = router.to_relay(url)
+        call.arguments["uri"] = relayed or router.from_relay(url) or url
+        given = call.kwargs
+        if relayed:
+            given = {key: value for key, value in given.items() if key not in _OF_THE_WAY}
+        if relayed and "proxy" in signature.parameters:
+            given["proxy"] = None
+        return connect(*call.args, **given)
+
+    patch.setattr(holder, name, connect_elsewhere)
 
 
 def _change_urllib(router: RequestRouter, patch: pytest.MonkeyPatch) -> None:

@@ -160,7 +160,7 @@ class RequestRouter:
     def stop(self, what: str, place: HostPort) -> NoReturn:
         self._stop(
             f"{what} to {place} was stopped, since it would have gone round the relay.\n"
-            f"Use HTTP, and give that client {environment.BASE_URL} as it is during the test."
+            f"Open it during the test, and give that client {environment.BASE_URL} as it is then."
         )
 
     def _stop(self, reason: str) -> NoReturn:

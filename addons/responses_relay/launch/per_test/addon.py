@@ -9,14 +9,17 @@ from typing import Any
 from mitmproxy import http
 from mitmproxy.exceptions import OptionsError
 
-from responses_relay.api import endpoints, flows, jsontext
+from responses_relay.api import flows
 from responses_relay.api.errors import ApiError
 from responses_relay.launch.child.control import ControlHooks
 from responses_relay.launch.child.paths import RecordedPaths
 from responses_relay.launch.child.serve import serve
 from responses_relay.launch.per_test.listeners import Listeners, WithheldKey
+from responses_relay.launch.per_test.traffic import OwnTraffic
+from responses_relay.proxy import side_recording
 from responses_relay.proxy.sinks import Finished
 from responses_relay.recording.files import FlowFileError
+from responses_relay.recording.injection import Injector, parse_faults
 from responses_relay.recording.recorder import Recorder
 from responses_relay.recording.replay import Player
 
@@ -26,20 +29,20 @@ _LAST_REPLY_SECONDS = 10
 class OwnRecorder(Recorder):
     """Leaves out a reply that an earlier test asked for and did not wait for."""
 
-    def __init__(self, path: Path, own: dict[str, http.HTTPFlow]) -> None:
+    def __init__(self, path: Path, traffic: OwnTraffic) -> None:
         super().__init__(path, misses_only=True)
-        self._own = own
+        self._traffic = traffic
 
     def add(self, flow: http.HTTPFlow, limit: int) -> None:
-        if flow.id in self._own:
+        if self._traffic.owns(flow):
             super().add(flow, limit)
 
 
 class PluginControl(ControlHooks):
-    """During a test there is always a player, so sockets, which could outlive it, are refused."""
+    """During a test there is always a player, which each turn of any open socket meets too."""
 
     _player: Player
-    _flows: dict[str, http.HTTPFlow]
+    _traffic: OwnTraffic
     _listeners: Listeners
     _paths: RecordedPaths
     _stops: list[str]
@@ -48,14 +51,18 @@ class PluginControl(ControlHooks):
     def ready(self) -> None:
         gc.freeze()  # Or now and then a test would wait while every imported module is scanned.
         self._listeners = Listeners(self.upstream.path)
+        self._traffic = OwnTraffic()
+        self.runtime.reports.attach(self._traffic)
         self._switch(None, None)
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
-        if not self._stands_aside:
+        if not (self._stands_aside or flows.is_upgrade(flow.request)):
             self.watch(flow)
-            self._flows[flow.id] = flow
+            self._traffic.add_request(flow)
+        base = self._listeners.base_of(flow)
+        if base is not None:
+            side_recording.include(flow, base)
         if self.runtime.offline:
-            base = self._listeners.base_of(flow)
             if base is not None:
                 self._paths.move(flow.request, base)
             return
@@ -67,23 +74,32 @@ class PluginControl(ControlHooks):
             self._stops.append(stop)
             flow.response = flows.error_response(ApiError(400, f"relay: {stop}", "wrong_server"))
 
+    def websocket_start(self, flow: http.HTTPFlow) -> None:
+        self._traffic.add_socket(flow)
+
     def websocket_message(self, flow: http.HTTPFlow) -> None:
         """A program may have opened its socket during a test that did not use the relay."""
         assert flow.websocket
         message = flow.websocket.messages[-1]
-        if message.from_client and not self._stands_aside:
+        if message.from_client and not (self._stands_aside or flows.is_upgrade(flow.request)):
             message.drop()
-            self._stops.append("a message on a WebSocket was stopped, since only HTTP is recorded.")
+            self._stops.append(
+                "a message on a WebSocket was stopped, since only the Responses one is recorded."
+            )
 
     def is_counted(self, finished: Finished) -> bool:
-        return finished.flow is not None and finished.flow.id in self._flows
+        return finished.flow is not None and self._traffic.owns(finished.flow)
+
+    def is_busy(self) -> bool:
+        return super().is_busy() or self._traffic.has_open_turn
 
     def _switch(self, replay: str | None, record: str | None) -> None:
         self._use_player(replay, record_misses=record is not None)
-        self._flows = {}
+        self._traffic.begin()
+        self.runtime.injector = Injector(self.runtime.settings.inject)
         self.runtime.reports.recording.use(None)
         if record:
-            self.runtime.reports.recording.use(OwnRecorder(Path(record), self._flows))
+            self.runtime.reports.recording.use(OwnRecorder(Path(record), self._traffic))
         # One test's failure must not stop another's request as its retry.
         self.runtime.forget_notes()
         self._stops = []
@@ -118,7 +134,14 @@ class PluginControl(ControlHooks):
     async def on_stand_aside(self) -> None:
         """Until the next test begins, requests go upstream, and are not recorded."""
         self.runtime.use_player(None)
+        self.runtime.injector = Injector()
         self._stands_aside = True
+
+    async def on_inject(self, faults: list[str]) -> None:
+        try:
+            self.runtime.injector.add(parse_faults(faults))
+        except ValueError as error:
+            raise OptionsError(f"inject() {error}.") from None
 
     async def on_listen(self, origin: str, base: str) -> int:
         return await self._listeners.open(origin, base)
@@ -137,47 +160,29 @@ class PluginControl(ControlHooks):
 
     def _take_misses(self) -> list[str]:
         misses = list(dict.fromkeys(self._player.take_misses()))
-        if self._player.record_misses or not misses:
+        if self._player.record_misses:
             return []
-        for flow in self._flows.values():
-            target = flow.request.path
-            if not (endpoints.api_at(target) or endpoints.worth_recording(target)):
-                return [*misses, f"The relay never records {endpoints.bare_path(target)}."]
         return misses
 
     async def on_exchanges(self) -> list[dict[str, Any]]:
         await self.settle()
-        limit = self.runtime.settings.base.max_request
-        return [
-            {
-                "request": jsontext.load_object(flows.body_of(flow.request, limit).data or b""),
-                "status": _status_of(flow),
-                "facts": flow.metadata.get("relay", {}),
-            }
-            for flow in self._flows.values()
-            if flows.api_of(flow.request)
-        ]
+        return self._traffic.exchanges(self.runtime.settings.base.max_request)
 
     async def on_end(self) -> dict[str, Any]:
         """Once this returns, the test's recording is whole on disk."""
         if not await self.settle(_LAST_REPLY_SECONDS):
             self.notices.warn("relay: a reply had not ended with the test, and is not recorded.")
-        asked = [flow for flow in self._flows.values() if not flows.is_upgrade(flow.request)]
-        if self._flows and not asked:
-            self.notices.warn("relay: a WebSocket was refused, since only HTTP is recorded.")
+        unmet = self.runtime.injector.unmet()
+        if unmet:
+            self.notices.warn(f"relay: {unmet}")
         ending = {
             "counts": asdict(self.counting.take_counts()),
-            "statuses": [_status_of(flow) for flow in asked],
+            "statuses": self._traffic.statuses(),
+            "unused": self._player.unused(),
             "warnings": self.notices.take_warnings(),
         }
         self._switch(None, None)
         return ending | {"recording_failure": self.runtime.reports.recording.take_failure()}
-
-
-def _status_of(flow: http.HTTPFlow) -> int | None:
-    if flow.response is None:
-        return None
-    return flow.response.status_code
 
 
 serve(PluginControl)
