@@ -104,10 +104,6 @@ def test_unmarked(websocket):
 
 @pytest.mark.relay
 class TestStopped:
-    def test_new_websocket(self):
-        with contextlib.suppress(Exception), CLIENT.responses.connect() as connection:
-            connection.response.create(model="m", input="new")
-
     def test_open_websocket(self, websocket):
         with contextlib.suppress(Exception):
             websocket.response.create(model="m", input="open")
@@ -164,9 +160,9 @@ def test_every_client_of_a_marked_test_goes_through_the_relay(
 def test_what_cannot_be_moved_is_stopped_and_fails_its_test(project, pytester, upstream, gateway):
     pytester.makepyfile(test_it=UNMOVABLE)
     result = project()
-    result.assert_outcomes(passed=2, failed=5)
+    result.assert_outcomes(passed=2, failed=4)
     stopped = f"to 127.0.0.1:{upstream.port} was stopped, since it would have gone round the relay."
-    kinds = ["a connection", "a message on a WebSocket", "a request", "a request", "a connection"]
+    kinds = ["a message on a WebSocket", "a request", "a request", "a connection"]
     result.stdout.fnmatch_lines([f"relay: {kind} {stopped}" for kind in kinds])
     assert [call.request.path for call in upstream.calls] == ["/v1/afterwards"]
     assert len(upstream.upgrades) == 1

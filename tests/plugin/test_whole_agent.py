@@ -37,6 +37,47 @@ def test_a_retrieval_agent_replays_offline_in_both_forms(project, pytester, upst
     project("--relay-strict").assert_outcomes(passed=2, warnings=0)
 
 
+def test_the_sockets_of_clients_made_on_import_are_moved_to_the_relay(
+    project, pytester, upstream, monkeypatch
+):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{upstream.url}/v1")
+    pytester.makepyfile(
+        test_it="""
+        import asyncio, openai, pytest
+
+        CLIENT, ASYNC = openai.OpenAI(api_key="k"), openai.AsyncOpenAI(api_key="k")
+
+        def answer(socket, text):
+            socket.response.create(model="m", input=text)
+            return next(event for event in socket if event.type in ("response.completed", "error"))
+
+        @pytest.fixture(scope="module")
+        def socket():
+            with CLIENT.responses.connect() as socket:
+                yield socket
+
+        @pytest.mark.parametrize("text", "ab")
+        def test_shared(relay, socket, text):
+            relay.inject("1:429")
+            assert answer(socket, text).status == 429
+            assert answer(socket, text).response.output_text == "Seen 1."
+            assert [exchange.status for exchange in relay.exchanges] == [429, 200]
+
+        @pytest.mark.relay
+        def test_async():
+            async def ask():
+                async with ASYNC.responses.connect() as socket:
+                    await socket.response.create(model="m", input="c")
+                    return (await socket.recv()).type
+            assert asyncio.run(ask()) == "response.created"
+        """
+    )
+    project("--relay-mode=once").assert_outcomes(passed=3, warnings=0)
+    assert [call.body["input"] for call in upstream.calls] == [*"abc"]
+    upstream.__exit__()
+    project("--relay-strict").assert_outcomes(passed=3, warnings=0)
+
+
 def test_faults_unused_replies_and_unowned_recordings(project, pytester, upstream):
     tests = """
         import os, pytest
