@@ -94,6 +94,14 @@ def test_what_a_hosted_tool_found_is_its_output_in_that_turn_alone(recording):
     assert sources(recording)["tool_output web_search"] == pytest.approx(9000, rel=0.01)
 
 
+def test_a_prompt_that_the_upstream_adds_does_not_swell_later_outputs(recording):
+    call = called("read")
+    recording.turn([user("Go.")], usage(4000), [call])
+    recording.turn([user("Go."), call, result(call, "word " * 2000)], usage(6020))
+    (large,) = recording.conversations()[0]["large_outputs"]
+    assert large["tokens"] == large["input_tokens"] == pytest.approx(2000, rel=0.01)
+
+
 def test_a_history_that_the_recording_lacks_is_named_so(recording):
     recording.turn("And then?", usage(5000), previous_response_id="resp_elsewhere")
     assert sources(recording)["user (not in the recording)"] > 4950
@@ -140,7 +148,20 @@ def test_the_priced_part_what_is_left_out_and_a_subagents_parent_are_given(recor
 
 
 KEYS = st.sampled_from(
-    "id role content text call_id name arguments output tools tool_calls function summary".split()
+    [
+        "id",
+        "role",
+        "content",
+        "text",
+        "call_id",
+        "name",
+        "arguments",
+        "output",
+        "tools",
+        "tool_calls",
+        "function",
+        "summary",
+    ]
 )
 VALUES = st.recursive(
     st.none() | st.integers() | st.sampled_from(["", "a", "user", "tool", "é" * 900]),

@@ -75,10 +75,12 @@ def test_a_limit_on_cost_says_at_once_what_it_cannot_price(start, upstream):
 
 def test_a_loop_in_watched_chat_is_stopped(start, stack):
     server = stack.enter_context(chat.ChatServer())
-    server.model = lambda messages: {"role": "assistant", "tool_calls": [chat.call("run", cmd="a")]}
+    server.model = lambda messages: {"content": None, "tool_calls": [chat.call("run", cmd="a")]}
     client = clients.http(start(target=server.url, relay_max_repeats=3).url)
     body = {"model": "m", "messages": [user("Fix it.")]}
-    body["tools"] = [{"type": "function", "function": {"name": "run", "parameters": {}}}]
+    body["tools"] = [
+        {"type": "function", "function": {"name": "run", "parameters": {"type": "object"}}}
+    ]
     for _ in range(4):
         message = client.post("/v1/chat/completions", json=body).json()["choices"][0]["message"]
         output = {"role": "tool", "tool_call_id": message["tool_calls"][0]["id"], "content": "no"}

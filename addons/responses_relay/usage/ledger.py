@@ -66,7 +66,8 @@ class Ledger:
         """Only of the accounts that were in a turn with a price."""
         self.called: set[str | None] = set()
         self.outputs: dict[bytes, OutputSeen] = {}
-        self.first_turns: dict[Account, int] = {}
+        self.arrivals: dict[Account, tuple[int, float]] = {}
+        """The first turn that had each, and its tokens there."""
         self._prices = prices
         self._see_call = see_call
         self._loads: dict[bytes, list[_Load]] = {}
@@ -99,10 +100,6 @@ class Ledger:
         self._held = _summed((account, tokens * factor) for account, tokens in kept)
         self._head = _head_of(turn.place.request)
         self._history = turn.place.prompt.history
-
-    def size_of(self, output: Account) -> float:
-        """The tokens of a large output in one prompt."""
-        return sum(load.tokens for load in self._loads[output.output] if load.account == output)
 
     # What a prompt is made of.
 
@@ -233,8 +230,10 @@ class Ledger:
     def _share(self, rest: float, new: list[_Load], is_whole: bool) -> None:
         plain = sum(load.tokens for load in new if not load.is_open)
         guessed = sum(load.tokens for load in new if load.is_open)
-        is_too_few = rest <= 0 or rest < plain / _MOST_OFF - _SLACK
-        is_too_many = not guessed and rest > plain * _MOST_OFF + _SLACK
+        # The scale may itself be off, as when the upstream adds a prompt of its own.
+        least, most = sorted((plain, plain / self._scale))
+        is_too_few = rest <= 0 or rest < least / _MOST_OFF - _SLACK
+        is_too_many = not guessed and rest > most * _MOST_OFF + _SLACK
         if not is_whole and (is_too_few or is_too_many):
             return
         for_plain = rest
@@ -257,8 +256,8 @@ class Ledger:
             if charge.tokens.input:
                 share = charge.tokens.input / size
                 self._book_charge(charge, [(account, one * share) for account, one in sizes])
-        for account, _ in sizes:
-            self.first_turns.setdefault(account, turn.number)
+        for account, tokens in sizes:
+            self.arrivals.setdefault(account, (turn.number, tokens))
 
     def _book_charge(self, charge: Charge, sizes: list[tuple[Account, float]]) -> None:
         """A cache holds the start of a prompt, so that is what gets the lower price."""

@@ -175,7 +175,7 @@ def _large_output(ledger: Ledger, account: Account, tokens: int) -> LargeOutput:
     command = None
     if seen.call:
         command = seen.call.text
-    once = round(ledger.size_of(account))
+    once = min(tokens, round(ledger.arrivals[account][1]))
     cost = ledger.costs.get(account)
     return LargeOutput(
         account.output, seen.item, seen.turn, account.name, command, once, tokens, cost
@@ -201,5 +201,5 @@ def _unused_tools(
     cost = None
     if costs:
         cost = sum(costs)
-    turn = min(ledger.first_turns[Account(one.kind, one.name)] for one in unused)
+    turn = min(ledger.arrivals[Account(one.kind, one.name)][0] for one in unused)
     return [PricedFinding(FindingKind.UNUSED_TOOLS, turn, cost, reason)]
