@@ -98,6 +98,10 @@ real-check: _venv servers litellm
 real-cache: _venv servers
     python -m benchmarks.real_cache
 
+# Compare the report's sources with a real llama-server's tokenizer
+real-sources: _venv servers clients
+    python -m benchmarks.real_sources
+
 # Show a Codex run as a session in real Phoenix, in a network of loopback alone (needs Python 3.11)
 phoenix: _venv clients
     [ -x .tools/phoenix/bin/phoenix ] || { python3.11 -m venv .tools/phoenix && .tools/phoenix/bin/pip install -q \
