@@ -132,9 +132,7 @@ def shares(counts: Counter[Key]) -> dict[str, float]:
     """Of each kind, and of each tool within a kind."""
     found: dict[str, float] = {}
     for (kind, name), count in counts.items():
-        plain = (name or "").rpartition("__")[
-            2
-        ]  # In chat, a tool's name starts with its namespace.
+        plain = (name or "").rpartition("__")[2]  # Chat puts the namespace first.
         for label in {kind, f"{kind} {plain}".strip()}:
             found[label] = found.get(label, 0) + 100 * count / counts.total()
     return found

@@ -147,22 +147,8 @@ def test_the_priced_part_what_is_left_out_and_a_subagents_parent_are_given(recor
     assert "$0.0100 or more" in text and "1 reply of mine (no price)" in text
 
 
-KEYS = st.sampled_from(
-    [
-        "id",
-        "role",
-        "content",
-        "text",
-        "call_id",
-        "name",
-        "arguments",
-        "output",
-        "tools",
-        "tool_calls",
-        "function",
-        "summary",
-    ]
-)
+NAMES = "id role content text call_id name arguments output tools tool_calls function summary"
+KEYS = st.sampled_from(NAMES.split())
 VALUES = st.recursive(
     st.none() | st.integers() | st.sampled_from(["", "a", "user", "tool", "é" * 900]),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=3),
