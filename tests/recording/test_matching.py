@@ -154,6 +154,13 @@ def test_volatile_text_is_set_aside_only_where_codex_wrote_it(name, output):
     assert is_hit == ((name, output) in CODEX_OUTPUTS)
 
 
+def test_a_call_of_an_earlier_request_does_not_name_the_tool_of_this_one():
+    output = "Chunk ID: a7\nWall time: 7 seconds\nOutput:\n"
+    script = script_of({name: returned(name, output) for name in ("search", None)})
+    assert served(script, returned("search", output)) == "search"
+    assert isinstance(script.answer(returned(None, output.replace("7", "8"))), Match)
+
+
 def agent(number):
     return f"01a2b1d6-95c7-7db1-952b-{number:012}"
 

@@ -112,10 +112,12 @@ def _sorted(members: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def is_subagent_notice(item: Any) -> bool:
     """Whether this tells of a subagent's end. Codex adds it whenever that happens to come."""
+    text = string_at(item, "content")
     parts = list_at(item, "content")
-    if len(parts) != 1:
+    if len(parts) == 1:
+        text = string_at(parts[0], "text")
+    if not text:
         return False
-    text = string_at(parts[0], "text") or ""
     if item.get("type") == "agent_message":
         return text.startswith("Message Type: FINAL_ANSWER\n")
     return text.startswith("<subagent_notification>") and text.endswith("</subagent_notification>")

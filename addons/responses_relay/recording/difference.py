@@ -8,7 +8,6 @@ from operator import eq
 from typing import Any
 
 from responses_relay.api import jsontext
-from responses_relay.api.codex_outputs import is_subagent_notice
 from responses_relay.api.jsontext import Object
 from responses_relay.api.text import clip
 from responses_relay.recording.question import Question
@@ -74,7 +73,7 @@ def item_pairs(ours: Question, theirs: Question) -> Iterator[ItemPair]:
 
 
 def _numbered(question: Question) -> list[tuple[int, Any]]:
-    return [(i, item) for i, item in enumerate(question.items) if not is_subagent_notice(item)]
+    return [(index, question.items[index]) for index in question.compared]
 
 
 def mismatches(

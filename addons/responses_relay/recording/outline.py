@@ -8,7 +8,6 @@ from operator import eq
 from typing import Any
 
 from responses_relay.api import items, jsontext
-from responses_relay.api.codex_outputs import is_subagent_notice
 from responses_relay.api.config import Api
 from responses_relay.api.jsontext import list_at, string_at
 from responses_relay.recording.question import Asked, Question
@@ -43,9 +42,8 @@ class Outline:
     def of(cls, asked: Asked, question: Question, inherited: bytes | None) -> "Outline":
         """`inherited` is the conversation of the response that the request names as its parent."""
         fields = sorted(map(jsontext.digest, question.fields.items()))
-        read = list(zip(question.items, question.digests, strict=True))
-        compared = tuple(digest for item, digest in read if not is_subagent_notice(item))
-        replied = (digest for item, digest in read if items.kind_of(item) in items.FROM_MODEL)
+        compared = tuple([question.digests[index] for index in question.compared])
+        replied = [question.digests[index] for index in question.from_model]
         key = jsontext.digest([question.route, b"".join([*fields, *compared]).hex()])
         roles = (string_at(item, "role") for item in question.items)
         opening = list(takewhile(_OPENING_ROLES.__contains__, roles))

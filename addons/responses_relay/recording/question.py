@@ -4,13 +4,15 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
+from operator import eq
 from typing import Any, ClassVar
 
 from responses_relay.api import credentials, endpoints, items, jsontext
-from responses_relay.api.codex_outputs import tool_name
+from responses_relay.api.codex_outputs import is_subagent_notice, tool_name
 from responses_relay.api.config import Api
 from responses_relay.api.jsontext import Object, Unparsable, list_at, object_at, string_at
-from responses_relay.recording.volatile import CREDENTIAL, Mask, Patterns, RunNames, ToolOutput
+from responses_relay.recording.volatile import CREDENTIAL, Mask, Patterns, RunNames
 
 _LABELS = frozenset(
     {"client_metadata", "metadata", "safety_identifier", "user"}
@@ -83,12 +85,28 @@ class Question:
     digests: tuple[bytes, ...]
     """One for each item."""
     run: RunNames
+    compared: tuple[int, ...]
+    """The indexes of the items, but for those whose place is a matter of timing."""
+    from_model: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class _SentItem:
+    """What an item tells before anything in it is set aside."""
+
+    sent: Any
+    calls: dict[str, str]
+    """The name of the tool for each call that it makes, by the call's id."""
+    tool: str | None
+    """The tool whose output this is, if an earlier item holds the call."""
+    run: RunNames
+    """What this item and those before it say of the run."""
+    is_compared: bool
+    is_from_model: bool
 
 
 @dataclass(frozen=True, slots=True)
 class _ReadItem:
-    sent: Any
-    tool: str | None
     meaning: Any
     digest: bytes
 
@@ -99,7 +117,9 @@ class QuestionReader:
     def __init__(self, ignore: Patterns) -> None:
         self._ignore = ignore
         self._mask: Mask | None = None
-        self._last: list[_ReadItem] = []
+        self._sent: list[_SentItem] = []
+        self._calls: dict[str, str] = {}
+        self._read: list[_ReadItem] = []
         # A subagent may be told the id of another, which its own requests did not see spawned.
         self._agents: dict[str, None] = {}
 
@@ -108,12 +128,11 @@ class QuestionReader:
 
         With `hides_names`, an account's name in a text is taken for a credential.
         """
-        listed = asked.items
-        tools = _tools_of(listed)
+        self._take_in(asked.items)
         fields = _fields_of(asked)
-        prompts = [string_at(fields, "instructions") or ""]
-        prompts += (text for item in listed for text in _texts(item, "content"))
-        run = run.after(prompts, _outputs(listed, tools), self._ignore)
+        run = run.after([string_at(fields, "instructions") or ""], (), self._ignore)
+        if self._sent:
+            run = run.then(self._sent[-1].run)
         self._agents = dict.fromkeys([*self._agents, *run.agents])
         while len(self._agents) > _MOST_AGENTS:
             del self._agents[next(iter(self._agents))]
@@ -122,7 +141,7 @@ class QuestionReader:
             found = [str(secret) for secret in found]
         secrets = tuple(secret for secret in found if not credentials.is_word(secret))
         mask = Mask(run.directory, run.home, secrets, frozenset(self._agents), self._ignore)
-        read = self._read_items(listed, tools, mask)
+        read = self._read_items(mask)
         return Question(
             mask.route(asked.route),
             asked.list_name,
@@ -130,24 +149,44 @@ class QuestionReader:
             [item.meaning for item in read],
             tuple(item.digest for item in read),
             run,
+            tuple(index for index, item in enumerate(self._sent) if item.is_compared),
+            tuple(index for index, item in enumerate(self._sent) if item.is_from_model),
         )
 
-    def _read_items(
-        self, listed: list[Any], tools: list[str | None], mask: Mask
-    ) -> list[_ReadItem]:
-        known = []
-        if mask == self._mask:
-            known = self._last
-        read = []
-        for index, (item, tool) in enumerate(zip(listed, tools, strict=True)):
-            if index < len(known) and known[index].sent == item and known[index].tool == tool:
-                read.append(known[index])
-            else:
-                meaning = _masked(_meaning(item), _mask_for(item, tool, mask))
-                read.append(_ReadItem(item, tool, meaning, jsontext.digest(meaning)))
-        self._mask = mask
-        self._last = read
-        return read
+    def _take_in(self, listed: list[Any]) -> None:
+        """Keeps what is known of the items that this request begins with as the last one did."""
+        shared = sum(takewhile(bool, map(eq, listed, (item.sent for item in self._sent))))
+        if shared < len(self._sent):
+            del self._sent[shared:]
+            del self._read[shared:]
+            self._calls = {call: name for item in self._sent for call, name in item.calls.items()}
+        for item in listed[shared:]:
+            self._sent.append(self._next_item(item))
+            self._calls |= self._sent[-1].calls
+
+    def _next_item(self, item: Any) -> _SentItem:
+        tool = self._calls.get(_call_id(item))
+        run = RunNames()
+        if self._sent:
+            run = self._sent[-1].run
+        outputs = ((tool, text) for text in _texts(item, "output"))
+        return _SentItem(
+            item,
+            _calls_in(item),
+            tool,
+            run.after(_texts(item, "content"), outputs, self._ignore),
+            is_compared=not is_subagent_notice(item),
+            is_from_model=items.kind_of(item) in items.FROM_MODEL,
+        )
+
+    def _read_items(self, mask: Mask) -> list[_ReadItem]:
+        if mask != self._mask:
+            self._mask = mask
+            self._read = []
+        for item in self._sent[len(self._read) :]:
+            meaning = _masked(_meaning(item.sent), _mask_for(item.sent, item.tool, mask))
+            self._read.append(_ReadItem(meaning, jsontext.digest(meaning)))
+        return self._read
 
 
 def _fields_of(asked: Asked) -> Object:
@@ -163,26 +202,20 @@ def _fields_of(asked: Asked) -> Object:
     return fields
 
 
-def _tools_of(listed: list[Any]) -> list[str | None]:
-    """For each item that answers a call in the list, the name of the tool that was called."""
-    names: dict[str | None, str] = {}
-    tools = []
-    for item in listed:
-        call_id = string_at(item, "call_id") or string_at(item, "tool_call_id")
-        tools.append(names.get(call_id))
-        name = string_at(item, "name")
-        if call_id and name:
-            names[call_id] = tool_name(name, string_at(item, "namespace") or "")
-        for call in list_at(item, "tool_calls"):
-            called = object_at(call, "function") or object_at(call, "custom")
-            names[string_at(call, "id") or ""] = string_at(called, "name") or ""
-    return tools
+def _call_id(item: Any) -> str:
+    return string_at(item, "call_id") or string_at(item, "tool_call_id") or ""
 
 
-def _outputs(listed: list[Any], tools: list[str | None]) -> Iterator[ToolOutput]:
-    for item, tool in zip(listed, tools, strict=True):
-        for text in _texts(item, "output"):
-            yield tool, text
+def _calls_in(item: Any) -> dict[str, str]:
+    names = {}
+    name = string_at(item, "name")
+    if name:
+        names[_call_id(item)] = tool_name(name, string_at(item, "namespace") or "")
+    for call in list_at(item, "tool_calls"):
+        called = object_at(call, "function") or object_at(call, "custom")
+        names[string_at(call, "id") or ""] = string_at(called, "name") or ""
+    names.pop("", None)
+    return names
 
 
 def _texts(item: Any, key: str) -> Iterator[str]:

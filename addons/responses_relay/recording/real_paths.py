@@ -49,6 +49,8 @@ def is_real_path(found: re.Match[str]) -> bool:
     """`found` is a directory's absolute path, and what follows it does not lengthen its name."""
     text = found.string
     before = text[max(0, found.start() - _LOOKED_AT) : found.start()]
+    if before.endswith(" ") and not before[-2:].isupper():  # As most do. "GET " is not so plain.
+        return True
     before = _ESCAPE.sub(lambda escape: _ESCAPED.get(escape[1], escape[1]), before)
     # Few patterns reach over a line, and a listing has a path at the start of every one.
     if before.endswith("\n"):

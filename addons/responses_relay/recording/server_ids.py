@@ -49,7 +49,10 @@ def steady(value: Any, labels: Mapping[str, str], key: str = "") -> Any:
     if isinstance(value, list):
         return [steady(element, labels, key) for element in value]
     if isinstance(value, dict):
-        return {k: steady(v, labels, k) for k, v in value.items() if not _is_time(k, v)}
+        members = {k: steady(v, labels, k) for k, v in value.items() if not _is_time(k, v)}
+        if key == "tool_calls" and "id" in value:  # A chat message's.
+            members["id"] = steady(value["id"], labels, "call_id")
+        return members
     if not isinstance(value, str):
         return value
     if key in _SEALED:

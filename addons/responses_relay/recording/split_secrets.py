@@ -70,6 +70,9 @@ def _texts(events: dict[int, Object]) -> Iterator[list[TextPiece]]:
     items: dict[KeyPath, dict[str, list[TextPiece]]] = defaultdict(lambda: defaultdict(list))
     for index, event in events.items():
         item_id, *address = address_of(event)
+        if isinstance(event.get("delta"), str) and not event.get("logprobs"):  # As most are.
+            items[(*address, "delta")][item_id].append(TextPiece(index, event, "delta"))
+            continue
         for path, holder, key in strings_in(event):
             if key == "token" and "logprobs" in path and "top_logprobs" not in path:
                 items[(*address, *path[:-2])][item_id].append(TextPiece(index, holder, key))

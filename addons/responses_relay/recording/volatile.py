@@ -68,16 +68,26 @@ class RunNames:
                 if match and match["cwd"]:
                     directory = html.unescape(match["cwd"]).rstrip("/")
             home = _home_in(text) or home
-        sessions = list(self.sessions)
-        agents = list(self.agents)
+        sessions: list[str] = []
+        agents: list[str] = []
         for tool, text in outputs:
             sessions += codex_outputs.sessions_started(tool, text)
             agents += codex_outputs.agents_spawned(tool, text)
-        return RunNames(directory, home, _each_once(sessions), _each_once(agents))
+        return self.then(RunNames(directory, home, tuple(sessions), tuple(agents)))
+
+    def then(self, later: "RunNames") -> "RunNames":
+        return RunNames(
+            later.directory or self.directory,
+            later.home or self.home,
+            _each_once(self.sessions, later.sessions),
+            _each_once(self.agents, later.agents),
+        )
 
 
-def _each_once(names: list[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(names))
+def _each_once(earlier: tuple[str, ...], later: tuple[str, ...]) -> tuple[str, ...]:
+    if not later:
+        return earlier
+    return tuple(dict.fromkeys((*earlier, *later)))
 
 
 def _home_in(prompt: str) -> str | None:
