@@ -36,21 +36,31 @@ def job(port: int, opening: list[Any]) -> float:
 
 
 def replay(folder: Path) -> None:
-    file, opening = folder / "long.flows", rig.history(OPENING, "long")
+    opening = rig.history(OPENING, "long")
+    rows = [record_and_replay(folder / f"long.{form}", opening) for form in ("flows", "yaml")]
+    header = [f"{TURNS} turns", "Size", "Recording, CPU a turn", "Until the first reply", "CPU"]
+    rig.table([*header, "Each turn", "CPU", "Peak memory"], rows)
+
+
+def record_and_replay(file: Path, opening: list[Any]) -> list[str]:
     with (
         Upstream() as upstream,
-        processes.Relay(upstream.url, folder, "-q", relay_record=file) as relay,
+        processes.Relay(upstream.url, file.parent, "-q", relay_record=file) as relay,
     ):
         upstream.model = rig.answer
+        before = rig.cpu_seconds(relay.process.pid)
         job(relay.port, opening)
+        recording = (rig.cpu_seconds(relay.process.pid) - before) / TURNS
+    row = [file.suffix, f"{file.stat().st_size / 1e6:.1f} MB", f"{recording * 1000:.0f} ms"]
     started = time.perf_counter()
-    with processes.Relay(upstream.url, folder, "-q", relay_replay=file) as relay:
+    with processes.Relay(upstream.url, file.parent, "-q", relay_replay=file) as relay:
         rig.Agent(relay.port, opening).turn()
-        opened = time.perf_counter() - started
+        opened = rig.cpu_seconds(relay.process.pid)
+        row += [f"{time.perf_counter() - started:.1f} s", f"{opened:.1f} s"]
         each = job(relay.port, opening) / TURNS
-        row = [f"{opened:.1f} s", f"{each * 1000:.0f} ms", f"{peak_memory(relay):.0f} MB"]
-    label = f"{TURNS} turns, {file.stat().st_size / 1e6:.0f} MB"
-    rig.table(["Replay", "Until the first reply", "Each turn", "Peak memory"], [[label, *row]])
+        busy = (rig.cpu_seconds(relay.process.pid) - opened) / TURNS
+        row += [f"{each * 1000:.0f} ms", f"{busy * 1000:.0f} ms"]
+        return [*row, f"{peak_memory(relay):.0f} MB"]
 
 
 def tick(request: Any) -> Any:

@@ -10,11 +10,9 @@ from responses_relay.recording import files
 from responses_relay.recording.files import FlowFileError
 from responses_relay.recording.replay import Player
 from tests.harness import chat
-from tests.harness.processes import ROOT
 from tests.harness.text_form import BASE, exchange, streamed, write
 from tests.harness.upstream import called, result, said, sse, user
 
-FIXTURE = ROOT / "tests" / "fixtures" / "recording-1.yaml"
 HEAD = "format: 1\nturns:\n"
 BY_HAND = f"""{HEAD}\
   - settings: {{model: m, stream: true}}

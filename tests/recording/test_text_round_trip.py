@@ -43,6 +43,7 @@ def conversations(draw):
     for _ in range(draw(st.integers(1, 3))):
         history = history[draw(st.sampled_from([0, 0, 1])) :]
         history += draw(st.lists(texts.map(user) | objects, min_size=1, max_size=2))
+        labels = draw(st.dictionaries(st.sampled_from(["a", "b", "c", "$"]), st.booleans()))
         reply = draw(st.lists(outputs, max_size=2))
         got = streamed(reply)
         kind = draw(st.sampled_from(["stream", "cut", "odd", "whole"]))
@@ -52,7 +53,7 @@ def conversations(draw):
             got.insert(1, draw(objects) | {"type": "keepalive"})
         elif kind == "whole":
             got = got[-1]["response"] | draw(objects)
-        flows.append(exchange({**draw(objects), "input": history}, got))
+        flows.append(exchange({**draw(objects), "input": history, "client_metadata": labels}, got))
         history += reply
     return flows
 
@@ -121,6 +122,12 @@ def test_each_sample_converts_both_ways(tmp_path, sample):
     assert convert.main([str(tmp_path / "a.yaml"), str(tmp_path / "a.flows")]) == 0
     back = files.read(tmp_path / "a.flows")
     assert list(map(essence, back)) == list(map(essence, files.read(sample)))
+
+
+def test_format_1_stays_readable():
+    old = ROOT / "tests" / "fixtures" / "recording-1.yaml"
+    flows = files.read(old.with_suffix(".flows"))
+    assert list(map(essence, files.read(old))) == list(map(essence, flows))
 
 
 def job(prompt="Find the tide.", steps=5):

@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from mitmproxy import http
@@ -12,7 +13,7 @@ from responses_relay.api.jsontext import Object, list_at, object_at, string_at
 from responses_relay.recording.text import framing, items, runs, spelling
 from responses_relay.recording.text.layout import OneLine
 from responses_relay.recording.text.references import Targets, packed
-from responses_relay.recording.text.turn import TextTurn, checksum, outline
+from responses_relay.recording.text.turn import TextTurn, checksum, outline, usual_status
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def answer_in(
     shown: Object = {}
     if response is None:
         shown["status"] = None
-    elif response.status_code != 200:
+    elif response.status_code != usual_status(flow.websocket is not None):
         shown["status"] = response.status_code
     if flow.websocket:
         return _of_socket(flow, turn, usual, shown, has_request, parses)
@@ -59,9 +60,7 @@ def _of_body(
     is_models = flows.api_of(flow.request) is not None
     whole = spelling.parsed(data)
     if whole is not None:
-        style = spelling.best_style(
-            spelling.STYLES, usual, lambda one: spelling.spelled(whole, one) == data
-        )
+        style = spelling.style_of(data, usual, partial(spelling.spelled, whole))
         if is_models:
             return _of_json(turn, style, shown, whole)
         if spelling.spelled(whole, style) == data:

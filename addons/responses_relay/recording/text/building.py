@@ -16,7 +16,7 @@ from responses_relay.recording.text.framing import as_bytes
 from responses_relay.recording.text.mistakes import Mistake, at, line_of
 from responses_relay.recording.text.references import Resolver
 from responses_relay.recording.text.spelling import COMPACT, spelled
-from responses_relay.recording.text.turn import AUTOMATIC_LENGTH, TextTurn
+from responses_relay.recording.text.turn import AUTOMATIC_LENGTH, TextTurn, usual_status
 
 _REQUEST = re.compile(r"(\S+) (https?)://(\[[^]]*\]|[^\s/:]+)(?::(\d+))?(/.*)", re.DOTALL)
 _PORTS = {"http": 80, "https": 443}
@@ -126,7 +126,7 @@ class FlowBuilder:
 
     def _response(self) -> http.Response | None:
         document = self._document
-        status = document.get("status", 200)
+        status = document.get("status", usual_status("socket" in self._wire))
         if status is None:
             return None
         fields = self._turn.wire["response_headers"]

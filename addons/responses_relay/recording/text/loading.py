@@ -18,6 +18,7 @@ from responses_relay.recording.text.mistakes import LinedMapping, Mistake
 _DEEPEST = 100
 _MOST_ALIASED = 10_000_000
 _NODE = 10
+_LONGEST_WORD = 40
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _WORDS = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
@@ -138,7 +139,7 @@ class _ValueBuilder:
             if key == "<<" and not event.style:
                 raise Mistake("YAML's merge key is not read. Use `like`", _line(event))
             self._size += len(key)
-            mapping.lines[key] = _line(event)
+            mapping.note_line(key, _line(event))
             mapping[key] = self._value(self._next(), depth)
 
 
@@ -149,11 +150,18 @@ def _scalar(event: Any) -> Any:
     if text in _WORDS:
         return _WORDS[text]
     if not _NUMBER.fullmatch(text):
-        return text
+        return _shared(text)
     try:
         return jsontext.loads(text.encode())
     except jsontext.Unparsable:
         raise Mistake("this number is too long", _line(event)) from None
+
+
+def _shared(text: str) -> str:
+    """Words such as an event's type stand thousands of times."""
+    if len(text) <= _LONGEST_WORD:
+        return sys.intern(text)
+    return text
 
 
 def _line(event: Any) -> int:

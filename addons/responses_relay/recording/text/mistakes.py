@@ -18,13 +18,21 @@ class LinedMapping(dict[str, Any]):
 
     def __init__(self, line: int) -> None:
         self.line = line
-        self.lines: dict[str, int] = {}
+        self.lines: dict[str, int] | None = None
+        """Of the keys that are not on the first line. Most mappings take only one."""
+
+    def note_line(self, key: str, line: int) -> None:
+        if line == self.line:
+            return
+        if self.lines is None:
+            self.lines = {}
+        self.lines[key] = line
 
 
 def line_of(mapping: Any, key: str = "") -> int:
     """0 if it is not known."""
     if isinstance(mapping, LinedMapping):
-        return mapping.lines.get(key, mapping.line)
+        return (mapping.lines or {}).get(key, mapping.line)
     return 0
 
 

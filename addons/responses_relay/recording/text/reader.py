@@ -12,7 +12,7 @@ from responses_relay.recording.text.building import FlowBuilder
 from responses_relay.recording.text.items import ItemReader
 from responses_relay.recording.text.mistakes import Mistake, at, check_keys, line_of
 from responses_relay.recording.text.references import Resolver
-from responses_relay.recording.text.turn import HeldItem, TextTurn, checksum, outline
+from responses_relay.recording.text.turn import LABELS, HeldItem, TextTurn, checksum, outline
 
 _KEYS: dict[str, tuple[type, ...]] = {
     "turn": (int,),
@@ -32,8 +32,8 @@ _KEYS: dict[str, tuple[type, ...]] = {
 _CHANGED = ("headers", "response_headers", "line")
 _REPLACED = ("order", "json", "response_json")
 _WIRE_KEYS: dict[str, tuple[type, ...]] = {
-    **dict.fromkeys((*_CHANGED, "response", "socket", "measured"), (dict,)),
-    **dict.fromkeys(("order", "echo", "events"), (list,)),
+    **dict.fromkeys((*_CHANGED, "response", "socket", "measured", LABELS), (dict,)),
+    **dict.fromkeys(("order", "label_order", "echo", "events"), (list,)),
     **dict.fromkeys(("json", "response_json", "outline"), (str,)),
 }
 _REFERENCE_COST = 100
@@ -87,6 +87,7 @@ class _TurnReader:
         with at(document, "reply"):
             self._read_reply()
         self._read_wire(base)
+        self._read_labels(base)
         return ReadTurn(turn, FlowBuilder(turn, document, self._find))
 
     def _base(self) -> TextTurn:
@@ -185,6 +186,16 @@ class _TurnReader:
         turn.is_rewritten = not (has_template and fits)
         if turn.is_rewritten and turn.is_chat and turn.settings.get("n") in (None, 1):
             turn.reply = [handwritten.one_message(turn.reply)]
+
+    def _read_labels(self, base: TextTurn) -> None:
+        inherited = self._turn.inherited_labels(base)
+        with at(self._wire, LABELS):
+            labels = self._resolver.changed(inherited, self._wire.get(LABELS, {}))
+        names = sorted(labels)
+        with at(self._wire, "label_order"):
+            places = self._wire.get("label_order", [])
+            first = [names[place] for place in places if place < len(names)]
+        self._turn.labels = {name: labels[name] for name in (*first, *names)}
 
     def _read_wire(self, base: TextTurn) -> None:
         wire = self._turn.wire

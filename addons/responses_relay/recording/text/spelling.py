@@ -18,6 +18,7 @@ _ENCODERS["indented"] = json.JSONEncoder(indent=2, ensure_ascii=False)
 _ENCODERS["indented-ascii"] = json.JSONEncoder(indent=2)
 STYLES = tuple(_ENCODERS)
 FLAT_STYLES = STYLES[:4]
+_INDENTED_STYLES = STYLES[4:]
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -64,6 +65,14 @@ def object_of(members: dict[str, bytes], style: str) -> bytes:
     return b"{%b}" % _ENCODERS[style].item_separator.encode().join(pairs)
 
 
+def style_of(data: bytes, usual: str, spell: Callable[[str], bytes]) -> str:
+    """The one in which `spell` gives this JSON object."""
+    styles = FLAT_STYLES
+    if data.startswith(b"{\n"):
+        styles = _INDENTED_STYLES
+    return best_style(styles, usual, lambda style: spell(style) == data)
+
+
 def best_style(styles: tuple[str, ...], usual: str, fits: Callable[[str], bool]) -> str:
     """If none fits, the values are kept and their spelling is not."""
-    return next(filter(fits, (usual, *styles)), usual)
+    return next(filter(fits, dict.fromkeys((usual, *styles))), usual)

@@ -12,22 +12,24 @@ from responses_relay.recording.text.references import texts_in
 
 DEFAULT_REQUEST = "POST https://api.openai.com/v1/responses"
 AUTOMATIC_LENGTH = "auto"
+# Codex sends a kilobyte of these, in another order each time, and no model reads them.
+LABELS = "client_metadata"
 
 
 class HeldItem:
     """An item of a request. The turns of a conversation share it, and spell it only once."""
 
-    __slots__ = ("_other", "compact", "value")
+    __slots__ = ("_spellings", "compact", "value")
 
     def __init__(self, value: Any) -> None:
         self.value = value
         self.compact = spelling.spelled(value)
-        self._other = (spelling.COMPACT, self.compact)
+        self._spellings = {spelling.COMPACT: self.compact}
 
     def spelled(self, style: str) -> bytes:
-        if self._other[0] != style:
-            self._other = (style, spelling.spelled(self.value, style))
-        return self._other[1]
+        if style not in self._spellings:
+            self._spellings[style] = spelling.spelled(self.value, style)
+        return self._spellings[style]
 
 
 @dataclass
@@ -35,7 +37,8 @@ class TextTurn:
     number: int = 0
     request: str = DEFAULT_REQUEST
     settings: Object = field(default_factory=dict)
-    """The members of a JSON request, less its input."""
+    """The members of a JSON request, less its input and its labels."""
+    labels: Object = field(default_factory=dict)
     input: list[HeldItem] | str | None = None
     reply: list[Any] = field(default_factory=list)
     is_rewritten: bool = False
@@ -66,28 +69,45 @@ class TextTurn:
             return base.settings
         return {}
 
+    def inherited_labels(self, base: "TextTurn") -> Object:
+        """In the order of their names, which `label_order` counts by."""
+        if self.request == base.request:
+            return dict(sorted(base.labels.items()))
+        return {}
+
+    def _fields(self) -> Object:
+        if self.labels:
+            return self.settings | {LABELS: self.labels}
+        return self.settings
+
     def member_names(self) -> list[str]:
-        names = list(self.settings)
+        names = list(self._fields())
         if self.input is not None:
             names.append(self.input_key)
         order = {name: place for place, name in enumerate(self.wire.get("order", []))}
         return sorted(names, key=lambda name: order.get(name, len(order)))
 
     def json_value(self) -> Object:
-        members = self.settings | {self.input_key: self.input}
+        members = self._fields() | {self.input_key: self.input}
         if isinstance(self.input, list):
             members[self.input_key] = [item.value for item in self.input]
         elif self.input is None:
-            members = self.settings
+            members = self._fields()
         return {name: members[name] for name in self.member_names()}
 
     def json_body(self, style: str) -> bytes:
         if not isinstance(self.input, list) or style not in spelling.FLAT_STYLES:
             return spelling.spelled(self.json_value(), style)
-        members = {name: spelling.spelled(value, style) for name, value in self.settings.items()}
+        members = {name: spelling.spelled(value, style) for name, value in self._fields().items()}
         items = [item.spelled(style) for item in self.input]
         members[self.input_key] = spelling.array_of(items, style)
         return spelling.object_of({name: members[name] for name in self.member_names()}, style)
+
+
+def usual_status(is_socket: bool) -> int:
+    if is_socket:
+        return 101
+    return 200
 
 
 def outline(reply: list[Any]) -> str:

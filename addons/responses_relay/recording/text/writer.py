@@ -2,19 +2,20 @@
 
 import re
 from collections import deque
+from functools import partial
 from typing import Any
 
 from mitmproxy import http
 
 from responses_relay.api import flows
-from responses_relay.api.jsontext import Object, string_at
+from responses_relay.api.jsontext import Object, object_at, string_at
 from responses_relay.recording.text import framing, items, layout, spelling
 from responses_relay.recording.text.answers import WrittenAnswer, answer_in, raw_body
 from responses_relay.recording.text.framing import as_text
 from responses_relay.recording.text.layout import OneLine
 from responses_relay.recording.text.references import Targets, changes, packed
 from responses_relay.recording.text.spelling import COMPACT
-from responses_relay.recording.text.turn import AUTOMATIC_LENGTH, HeldItem, TextTurn
+from responses_relay.recording.text.turn import AUTOMATIC_LENGTH, LABELS, HeldItem, TextTurn
 
 _MOST_TURNS = 64
 _MOST_BYTES = 64 * 1024**2
@@ -80,6 +81,7 @@ class TextWriter:
             self._add_settings(document, turn, base)
             _add_input(document, wire, turn, base, follows)
         _add_spelling(wire, turn, base, body, sent)
+        _add_labels(wire, turn, base)
         usual = base.wire.get("response_json", COMPACT)
         answer = answer_in(flow, turn, usual, has_request=body is not None, parses=parses)
         document |= answer.shown
@@ -226,13 +228,16 @@ def _parsed_request(flow: http.HTTPFlow, sent: bytes) -> Object | None:
     body = spelling.parsed(sent)
     if body is None or flow.websocket or flows.api_of(flow.request):
         return body
-    if any(spelling.spelled(body, style) == sent for style in spelling.STYLES):
+    style = spelling.style_of(sent, COMPACT, partial(spelling.spelled, body))
+    if spelling.spelled(body, style) == sent:
         return body
     return None
 
 
 def _take_request(turn: TextTurn, body: Object) -> None:
     turn.settings = dict(body)
+    if object_at(body, LABELS):
+        turn.labels = turn.settings.pop(LABELS)
     given = body.get(turn.input_key)
     if isinstance(given, list) and all(isinstance(item, dict) for item in given):
         turn.input = [HeldItem(item) for item in given]
@@ -303,6 +308,15 @@ def _with_ranges(listed: list[HeldItem], base: TextTurn, targets: Targets) -> li
     return written
 
 
+def _add_labels(wire: Object, turn: TextTurn, base: TextTurn) -> None:
+    found = changes(turn.inherited_labels(base), turn.labels)
+    if found:
+        wire[LABELS] = OneLine(found)
+    places = {name: place for place, name in enumerate(sorted(turn.labels))}
+    if list(places) != list(turn.labels):
+        wire["label_order"] = [places[name] for name in turn.labels]
+
+
 def _add_spelling(
     wire: Object, turn: TextTurn, base: TextTurn, body: Object | None, sent: bytes | None
 ) -> None:
@@ -317,7 +331,7 @@ def _add_spelling(
     if turn.member_names() != list(body):
         turn.wire["order"] = list(body)
         wire["order"] = OneLine(packed(list(body)))
-    style = spelling.best_style(spelling.STYLES, usual, lambda style: turn.json_body(style) == sent)
+    style = spelling.style_of(sent or b"", usual, turn.json_body)
     if style != usual:
         turn.wire["json"] = style
         wire["json"] = style

@@ -1,0 +1,91 @@
+"""A text recording in every place that takes a recording."""
+
+import json
+
+import pytest
+
+from responses_relay.cli import convert, show
+from tests.cli.test_run import client
+from tests.harness import clients, processes
+from tests.harness.recorded import run_report
+from tests.harness.text_form import exchange, write
+from tests.harness.upstream import said
+
+FIXTURE = processes.ROOT / "tests" / "fixtures" / "recording-1.yaml"
+SAMPLE = processes.ROOT / "flows" / "agent-loop.yaml"
+MISTAKEN = "format: 1\nturns:\n- {input: a, reply: b}\n- {input: a, replay: b}\n"
+
+
+def test_a_run_is_recorded_edited_extended_and_replayed(user, upstream):
+    upstream.model = lambda context: [said(f"Answer {len(context)}.")]
+    file = user.folder / "job.yaml"
+    done = user.run("--upstream", upstream.url, "--record", file, *client("a", "b"))
+    assert done.stdout == "Answer 1.\nAnswer 3.\n", done.stderr
+    assert "sk-own" not in file.read_text()
+    file.write_text("# Mine.\n" + file.read_text().replace("Answer 1.", "Edited."))
+    both = ["--upstream", upstream.url, "--record", file, "--replay", file]
+    done = user.run(*both, *client("a", "b", "c"))
+    assert (done.stdout, len(upstream.calls)) == ("Edited.\nAnswer 3.\nAnswer 5.\n", 3), done.stderr
+    assert file.read_text().startswith("# Mine.\n")
+    assert file.read_text().count("  after: ") == 2
+
+
+def test_the_sample_replays_for_the_agents_sdk(start, upstream):
+    relay = start(relay_replay=SAMPLE)
+    clients.run_agent(relay.url, streamed=True)
+    assert [", completed" in line for line in relay.lines(4)] == [True] * 4
+    assert not upstream.calls
+
+
+def test_show_and_report_say_the_same_of_both_forms(capsys):
+    shown, totals = [], []
+    for file in (FIXTURE, FIXTURE.with_suffix(".flows")):
+        assert show.main([str(file)]) == 0
+        shown.append(capsys.readouterr().out)
+        turns = [one["turns"] for one in json.loads(run_report(file, "--json")[1])["conversations"]]
+        totals.append([[turn["input_tokens"] for turn in one] for one in turns])
+    assert "On a socket." in shown[0]
+    assert (shown[0], totals[0]) == (shown[1], totals[1])
+
+
+def test_mitmdump_dry_runs_it_and_names_a_mistake(confdir, tmp_path):
+    status, output = processes.run_mitmdump(confdir, "-r", FIXTURE)
+    assert (status, output.count("relay: delta"), output.count(", completed [")) == (0, 3, 5)
+    (tmp_path / "a.yaml").write_text(MISTAKEN)
+    status, output = processes.run_mitmdump(confdir, "-r", tmp_path / "a.yaml")
+    assert "a.yaml, line 4: `replay` is not known" in output
+    assert (status, "Traceback" in output) == (1, False)
+
+
+def test_mitmweb_opens_it_at_the_start_and_from_its_menu(start):
+    port = processes.free_port()
+    options = {"web_port": port, "web_open_browser": False, "web_password": "look"}
+    relay = start("-r", FIXTURE, program=[processes.BIN / "mitmweb"], **options)
+    relay.until(lambda: processes.listens(port))
+    ui = clients.http(f"http://127.0.0.1:{port}", "look")
+    processes.wait_for(lambda: len(ui.get("/flows").json()) == 5)
+    xsrf = {"cookie": "_xsrf=a; _mitmproxy_xsrf=a", "x-xsrftoken": "a"}
+    assert ui.post("/flows/dump", content=SAMPLE.read_bytes(), headers=xsrf).status_code == 200
+    flows = ui.get("/flows").json()
+    assert len(flows) == 4
+    view = ui.get(f"/flows/{flows[0]['id']}/response/content/auto.json").json()
+    assert (view["view_name"], "Dover" in view["text"]) == ("Responses", True)
+
+
+def test_convert_leaves_credentials_out(tmp_path):
+    flow = exchange({"input": "a"}, {"output": []}, authorization="Bearer sk-0123456789")
+    assert convert.main([str(write(tmp_path / "a.flows", [flow])), str(tmp_path / "a.yaml")]) == 0
+    assert "sk-0123456789" not in (tmp_path / "a.yaml").read_text()
+    assert (tmp_path / "a.yaml").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [(MISTAKEN, "a.yaml, line 4: "), ("", "is empty"), ("format: 1\nturns:\n", "no HTTP flow")],
+)
+def test_a_conversion_that_fails_leaves_the_old_file(tmp_path, capsys, text, cause):
+    (tmp_path / "a.yaml").write_text(text)
+    (tmp_path / "b.flows").write_text("Old.")
+    assert convert.main([str(tmp_path / "a.yaml"), str(tmp_path / "b.flows")]) == 1
+    assert cause in capsys.readouterr().err
+    assert (tmp_path / "b.flows").read_text() == "Old."
