@@ -100,6 +100,7 @@ def chunks(spell, data=ZIPPED):
         ({"text": in_base64(REPLY), "encoding": "base64"}, "gzip"),
         ({"text": in_base64(ZIPPED), "encoding": "base64"}, "gzip"),
         ({"text": chunks(bytes.hex)}, "gzip"),
+        ({"text": chunks(bytes.hex)}, "identity"),
         ({"text": chunks(bytes.hex), "_isBinary": True}, "gzip"),
         ({"text": REPLY.hex(), "_isBinary": True}, "identity"),
         ({"text": chunks(in_base64), "encoding": "base64"}, "gzip"),
@@ -121,6 +122,9 @@ def test_a_hars_body_is_read_however_its_tool_kept_it(tmp_path, caplog, content,
         {"text": ZIPPED.decode(errors="replace")},
         {"text": "abc", "encoding": "unheard-of"},
         {"text": ["abc"]},
+        {"text": ZIPPED.hex()},
+        {"text": '["data: {}", "data: {}"]'},
+        {"size": 900},
     ],
 )
 def test_a_hars_body_that_cannot_be_decoded_is_named(tmp_path, caplog, content):

@@ -235,18 +235,3 @@ class FlowFile:
     def close(self) -> None:
         for file in self._opened:
             file.close()
-
-
-def in_utf8(flow: http.HTTPFlow) -> http.HTTPFlow:
-    """Mend a flow from a HAR, whose text mitmproxy encodes as Latin-1 where no charset is named.
-
-    Its own HAR files were decoded the same way, so they come back as UTF-8 and are left alone.
-    """
-    for message in filter(None, (flow.request, flow.response)):
-        raw = message.raw_content or b""
-        try:
-            raw.decode()
-        except UnicodeDecodeError:
-            if "charset" not in message.headers.get("content-type", ""):
-                message.content = raw.decode("latin-1").encode()
-    return flow

@@ -5,6 +5,7 @@ import json
 import logging
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from mitmproxy import http
@@ -13,12 +14,14 @@ from mitmproxy.io.har import request_to_flow
 from responses_relay.api import flows
 from responses_relay.api.coding import Body, coding_of
 from responses_relay.api.config import Config
-from responses_relay.api.jsontext import Object, list_at, object_at, string_at
+from responses_relay.api.jsontext import Object, integer_at, list_at, object_at, string_at
 from responses_relay.api.text import counted, inert
 
 logger = logging.getLogger(__name__)
 
 _HEX = re.compile(r"(?:[0-9a-f]{2})*")
+# Hex or base64, perhaps in a list: no model sends that, and no client asks it.
+_STILL_ENCODED = re.compile(rb'[\w+/=\s\[\]",]{32,}')
 _MOST_NAMED = 5
 
 
@@ -77,11 +80,22 @@ def _decode_bodies(flow: http.HTTPFlow, entry: Object) -> list[str]:
         assert message
         headers = {name.lower(): value for name, value in _header_pairs(entry[side])}
         try:
-            flows.set_body(message, _body(object_at(entry[side], key), headers))
+            content = object_at(entry[side], key)
+            data = _body(content, headers)
+            if flows.api_of(flow.request):
+                _check_models_body(data, content)
+            flows.set_body(message, data)
         except (ValueError, LookupError, TypeError):
             message.raw_content = None
             failed.append(side)
     return failed
+
+
+def _check_models_body(data: bytes, content: Object) -> None:
+    if not data and integer_at(content, "size"):
+        raise ValueError("the body was left out")
+    if data.startswith(b'["') or (_STILL_ENCODED.fullmatch(data) and b" " not in data):
+        raise ValueError("the body is still encoded")
 
 
 def _body(content: Object, headers: dict[str, str]) -> bytes:
@@ -91,24 +105,17 @@ def _body(content: Object, headers: dict[str, str]) -> bytes:
         raise TypeError("not text")
     coding = coding_of(headers.get("content-encoding", ""))
     is_base64 = content.get("encoding") == "base64"
+    if text.startswith(('["1f8b', '["H4sI')):  # The header may have been redacted.
+        coding = coding or "gzip"
     if text.startswith('["') and (coding or is_base64):
-        try:
+        with suppress(ValueError, TypeError):  # The server may really have sent a list.
             chunks = [_chunk(chunk, is_base64) for chunk in json.loads(text)]
             return _decompressed(b"".join(chunks), coding)
-        except (ValueError, TypeError):
-            if is_base64 or _is_a_models(headers, text):
-                raise
     if is_base64 or content.get("_isBinary"):
         return _perhaps_compressed(_chunk(text, is_base64), coding, headers)
-    data = _in_charset(text, content.get("encoding"), headers)
-    if coding and text.startswith("\x1f") and not text.isascii():
+    if coding and text.startswith("\x1f"):  # These are gzip's own bytes, taken for text.
         return _decompressed(text.encode("latin-1"), coding)
-    return data
-
-
-def _is_a_models(headers: dict[str, str], text: str) -> bool:
-    """Whether this cannot be a list that a server really sent."""
-    return "event-stream" in headers.get("content-type", "") or text[2:6] in ("1f8b", "H4sI")
+    return _in_charset(text, content.get("encoding"), headers)
 
 
 def _chunk(text: str, is_base64: bool) -> bytes:

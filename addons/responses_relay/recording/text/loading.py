@@ -32,19 +32,25 @@ def turns(data: bytes) -> Iterator[tuple[Any, int]]:
     try:
         yield from _ValueBuilder(yaml.YAML(typ="safe").parse(data)).turns()
     except yaml.error.MarkedYAMLError as error:
-        raise _explained(error) from None
+        raise _explained(error, data) from None
     except yaml.reader.ReaderError as error:
         problem = f"this is not UTF-8 text ({error.reason})"
         raise Mistake(problem, data.count(b"\n", 0, error.position) + 1) from None
 
 
-def _explained(error: yaml.error.MarkedYAMLError) -> Mistake:
+def _explained(error: yaml.error.MarkedYAMLError, data: bytes) -> Mistake:
     problem = f"this is not YAML: {error.problem}"
     if error.context_mark:
         problem += f", {error.context} that begins on line {error.context_mark.line + 1}"
     if str(error.problem).startswith("mapping values"):
         problem += ". Put quotes round a text that has `: ` in it"
-    return Mistake(problem, error.problem_mark.line + 1)
+    line = error.problem_mark.line + 1
+    text = b"".join(data.splitlines()[line - 1 : line])
+    if text.lstrip(b" ").startswith(b"\t"):
+        problem = "this line is indented with a tab. YAML takes only spaces"
+    elif text.startswith(b"```"):
+        problem = "this line is Markdown's, and no part of the recording"
+    return Mistake(problem, line)
 
 
 class _ValueBuilder:
@@ -77,6 +83,8 @@ class _ValueBuilder:
         if start is None:
             raise Mistake(problem)
         is_mapping = isinstance(start, yaml.MappingStartEvent)
+        if "\xa0" in getattr(start, "value", ""):
+            problem += ", with an ordinary space. This one is a no-break space"
         if not is_mapping or getattr(self._next(), "value", None) != "format":
             raise Mistake(problem, _line(start))
         event = self._next()

@@ -59,6 +59,11 @@ def check_keys(mapping: dict[str, Any], known: dict[str, tuple[type, ...]]) -> N
         if key not in known:
             problem = f"`{key}` is not known here. The keys are {', '.join(known)}"
             raise Mistake(problem, line_of(mapping, key))
+        if value is None and not isinstance(value, known[key]):
+            raise Mistake(f"`{key}` has no value", line_of(mapping, key))
         if isinstance(value, bool) or not isinstance(value, known[key]):
             kinds = " or ".join(_KINDS[kind] for kind in known[key] if kind in _KINDS)
-            raise Mistake(f"`{key}` must be {kinds}", line_of(mapping, key))
+            problem = f"`{key}` must be {kinds}"
+            if str in known[key] and isinstance(value, int | float):
+                problem += ". Put it in quotes"
+            raise Mistake(problem, line_of(mapping, key))
