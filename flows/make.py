@@ -12,6 +12,7 @@ import openai
 from benchmarks import servers
 from benchmarks.servers import Server
 from flows import harbour, reword
+from responses_relay.cli import convert
 from tests.harness import clients, processes
 from tests.harness.upstream import Upstream, failing, tool_loop, user
 
@@ -54,6 +55,7 @@ def with_stand_in() -> None:
         upstream.model = tool_loop(3, "tide", lambda step: {"harbour": harbours[step - 1]})
         with recording("agent-loop", upstream.url, 4) as url:
             clients.run_agent(url, streamed=True)
+        convert.main([str(HERE / "agent-loop.flows"), str(HERE / "agent-loop.yaml")])
 
         def codex(name: str, flows: int) -> None:
             scripts = [reword.__file__, processes.SCRIPT]
