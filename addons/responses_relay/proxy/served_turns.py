@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 
 from responses_relay.api.config import Transport
+from responses_relay.api.errors import ApiError
 from responses_relay.api.events import Ended, Event, Received
 from responses_relay.api.jsontext import string_at
 from responses_relay.api.outcome import Cut
@@ -31,6 +32,10 @@ from responses_relay.proxy.compat.channel import Channel, ReadFrom, StreamPart
 type Forward = Callable[[], Awaitable[None]]
 """Sends a turn upstream that came after a served one on its lane."""
 
+TOO_MANY_TURNS = ApiError(
+    429, "Too many turns are waiting on this socket.", "rate_limit_exceeded", "rate_limit_error"
+)
+_MOST_WAITING = 128
 _GOES_ON = b""
 _BREAKS_OFF = "cut"
 
@@ -107,6 +112,10 @@ class ServedLanes:
 
     def __len__(self) -> int:
         return sum(map(len, self._queues.values()))
+
+    @property
+    def is_full(self) -> bool:
+        return len(self) >= _MOST_WAITING
 
     def is_busy(self, lane: str | None) -> bool:
         return lane in self._queues

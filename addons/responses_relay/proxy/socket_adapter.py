@@ -21,7 +21,7 @@ from responses_relay.exchange.session import Answer, Session, Step
 from responses_relay.proxy import silence, sinks, ui
 from responses_relay.proxy.compat.channel import CHANNEL, Channel
 from responses_relay.proxy.runtime import Runtime
-from responses_relay.proxy.served_turns import ServedLanes, ServedTurn, lane_of
+from responses_relay.proxy.served_turns import TOO_MANY_TURNS, ServedLanes, ServedTurn, lane_of
 from responses_relay.recording import endings
 from responses_relay.recording.injected_replies import injected_into
 from responses_relay.usage.conversations import Place
@@ -122,6 +122,8 @@ class SocketAdapter:
         if exchange is None:
             return self._answer_other_message()
         lane = lane_of(exchange)
+        if self._served.is_full:
+            return [(None, Answer(TOO_MANY_TURNS.frame(lane)))]
         sent = message.content
         player = self._runtime.player
         if player and self._channel.sends_messages:

@@ -4,26 +4,26 @@ import logging
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from mitmproxy import http
 from mitmproxy.websocket import WebSocketMessage
 from wsproto.frame_protocol import Opcode
 
 from responses_relay.api import endpoints, flows, jsontext, sse
+from responses_relay.api.config import Api
 from responses_relay.api.errors import ApiError
 from responses_relay.api.jsontext import Object, Unparsable
-from responses_relay.api.lru import Lru
 from responses_relay.api.text import counted, inert
-from responses_relay.recording import turns
+from responses_relay.recording import other_form, replies, turns
 from responses_relay.recording.endings import COMES_LATE, STOPS_SHORT, Unfinished, ending_of
 from responses_relay.recording.files import FlowFile, FlowFileError
 from responses_relay.recording.matching import Match, Script, Unmatched
 from responses_relay.recording.question import Asked
 from responses_relay.recording.socket_history import SocketHistory
+from responses_relay.recording.turn_index import TurnIndex, TurnLocation
 from responses_relay.recording.turns import RecordedTurn, SocketMessages
 from responses_relay.recording.volatile import Patterns, renamed
 
@@ -36,33 +36,6 @@ _NO_BODY = "has this request, but not the whole body of its reply. Record with r
 _MOST_MISSES = 100
 _MOST_NAMED = 5
 _POLL_AFTER_MS = "10"
-# A socket's latest turns are held for the next to build on. Each turn of a client that sends its
-# whole history is a copy of that, and is seldom built on, so it counts for several.
-_OPEN_CONVERSATIONS = 16
-_SENT_WHOLE = 4
-
-
-@dataclass(frozen=True, eq=False)
-class _Location:
-    flow: int
-    turn: int
-    parent: "_Location | None"
-
-
-@dataclass(frozen=True)
-class _SoFar:
-    """A socket's conversation up to one turn: its whole request, and what the reply added."""
-
-    asked: Asked
-    output: list[Any]
-
-    def continued_by(self, asked: Asked) -> Asked:
-        """The next request, with the whole conversation in place of its parent's id."""
-        before = self.asked.items
-        body = asked.body | {"input": [*before, *self.output, *asked.items]}
-        del body["previous_response_id"]
-        supplied = self.asked.supplied.union(range(len(before), len(before) + len(self.output)))
-        return replace(asked, body=body, supplied=supplied)
 
 
 def _is_empty(path: Path) -> bool:
@@ -82,6 +55,7 @@ class Player:
 
     With that or with `may_be_empty`, the file may be missing or hold no request. With `until`,
     that many replies of a model are served in order, and every request after them is a miss.
+    With `keeps_stalls`, a reply that the client gave up on is not recorded again.
     """
 
     def __init__(
@@ -92,23 +66,27 @@ class Player:
         record_misses: bool = False,
         may_be_empty: bool = False,
         until: int | None = None,
+        keeps_stalls: bool = False,
     ) -> None:
         self.path = path
         self.record_misses = record_misses or until is not None
         self.has_sockets = False
         """Whether any turn was recorded on a socket."""
         self._until = until
+        self._keeps_stalls = keeps_stalls
         self._misses: deque[str] = deque(maxlen=_MOST_MISSES)
-        self._script = Script(self._asked, ignore, in_order=match == "order", until=until)
-        self._routes: dict[_Location, str] = {}
+        self._file = FlowFile(path)
+        self._index = TurnIndex(self._file)
+        self._script = Script(self._index.asked, ignore, in_order=match == "order", until=until)
+        self._routes: dict[TurnLocation, str] = {}
         self._history = SocketHistory()
         self._warm_ups = 0
-        self._file = FlowFile(path)
         needs_requests = not (record_misses or may_be_empty)
         if not needs_requests and _is_empty(path):
             return
         try:
-            self._index()
+            for source, asked, turn in self._index:
+                self._offer(source, asked, turn)
             if needs_requests and not self._script:
                 raise FlowFileError(f"{path} holds no request that could be replayed")
         except FlowFileError:
@@ -146,28 +124,9 @@ class Player:
             return f"1 recorded reply was not used: {named[0]}."
         return f"{len(left)} recorded replies were not used: {', '.join(named)}."
 
-    def _index(self) -> None:
-        on_sockets: dict[str | None, _Location] = {}
-        recent: Lru[_Location, _SoFar] = Lru(_OPEN_CONVERSATIONS)
-        for number, flow in enumerate(self._file):
-            for position, turn in enumerate(turns.turns_in(flow)):
-                if turn.request_body is None:
-                    continue
-                asked = turn.asked
-                parent = None
-                weight = _SENT_WHOLE
-                if turn.socket and asked.parent in on_sockets:
-                    parent = on_sockets[asked.parent]
-                    asked = (recent.pop(parent) or self._so_far(parent)).continued_by(asked)
-                    weight = 1
-                source = _Location(number, position, parent)
-                if turn.socket and turn.response_id:
-                    self.has_sockets = True
-                    on_sockets[turn.response_id] = source
-                    recent.put(source, _SoFar(asked, turn.socket.items_to_echo()), weight)
-                self._offer(source, asked, turn)
-
-    def _offer(self, source: _Location, asked: Asked, turn: RecordedTurn) -> None:
+    def _offer(self, source: TurnLocation, asked: Asked, turn: RecordedTurn) -> None:
+        if turn.socket:
+            self.has_sockets = True
         is_warm_up = asked.body.get("generate") is False
         if is_warm_up or self._is_to_record_again(turn):
             return
@@ -177,34 +136,12 @@ class Player:
             self._script.add(source, asked, turn.response_id)
 
     def _is_to_record_again(self, turn: RecordedTurn) -> bool:
-        if not self.record_misses or self._until is not None or turn.has_whole_reply:
+        if not self.record_misses or self._until is not None:
             return False
         ending = ending_of(turn)
-        return not (ending and ending.stalled)
-
-    def _turn(self, source: _Location) -> RecordedTurn:
-        return turns.turns_in(self._file[source.flow])[source.turn]
-
-    def _so_far(self, source: _Location) -> _SoFar:
-        line = [source]
-        while line[-1].parent:
-            line.append(line[-1].parent)
-        so_far = self._read_after(None, line.pop())
-        while line:
-            so_far = self._read_after(so_far, line.pop())
-        return so_far
-
-    def _read_after(self, earlier: _SoFar | None, source: _Location) -> _SoFar:
-        turn = self._turn(source)
-        if turn.socket is None:
-            return _SoFar(turn.asked, [])
-        asked = turn.asked
-        if earlier:
-            asked = earlier.continued_by(asked)
-        return _SoFar(asked, turn.socket.items_to_echo())
-
-    def _asked(self, source: _Location) -> Asked:
-        return self._so_far(source).asked
+        if ending and ending.stalled:
+            return not self._keeps_stalls
+        return not turn.has_whole_reply
 
     def answer(self, request: http.Request, body: bytes | None) -> http.Response | ApiError | None:
         """`body` is None if it could not be read. The answer is None for a miss to be recorded."""
@@ -255,14 +192,35 @@ class Player:
             found = self._script.answer(asked)
             if isinstance(found, Match):
                 return self._reply(found)
+            if self._until is not None and asked.is_to_model:
+                return self._in_other_form(asked) or self._explain(found, asked)
             return self._explain(found, asked)
         except (Unparsable, RecursionError):
             return self.miss("cannot compare a request this deep.")
         except FlowFileError as error:
             return self.miss(f"has lost its recording: {error}.")
 
-    def _reply(self, match: Match[_Location]) -> http.Response | ApiError | None:
-        turn = self._turn(match.source)
+    def _in_other_form(self, asked: Asked) -> http.Response | ApiError | None:
+        """For a client that has begun or ceased to ask for streams since it was recorded."""
+        wants_stream = asked.body.get("stream") is True
+        found = self._script.answer(replace(asked, body=asked.body | {"stream": not wants_stream}))
+        if isinstance(found, Unmatched):
+            return None
+        reply = self._reply(found)
+        if not isinstance(reply, http.Response) or reply.status_code != 200:
+            return reply
+        api = endpoints.api_at(asked.route) or Api.RESPONSES
+        said = replies.read_body(api, 200, reply.raw_content or b"")
+        if wants_stream and said.whole is not None:
+            reply.headers["content-type"] = "text/event-stream"
+            flows.set_body(reply, other_form.as_stream(api, said.whole))
+        elif not wants_stream and not STOPS_SHORT.get(reply):
+            reply.headers["content-type"] = "application/json"
+            flows.set_body(reply, other_form.as_whole(said))
+        return reply
+
+    def _reply(self, match: Match[TurnLocation]) -> http.Response | ApiError | None:
+        turn = self._index.turn(match.source)
         self._note_difference(match)
         ending = ending_of(turn)
         body = turn.reply_body
@@ -282,7 +240,7 @@ class Player:
             del response.headers["content-length"]
         return response
 
-    def _note_difference(self, match: Match[_Location]) -> None:
+    def _note_difference(self, match: Match[TurnLocation]) -> None:
         if not match.difference:
             return
         level = logging.WARNING
@@ -294,7 +252,7 @@ class Player:
             f"differs: {inert(match.difference)}.",
         )
 
-    def _explain(self, miss: Unmatched[_Location], asked: Asked) -> ApiError | None:
+    def _explain(self, miss: Unmatched[TurnLocation], asked: Asked) -> ApiError | None:
         route = asked.route.partition("?")[0]
         if endpoints.handles_credentials(route):
             return self.miss(
@@ -305,7 +263,7 @@ class Player:
             logger.warning(f"relay: a request went upstream before turn {self._until + 1}: {why}.")
         why = "has no reply to this request."
         if miss.nearest:
-            route = self._turn(miss.nearest).asked.route
+            route = self._index.turn(miss.nearest).asked.route
             why += f" The nearest is flow {miss.nearest.flow + 1} ({route})."
             why += f" First difference: {miss.difference}."
         return self.miss(why)

@@ -119,6 +119,7 @@ class PluginControl(ControlHooks):
             settings.replay_ignore,
             record_misses=record_misses,
             may_be_empty=not replay,
+            keeps_stalls=True,
         )
         self.runtime.use_player(self._player)
         self._paths = RecordedPaths(None)
