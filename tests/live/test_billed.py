@@ -2,10 +2,19 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
 
 import pytest
 
-from tests.harness.clients import Conversation, SocketConversation, http, socket, until_final
+from tests.harness.clients import (
+    Conversation,
+    SocketConversation,
+    http,
+    response_in,
+    socket,
+    until_final,
+)
 from tests.harness.processes import wait_for
 from tests.harness.recorded import Recording, usage
 from tests.harness.server import Reply
@@ -100,6 +109,22 @@ def test_counts_that_follow_an_error_event_are_counted(start, upstream, recordin
     assert counted(relay, recording, 1) == [700, 30]
 
 
+@pytest.mark.parametrize("path", ["responses", "chat/completions"])
+def test_counts_that_follow_a_chat_servers_error_are_counted(start, upstream, recording, path):
+    chunks = [
+        {"choices": [{"delta": {"content": "Hel"}}]},
+        {"error": {"message": "It broke."}},
+        {"choices": [], "usage": {"prompt_tokens": 700, "completion_tokens": 30}},
+    ]
+    parts = [f"data: {json.dumps(chunk)}\n\n".encode() for chunk in chunks]
+    upstream.respond = lambda request: Reply(200, SSE, [*parts[:2], 0.05, parts[2]])
+    relay = start(relay_record=recording.path, relay_chat=True)
+    asked = {"input": "a"} if path == "responses" else {"messages": [user("a")]}
+    with http(relay.url) as client:
+        client.post(f"/v1/{path}", json={"model": "m", "stream": True, **asked})
+    assert counted(relay, recording, 1) == [700, 30]
+
+
 def test_an_error_on_a_socket_is_logged_though_nothing_follows_it(start, upstream):
     upstream.tamper = lambda call, events: [events[0], {"type": "error", "message": "It broke."}]
     relay = start()
@@ -147,6 +172,28 @@ def test_embeddings_are_counted_apart_from_the_conversation(start, upstream, rec
     _, embeddings = recording.conversations()
     assert embeddings["model"] == "text-embedding-3-small"
     assert embeddings["cost"] == pytest.approx(10_000 * 0.02 / 1e6)
+
+
+def test_samples_that_run_side_by_side_stay_apart(start, upstream):
+    everyone = Barrier(12)
+    upstream.model = lambda context: [said("OK")]
+    upstream.tamper = lambda call, events: [0.2, *events]
+    relay = start(relay_delta=False)
+
+    def sample(number):
+        items = []
+        with http(relay.url) as client:
+            for text in "abc":
+                items.append(user(text))
+                everyone.wait(30)
+                body = {"model": "m", "input": items, "stream": True}
+                items += response_in(client.post("/v1/responses", json=body))["output"]
+
+    with ThreadPoolExecutor(12) as pool:
+        list(pool.map(sample, range(12)))
+    relay.lines(36)
+    relay.stop()
+    assert re.findall(r"^  turns +(\d+)$", relay.log, re.MULTILINE).count("3") == 12
 
 
 def test_watched_and_translated_chat_cost_the_same(start, upstream, recording):

@@ -428,7 +428,7 @@ class Attempt:
         observer = self.observer
         unread = UnreadEvents(observer.oversized, observer.not_utf8, observer.not_json)
         is_same_end = record.outcome is observer.outcome and record.usage is observer.usage
-        return is_same_end and record.unread == unread
+        return is_same_end and record.unread == unread and record.added == self._added()
 
     def _so_far(self) -> tuple[AttemptRecord, ...]:
         if self._size is None or self.admitted.decision not in FORWARDED:
@@ -453,9 +453,8 @@ class Attempt:
 
     def _added(self) -> tuple[Usage, ...]:
         added = [attempt.usage for attempt in self.earlier if attempt.ran]
-        billed = self._billed()
-        if billed.reported and not self.observer.usage.reported:
-            added.append(billed)
+        if not self.observer.usage.reported and self._billed().reported:
+            added.append(self._billed())
         return tuple(added)
 
     def _translation(self) -> Translation | None:

@@ -162,9 +162,7 @@ class Predecessor:
 
 
 _COMPACTED = Change(BreakCause.COMPACTION, "the history was compacted")
-ASKED_FOR_SUMMARY = Change(
-    BreakCause.COMPACTION, "the request for a summary has other tools or settings"
-)
+ASKED_FOR_SUMMARY = Change(BreakCause.COMPACTION, "this turn asked for the summary")
 
 
 def describe(cause: str | None, reason: str | None, lost: int) -> str:

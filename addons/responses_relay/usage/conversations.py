@@ -140,13 +140,15 @@ class Tracker:
 
     def amend(self, turn: CountedTurn, record: Record) -> CountedTurn:
         """Add counts that came after the error at which the turn was counted."""
-        if not record.usage.reported or any(not charge.added for charge in turn.charges):
+        if record.outcome is None or record.outcome.failure is None:
             return turn
         rate = rate_of(record)
-        charges = charges_of(record, rate)
-        late = charges[-1]
-        turn.place.conversation.tally.add_charge(late)
-        return replace(turn, rate=rate, charges=charges, totals=turn.totals + late.tokens)
+        late = charges_of(record, rate)[len(turn.charges) :]
+        for charge in late:
+            turn.place.conversation.tally.add_charge(charge)
+            charges = (*turn.charges, charge)
+            turn = replace(turn, rate=rate, charges=charges, totals=turn.totals + charge.tokens)
+        return turn
 
     def _place(self, exchange: Exchange) -> Place:
         if exchange.api is Api.EMBEDDINGS:
@@ -361,10 +363,11 @@ def _break_in(place: Place, record: Record, number: int) -> CacheBreak | None:
     if not lost:
         return None
     change = breaks.explain(before, place.prompt, request, place.started)
-    if change.cause in (BreakCause.TOOLS, BreakCause.SETTING) and _asks_for_summary(place):
-        change = breaks.ASKED_FOR_SUMMARY
     if not breaks.is_break(change, lost, record.usage.cached or 0):
         return None
+    is_summary = request.asks_for_compaction or _asks_for_summary(place)
+    if is_summary and change.cause not in (BreakCause.MODEL, BreakCause.IDLE):
+        change = breaks.ASKED_FOR_SUMMARY
     reason = shown(place.caller, change.reason, 4 * MAX_NAME) or ""
     return CacheBreak(number, lost, replace(change, reason=reason))
 

@@ -8,6 +8,7 @@ Invariants:
 """
 
 import re
+from collections.abc import Iterable
 
 from responses_relay.api import jsontext, sse
 from responses_relay.api.config import Config
@@ -51,6 +52,7 @@ class Translator(StreamTranslator):
 
     def feed(self, chunk: bytes) -> bytes:
         if self._over:
+            self._see_late_counts(self._framer.feed(chunk))
             return b""
         plain = self._framer.at_rest and len(chunk) < self._config.max_event and b"\r" not in chunk
         if plain:
@@ -58,7 +60,8 @@ class Translator(StreamTranslator):
             if event:  # Nearly every chunk is one whole event.
                 self._event(event[1], b"")
                 return self.events.take()
-        for frame in self._framer.feed(chunk):
+        frames = iter(self._framer.feed(chunk))
+        for frame in frames:
             if isinstance(frame, sse.Message):
                 self._event(frame.data, frame.name)
             elif isinstance(frame, sse.ErrorField):
@@ -71,7 +74,14 @@ class Translator(StreamTranslator):
                 self._whole(frame)
             if self._over:
                 break
+        self._see_late_counts(frames)
         return self.events.take()
+
+    def _see_late_counts(self, frames: Iterable[sse.Frame]) -> None:
+        """They may follow an error. The client's reply has ended by then, but they are billed."""
+        for frame in frames:
+            if isinstance(frame, sse.Message) and b'"usage"' in frame.data:
+                self.counts.see_chunk(jsontext.load_object(frame.data) or {})
 
     def end(self, clean: bool) -> bytes:
         if not clean or self._over:
