@@ -30,7 +30,8 @@ RUNS = 20_000
 TURNS_PER_RUN = 50
 YEAR = 365 * 86400
 MOST_SECONDS = 2
-ROUNDS = 60
+CONVERSATIONS = 10
+ROUNDS = 6
 
 
 def fill(file: Path) -> int:
@@ -97,13 +98,23 @@ def answers(folder: Path) -> bool:
     return passed
 
 
-def cpu_of_turns(relay: Any, agent: rig.Agent, turns: int) -> float:
-    """Milliseconds for each, once they have been written."""
-    before = rig.cpu_seconds(relay.process.pid)
-    for _ in range(turns):
-        agent.turn()
+def cpu_of_turns(relays: dict[str, Any], agents: dict[str, rig.Agent], turns: int) -> list[float]:
+    """For each relay, the milliseconds for a turn, once it has been written."""
+    pids = [relay.process.pid for relay in relays.values()]
+    before = list(map(rig.cpu_seconds, pids))
+    for agent in random.sample(list(agents.values()), len(agents)):
+        for _ in range(turns):
+            agent.turn()
     time.sleep(GATHER_SECONDS + 0.1)
-    return (rig.cpu_seconds(relay.process.pid) - before) / turns * 1e3
+    after = map(rig.cpu_seconds, pids)
+    return [(end - start) / turns * 1e3 for start, end in zip(before, after, strict=True)]
+
+
+def new_agents(relays: dict[str, Any]) -> dict[str, rig.Agent]:
+    agents = {name: rig.Agent(one.port, rig.history(100_000, name)) for name, one in relays.items()}
+    for agent in agents.values():
+        agent._fields["model"] = "gpt-5.5"
+    return agents
 
 
 def cost_of_noting(folder: Path) -> None:
@@ -122,16 +133,13 @@ def cost_of_noting(folder: Path) -> None:
             for name, own in options.items()
         }
         for label, turns in (("Five in a row", 5), ("Alone", 1)):
-            cpu: dict[str, list[float]] = {name: [] for name in relays}
-            for _ in range(ROUNDS):
-                for name, relay in relays.items():
-                    agent = rig.Agent(relay.port, rig.history(100_000, name))
-                    agent._fields["model"] = "gpt-5.5"
-                    cpu_of_turns(relay, agent, 1)
-                    cpu[name].append(cpu_of_turns(relay, agent, turns))
-                    agent.connection.close()
+            rounds = []
+            for _ in range(CONVERSATIONS):
+                agents = new_agents(relays)
+                cpu_of_turns(relays, agents, 1)
+                rounds += [cpu_of_turns(relays, agents, turns) for _ in range(ROUNDS)]
                 upstream.calls.clear()
-            bare, default, noting = (median(values) for values in cpu.values())
+            bare, default, noting = map(median, zip(*rounds, strict=True))
             figures = (bare, default, noting, (noting - default) / bare)
             rows.append([label, *(f"{one:.2f}" for one in figures)])
     rig.table(["CPU for a 100 kB turn, ms", "bare", "default", "noting", "Added, of bare"], rows)

@@ -9,6 +9,7 @@ import pytest
 
 from responses_relay.cli import usage
 from responses_relay.usage.file.rows import FindingRow
+from responses_relay.usage.file.sums import GROUPINGS
 from tests.harness.noted import printed, row, rows_of, total_of, write
 
 
@@ -52,7 +53,8 @@ def test_a_day_is_the_local_one(file, zone, name):
     write(file, [row(started=datetime.fromisoformat(one).timestamp()) for one in times])
     turns = {day: one["turns"] for day, one in rows_of(file).items()}
     assert turns == {"2026-03-28": 1, "2026-03-29": 2, "2026-03-30": 1}
-    assert total_of(file, "--since", "2026-03-29")["turns"] == 3
+    for by in GROUPINGS:
+        assert total_of(file, "--since", "2026-03-29", "--by", by)["turns"] == 3
 
 
 @pytest.mark.parametrize(

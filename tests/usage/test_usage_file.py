@@ -9,6 +9,7 @@ import pytest
 
 from responses_relay.usage.file import places, schema
 from responses_relay.usage.file.rows import RowBatch
+from responses_relay.usage.file.sums import GROUPINGS
 from responses_relay.usage.file.writer import UsageWriter
 from tests.harness.noted import row, rows_of, total_of, write
 from tests.harness.processes import ROOT
@@ -66,6 +67,16 @@ def test_later_steps_run_in_order_once_and_all_or_not_at_all(file, monkeypatch):
     write(file, [row()])
     assert execute(file, "PRAGMA user_version") == [(known + 2,)]
     assert execute(file, "SELECT count(*), count(b) FROM turns") == [(5, 0)]
+
+
+@pytest.mark.parametrize("by", GROUPINGS)
+def test_sums_follow_turns_that_a_user_deletes_or_edits(file, tmp_path, by):
+    other = row(started=1e9, project="p", run="r", caller="c", model="m", priced_cost=4)
+    write(file, [row(), other, other._replace(started=2e9, model="gone")])
+    execute(file, "DELETE FROM turns WHERE model = 'gone'")
+    execute(file, "UPDATE turns SET started = 1.5e9, project = 'q' WHERE project = 'p'")
+    write(tmp_path / "afresh", [row(), other._replace(started=1.5e9, project="q")])
+    assert rows_of(file, "--by", by) == rows_of(tmp_path / "afresh", "--by", by)
 
 
 def newer(file):

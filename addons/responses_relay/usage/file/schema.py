@@ -40,7 +40,46 @@ def _make_tables(db: sqlite3.Connection) -> None:
     )
 
 
-STEPS = [_make_tables]
+def _keep_daily_sums(db: sqlite3.Connection) -> None:
+    """For each grouping, the sums of each UTC day, so that a query need not sort every turn.
+
+    Triggers keep them, so they also stay right for a user who deletes or edits turns.
+    """
+    db.execute(
+        """CREATE TABLE daily_sums (
+        day INTEGER NOT NULL, grouping TEXT NOT NULL, key NOT NULL, turns INTEGER NOT NULL,
+        input_tokens INTEGER NOT NULL, cached_tokens INTEGER NOT NULL,
+        cache_write_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL,
+        reasoning_tokens INTEGER NOT NULL, priced_cost REAL NOT NULL, unpriced INTEGER NOT NULL,
+        PRIMARY KEY (day, grouping, key)) WITHOUT ROWID"""
+    )
+    columns = [f"{kind}_tokens" for kind in ("input", "cached", "cache_write", "output")]
+    columns += ["reasoning_tokens", "priced_cost", "unpriced"]
+    additions = ", ".join(f"{name} = {name} + excluded.{name}" for name in ["turns", *columns])
+
+    def change(sign: str, row: str, source: str = "") -> str:
+        seconds = f"CAST({row}.started AS INTEGER)"
+        keys = {name: f"{row}.{name}" for name in ("project", "model", "caller", "run")}
+        keys["day"] = f"{seconds} / 900"
+        figures = ", ".join(f"{sign}{row}.{name}" for name in columns)
+        return "".join(
+            f"""INSERT INTO daily_sums SELECT {seconds} / 86400, '{grouping}', {key}, {sign}1,
+            {figures} {source} WHERE true
+            ON CONFLICT (day, grouping, key) DO UPDATE SET {additions};"""
+            for grouping, key in keys.items()
+        )
+
+    for event, body in (
+        ("INSERT", change("+", "NEW")),
+        ("DELETE", change("-", "OLD")),
+        ("UPDATE", change("-", "OLD") + change("+", "NEW")),
+    ):
+        db.execute(f"CREATE TRIGGER sums_after_{event} AFTER {event} ON turns BEGIN {body} END")
+    for statement in change("+", "turns", "FROM turns").split(";"):
+        db.execute(statement)
+
+
+STEPS = [_make_tables, _keep_daily_sums]
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Adding up a usage file's turns by day, project, model, caller or run."""
 
+import math
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,16 +13,28 @@ from typing import Any
 from responses_relay.usage.file import schema
 
 GROUPINGS = ("day", "project", "model", "caller", "run")
-# Every time zone begins its days on a quarter of an hour. So SQLite groups by that, which is much
-# quicker than finding the local date of each turn.
+# Every time zone begins its days on a quarter of an hour. So the file's key for a day is that
+# quarter's number, which suits a reader in any zone.
 _QUARTER = 900
+_DAY = 86400
 
+# Whole UTC days come from their sums, and what is left of the first from its turns.
 _TURNS = """
-    SELECT {key}, count(*), sum(input_tokens), sum(cached_tokens), sum(cache_write_tokens),
+    SELECT key, sum(turns), sum(input_tokens), sum(cached_tokens), sum(cache_write_tokens),
         sum(output_tokens), sum(reasoning_tokens), total(priced_cost), sum(unpriced)
-    FROM turns WHERE started >= ? GROUP BY 1
+    FROM (
+        SELECT key, turns, input_tokens, cached_tokens, cache_write_tokens, output_tokens,
+            reasoning_tokens, priced_cost, unpriced
+        FROM daily_sums WHERE day >= :day AND grouping = :by AND turns > 0
+        UNION ALL
+        SELECT {key}, 1, input_tokens, cached_tokens, cache_write_tokens, output_tokens,
+            reasoning_tokens, priced_cost, unpriced
+        FROM turns WHERE :since < :midnight AND started >= :since AND started < :midnight)
+    GROUP BY key
 """
-_FINDINGS = "SELECT {key}, kind, count(*), sum(cost) FROM findings WHERE started >= ? GROUP BY 1, 2"
+_FINDINGS = """
+    SELECT {key}, kind, count(*), sum(cost) FROM findings WHERE started >= :since GROUP BY 1, 2
+"""
 
 
 @dataclass(slots=True)
@@ -97,7 +110,9 @@ def _grouped(
     column = by
     if by == "day":
         column = f"CAST(started AS INTEGER) / {_QUARTER}"
-    for key, *figures in db.execute(query.format(key=column), [since]):
+    day = math.ceil(since / _DAY)
+    values = {"by": by, "since": since, "day": day, "midnight": day * _DAY}
+    for key, *figures in db.execute(query.format(key=column), values):
         if by == "day":
             key = date.fromtimestamp(key * _QUARTER).isoformat()
         yield key, figures

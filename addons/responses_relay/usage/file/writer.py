@@ -18,7 +18,8 @@ def _insert(table: str, columns: Sequence[str]) -> str:
 _ADD_TURN = _insert("turns", TurnRow._fields)
 # A finding's cost grows with each turn that repeats the waste.
 _ADD_FINDING = (
-    _insert("findings", FindingRow._fields) + " ON CONFLICT DO UPDATE SET cost = excluded.cost"
+    _insert("findings", FindingRow._fields)
+    + " ON CONFLICT (run, caller, conversation, kind, turn) DO UPDATE SET cost = excluded.cost"
 )
 _DROP_FINDING = """DELETE FROM findings
     WHERE (run, caller, conversation, kind, turn) = (:run, :caller, :conversation, :kind, :turn)"""
