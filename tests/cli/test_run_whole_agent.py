@@ -6,8 +6,9 @@ import pytest
 
 from responses_relay.cli import run
 from responses_relay.recording import files
+from tests.cli.codex_setup import CODEX, make_home
 from tests.harness.retrieval import SECRET, RetrievalUpstream
-from tests.harness.upstream import said
+from tests.harness.upstream import said, seen, tool_loop
 
 # Posts each PATH=TEXT, swallows errors, and prints what each reply said.
 CLIENT = """
@@ -76,6 +77,26 @@ def test_a_run_is_broken_checked_and_forked(job, upstream, tmp_path):
     assert [call.request.path[9:] for call in upstream.calls] == ["/responses", "/embeddings"]
     assert [flow.request.json()["input"] for flow in files.read(tmp_path / "b.flows")] == [*"xayca"]
     assert (tmp_path / "a.flows").read_bytes() == before
+
+
+@pytest.mark.codex
+@pytest.mark.parametrize("sockets", ["true", "false"])
+def test_codex_is_forked_and_the_fork_replays(user, upstream, sockets):
+    upstream.model = tool_loop(3)
+    variables = make_home(user, f"{upstream.url}/v1", more=f"supports_websockets = {sockets}\n")
+
+    def job(flags, prompt):
+        upstream.calls.clear()
+        command = [CODEX, "exec", "--skip-git-repo-check", prompt]
+        done = user.run(*flags.split(), "--", *command, env=variables)
+        assert (done.returncode, done.stdout) == (0, "Finished after 3 steps.\n"), done.stderr
+        return [call for call in upstream.calls if call.context and call.body.get("generate", True)]
+
+    assert len(job("--record a.yaml", "Work.")) == 4
+    third, _ = job("--replay a.yaml --until 2 --record b.yaml --strict", "Work harder.")
+    assert ["user", ["Work harder."]] in seen(third.context)
+    assert sum(item.get("type") == "function_call_output" for item in third.context) == 2
+    assert job("--replay b.yaml --strict", "Work harder.") == []
 
 
 @pytest.mark.parametrize(
