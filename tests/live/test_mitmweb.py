@@ -333,6 +333,7 @@ def test_the_flow_list_is_readable_and_finds_sockets_and_old_recordings(web, pag
     ui.post("/flows/dump", content=old.read_bytes(), headers=XSRF).raise_for_status()
     page.search(f"~comment {ids[0]}")
     expect(page.rows).to_have_count(ids.count(ids[0]))
+    relay.until(lambda: f"{ids[0][-8:]}]" in relay.log)
 
 
 @pytest.mark.browser

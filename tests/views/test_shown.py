@@ -71,6 +71,11 @@ def test_unescaping_reveals_no_credential_and_no_control(recording):
     assert [text for text in (key[1:], "\u202e", "\x1b") if text in page] == []
 
 
+def test_a_tools_description_has_its_line_breaks(recording):
+    recording.turn("a", tools=[{"name": "tide", "description": "High.\nLow."}])
+    assert "description:\n  High.\n  Low." in page_of(recording)
+
+
 def test_an_error_with_no_message_shows_its_body(recording):
     recording.exchange({"input": "a"}, {"fault": "No berth is free."}, status=409)
     assert "No berth is free." in page_of(recording)

@@ -4,10 +4,12 @@ from mitmproxy import http
 
 from responses_relay.api import flows
 from responses_relay.api.jsontext import list_at, string_at
+from responses_relay.api.text import clip, inert
 from responses_relay.usage.facts import Report
 
 _OURS = "relay: "
 _MOST_IDS = 100
+_LONGEST_ID = 100
 _SOCKET_IDS = flows.Slot[list[str]]("conversation_ids")
 
 
@@ -30,6 +32,14 @@ def add_missing_ids(flow: http.HTTPFlow) -> None:
     facts = flow.metadata.get("relay")
     ids = dict.fromkeys(string_at(one, "conversation") for one in (*list_at(facts, "turns"), facts))
     flow.comment += _bracketed([one for one in ids if one and one not in flow.comment])
+
+
+def recorded_id(flow: http.HTTPFlow) -> str | None:
+    """A recording has no credentials, so an id that is made from it again is not the same."""
+    name = string_at(flow.metadata.get("relay"), "conversation")
+    if not name:
+        return None
+    return inert(clip(name, _LONGEST_ID))
 
 
 def _line(report: Report) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from responses_relay.api import items, jsontext
 from responses_relay.api.outcome import Cut, Result
-from responses_relay.api.text import clip, inert
+from responses_relay.api.text import clip
 from responses_relay.usage.breaks import CacheBreak, part_of
 from responses_relay.usage.conversations import CountedTurn, Place
 from responses_relay.usage.facts import Report
@@ -141,9 +141,8 @@ class ReportContents:
     def _thread_of(self, tally: Tally, recorded_id: str | None) -> Thread:
         if tally not in self._threads:
             self._threads[tally] = Thread(tally)
-            # A recording has no credentials, so an id made from them would not be the log's.
             if recorded_id and recorded_id not in self._ids:
-                tally.id = inert(clip(recorded_id, 100))
+                tally.id = recorded_id
             self._ids.add(tally.id)
         return self._threads[tally]
 

@@ -28,7 +28,7 @@ class Excerpt:
     title: str
     text: str
     readable: str = ""
-    """The text with the strings of its JSON unescaped, if that differs."""
+    """The text with the strings of its JSON unescaped. Empty if there is no need."""
 
 
 def of_item(item: Any) -> Excerpt:
@@ -75,7 +75,8 @@ def of_part(name: str, value: Any) -> Excerpt:
     if name != "tools" or not isinstance(value, list):
         return Excerpt(name, _text(parts_of(value)))
     order = "In this order: " + ", ".join(map(tool_name, value))
-    return Excerpt(name, "\n\n".join([order, *map(_json, sorted(value, key=tool_name))]))
+    texts = [order, *map(_json, sorted(value, key=tool_name))]
+    return Excerpt(name, "\n\n".join(texts), "\n\n".join(map(unescaped, texts)))
 
 
 def _text(parts: list[Any], spell: Callable[[str], str] = str) -> str:

@@ -48,7 +48,7 @@ unfoldTarget(document.querySelector(":target"));
 // Paper has no folds. The texts of the turns stay as the reader left them: they can fill a book.
 let openedForPaper = [];
 addEventListener("beforeprint", () => {
-  openedForPaper = all("#failures details:not([open]), .sources:not([open])");
+  openedForPaper = all(":is(header details, #failures details, .sources):not([open])");
   for (const fold of openedForPaper) fold.open = true;
 });
 addEventListener("afterprint", () => {

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from mitmproxy import http
 
-from responses_relay.api import flows, jsontext
+from responses_relay.api import flows
 from responses_relay.api.config import Api, Config
 from responses_relay.exchange.record import Record
 from responses_relay.exchange.services import raise_fault
@@ -14,6 +14,7 @@ from responses_relay.recording.turns import RecordedTurn
 from responses_relay.storage.state.interface import Retention
 from responses_relay.usage.conversations import CountedTurn, Tracker
 from responses_relay.usage.facts import report_of
+from responses_relay.views import comment
 from responses_relay.views.report.contents import ReportContents
 
 _BUDGET = 32 * 1024**2
@@ -32,7 +33,7 @@ async def read_into(contents: ReportContents, path: Path) -> int:
         # The record has too little of a chat reply, or a cut one.
         if not (output and is_whole) and record.api is not Api.EMBEDDINGS:
             output = recorded.reply.output
-        recorded_id = jsontext.string_at(recorded.flow.metadata.get("relay"), "conversation")
+        recorded_id = comment.recorded_id(recorded.flow)
         report = report_of(record, turn.place, turn)
         contents.add(turn, report, output, _error_of(record, recorded), recorded_id)
         contents.explanation.add(record, turn, output, recorded)
