@@ -179,7 +179,8 @@ def test_threads_may_take_their_turns_in_another_order(compare):
 
 
 def test_other_requests_are_compared_apart_from_ids_times_and_polls(compare):
-    assert compare(retrieval(polls=1), retrieval(polls=4))[0] == 0
+    models = exchange("GET", "/models", {}, {"data": []})
+    assert compare(retrieval(polls=1), [models, *retrieval(polls=4)])[0] == 0
     status, text = compare(retrieval(), retrieval("winds", state="failed"))
     assert (status, "Requests are the same in 1 turn." in text) == (1, True)
     assert "other request 3 (POST /v1/vector_stores/<vector_store 1>/search)\n  query" in text

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from responses_relay.api.jsontext import Unparsable
 from responses_relay.api.text import counted, inert
+from responses_relay.cli.output import print_text
 from responses_relay.recording import files
 from responses_relay.recording.comparison import compare
 from responses_relay.recording.files import FlowFileError
@@ -75,7 +76,7 @@ def main(argv: list[str]) -> int:
         return _trouble(str(error))
     except (Unparsable, RecursionError):
         return _trouble("a request or reply is nested too deeply to compare")
-    _print(run_diff.render(found, *totals))
+    print_text(run_diff.render(found, *totals))
     status = _SAME
     for path, unread in zip(paths, found.unread, strict=True):
         if unread:
@@ -98,14 +99,6 @@ def _totals(path: Path, prices: Prices) -> RunTotals:
         run = ReportContents(texts, prices)
         asyncio.run(read_into(run, path))
         return RunTotals(str(path), run.total, run.prices.cost(run.total.charges))
-
-
-def _print(text: str) -> None:
-    try:
-        sys.stdout.buffer.write(f"{text}\n".encode())
-        sys.stdout.flush()
-    except BrokenPipeError:  # As after `| head`. Python would try to flush again at exit.
-        sys.stdout = None
 
 
 def _trouble(message: str) -> int:

@@ -80,10 +80,15 @@ def compare(first: ReadTurns, second: ReadTurns, ignore: Patterns = ()) -> Compa
 
 
 def _settled(exchanges: Iterator[Compared]) -> Iterator[Compared]:
-    """Of a run of polls, only the last: how many it took is a matter of timing."""
+    """Of a run of polls, only the last: how many it took is a matter of timing.
+
+    So is whether a client asks for the list of models, or still has it from an earlier run.
+    """
     held = None
     for exchange in exchanges:
         route = exchange.request.route
+        if route.endswith("/models"):
+            continue
         is_poll = held is not None and route.startswith("GET ") and route == held.request.route
         if held and not is_poll:
             yield held

@@ -26,18 +26,18 @@ class RunTotals:
 
 def render(found: Comparison, first: RunTotals, second: RunTotals) -> str:
     blocks = [[f"--- A: {first.name}", f"+++ B: {second.name}"]]
-    blocks += _blocks(found.turns, "", "turn")
+    blocks += _blocks(found.turns, "", "turn", "turn")
     if found.others.pairs or found.others.differ:
-        blocks += _blocks(found.others, "other ", "other request")
+        blocks += _blocks(found.others, "other ", "other request", "exchange")
     blocks.append(_table(first, second))
     return "\n\n".join("\n".join(map(inert, block)) for block in blocks)
 
 
-def _blocks(found: Partings, adjective: str, unit: str) -> Iterator[list[str]]:
+def _blocks(found: Partings, adjective: str, place: str, unit: str) -> Iterator[list[str]]:
     for subject, parting in (("requests", found.requests), ("replies", found.replies)):
         title = f"{adjective}{subject}".capitalize()
         if parting:
-            heading = f"{title} first differ at {unit} {parting.number}"
+            heading = f"{title} first differ at {place} {parting.number}"
             yield [f"{heading} ({clip(parting.route, 200)})", *_places(parting)]
         else:
             yield [f"{title} are the same in {counted(found.pairs, unit)}."]
