@@ -116,9 +116,10 @@ balanced: _venv
 flows: _venv servers clients
     python -m flows.make
 
-# Take the picture of mitmweb again
+# Take the pictures of mitmweb and the report again
 screenshot: _venv
     RELAY_SCREENSHOT=docs/mitmweb.png pytest tests/live/test_mitmweb.py -k found_by
+    RELAY_PAGE_PICTURE=docs/report.png pytest tests/views/test_page.py -k broke_the_cache
 
 # Install Codex, opencode and the Node SDKs into .tools (needs npm)
 clients:

@@ -13,7 +13,7 @@ from responses_relay.proxy.runtime import Runtime
 from responses_relay.recording.dryrun import DryRun, DryRunOptions
 from responses_relay.recording.turns import RecordedTurn
 from responses_relay.usage.conversations import CountedTurn
-from responses_relay.views import flow_notes
+from responses_relay.views import comment, flow_notes
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +57,9 @@ class FileFlows:
     def _finished(self, record: Record, turn: CountedTurn, recorded: RecordedTurn) -> None:
         """A flow that the relay recorded keeps its account of what really happened."""
         if self._has_own_account:
+            tally = turn.place.conversation.tally
+            if turn.number == 1:
+                tally.id = comment.recorded_id(recorded.flow) or tally.id
             self._reports.add(record, turn, None)
         else:
             self._reports.add(record, turn, recorded.flow)
