@@ -73,7 +73,8 @@ class LogSink:
     def add(self, finished: Finished) -> None:
         record = finished.record
         report = finished.report
-        say(f"{report.line} [caller {caller_name(record.caller)}, {report.conversation[-8:]}]")
+        whose = f"caller {caller_name(record.caller)}, {report.conversation[-8:]}"
+        say(f"{report.line} [{report.brief}, {whose}]")
         if record.lost_history:
             warn(_LOST_HISTORY)
         for finding in finished.findings:
