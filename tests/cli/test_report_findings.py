@@ -96,13 +96,14 @@ CASES = {
     "times": (4, lambda n: [[run("t", f"[10:0{n}:11] 1 failed in {n * 7}.31s")]], ["loop"]),
     "a request's id": (
         4,
-        lambda n: [[run("t", f"error 0{n}345678-aaaa-4bbb-8ccc-123456789abc at 0x7f00aa0{n}")]],
+        lambda n: [[run("t", f"Request ID: req_a{n}, at 0x7f00aa0{n}")]],
         ["loop"],
     ),
     "one id for every call": (4, lambda n: [[(run("a")[0] | {"call_id": "0"}, "x")]], ["loop"]),
     "the same screen": (4, lambda n: [[screenshot("AAAA")]], ["loop"]),
     "another screen": (6, lambda n: [[screenshot(f"AAA{n}")]], []),
     "progress": (6, lambda n: [[run("make", f"{9 - n} tests failed in 0.3s")]], []),
+    "a queue of ids": (6, lambda n: [[run("pop", f"{n}2345678-aaaa-4bbb-8ccc-123456789abc")]], []),
     "other arguments": (6, lambda n: [[run(f"touch {n}", "")]], []),
     "edits between tests": (6, lambda n: [[run(f"edit {n}")], [run("make")]], []),
     "two polls": (2, lambda n: [[poll(n)]], []),
@@ -140,6 +141,18 @@ def test_a_user_who_asks_again_and_samples_of_one_request_make_no_loop(recording
             answer = recording.turn(history)["output"]
         history += answer
     assert findings(recording) == []
+
+
+def test_a_failed_request_inside_a_loop_is_no_repeat(recording):
+    history = [user("Go.")]
+    for _ in range(5):
+        call, output = run("make")
+        recording.exchange({"model": "gpt-5.5", "input": history}, {"error": {}}, status=500)
+        recording.turn(history, output=[call])
+        history += [call, result(call, output)]
+    (found,) = findings(recording)
+    assert (found["turn"], "4 times" in found["reason"]) == (4, True)
+    assert found["cost"] == pytest.approx(3 * (100 * INPUT_PRICE + 10 * OUTPUT_PRICE))
 
 
 @pytest.mark.parametrize(("words", "expected"), [(400, ["unused_tools"]), (1, [])])

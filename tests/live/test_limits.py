@@ -34,7 +34,7 @@ def agent(url, way, model="gpt-5.5", steps=8):
                 return reply["error"]["message"]
             results = [result(call, "failed") for call in reply["output"]]
             items = [*items, *reply["output"], *results]
-            if way != "http":
+            if way in ("by id", "socket"):
                 items, fields["previous_response_id"] = results, reply["id"]
     return None
 
@@ -61,7 +61,8 @@ def test_the_turn_that_reaches_the_cost_is_the_last(start, upstream, tmp_path):
     upstream.model = looping
     relay = start(relay_max_cost="$0.30", relay_prices=tmp_path / "prices.json")
     assert "$0.3000 has reached --max-cost 0.3" in agent(relay.url, "http", "mine")
-    assert len(upstream.calls) == 3
+    embeddings = clients.http(relay.url).post("/v1/embeddings", json={"input": "a"})
+    assert (embeddings.json()["error"]["code"], len(upstream.calls)) == ("limit_reached", 3)
 
 
 def test_a_limit_on_cost_says_at_once_what_it_cannot_price(start, upstream):
@@ -89,7 +90,7 @@ def test_a_loop_in_watched_chat_is_stopped(start, stack):
     assert (refused.status_code, refused.json()["error"]["code"]) == (400, "limit_reached")
 
 
-@pytest.mark.parametrize("way", ["http", "socket"])
+@pytest.mark.parametrize("way", ["http", "socket", "bridged"])
 def test_a_loop_warns_once_as_it_happens_and_the_quota_is_followed(start, upstream, tmp_path, way):
     def with_quota(call, events):
         window = {"used_percent": 40 + len(upstream.calls), "window_minutes": 300}
@@ -101,9 +102,10 @@ def test_a_loop_warns_once_as_it_happens_and_the_quota_is_followed(start, upstre
         return reply
 
     upstream.model, upstream.tamper = looping, with_quota
-    relay = start(relay_record=tmp_path / "run.flows")
+    relay = start(relay_record=tmp_path / "run.flows", relay_bridge=way == "bridged")
     assert agent(relay.url, way) is None
     relay.lines(8)
+    assert all(bool(call.socket) == (way != "http") for call in upstream.calls)
     warning = "relay: loop from turn 2: the same call to run gave the same result 4 times"
     assert relay.log.count("relay: loop") == relay.log.count(warning) == 1
     relay.stop()

@@ -18,7 +18,9 @@ LOOP_REPEATS = 3
 """A call that is tried three times is a retry. The fourth makes it a loop."""
 _LEAST_POLLS = 3
 _LEAST_MISSES = 2
-_MOST_WATCHED = 256
+_BUDGET = 4096
+"""In charges, each of about 400 bytes."""
+_MOST_TRIES = 8
 _MOST_KEPT = 100
 _NOT_THE_CLIENTS = (BreakCause.IDLE, BreakCause.UPSTREAM, BreakCause.COMPACTION)
 
@@ -99,12 +101,18 @@ class _Suspicions:
     loop: _Waste | None = None
     polling: _Waste | None = None
     misses: _Waste | None = None
+    streak: Streak | None = None
+    """Of the last turn in `repeating`."""
+
+    def weight(self) -> int:
+        wastes = filter(None, (self.loop, self.polling, self.misses))
+        return len(self.repeating) + sum(4 + len(w.paid.bill) + len(w.due.bill) for w in wastes)
 
 
 class Finder:
     def __init__(self) -> None:
         self.loops = Loops()
-        self._suspicions: Lru[int, _Suspicions] = Lru(_MOST_WATCHED)
+        self._suspicions: Lru[int, _Suspicions] = Lru(_BUDGET)
         self._found: dict[tuple[Tally, FindingKind, int], Finding] = {}
 
     def findings(self) -> list[Finding]:
@@ -113,8 +121,7 @@ class Finder:
 
     def add(self, turn: CountedTurn, record: Record) -> tuple[Finding, ...]:
         """The findings that this turn begins or adds to."""
-        self.loops.see_reply(turn.place, record)
-        streak = self.loops.streak_of(turn.place)
+        streak = self.loops.see_turn(turn.place, record)
         number = turn.place.conversation.number
         suspicions = self._suspicions.get(number) or _Suspicions()
         found = [_never_cached(suspicions, turn, record)]
@@ -122,8 +129,10 @@ class Finder:
             found.append(_polling(suspicions, turn, streak.poll))
         else:
             found.append(_loop(suspicions, turn, streak))
-        if suspicions.repeating or suspicions.loop or suspicions.polling or suspicions.misses:
-            self._suspicions.put(number, suspicions)
+        if suspicions.weight():
+            self._suspicions.put(number, suspicions, suspicions.weight())
+        else:
+            self._suspicions.pop(number)
         findings = tuple(filter(None, found))
         for one in findings:
             self._found.pop(one.key, None)
@@ -141,7 +150,12 @@ def _loop(suspicions: _Suspicions, turn: CountedTurn, streak: Streak) -> Finding
     if not any(streak.matched):
         repeating.clear()
         return None
-    repeating.append((turn.number, turn.charges))
+    if repeating and streak is suspicions.streak:  # The request was sent again.
+        number, earlier = repeating.pop()
+        repeating.append((number, (*earlier, *turn.charges)[-_MOST_TRIES:]))
+    else:
+        repeating.append((turn.number, turn.charges))
+    suspicions.streak = streak
     if streak.repeats < LOOP_REPEATS:
         return None
     cycle = streak.cycle

@@ -48,16 +48,29 @@ class Limiter:
     def refusal(self, exchange: Exchange, place: Place) -> ApiError | None:
         """A turn counts as it is let through, so that turns side by side cannot pass the limit."""
         if _is_turn(exchange) and not self.reached:
-            self._stop(self._limit_for(place))
-            self._turns += not self.reached
+            self._stop(self._limit_on_cost() or self._limit_for(place))
+            if not self.reached:
+                self._turns += 1
+        return self._error()
+
+    def refusal_of_embeddings(self) -> ApiError | None:
+        """They cost money, but count as no turn here."""
+        self._stop(self._limit_on_cost())
+        return self._error()
+
+    def _error(self) -> ApiError | None:
         if not self.reached:
             return None
         return ApiError(400, f"The relay stopped this run: {self.reached}", "limit_reached")
 
+    def _limit_on_cost(self) -> str | None:
+        most = self._limits.cost
+        if most is None or self._spent + _ROUNDING < most:
+            return None
+        return f"its cost of {dollars(self._spent)} has reached --max-cost {most:.10g}."
+
     def _limit_for(self, place: Place) -> str | None:
         limits = self._limits
-        if limits.cost is not None and self._spent + _ROUNDING >= limits.cost:
-            return f"its cost of {dollars(self._spent)} has reached --max-cost {limits.cost:.10g}."
         if limits.turns is not None and self._turns >= limits.turns:
             return f"its {counted(self._turns, 'turn')} reached --max-turns {limits.turns}."
         if limits.repeats is not None:
@@ -69,7 +82,7 @@ class Limiter:
     def see(self, turn: CountedTurn, record: Record) -> None:
         """Call this before the client can send its next request, and again if the counts grow."""
         if self._limits.repeats is not None:
-            self._loops.see_reply(turn.place, record)
+            self._loops.see_turn(turn.place, record)
         if self._limits.cost is None or turn.replayed:
             return
         cost = self._prices.cost(turn.charges)

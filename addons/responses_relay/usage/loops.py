@@ -32,7 +32,8 @@ _VARYING = re.compile(
     r"|(?<![\w.]\d)\d{0,9}(?:\.\d+)? ?(?:[mµn]?s|secs?|(?:milli)?seconds?)\b"  # A duration.
     r"|x[\da-f]{8,16}\b)",  # An address in memory.
 )
-_UUID_MIDDLE = re.compile(r"-[\da-f]{4}-[\da-f]{4}-[\da-f]{4}-")
+# Any other id may be just what the call was for.
+_REQUEST_ID = re.compile(r"(equest|race|orrelation)[ _-]?[Ii][Dd]\W{1,4}[\w-]{1,80}")
 _TIME_MEMBER = re.compile(r'("(?:timestamp|(?:duration|elapsed|took)\w{0,20})": ?)[\d.]+')
 
 
@@ -129,14 +130,16 @@ class Loops:
         self._calls: Lru[tuple[int, int], CallDigest] = Lru(_REMEMBERED)
         """Those of recent replies, since a client may send back no more than a call's id."""
 
-    def see_reply(self, place: Place, record: Record) -> None:
+    def see_turn(self, place: Place, record: Record) -> Streak:
+        """Its request's streak, which is read before its reply can use a call's id again."""
+        streak = self.streak_of(place)
         for item in record.output[-_MOST_ITEMS:]:
             if not items.type_of(item).endswith("_call"):
                 continue
             call = portions_of(item)[0]
             if len(call.text) < _MOST_BYTES:
-                key = (place.conversation.number, hash(call.call_id))
-                self._calls.put(key, digest_of_call(place.caller, call))
+                self._calls.put(_key_of_call(place, call), digest_of_call(place.caller, call))
+        return streak
 
     def streak_of(self, place: Place) -> Streak:
         """It is the same however often it is asked for."""
@@ -174,14 +177,16 @@ class Loops:
         outputs = [one for one in sent if one.kind is SourceKind.TOOL_OUTPUT]
         if not outputs:
             return None
-        made = reader.portions(reply, results) or []
-        echoed = {one.call_id: one for one in made if one.kind is SourceKind.TOOL_CALL}
+        known = {one.call_id: self._calls.get(_key_of_call(place, one)) for one in outputs}
+        # An id may have been used again since, so only the latest round goes by it alone.
+        if end < len(place.prompt.history) or not all(known.values()):
+            for one in reader.portions(reply, results) or []:
+                if one.kind is SourceKind.TOOL_CALL:
+                    known[one.call_id] = digest_of_call(place.caller, one)
         calls = []
         pairs = []
         for output in outputs:
-            call = self._calls.get((place.conversation.number, hash(output.call_id)))
-            if output.call_id in echoed:
-                call = digest_of_call(place.caller, echoed[output.call_id])
+            call = known[output.call_id]
             if call is None:
                 return None
             calls.append(call)
@@ -206,11 +211,14 @@ def _key(place: Place, end: int) -> tuple[int, bytes, int]:
     return place.conversation.number, last, history.digests.count(last, 0, end * DIGEST_SIZE)
 
 
+def _key_of_call(place: Place, portion: Portion) -> tuple[int, int]:
+    return place.conversation.number, hash(portion.call_id)
+
+
 def _digest_of_result(tool: str, result: Portion) -> bytes:
     text = codex_outputs.steadied(tool, result.text)
     if len(text) <= _LONGEST_STEADIED:
         text = _TIME_MEMBER.sub(r"\1", text)
-        if _UUID_MIDDLE.search(text):
-            text = codex_outputs.UUID.sub("", text)
+        text = _REQUEST_ID.sub(r"\1", text)
         text = _VARYING.sub("", text)
     return jsontext.digest([text, list(result.attachments)])
