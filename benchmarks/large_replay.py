@@ -35,6 +35,15 @@ def job(port: int, opening: list[Any]) -> float:
     return time.perf_counter() - started
 
 
+def cpu_once_idle(relay: Any) -> float:
+    """Large flows are written in the background, which may go on after the job."""
+    earlier = -1.0
+    while rig.cpu_seconds(relay.process.pid) - earlier > 0.02:
+        earlier = rig.cpu_seconds(relay.process.pid)
+        time.sleep(1)
+    return earlier
+
+
 def replay(folder: Path) -> None:
     opening = rig.history(OPENING, "long")
     rows = [record_and_replay(folder / f"long.{form}", opening) for form in ("flows", "yaml")]
@@ -50,7 +59,7 @@ def record_and_replay(file: Path, opening: list[Any]) -> list[str]:
         upstream.model = rig.answer
         before = rig.cpu_seconds(relay.process.pid)
         job(relay.port, opening)
-        recording = (rig.cpu_seconds(relay.process.pid) - before) / TURNS
+        recording = (cpu_once_idle(relay) - before) / TURNS
     row = [file.suffix, f"{file.stat().st_size / 1e6:.1f} MB", f"{recording * 1000:.0f} ms"]
     started = time.perf_counter()
     with processes.Relay(upstream.url, file.parent, "-q", relay_replay=file) as relay:

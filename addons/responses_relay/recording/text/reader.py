@@ -1,18 +1,25 @@
 """The turns of a text recording, each checked and with its references resolved."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from mitmproxy import http
 
+from responses_relay.api import jsontext
 from responses_relay.api.jsontext import Object
 from responses_relay.recording.text import handwritten, loading, spelling
 from responses_relay.recording.text.building import FlowBuilder
 from responses_relay.recording.text.items import ItemReader
 from responses_relay.recording.text.mistakes import Mistake, at, check_keys, line_of
 from responses_relay.recording.text.references import Resolver
-from responses_relay.recording.text.turn import LABELS, HeldItem, TextTurn, checksum, outline
+from responses_relay.recording.text.turn import (
+    LABELS,
+    HeldItem,
+    HeldItems,
+    TextTurn,
+    checksum,
+    outline,
+)
 
 _KEYS: dict[str, tuple[type, ...]] = {
     "turn": (int,),
@@ -39,14 +46,50 @@ _WIRE_KEYS: dict[str, tuple[type, ...]] = {
 _REFERENCE_COST = 100
 
 
-@dataclass(frozen=True)
 class ReadTurn:
-    turn: TextTurn
-    builder: FlowBuilder
+    def __init__(self, turn: TextTurn, document: Object, places: "_Places") -> None:
+        self.turn = turn
+        self._document: Object | bytes = document
+        self._places = places
 
     def flow(self) -> http.HTTPFlow:
-        """A new one at each call. Raises `Mistake`."""
-        return self.builder.flow()
+        """A new one at each call. Only the first can raise `Mistake`."""
+        if isinstance(self._document, bytes):
+            document = jsontext.loads(self._document)
+            return FlowBuilder(self.turn, document, self._places.find).flow()
+        flow = FlowBuilder(self.turn, self._document, self._places.find).flow()
+        # The lines are no longer needed, and as JSON the rest takes a tenth of the memory.
+        needed = {key: value for key, value in self._document.items() if key != "input"}
+        self._document = spelling.spelled(needed)
+        return flow
+
+
+class _Places:
+    """What one turn's references can name."""
+
+    def __init__(self, turn: TextTurn, earlier: dict[int, TextTurn]) -> None:
+        self._turn = turn
+        self._earlier = earlier
+        self._named: dict[str, TextTurn] = {}
+
+    def find(self, place: str) -> Any:
+        steps = place.split(".")
+        turn = self._turn
+        if steps[0].isdigit():
+            turn = self._turn_named(steps.pop(0))
+        value: Any = {"settings": turn.settings, "reply": turn.reply}
+        for step in steps:
+            if isinstance(value, list):
+                value = value[int(step)]
+            else:
+                value = value[step]
+        return value
+
+    def _turn_named(self, name: str) -> TextTurn:
+        """A later turn may take the same number, and this one's flow may be built after that."""
+        if name not in self._named:
+            self._named[name] = self._earlier[int(name)]
+        return self._named[name]
 
 
 def read(data: bytes) -> Iterator[ReadTurn]:
@@ -70,8 +113,8 @@ class _TurnReader:
         self._wire = document.get("wire", {})
         self._turn = turn
         self._earlier = earlier
-        self._named: dict[str, TextTurn] = {}
-        self._resolver = Resolver(self._find)
+        self._places = _Places(turn, earlier)
+        self._resolver = Resolver(self._places.find)
 
     def read(self) -> ReadTurn:
         document = self._document
@@ -88,7 +131,7 @@ class _TurnReader:
             self._read_reply()
         self._read_wire(base)
         self._read_labels(base)
-        return ReadTurn(turn, FlowBuilder(turn, document, self._find))
+        return ReadTurn(turn, document, self._places)
 
     def _base(self) -> TextTurn:
         document = self._document
@@ -101,25 +144,6 @@ class _TurnReader:
                 raise Mistake(f"no turn {document[key]} comes before this", line_of(document, key))
             return self._earlier[document[key]]
         return TextTurn()
-
-    def _find(self, place: str) -> Any:
-        steps = place.split(".")
-        turn = self._turn
-        if steps[0].isdigit():
-            turn = self._turn_named(steps.pop(0))
-        value: Any = {"settings": turn.settings, "reply": turn.reply}
-        for step in steps:
-            if isinstance(value, list):
-                value = value[int(step)]
-            else:
-                value = value[step]
-        return value
-
-    def _turn_named(self, name: str) -> TextTurn:
-        """A later turn may take the same number, and this one's flow may be built after that."""
-        if name not in self._named:
-            self._named[name] = self._earlier[int(name)]
-        return self._named[name]
 
     def _read_input(self, base: TextTurn) -> None:
         given = self._document.get("input")
@@ -135,14 +159,17 @@ class _TurnReader:
             return
         items = []
         if follows:
-            items = base.items + self._echo(base)
-            self._spend_on(items)
+            items = self._echo(base)
+            self._spend_on(base.items)
         item_reader = ItemReader(self._resolver, f"{self._turn.number}_in", self._turn.is_chat)
         if follows:
             item_reader.answer_calls_in(base.reply)
         for written in given or []:
             items += self._items(written, item_reader)
-        self._turn.input = items
+        if follows:
+            self._turn.input = base.followed_by(items)
+        else:
+            self._turn.input = HeldItems.of(items)
 
     def _echo(self, base: TextTurn) -> list[HeldItem]:
         echo = base.reply

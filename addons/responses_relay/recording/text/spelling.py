@@ -55,14 +55,18 @@ def _with_literals(value: Any, style: str) -> bytes:
     raise TypeError(f"{type(value).__name__} is not JSON")
 
 
+def comma(style: str) -> bytes:
+    return _ENCODERS[style].item_separator.encode()
+
+
 def array_of(elements: list[bytes], style: str) -> bytes:
-    return b"[%b]" % _ENCODERS[style].item_separator.encode().join(elements)
+    return b"[%b]" % comma(style).join(elements)
 
 
 def object_of(members: dict[str, bytes], style: str) -> bytes:
     colon = _ENCODERS[style].key_separator.encode()
     pairs = [spelled(key, style) + colon + member for key, member in members.items()]
-    return b"{%b}" % _ENCODERS[style].item_separator.encode().join(pairs)
+    return b"{%b}" % comma(style).join(pairs)
 
 
 def style_of(data: bytes, usual: str, spell: Callable[[str], bytes]) -> str:

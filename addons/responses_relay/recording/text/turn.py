@@ -14,22 +14,46 @@ DEFAULT_REQUEST = "POST https://api.openai.com/v1/responses"
 AUTOMATIC_LENGTH = "auto"
 # Codex sends a kilobyte of these, in another order each time, and no model reads them.
 LABELS = "client_metadata"
+_INPUT = b"\0"  # No JSON has this byte.
 
 
 class HeldItem:
     """An item of a request. The turns of a conversation share it, and spell it only once."""
 
-    __slots__ = ("_spellings", "compact", "value")
+    __slots__ = ("_in_style", "_style", "compact", "value")
 
     def __init__(self, value: Any) -> None:
         self.value = value
         self.compact = spelling.spelled(value)
-        self._spellings = {spelling.COMPACT: self.compact}
+        self._style = spelling.COMPACT
+        self._in_style = self.compact
 
     def spelled(self, style: str) -> bytes:
-        if style not in self._spellings:
-            self._spellings[style] = spelling.spelled(self.value, style)
-        return self._spellings[style]
+        if style == spelling.COMPACT:
+            return self.compact
+        if style != self._style:
+            self._style = style
+            self._in_style = spelling.spelled(self.value, style)
+        return self._in_style
+
+
+@dataclass(frozen=True)
+class HeldItems:
+    """A request's items. The turns of a conversation share one list, of which each has a start."""
+
+    shared: list[HeldItem]
+    count: int
+
+    @classmethod
+    def of(cls, items: list[HeldItem]) -> "HeldItems":
+        return cls(items, len(items))
+
+    def extended(self, more: list[HeldItem]) -> "HeldItems":
+        shared = self.shared
+        if len(shared) > self.count:  # Another turn has gone on from here.
+            shared = shared[: self.count]
+        shared += more
+        return HeldItems.of(shared)
 
 
 @dataclass
@@ -39,7 +63,7 @@ class TextTurn:
     settings: Object = field(default_factory=dict)
     """The members of a JSON request, less its input and its labels."""
     labels: Object = field(default_factory=dict)
-    input: list[HeldItem] | str | None = None
+    input: HeldItems | str | None = None
     reply: list[Any] = field(default_factory=list)
     is_rewritten: bool = False
     """Whether the reply is no longer what the recorded events, and echoes of it, were made for."""
@@ -59,9 +83,16 @@ class TextTurn:
     @property
     def items(self) -> list[HeldItem]:
         """The input, as a later request repeats it."""
+        held = self._held()
+        return held.shared[: held.count]
+
+    def followed_by(self, more: list[HeldItem]) -> HeldItems:
+        return self._held().extended(more)
+
+    def _held(self) -> HeldItems:
         if isinstance(self.input, str):
-            return [HeldItem({"role": "user", "content": self.input})]
-        return self.input or []
+            return HeldItems.of([HeldItem({"role": "user", "content": self.input})])
+        return self.input or HeldItems.of([])
 
     def inherited_settings(self, base: "TextTurn") -> Object:
         """Those of another endpoint would mean nothing here."""
@@ -89,19 +120,24 @@ class TextTurn:
 
     def json_value(self) -> Object:
         members = self._fields() | {self.input_key: self.input}
-        if isinstance(self.input, list):
-            members[self.input_key] = [item.value for item in self.input]
+        if isinstance(self.input, HeldItems):
+            members[self.input_key] = [item.value for item in self.items]
         elif self.input is None:
             members = self._fields()
         return {name: members[name] for name in self.member_names()}
 
     def json_body(self, style: str) -> bytes:
-        if not isinstance(self.input, list) or style not in spelling.FLAT_STYLES:
+        if not isinstance(self.input, HeldItems) or style not in spelling.FLAT_STYLES:
             return spelling.spelled(self.json_value(), style)
         members = {name: spelling.spelled(value, style) for name, value in self._fields().items()}
-        items = [item.spelled(style) for item in self.input]
-        members[self.input_key] = spelling.array_of(items, style)
-        return spelling.object_of({name: members[name] for name in self.member_names()}, style)
+        members[self.input_key] = _INPUT
+        whole = spelling.object_of({name: members[name] for name in self.member_names()}, style)
+        before, _, after = whole.partition(_INPUT)
+        items = [item.spelled(style) for item in self.items] or [b""]
+        # The items may be long, so they are copied only once.
+        items[0] = before + b"[" + items[0]
+        items[-1] += b"]" + after
+        return spelling.comma(style).join(items)
 
 
 def usual_status(is_socket: bool) -> int:

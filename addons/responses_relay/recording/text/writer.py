@@ -15,7 +15,13 @@ from responses_relay.recording.text.framing import as_text
 from responses_relay.recording.text.layout import OneLine
 from responses_relay.recording.text.references import Targets, changes, packed
 from responses_relay.recording.text.spelling import COMPACT
-from responses_relay.recording.text.turn import AUTOMATIC_LENGTH, LABELS, HeldItem, TextTurn
+from responses_relay.recording.text.turn import (
+    AUTOMATIC_LENGTH,
+    LABELS,
+    HeldItem,
+    HeldItems,
+    TextTurn,
+)
 
 _MOST_TURNS = 64
 _MOST_BYTES = 64 * 1024**2
@@ -240,7 +246,7 @@ def _take_request(turn: TextTurn, body: Object) -> None:
         turn.labels = turn.settings.pop(LABELS)
     given = body.get(turn.input_key)
     if isinstance(given, list) and all(isinstance(item, dict) for item in given):
-        turn.input = [HeldItem(item) for item in given]
+        turn.input = HeldItems.of([HeldItem(item) for item in given])
     elif isinstance(given, str) and not turn.is_chat:
         turn.input = given
     if turn.input is not None:
@@ -249,9 +255,9 @@ def _take_request(turn: TextTurn, body: Object) -> None:
 
 def _follows(turn: TextTurn, base: TextTurn) -> bool:
     earlier = base.items
-    if not isinstance(turn.input, list) or not 0 < len(earlier) < len(turn.input):
+    if not isinstance(turn.input, HeldItems) or not 0 < len(earlier) < turn.input.count:
         return False
-    pairs = zip(reversed(earlier), reversed(turn.input[: len(earlier)]), strict=True)
+    pairs = zip(reversed(earlier), reversed(turn.items[: len(earlier)]), strict=True)
     return all(old.compact == new.compact for old, new in pairs)
 
 
@@ -264,17 +270,17 @@ def _is_the_models(item: Any) -> bool:
 def _add_input(
     document: Object, wire: Object, turn: TextTurn, base: TextTurn, follows: bool
 ) -> None:
-    if not isinstance(turn.input, list):
+    if not isinstance(turn.input, HeldItems):
         if turn.input is not None:
             document["input"] = packed(turn.input)
         return
     targets = Targets()
     targets.add_reply(base.reply, f"{base.number}.reply")
     if not follows:
-        document["input"] = _with_ranges(turn.input, base, targets)
+        document["input"] = _with_ranges(turn.items, base, targets)
         return
-    new = turn.input[len(base.items) :]
-    turn.input = base.items + new  # So that the two turns hold one copy.
+    new = turn.items[len(base.items) :]
+    turn.input = base.followed_by(new)  # So that the two turns hold one copy.
     echo: list[Any] = []
     while new and base.reply and _is_the_models(new[0].value):
         near = f"{base.number}.reply.{len(echo)}."
