@@ -53,9 +53,14 @@ class FaultyUpstream(Upstream):
             delay = re.search(rb"x-late: ([\d.]+)", data)
             if delay:
                 writer.write = held.append
-                self.loop.call_later(float(delay[1]), lambda: write(data + b"".join(held)))
+                self.loop.call_later(float(delay[1]), release, data)
             else:
                 write(data)
+
+        def release(head):
+            write(head + b"".join(held))
+            held.clear()
+            writer.write = write_in_time
 
         held = []
         writer.write = write_in_time

@@ -17,6 +17,14 @@ from responses_relay.views import comment, flow_notes
 
 logger = logging.getLogger(__name__)
 
+_READER_LOG = logging.getLogger("mitmproxy.addons.readfile")
+
+
+def _without_traceback(record: logging.LogRecord) -> bool:
+    """mitmproxy's message already says why it could not open the file."""
+    record.exc_info = None
+    return True
+
 
 class FileFlows:
     def __init__(self, runtime: Runtime) -> None:
@@ -33,6 +41,7 @@ class FileFlows:
         name = _file_name()
         if not name:
             return
+        _READER_LOG.addFilter(_without_traceback)
         path = Path(name).expanduser()
         if path.is_file() and not path.stat().st_size:
             logger.error(f"relay: {path} is empty.")
@@ -65,6 +74,7 @@ class FileFlows:
             self._reports.add(record, turn, recorded.flow)
 
     def end(self) -> None:
+        _READER_LOG.removeFilter(_without_traceback)
         self._reports.tracker.background.release_all()
         if self._count and not self._reports.counts.totals.exchanges:
             sinks.say(f"relay: dry run: no API request in {counted(self._count, 'flow')}.")
