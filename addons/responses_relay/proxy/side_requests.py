@@ -24,7 +24,7 @@ async def answer(runtime: Runtime, flow: http.HTTPFlow) -> None:
     if health.is_asked_for(flow):
         flow.response = health.answer(runtime, flow.request)
         return
-    reply = side_recording.replayed(runtime, flow)
+    reply = _limit_reached(runtime, flow) or side_recording.replayed(runtime, flow)
     if isinstance(reply, http.Response):
         supply.replay(flow, reply)
         _mark(flow, reply.status_code)
@@ -36,6 +36,12 @@ async def answer(runtime: Runtime, flow: http.HTTPFlow) -> None:
     if reply:
         flow.response = reply
         _mark(flow, reply.status_code)
+
+
+def _limit_reached(runtime: Runtime, flow: http.HTTPFlow) -> ApiError | None:
+    if endpoints.bare_path(flow.request.path).endswith("/embeddings"):
+        return runtime.reports.limits.refusal_of_embeddings()
+    return None
 
 
 def _mark(flow: http.HTTPFlow, status: int) -> None:
