@@ -10,10 +10,12 @@ import random
 import ssl
 import sys
 import time
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import httpx2
 
@@ -26,6 +28,7 @@ from tests.harness import certificates, processes
 # Python's own bounded caches take a few more blocks as they fill.
 BLOCK_ALLOWANCE, BLOCKS_PER_TURN = 3000, 0.1
 RSS_ALLOWANCE = 1.5
+LOOKS = 4
 # With the bridge on no route, the relay closes its pool.
 _ROUTES = [f"|~u /{name}/|{settings}" for name, settings in ROUTES.items()]
 _NO_BRIDGE = [route.replace("bridge=true", "bridge=false") for route in _ROUTES]
@@ -46,6 +49,7 @@ class Soak:
     def __init__(self, arguments: argparse.Namespace, folder: Path, referee: Referee) -> None:
         self._arguments, self._folder, self._referee = arguments, folder, referee
         self._dice = random.Random(arguments.seed)
+        self._first_tasks: Counter[str] = Counter()
 
     def _options(self) -> dict[str, object]:
         choice = self._dice.choice
@@ -84,10 +88,23 @@ class Soak:
         with suppress(AssertionError):  # Any that stay open show in the count.
             await asyncio.to_thread(processes.wait_for, lambda: not self._referee.connections, 10)
         await asyncio.sleep(0.5)
-        alive = (await probe.get("/_probe")).json()
+        alive = await self._alive(probe)
         self._referee.forget()
         turns, sockets = self._referee.counts["turns"], relay.usage.num_fds()
-        return Rest(turns, alive["tasks"], sockets, alive["blocks"], rig.rss(relay))
+        return Rest(turns, len(alive["tasks"]), sockets, alive["blocks"], rig.rss(relay))
+
+    async def _alive(self, probe: httpx2.AsyncClient) -> Any:
+        """A task that is just ending is no leak, so one that is new gets a few more looks."""
+        for _ in range(LOOKS):
+            alive = (await probe.get("/_probe")).json()
+            tasks = Counter(alive["tasks"])
+            self._first_tasks = self._first_tasks or tasks
+            new = tasks - self._first_tasks
+            if not new:
+                break
+            print(f"Tasks that the first wave did not leave: {dict(new)}")
+            await asyncio.sleep(0.5)
+        return alive
 
     async def run(self, relay: processes.Relay) -> list[Rest]:
         trust = ssl.create_default_context(cafile=self._folder / "mitmproxy-ca-cert.pem")

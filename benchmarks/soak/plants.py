@@ -39,7 +39,9 @@ PLANTS = {
     "crossing": Plant("crossing between callers", "caller.digest = lambda identity: bytes(16)"),
     "twice": Plant(
         "run twice",
-        "socket_reply.SocketReply.lost = lambda _: (_ for _ in ()).throw(socket_reply.SocketLost)",
+        # Once the client has a head, nothing would be sent again, and it would only wait.
+        "wrap(socket_reply.SocketReply, 'lost', lambda old, reply: "
+        "old(reply) if reply._head_sent else (_ for _ in ()).throw(socket_reply.SocketLost))",
     ),
     "store": Plant("store: true", "config.Policy.upstream_store = property(lambda _: None)"),
     "hang": Plant("a hang", "guard.Guard.put = lambda *_: asyncio.sleep(600)"),

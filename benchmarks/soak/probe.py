@@ -27,5 +27,6 @@ def request(flow: http.HTTPFlow) -> None:
     else:
         _empty_caches()
         gc.collect()
-        counts = {"tasks": len(asyncio.all_tasks()), "blocks": sys.getallocatedblocks()}
+        tasks = [getattr(task.get_coro(), "__qualname__", "") for task in asyncio.all_tasks()]
+        counts = {"tasks": tasks, "blocks": sys.getallocatedblocks()}
     flow.response = http.Response.make(200, json.dumps(counts))

@@ -173,7 +173,7 @@ class Talker:
     async def _over_socket(self, turn: Turn, body: dict[str, Any], got: bytearray) -> None:
         url = f"ws://127.0.0.1:{self._stage.port}/{self._route}/responses"
         self._socket = self._socket or await connect(
-            url, additional_headers=_headers(turn), proxy=None, close_timeout=0
+            url, additional_headers=_headers(turn), proxy=None, open_timeout=None, close_timeout=0
         )
         await self._socket.send(json.dumps({"type": "response.create", **body}, ensure_ascii=False))
         kind = None

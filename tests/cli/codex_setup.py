@@ -30,13 +30,13 @@ def make_home(user, url, name=".codex", top="", more=""):
 def received(server):
     """The path and key of each request, once it is known that the relay carried them all.
 
-    `run`'s own request for the window is left out, if it has a key that Codex sent there too.
+    `run`'s own request for the window is left out, unless Codex never sent its key there.
     """
     requests = [call.request for call in server.calls] + server.upgrades
     assert [request.path for request in requests if "x-carried" not in request.headers] == []
     ours = [each for each in requests if "(window of" in each.headers.get("user-agent", "")]
     theirs = [each for each in requests if each not in ours]
-    keys = {key_of(request) for request in theirs}
+    keys = {"", *map(key_of, theirs)}
     shown = theirs + [request for request in ours if key_of(request) not in keys]
     return {(request.path.partition("?")[0], key_of(request)) for request in shown}
 

@@ -25,7 +25,7 @@ SERVERS = {
     ],
 )
 def test_codex_finishes_a_job_three_times_the_window(user, stack, provider, kind):
-    job = Job(window=20_000, steps=48)
+    job = Job(window=20_000, steps=64)
     server = stack.enter_context(SERVERS[kind](job))
     nowhere = f"{server.url}/not-through-the-relay"
     variables = make_home(user, nowhere, top=f'openai_base_url = "{nowhere}"\n')
@@ -35,8 +35,8 @@ def test_codex_finishes_a_job_three_times_the_window(user, stack, provider, kind
 
     done = user.run("--upstream", f"{server.url}/v1", "--", CODEX, *JOB.split(), env=variables)
 
-    assert (done.returncode, done.stdout) == (0, "Finished after 48 steps.\n"), done.stderr[-3000:]
-    assert job.commands == list(range(1, 49))
+    assert (done.returncode, done.stdout) == (0, "Finished after 64 steps.\n"), done.stderr[-3000:]
+    assert job.commands == list(range(1, 65))
     assert job.output_tokens >= 3 * job.window
     assert job.summaries >= 3
     assert "Reconnecting" not in done.stderr

@@ -52,9 +52,9 @@ def test_its_items_are_continued_listed_named_and_deleted_as_one_turns(rig, coun
 
     listed = [item["id"] for item in ask(rig, "GET", f"{second}/input_items")["data"]]
     assert listed[:count] + listed[-7:] == [item["id"] for item in items + more]
-    named = rig.exchange({"input": [{"id": "n0"}], "previous_response_id": second}).request.items()
+    named = rig.admitted({"input": [{"id": "n0"}], "previous_response_id": second}).request.items()
     assert (named[:count], named[count + 1 : count + 8], named[-1]) == (items, more, more[0])
-    assert rig.exchange({"input": [{"id": "m1"}]}).request.items() == [items[1]]
+    assert rig.admitted({"input": [{"id": "m1"}]}).request.items() == [items[1]]
 
     assert all(ask(rig, "DELETE", name)["deleted"] for name in (second, first))
     assert turns(rig) == []

@@ -60,7 +60,7 @@ class Interception:
 
     def codex_environment(self, own: Mapping[str, str], codex: Repointed) -> dict[str, str]:
         """A wrapper may yet change Codex's home or arguments, so the hook stays until after it."""
-        if _is_wrapper(codex.command[0], own):
+        if codex.is_wrapper:
             return self._hooked(own, {**codex.changes, LIMITS_VARIABLE: " ".join(codex.limits)})
         return {**own, **codex.changes}
 
@@ -97,13 +97,3 @@ def outside_any_run(environment: Mapping[str, str]) -> dict[str, str]:
 def _write_script(file: Path, words: Sequence[str]) -> None:
     file.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n'))
     file.chmod(0o700)
-
-
-def _is_wrapper(program: str, environment: Mapping[str, str]) -> bool:
-    """Whether this is a script, other than the one that npm installs to start Codex."""
-    file = Path(shutil.which(program, path=environment.get("PATH")) or program).resolve()
-    try:
-        with file.open("rb") as opened:
-            return opened.read(2) == b"#!" and file.name != "codex.js"
-    except OSError:
-        return False

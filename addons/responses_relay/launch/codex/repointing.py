@@ -1,7 +1,9 @@
 """The arguments and variables that send one start of Codex through the relay."""
 
 import re
+import shutil
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import SplitResult, quote, urlsplit
@@ -45,6 +47,7 @@ class Repointed:
     """For a new thread."""
     limits: list[str]
     """Those of the overrides that follow from the model's window."""
+    is_wrapper: bool
 
 
 class Repointing:
@@ -60,14 +63,15 @@ class Repointing:
     def result(self) -> Repointed:
         """Raises `UserError`."""
         upstream = _less_query(self._upstream_of(self._providers.chosen))
-        limits = self._limits(upstream)
+        is_wrapper = _is_wrapper(self._config.command.program[0], self._config.environment)
+        limits = self._limits(upstream, is_wrapper)
         overrides = self._overrides(self._settings(limits))
         self._changes.update(environment.past_proxies(self._config.environment))
         command = self._config.command.with_overrides(overrides)
-        return Repointed(command, self._changes, upstream, _as_overrides(limits))
+        return Repointed(command, self._changes, upstream, _as_overrides(limits), is_wrapper)
 
-    def _limits(self, upstream: str) -> Table:
-        window = Window(self._providers, Path(self._relay.folder))
+    def _limits(self, upstream: str, is_wrapper: bool) -> Table:
+        window = Window(self._providers, Path(self._relay.folder), is_wrapper)
         recorded = self._relay.recorded_agents
         if recorded is None:
             is_wanted = not self._providers.is_openai(upstream)
@@ -199,3 +203,13 @@ def _as_overrides(settings: Table) -> list[str]:
 
 def _less_query(url: SplitResult) -> str:
     return url._replace(query="", fragment="").geturl()
+
+
+def _is_wrapper(program: str, environment: Mapping[str, str]) -> bool:
+    """Whether this is a script, other than the one that npm installs to start Codex."""
+    file = Path(shutil.which(program, path=environment.get("PATH")) or program).resolve()
+    try:
+        with file.open("rb") as opened:
+            return opened.read(2) == b"#!" and file.name != "codex.js"
+    except OSError:
+        return False

@@ -35,7 +35,9 @@ def limits_for(window: int) -> dict[str, int]:
 class Window:
     """For one start of Codex. What it learns and says is noted in the run's folder, for others."""
 
-    def __init__(self, providers: Providers, folder: Path) -> None:
+    def __init__(self, providers: Providers, folder: Path, is_wrapper: bool) -> None:
+        """A wrapper may yet change the provider or its key, so no key is sent on its behalf."""
+        self._is_wrapper = is_wrapper
         self._providers = providers
         self._folder = folder
         self._table = providers.config.with_project()
@@ -50,8 +52,11 @@ class Window:
         """`route` is the relay's address for `upstream`. A limit that the user has set stays."""
         window = self._find(route, upstream)
         if window is None:
+            problem = "the upstream does not give this model's window"
+            if self._is_wrapper:
+                problem += " without a key, and a script in Codex's place may change the key"
             self._say_once(
-                "the upstream does not give this model's window, so a long job may overflow it. "
+                f"{problem}, so a long job may overflow it. "
                 f"Give Codex -c {_WINDOW}=TOKENS, or put that in its config.toml."
             )
             return {}
@@ -62,8 +67,12 @@ class Window:
         return {key: value for key, value in limits_for(window).items() if key not in self._table}
 
     def _find(self, route: SplitResult, upstream: str) -> int | None:
-        headers = self._providers.headers()
-        parameters = table_at(self._providers.definition(self._providers.chosen), "query_params")
+        headers = {}
+        parameters = {}
+        if not self._is_wrapper:
+            headers = self._providers.headers()
+            definition = self._providers.definition(self._providers.chosen)
+            parameters = table_at(definition, "query_params")
         query = "&".join(filter(None, [route.query, urlencode(parameters)]))
         note = self._note("window", [upstream, query, self.model, headers])
         with suppress(OSError, ValueError):
