@@ -2,6 +2,7 @@
 
 import re
 
+import httpx2
 import pytest
 from mitmproxy import io
 
@@ -32,6 +33,18 @@ def account(flow):
 
 def resend(client, flow):
     return client.post(flow.request.path, content=flow.request.content)
+
+
+def replayed(client, flow):
+    """The reply's status and body, and whether its connection broke."""
+    body = b""
+    with client.stream("POST", flow.request.path, content=flow.request.content) as reply:
+        try:
+            for chunk in reply.iter_bytes():
+                body += chunk
+        except httpx2.TransportError:
+            return reply.status_code, body, True
+    return reply.status_code, body, False
 
 
 @pytest.fixture(params=sorted((ROOT / "flows").glob("*.flows")), ids=lambda file: file.stem)
@@ -78,11 +91,8 @@ def test_a_live_relay_decides_as_it_did(start, upstream, file, recorded, policy,
 def test_a_sample_replays_and_dry_runs(start, upstream, confdir, file, recorded):
     client = clients.http(start(relay_replay=file).url)
     for flow in recorded:
-        reply = resend(client, flow)
-        assert (reply.status_code, reply.content) == (
-            flow.response.status_code,
-            flow.response.content,
-        )
+        expected = (flow.response.status_code, flow.response.content, flow.error is not None)
+        assert replayed(client, flow) == expected
     assert upstream.calls == []
     status, output = run_mitmdump(confdir, "-r", file)
     outcomes = re.findall(r"relay: .* → [^,]*, (\w+)", output)
