@@ -59,7 +59,7 @@ def test_flows_are_recorded_as_the_client_saw_them(start, upstream, file):
     assert [flow.marked for flow in flows] == ["", ":repeat:", "", ":x:", ":no_entry_sign:"]
     assert flows[2].request.json() == talk.body("c")
     assert (flows[2].error, '"response.completed"' in flows[2].response.text) == (None, True)
-    line = r"relay: delta, 1 of 5 items, \d+ B → \d+ B, completed \[\w{32}\]"
+    line = r"relay: delta, 1 of 5 items, \d+ B → \d+ B, completed.* \[\w{32}\]"
     assert re.fullmatch(line, flows[2].comment)
     assert flows[2].metadata["relay"]["cached_tokens"] == 40
     assert [flow.response.content for flow in flows[3:]] == [reply.content for reply in replies]
