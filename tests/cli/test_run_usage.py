@@ -62,7 +62,7 @@ def test_a_run_is_noted_with_no_text_and_its_replay_costs_nothing(user, file):
     assert "9 in 9 conversations" in summary[3]
     (caller,) = rows_of(file, "--by", "caller")
     (log,) = user.temporary.glob("*/relay.log")
-    assert log.read_text().count(f"caller {caller}") == 9
+    assert len(re.findall(rf"\[m\d, 10 in, 5 out, caller {caller}, ", log.read_text())) == 9
 
     replayed = user.run("--replay", recording, *words)
     assert "summary: cost $0 " in replayed.stderr and "9 replayed" in replayed.stderr
