@@ -32,6 +32,11 @@ YEAR = 365 * 86400
 MOST_SECONDS = 2
 CONVERSATIONS = 10
 ROUNDS = 6
+CASES = {
+    "Five in a row, of a model with no price": ("m", 5),
+    "Five in a row, at list prices": ("gpt-5.5", 5),
+    "Alone, at list prices": ("gpt-5.5", 1),
+}
 
 
 def fill(file: Path) -> int:
@@ -110,15 +115,15 @@ def cpu_of_turns(relays: dict[str, Any], agents: dict[str, rig.Agent], turns: in
     return [(end - start) / turns * 1e3 for start, end in zip(before, after, strict=True)]
 
 
-def new_agents(relays: dict[str, Any]) -> dict[str, rig.Agent]:
+def new_agents(relays: dict[str, Any], model: str) -> dict[str, rig.Agent]:
     agents = {name: rig.Agent(one.port, rig.history(100_000, name)) for name, one in relays.items()}
     for agent in agents.values():
-        agent._fields["model"] = "gpt-5.5"
+        agent._fields["model"] = model
     return agents
 
 
 def cost_of_noting(folder: Path) -> None:
-    """The model has a list price. A turn that comes alone has a write to itself."""
+    """A turn that comes alone has a write to itself."""
     options = {
         "bare": rig.RELAYS["bare"],
         "default": {},
@@ -132,10 +137,10 @@ def cost_of_noting(folder: Path) -> None:
             name: stack.enter_context(processes.Relay(upstream.url, folder, "-q", **own))
             for name, own in options.items()
         }
-        for label, turns in (("Five in a row", 5), ("Alone", 1)):
+        for label, (model, turns) in CASES.items():
             rounds = []
             for _ in range(CONVERSATIONS):
-                agents = new_agents(relays)
+                agents = new_agents(relays, model)
                 cpu_of_turns(relays, agents, 1)
                 rounds += [cpu_of_turns(relays, agents, turns) for _ in range(ROUNDS)]
                 upstream.calls.clear()

@@ -36,6 +36,7 @@ def file(user, upstream):
 
 def test_a_run_is_noted_with_no_text_and_its_replay_costs_nothing(user, file):
     (user.folder / "repo/.git").mkdir(parents=True)
+    (user.folder / "repo/.git/HEAD").write_text("ref: refs/heads/main")
     (user.folder / "repo/src").mkdir()
     prices = user.folder / "prices.json"
     price = {"input_mtok": 1000, "output_mtok": 2000}

@@ -149,8 +149,10 @@ def test_the_file_lies_in_the_state_folder(monkeypatch, platform, variable, fold
 
 
 def test_the_project_is_the_nearest_git_root_or_the_directory(tmp_path):
-    for folder in ("repo/.git", "repo/src", "repo/module/src", "plain\udcff"):
+    for folder in ("repo/.git", "repo/src/.git", "repo/module/src", "plain\udcff"):
         (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "repo/.git/HEAD").write_text("ref: refs/heads/main")
+    (tmp_path / ".git").touch()
     (tmp_path / "repo/module/.git").write_text("gitdir: ../.git/modules/module")
     (tmp_path / "link").symlink_to("repo/src")
     assert places.project_at(f"{tmp_path}/link") == f"{tmp_path}/repo"

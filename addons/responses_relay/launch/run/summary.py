@@ -61,8 +61,8 @@ class RunSummary:
 
     def _models(self) -> str:
         costs = self._reports.counts.prices.by_model(self._live.charges)
-        if len(costs) == 1:
-            return next(iter(costs))
+        if len(costs) == 1 or not any(cost.priced for cost in costs.values()):
+            return _first_few(list(costs))
         return _first_few([f"{model} {dollars(cost.total)}" for model, cost in costs.items()])
 
     def _tokens(self) -> str:

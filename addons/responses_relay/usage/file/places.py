@@ -29,6 +29,16 @@ def project_at(directory: str) -> str:
     except FileNotFoundError:  # The working directory has been deleted.
         return "unknown"
     for root in (folder, *folder.parents):
-        if os.path.exists(root / ".git"):  # In a worktree or a submodule, it is a file.
+        if _is_repository(root / ".git"):
             return inert(str(root))
     return inert(str(folder))
+
+
+def _is_repository(git: Path) -> bool:
+    """An empty `.git` is none. Sandboxes make those, to mount something over them."""
+    try:
+        if git.is_file():  # As in a worktree or a submodule.
+            return git.stat().st_size > 0
+        return (git / "HEAD").exists()
+    except OSError:
+        return False
