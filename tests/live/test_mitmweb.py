@@ -319,7 +319,7 @@ def test_the_flow_list_is_readable_and_finds_sockets_and_old_recordings(web, pag
     share = cell.evaluate("cell => cell.clientWidth / cell.scrollWidth")
     text = cell.text_content()
     assert "completed" in text[: int(share * len(text))]
-    assert "the client sent store=false" in text
+    assert re.search(r"30 in.* out; parent not stored: the client sent store=false", text)
     page.keep_picture("list")
     for name in ("first-job", "second-job"):
         page.search("~comment nothing")

@@ -44,12 +44,12 @@ def recorded_id(flow: http.HTTPFlow) -> str | None:
 
 def _line(report: Report) -> str:
     """A long reason goes last, or a list of flows would show nothing else of any of them."""
-    if not report.cause or report.reason == report.cause:
-        return report.line
-    brief = report.line.replace(f"({report.reason})", f"({report.cause})", 1)
-    if brief == report.line:
-        return brief
-    return f"{brief}; {report.reason}"
+    line = f"{report.line}; {report.brief}"
+    reason = f"({report.reason})"
+    if not report.cause or report.reason == report.cause or reason not in line:
+        return line
+    line = line.replace(reason, f"({report.cause})", 1)
+    return f"{line}; {report.reason}"
 
 
 def _bracketed(ids: list[str]) -> str:
