@@ -4,10 +4,11 @@ import json
 import re
 
 import pytest
+from mitmproxy import io
 
 from responses_relay.views import transcript
 from responses_relay.views.unescaped import unescaped
-from tests.harness.recorded import Recording
+from tests.harness.recorded import Recording, run_report
 from tests.harness.upstream import called, result, said, user
 
 YES = {"role": "assistant", "content": "Yes"}
@@ -74,6 +75,31 @@ def test_unescaping_reveals_no_credential_and_no_control(recording):
 def test_a_tools_description_has_its_line_breaks(recording):
     recording.turn("a", tools=[{"name": "tide", "description": "High.\nLow."}])
     assert "description:\n  High.\n  Low." in page_of(recording)
+
+
+def test_only_a_turn_that_is_known_to_have_failed_counts_as_failed(recording):
+    short = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+    recording.exchange({"input": "a"}, short)
+    recording.exchange({"input": "b", "stream": True}, "")
+    counts = {"data": [], "usage": {"prompt_tokens": 8, "total_tokens": 8}}
+    recording.exchange({"model": "text-embedding-3-small", "input": "c"}, counts, "/v1/embeddings")
+    page = recording.path.with_suffix(".html")
+    assert run_report(recording.path, "--html", page)[0] == 0
+    opening = page.read_text().partition("<main")[0]
+    assert "Failed turns</dt><dd>0</dd><dd>of 3; 1 incomplete" in opening
+    assert all(text in opening for text in ("max_output_tokens", "text-embedding-3-small"))
+
+
+def test_the_page_says_what_the_run_used_of_a_quota(recording):
+    recording.turn("a")
+    recording.turn("b")
+    flows = io.read_flows_from_paths([recording.path])
+    with recording.path.open("wb") as file:
+        for flow, percent in zip(flows, ("38", "41"), strict=True):
+            flow.response.headers["x-codex-primary-used-percent"] = percent
+            flow.response.headers["x-codex-primary-window-minutes"] = "300"
+            io.FlowWriter(file).add(flow)
+    assert re.search("this run used [^<]*3% of the 5 h limit", page_of(recording))
 
 
 def test_an_error_with_no_message_shows_its_body(recording):
