@@ -6,6 +6,7 @@ or a second sample of a request counts nothing twice.
 """
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from responses_relay.api import codex_outputs, items, jsontext
@@ -24,6 +25,7 @@ _REMEMBERED = 1024
 _MOST_BYTES = 1024**2
 _MOST_ITEMS = 256
 _LONGEST_STEADIED = 64 * 1024
+_TOO_DEEP = (jsontext.Unparsable, RecursionError)
 
 _NOT_FROM_MODEL = bytes(kind for kind in range(256) if kind not in items.FROM_MODEL)
 # Each starts at a digit, or else the search would be many times slower.
@@ -134,12 +136,14 @@ class Loops:
         """Its request's streak, which is read before its reply can use a call's id again."""
         streak = self.streak_of(place)
         for item in record.output[-_MOST_ITEMS:]:
-            if not items.type_of(item).endswith("_call"):
-                continue
-            call = portions_of(item)[0]
-            if len(call.text) < _MOST_BYTES:
-                self._calls.put(_key_of_call(place, call), digest_of_call(place.caller, call))
+            if items.type_of(item).endswith("_call"):
+                with suppress(*_TOO_DEEP):
+                    self._see_call(place, portions_of(item)[0])
         return streak
+
+    def _see_call(self, place: Place, call: Portion) -> None:
+        if len(call.text) < _MOST_BYTES:
+            self._calls.put(_key_of_call(place, call), digest_of_call(place.caller, call))
 
     def streak_of(self, place: Place) -> Streak:
         """It is the same however often it is asked for."""
@@ -156,7 +160,9 @@ class Loops:
                 streak = known
                 break
             reply, results = _round_before(history, end)
-            found = self._read(place, reader, reply, results, end)
+            found = None
+            with suppress(*_TOO_DEEP):
+                found = self._read(place, reader, reply, results, end)
             if found is None:
                 break
             new.append(found)
