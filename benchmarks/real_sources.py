@@ -16,6 +16,7 @@ from typing import Any
 from unittest import mock
 
 from benchmarks import rig, servers
+from benchmarks.real_chat import short_prompt
 from responses_relay.recording import files
 from tests.harness import chat, clients, processes
 from tests.harness.recorded import run_report
@@ -73,11 +74,11 @@ def converse(url: str, instructions: Callable[[int], str], turns: slice = slice(
 
 def codex(url: str) -> None:
     with TemporaryDirectory() as home:
-        short = Path(home, "short.md")
-        short.write_text(text_of("docs/clients.md", 3000))
-        options = ["-c", f"model_instructions_file={short}", "-c", "features.multi_agent=false"]
-        options += ["-c", "skills.include_instructions=false"]  # The server takes 4,096 tokens.
-        chat.codex(url, Path(home), "smol", *options, "What is the capital of France?")
+        options = short_prompt(Path(home))  # The server takes 4,096 tokens.
+        Path(home, "short.md").write_text(text_of("docs/clients.md", 2000))
+        options += ["-c", "features.multi_agent=false"]
+        done = chat.codex(url, Path(home), "smol", *options, "What is the capital of France?")
+    assert "max_output_tokens" in done.stderr, done.stderr  # Each reply is cut after one token.
 
 
 JOBS: dict[str, Callable[[str], None]] = {
