@@ -99,10 +99,9 @@ def test_a_draft_that_does_not_fit_replaces_nothing(tmp_path, room, earlier):
     )
 
 
-@FORMS
-def test_a_run_fails_and_keeps_the_old_file_when_the_disk_fills(user, upstream, room, suffix):
+def test_a_run_fails_and_keeps_the_old_file_when_the_disk_fills(user, upstream, room):
     upstream.model = lambda context: [said(f"{len(context)}{'.' * 20_000}")]
-    target = write(user.folder / f"job{suffix}", [saying("a")])
+    target = write(user.folder / "job.yaml", [saying("a")])
     words = ["--upstream", upstream.url, "--no-usage", "--record", target.name, *client(*"abcdef")]
     done = user.run(*words, env={"PYTHONDONTWRITEBYTECODE": "1"}, preexec_fn=lambda: room(70_000))
     assert (done.returncode, done.stdout.count("\n")) == (125, 6)

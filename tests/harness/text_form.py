@@ -46,6 +46,7 @@ def essence(flow):
         message = getattr(flow, name)
         found[name] = message and (message.raw_content, sorted(message.headers.fields))
     found["status"] = flow.response and flow.response.status_code
+    found["ended"] = flow.response and flow.response.timestamp_end is not None
     if flow.websocket:
         found["socket"] = [
             (message.type, message.from_client, message.dropped, message.content)

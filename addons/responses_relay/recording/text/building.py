@@ -134,6 +134,9 @@ class FlowBuilder:
         if not self._wire or (self._turn.is_rewritten and "socket" not in self._wire):
             fields = {"content-type": kind, "content-length": AUTOMATIC_LENGTH}
         line = self._turn.wire["line"]
+        end = None
+        if self._measured.get("ended", True):
+            end = self._time(3)
         return http.Response(
             as_bytes(line.get("response_version", "HTTP/1.1")),
             status,
@@ -142,7 +145,7 @@ class FlowBuilder:
             body,
             _trailers(line.get("response_trailers")),
             self._time(2),
-            self._time(3),
+            end,
         )
 
     def _response_body(self) -> tuple[bytes | None, str]:

@@ -359,6 +359,8 @@ def _measured(flow: http.HTTPFlow) -> Object:
         seconds.append(round(latest - start, 3))
     notes = {"comment": flow.comment, "marked": flow.marked}
     found: Object = {"at": round(start, 3), "seconds": seconds}
+    if flow.response and flow.response.timestamp_end is None:
+        found["ended"] = False
     if flow.error:
         found["error_after"] = round(flow.error.timestamp - start, 3)
     return found | {name: notes[name] for name in notes if notes[name]}
