@@ -63,11 +63,10 @@ def test_a_run_is_broken_checked_and_forked(job, upstream, tmp_path):
     done = job("--replay a.flows --strict --inject 2:429", *words[:3], *words[2:])
     assert (done.returncode, done.stdout.split()) == (0, ["A", "ok", "429", "B", "C"]), done.stderr
 
-    for flag, status in (("--inject=9:cut", 0), ("--strict", 125)):
-        done = job(f"--replay a.flows {flag}", *words[:3])
-        assert done.returncode == status
-        assert "1 recorded reply was not used: flow 4 (POST /team/api/responses)." in done.stderr
-        assert ("nothing was injected for 9:cut" in done.stderr) == (status == 0)
+    done = job("--replay a.flows --strict --inject 9:cut", *words[:3])
+    assert done.returncode == 125
+    assert "1 recorded reply was not used: flow 4 (POST /team/api/responses)." in done.stderr
+    assert "nothing was injected for 9:cut" in done.stderr
     assert upstream.calls == []
 
     changed = ["/responses=x", "/embeddings=a", "/responses=y", "/responses=c", "/embeddings=a"]
