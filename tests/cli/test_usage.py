@@ -7,6 +7,7 @@ from datetime import date, datetime, timedelta
 
 import pytest
 
+from responses_relay import cli
 from responses_relay.cli import usage
 from responses_relay.usage.file.rows import FindingRow
 from responses_relay.usage.file.sums import GROUPINGS
@@ -115,9 +116,11 @@ def test_text_stays_text_in_a_spreadsheet(file, model, cell):
     assert (found["key"], found["input_tokens"], found["priced_cost"]) == (cell, "1000", "0.25")
 
 
-def test_before_any_run_there_are_no_rows_and_no_file_is_made(tmp_path, monkeypatch):
+def test_before_any_run_there_are_no_rows_and_no_file_is_made(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
-    assert "No turns yet" in printed()
+    monkeypatch.setattr("sys.argv", ["responses-relay", "usage"])
+    assert cli.main() == 0
+    assert "No turns yet" in capsys.readouterr().out
     found = json.loads(printed("--json"))
     assert (found["rows"], found["total"]["turns"]) == ([], 0)
     assert printed("--csv").startswith("key,turns,input_tokens,")

@@ -6,12 +6,15 @@ import json
 import resource
 import sqlite3
 import sys
+from datetime import date, timedelta
 
 import pytest
 from mitmproxy import ctx, http
 
 from responses_relay.proxy import usage_sink
 from responses_relay.usage.file import noting, schema
+from responses_relay.usage.prices import Prices
+from responses_relay.usage.tally import Rate, Tokens
 from tests.harness import clients
 from tests.harness.hooks import hooks, request
 from tests.harness.noted import row, rows_of, total_of, write
@@ -55,6 +58,34 @@ async def test_only_a_reply_with_no_price_or_no_counts_is_unpriced(file):
     assert [(one["turns"], one["unpriced_turns"]) for one in rows.values()] == [(3, 1), (1, 1)]
     assert (rows["gpt-5.5"]["priced_cost"] > 0, rows["mine"]["input_tokens"]) == (True, 1000)
     assert len(rows_of(file, "--by", "caller")) == 2
+
+
+async def test_embeddings_and_a_polled_response_are_each_noted_once_and_today(file):
+    base = "https://api.openai.com/v1"
+    key = {"authorization": "Bearer sk-0123456789abcdef"}
+    embedding = json.dumps({"model": "text-embedding-3-small", "input": "Hi."})
+    embedded = {"object": "list", "data": [], "usage": {"prompt_tokens": 7, "total_tokens": 7}}
+    with hooks(relay_usage=str(file)) as relay:
+        await ask(relay, answer=ANSWER | {"status": "queued", "usage": None}, background=True)
+        for asked, answer in (
+            *[(request("GET", f"{base}/responses/resp_1", **key), ANSWER)] * 2,
+            (request("POST", f"{base}/embeddings", embedding, **key), embedded),
+        ):
+            await relay.send(asked, http.Response.make(200, json.dumps(answer), JSON))
+        leave()
+    rows = rows_of(file, "--by", "model").values()
+    figures = [(one["turns"], one["input_tokens"], one["unpriced_turns"]) for one in rows]
+    assert figures == [(1, 1000, 0), (1, 7, 0)]
+    assert set(rows_of(file)) <= {str(date.today() - timedelta(days)) for days in (0, 1)}
+
+
+async def test_a_live_turn_has_todays_price(file):
+    """Until June 2025, o3 cost five times as much."""
+    with hooks(relay_usage=str(file)) as relay:
+        await ask(relay, model="o3")
+        leave()
+    today = Prices({}).of_turns(Rate("o3"), Tokens(input=1000, output=100, replies=1))
+    assert total_of(file)["priced_cost"] == pytest.approx(today)
 
 
 async def test_words_and_keys_in_a_name_stay_out(file):

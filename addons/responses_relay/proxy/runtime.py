@@ -22,6 +22,7 @@ from responses_relay.api.config import Config, Policy
 from responses_relay.api.text import inert
 from responses_relay.exchange.bridge import Bridge, Dialer
 from responses_relay.exchange.services import Services
+from responses_relay.proxy.clock import UnixClock
 from responses_relay.proxy.compat import master
 from responses_relay.proxy.options import settings as options
 from responses_relay.proxy.options.retention import DelayedRetention
@@ -73,7 +74,7 @@ class Runtime:
 
     def __init__(self) -> None:
         self._memory = location.open_state("")
-        self.services = Services(time.monotonic, self._memory, None, faults.report)
+        self.services = Services(UnixClock(), self._memory, None, faults.report)
         self.reports = Reports()
         self.usage = UsageSink(self.reports.counts)
         self.spans = SpanSink(self.usage.run)

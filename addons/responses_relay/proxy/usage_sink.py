@@ -4,9 +4,7 @@ The event loop only gathers turns. A thread prices and writes them, a batch at a
 """
 
 import asyncio
-import importlib.util
 import os
-import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import datetime
 from pathlib import Path
@@ -17,7 +15,7 @@ from mitmproxy.exceptions import OptionsError
 from responses_relay.api.lru import Lru
 from responses_relay.exchange.record import FORWARDED
 from responses_relay.proxy.sinks import Finished, TotalsSink, warn
-from responses_relay.usage.file.places import project_at
+from responses_relay.usage.file.places import has_sqlite, project_at
 from responses_relay.usage.file.unwritten import UnwrittenTurn, unwritten
 from responses_relay.usage.findings import Finding, FindingKind
 from responses_relay.usage.names import run_name
@@ -53,7 +51,7 @@ class UsageSink:
         self._let_go()
         if path is None:
             return
-        if importlib.util.find_spec("_sqlite3") is None:
+        if not has_sqlite():
             raise OptionsError(
                 "relay_usage: this Python has no sqlite3, as in mitmproxy's standalone builds; "
                 "install responses-relay with pip"
@@ -68,10 +66,8 @@ class UsageSink:
         if len(self._gathered) >= MOST_GATHERED:
             self._file.warn_of_loss("the disk does not keep up")
             return
-        record = finished.record
-        started = time.time() - (time.monotonic() - record.started)
         findings = self._changed_findings(finished)
-        turn = unwritten(record, finished.turn, findings, started, self.project, self.run)
+        turn = unwritten(finished.record, finished.turn, findings, self.project, self.run)
         self._gathered.append(turn)
         if self._timer is None:
             self._write_soon()

@@ -155,8 +155,11 @@ class CommandRun:
         defaults: dict[str, dict[str, object]] = {
             "relay_bridge": {"relay_bridge": True, "relay_bridge_stored": False},
             "relay_chat_fallback": {"relay_chat_fallback": True},
-            "relay_usage": {"relay_usage": places.default_file()},
         }
+        if places.has_sqlite():
+            defaults["relay_usage"] = {"relay_usage": places.default_file()}
+        elif not self._options.no_usage:
+            say("this Python has no sqlite3, so the run is not noted in the usage file.")
         if self._options.html:
             defaults["relay_record"] = {"relay_record": str(self._recording)}
         authorities = self._authorities_for_codex()

@@ -1,7 +1,6 @@
 """What an exchange's span says, by OpenTelemetry's conventions for generative AI. No text."""
 
 import re
-import time
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -67,11 +66,10 @@ def of(finished: Finished, run: str, session: str | None) -> SpanContents:
         "relay.decision": str(report.decision),
         "relay.outcome": str(report.outcome or "unknown"),
     }
-    to_unix = time.time() - time.monotonic()
     return SpanContents(
         name=f"{operation} {rate.model or ''}".strip(),
-        started=round((record.started + to_unix) * 1e9),
-        ended=round((record.ended + to_unix) * 1e9),
+        started=round(record.started * 1e9),
+        ended=round(record.ended * 1e9),
         parent=_parent(record),
         attributes={name: value for name, value in attributes.items() if value is not None},
         failed=error is not None,

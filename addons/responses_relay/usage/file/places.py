@@ -1,10 +1,15 @@
-"""Where the user's usage file lies, and which project a turn belongs to."""
+"""Whether and where there can be a usage file, and which project a turn belongs to."""
 
+import importlib.util
 import os
 import sys
 from pathlib import Path
 
 from responses_relay.api.text import inert
+
+
+def has_sqlite() -> bool:
+    return importlib.util.find_spec("_sqlite3") is not None
 
 
 def default_file() -> str:

@@ -52,20 +52,14 @@ def priced(turns: Sequence[UnwrittenTurn], prices: Prices) -> RowBatch:
 
 
 def unwritten(
-    record: Record,
-    turn: CountedTurn,
-    findings: tuple[Finding, ...],
-    started: float,
-    project: str,
-    run: str,
+    record: Record, turn: CountedTurn, findings: tuple[Finding, ...], project: str, run: str
 ) -> UnwrittenTurn:
-    """`started` is a Unix time."""
     outcome = "unknown"
     if record.outcome:
         outcome = str(record.outcome.result)
     tokens = turn.tokens
     row = TurnRow(
-        started=started,
+        started=record.started,
         seconds=record.ended - record.started,
         project=project,
         run=run,
