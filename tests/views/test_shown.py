@@ -99,7 +99,7 @@ def test_the_page_says_what_the_run_used_of_a_quota(recording):
             flow.response.headers["x-codex-primary-used-percent"] = percent
             flow.response.headers["x-codex-primary-window-minutes"] = "300"
             io.FlowWriter(file).add(flow)
-    assert re.search("this run used [^<]*3% of the 5 h limit", page_of(recording))
+    assert re.search("this run used [^<]*3% of the 5-hour limit", page_of(recording))
 
 
 def test_an_error_with_no_message_shows_its_body(recording):
