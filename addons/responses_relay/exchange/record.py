@@ -60,7 +60,7 @@ class UnreadEvents:
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """Times are on the exchange's clock. What is unknown is None."""
+    """Times are Unix times. What is unknown is None."""
 
     started: float
     ended: float
