@@ -225,7 +225,8 @@ class ScriptHooks:
         _ADAPTER.set(flow, None)
         is_exchange = adapter is not None and not _counts_tokens(flow)
         try:
-            supply.give_up(flow)
+            if self._runtime.player or self._runtime.injector.is_counting:
+                supply.give_up(flow)
             if adapter:
                 adapter.finish(report=is_exchange)
             if flow.live and not is_exchange:

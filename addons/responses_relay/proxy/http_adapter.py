@@ -75,7 +75,8 @@ class HttpAdapter:
         if limit:
             self._dispatch(self.driver.refuse(limit))
             return
-        injected = injected_into(exchange, self._runtime.injector)
+        injector = self._runtime.injector
+        injected = injector.is_counting and injected_into(exchange, injector)
         if injected:
             self.driver.watch(Decision.INJECTED)
             supply.serve(flow, injected)

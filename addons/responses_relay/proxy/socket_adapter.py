@@ -165,7 +165,7 @@ class SocketAdapter:
         runtime = self._runtime
         if not self._channel.sends_messages:
             return None
-        injected = injected_into(exchange, runtime.injector)
+        injected = runtime.injector.is_counting and injected_into(exchange, runtime.injector)
         if injected:
             return ServedTurn(runtime.services, exchange, Decision.INJECTED, injected)
         reply = None

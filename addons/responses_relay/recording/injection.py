@@ -91,14 +91,12 @@ def _parse_fault(spec: str) -> InjectedFault:
 class Injector:
     """Counts the requests to a model, and gives each fault to its request."""
 
-    def __init__(self, planned: tuple[InjectedFault, ...] = ()) -> None:
+    def __init__(self, planned: tuple[InjectedFault, ...] = (), takes_more: bool = False) -> None:
         self.planned = planned
+        self.is_counting = takes_more or bool(planned)
+        """Otherwise it need not be told of any request."""
         self._waiting = {fault.number: fault for fault in planned}
         self._count = 0
-
-    @property
-    def is_waiting(self) -> bool:
-        return bool(self._waiting)
 
     def add(self, faults: Iterable[InjectedFault]) -> None:
         """Raises `ValueError`, and then adds none."""

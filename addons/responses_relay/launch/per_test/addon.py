@@ -96,7 +96,7 @@ class PluginControl(ControlHooks):
     def _switch(self, replay: str | None, record: str | None) -> None:
         self._use_player(replay, record_misses=record is not None)
         self._traffic.begin()
-        self.runtime.injector = Injector(self.runtime.settings.inject)
+        self.runtime.injector = Injector(self.runtime.settings.inject, takes_more=True)
         self.runtime.reports.recording.use(None)
         if record:
             self.runtime.reports.recording.use(OwnRecorder(Path(record), self._traffic))
