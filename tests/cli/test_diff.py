@@ -197,6 +197,15 @@ def test_no_key_is_printed(compare):
     assert (text.count("+ <credential>"), key in text) == (2, False)
 
 
+def test_a_reply_that_the_client_gave_up_on_is_compared_as_none(compare):
+    stalled = job()
+    stalled[1].response.raw_content = None
+    stalled[1].response.headers["content-type"] = "application/json"
+    stalled[1].error = tflow.terr("Client disconnected.")
+    assert compare(stalled, stalled)[0] == 0
+    assert compare(job(), stalled)[0] == 1
+
+
 def test_replies_that_were_not_recorded_are_not_called_the_same(compare):
     bodiless = job()
     bodiless[1].response.raw_content = None

@@ -122,8 +122,14 @@ def _is_to_model(turn: RecordedTurn) -> bool:
     return turn.socket is not None or flows.api_of(turn.flow.request) in Asked.MODEL_APIS
 
 
+def _never_ended(turn: RecordedTurn) -> bool:
+    """In a plain mitmproxy file, a stream that Codex hung up on has an error and no body too."""
+    is_stream = "event-stream" in turn.reply_headers().get("content-type", "")
+    return turn.flow.error is not None and not is_stream
+
+
 def _reply_of(turn: RecordedTurn) -> Object | None:
-    if turn.status is None:
+    if turn.status is None or (turn.reply_body is None and _never_ended(turn)):
         return {"outcome": "no reply"}
     if not turn.has_whole_reply:
         return None
