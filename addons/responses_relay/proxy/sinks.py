@@ -79,7 +79,7 @@ class LogSink:
             warn(_LOST_HISTORY)
         for finding in finished.findings:
             if finding.kind is FindingKind.LOOP and finding.is_new:
-                warn_now(f"{finding} [{report.conversation[-8:]}]")
+                warn_now(f"{finding} (conversation {report.conversation[-8:]})")
         if record.stored_regardless:
             self.warn_once(_STORED_REGARDLESS)
         if record.translation:
