@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from responses_relay import cli
 from tests.cli import PROGRAM, User
 from tests.harness.processes import BIN, ROOT
 
@@ -97,10 +98,13 @@ def test_the_turns_written_in_the_manual_can_be_read(reader):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_the_surface_lists_every_flag_of_a_command(command, reader):
+def test_the_surface_lists_every_flag_of_a_command(command, capsys, monkeypatch):
     surface = (ROOT / "docs" / "surface.md").read_text()
     [row] = re.findall(rf"^\| [^|]*\[`{command}`\].*", surface, re.MULTILINE)
-    described = run(reader, [*PROGRAM, command, "--help"]).stdout
+    monkeypatch.setattr("sys.argv", ["responses-relay", command, "--help"])
+    with pytest.raises(SystemExit):
+        cli.main()
+    described = capsys.readouterr().out
     assert described.startswith("usage: ")
     flags = re.findall(r"^  (--[\w-]+)", described, re.MULTILINE)
     assert set(re.findall(r"`(--[\w-]+)`", row)) == set(flags)
