@@ -40,8 +40,8 @@ def reader(tmp_path, confdir):
     user = User(tmp_path, confdir)
     user.environment["PATH"] = f"{BIN}:{user.environment['PATH']}"
     (tmp_path / ".mitmproxy").symlink_to(confdir)
-    shutil.copytree(ROOT / "flows", tmp_path / "flows")
-    shutil.copytree(ROOT / "docs" / "example", tmp_path / "docs" / "example")
+    for samples in ("flows", "docs/example", "tests/fixtures"):
+        shutil.copytree(ROOT / samples, tmp_path / samples)
     return user
 
 
