@@ -1,0 +1,77 @@
+"""What `run` adds to mitmproxy's own start and exit: `python -m benchmarks.startup`."""
+
+import argparse
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from tempfile import TemporaryDirectory
+
+from tests.harness import processes
+
+TARGET = 1.25
+BARE = "mitmdump --version"
+RUN = "responses-relay run -- true"
+
+
+@dataclass(frozen=True)
+class Timing:
+    wall: float
+    cpu: float
+    """Of the command and of every process that it waited for."""
+
+
+def _children_cpu() -> float:
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return used.ru_utime + used.ru_stime
+
+
+def time_once(command: str, folder: str) -> Timing:
+    """The folder is the home, so it holds mitmproxy's confdir too. No request is made."""
+    environment = processes.environment(
+        HOME=folder, XDG_STATE_HOME=folder, TMPDIR=folder, OPENAI_BASE_URL="http://127.0.0.1/v1"
+    )
+    program, *arguments = command.split()
+    words = [str(processes.BIN / program), *arguments]
+    cpu = _children_cpu()
+    start = time.perf_counter()
+    subprocess.run(words, cwd=folder, env=environment, check=True, capture_output=True)
+    return Timing(time.perf_counter() - start, _children_cpu() - cpu)
+
+
+def medians(rounds: int) -> dict[str, Timing]:
+    """The commands take turns, so that a change in the machine's load falls on both."""
+    timings: dict[str, list[Timing]] = {BARE: [], RUN: []}
+    with TemporaryDirectory() as folder:
+        for command in timings:  # This writes the bytecode and the certificate authority.
+            time_once(command, folder)
+        for _ in range(rounds):
+            for command, taken in timings.items():
+                taken.append(time_once(command, folder))
+    return {command: _median(taken) for command, taken in timings.items()}
+
+
+def _median(timings: list[Timing]) -> Timing:
+    wall = statistics.median(timing.wall for timing in timings)
+    cpu = statistics.median(timing.cpu for timing in timings)
+    return Timing(wall, cpu)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=15)
+    rounds = parser.parse_args().rounds
+    found = medians(rounds)
+    print(f"Medians of {rounds} runs, in seconds\n{'':28}  wall    CPU")
+    for command, timing in found.items():
+        print(f"{command:28}{timing.wall:6.2f} {timing.cpu:6.2f}")
+    wall = found[RUN].wall / found[BARE].wall
+    cpu = found[RUN].cpu / found[BARE].cpu
+    print(f"{f'ratio (target: {TARGET})':28}{wall:6.2f} {cpu:6.2f}")
+    return int(wall > TARGET)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
