@@ -183,3 +183,16 @@ def test_an_upstream_with_only_chat_is_served_unless_the_user_says_no(user, word
     with ChatServer() as server:
         done = user.run(f"--upstream={server.url}/v1", *words, "--", sys.executable, "-c", client)
     assert done.stdout == f"{status}\n", done.stderr
+
+
+def test_a_users_script_has_the_collector_and_its_open_file_is_flushed_at_exit(user, upstream):
+    script = user.folder / "own.py"
+    script.write_text(
+        "import gc\n"
+        "file = open('notes.txt', 'w')\n"
+        "def running():\n"
+        "    file.write(f'collecting: {gc.isenabled()}')\n"
+    )
+    done = user.run("--upstream", upstream.url, "--set", f"scripts={script}", "--", "true")
+    assert done.returncode == 0, done.stderr
+    assert (user.folder / "notes.txt").read_text() == "collecting: True"

@@ -5,6 +5,7 @@ import signal
 import sys
 
 from responses_relay.cli import mistyped
+from responses_relay.launch import collector
 
 _HELP = """\
 usage: responses-relay COMMAND [options]
@@ -59,7 +60,8 @@ def _serve(arguments: list[str]) -> None:
         # The imports take a second, in which a service manager may already ask for a reload.
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
-    from responses_relay.cli import service
+    with collector.paused():
+        from responses_relay.cli import service
 
     for index, word in enumerate(arguments):
         if word == "--mitmproxy-help":

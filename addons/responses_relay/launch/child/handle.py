@@ -12,6 +12,8 @@ from typing import Any
 
 from responses_relay.launch.errors import RelayDied, UserError
 
+_CHILD = (sys.executable, "-P", "-u", "-X", "utf8", "-m", "responses_relay.launch.child")
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -70,7 +72,7 @@ class Relay:
             shared.append(launch.stderr)
         with log.open("ab") as file:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-X", "utf8", "-m", module],
+                [*_CHILD, module],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=file,

@@ -1,5 +1,6 @@
 """The child's side: starting mitmproxy as a `Launch` says."""
 
+import gc
 import logging
 import os
 import socket
@@ -53,6 +54,10 @@ def serve(kind: type[ControlHooks]) -> None:
         pipe.send(error=" ".join(problem.removeprefix("relay: ").split()))
         sys.exit(1)
     pipe.send(result=asdict(control.ending()))
+    # The parent waits for our exit, most of which would go on collecting what the system frees
+    # anyway. A user's own script may count on that, to flush a file that it has left open.
+    if ctx.options.scripts == [str(SCRIPT)]:
+        gc.freeze()
 
 
 def _master_for(launch: Launch) -> type[Master]:

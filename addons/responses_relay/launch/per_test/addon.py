@@ -1,6 +1,5 @@
 """The plugin's relay: each test in turn gets a player, a recorder and state of its own."""
 
-import gc
 import os
 from dataclasses import asdict
 from pathlib import Path
@@ -49,7 +48,6 @@ class PluginControl(ControlHooks):
     _stands_aside: bool
 
     def ready(self) -> None:
-        gc.freeze()  # Or now and then a test would wait while every imported module is scanned.
         self._listeners = Listeners(self.upstream.path)
         self._traffic = OwnTraffic()
         self.runtime.reports.attach(self._traffic)
@@ -186,4 +184,5 @@ class PluginControl(ControlHooks):
         return ending | {"recording_failure": self.runtime.reports.recording.take_failure()}
 
 
-serve(PluginControl)
+def main() -> None:
+    serve(PluginControl)

@@ -108,4 +108,5 @@ class RunControl(ControlHooks):
             self.notices.warn(f"relay: {problem}")
 
 
-serve(RunControl)
+def main() -> None:
+    serve(RunControl)

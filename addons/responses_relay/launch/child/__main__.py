@@ -1,0 +1,10 @@
+"""The child's entry point. Its argument names the module whose `main` serves the parent."""
+
+import importlib
+import sys
+
+from responses_relay.launch import collector
+
+with collector.paused():
+    module = importlib.import_module(sys.argv[1])
+module.main()
