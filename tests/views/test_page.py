@@ -267,7 +267,8 @@ def test_the_search_leads_to_each_match_also_in_repeats_and_headings(show, expec
 
 def test_each_model_has_its_own_cost(show, expect, folder):
     tab = show(eventful)
-    turns = json.loads((folder / "eventful.json").read_text())["conversations"][2]["turns"]
+    conversations = json.loads((folder / "eventful.json").read_text())["conversations"]
+    (turns,) = [one["turns"] for one in conversations if one["id"] == "tools"]
     dear, cheap = turns[0]["cost"] + turns[1]["cost"], turns[2]["cost"]
     expected = f"Models gpt-5.5: 2 turns, ${dear:.4f} gpt-5-mini: 1 turn, ${cheap:.4f}"
     expect(tab.locator("#c3 .models")).to_have_text(expected)
