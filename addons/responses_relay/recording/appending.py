@@ -55,7 +55,7 @@ class Appender:
         """If not all of it can be written, none of it stays."""
         with self._locked():
             self._length = -1  # A turn that is not written must not be built on.
-            _append(self._file, self._form.encoded(flow))
+            _append(self._file, *self._form.encoded(flow))
             self._length = self._file.tell()
 
     def close(self) -> None:
@@ -100,9 +100,12 @@ class _BinaryForm:
         if whole < file.seek(0, os.SEEK_END):
             file.truncate(whole)
 
-    def encoded(self, flow: http.HTTPFlow) -> bytes:
-        length, _, members = tnetstring.dumps(flow.get_state()).partition(b":")
-        return b"%d:%b%b" % (int(length) + len(_NOT_TEXT), _NOT_TEXT, members)
+    def encoded(self, flow: http.HTTPFlow) -> list[bytes | memoryview]:
+        """In two parts, since copying a large flow would hold up every stream."""
+        data = tnetstring.dumps(flow.get_state())
+        colon = data.index(b":")
+        head = b"%d:%b" % (int(data[:colon]) + len(_NOT_TEXT), _NOT_TEXT)
+        return [head, memoryview(data)[colon + 1 :]]
 
 
 class _TextForm:
@@ -148,10 +151,11 @@ class _TextForm:
             lines = data[whole:].decode(errors="ignore").splitlines()
             _append(file, "".join(f"# {line}".rstrip() + "\n" for line in lines).encode())
 
-    def encoded(self, flow: http.HTTPFlow) -> bytes:
-        data = self._opening + markers.enclosed(self._writer.lines_of(flow), self._indent)
+    def encoded(self, flow: http.HTTPFlow) -> list[bytes | memoryview]:
+        turn = markers.enclosed(self._writer.lines_of(flow), self._indent)
+        opening = self._opening
         self._opening = b""
-        return data
+        return [opening, turn]
 
 
 def _form_of(path: Path) -> _BinaryForm | _TextForm:
@@ -172,13 +176,14 @@ def _contents(file: BinaryIO) -> bytes:
     return file.read()
 
 
-def _append(file: BinaryIO, data: bytes) -> None:
+def _append(file: BinaryIO, *parts: bytes | memoryview) -> None:
     end = file.seek(0, os.SEEK_END)
-    rest = memoryview(data)
     try:
-        while rest:
-            written = file.write(rest)
-            rest = rest[written:]
+        for part in parts:
+            rest = memoryview(part)
+            while rest:
+                written = file.write(rest)
+                rest = rest[written:]
     except OSError:
         with suppress(OSError):
             file.truncate(end)

@@ -25,6 +25,8 @@ from responses_relay.recording.scrub import scrubbed
 logger = logging.getLogger(__name__)
 
 _SMALL = 256 * 1024
+# Each event of a reply is parsed, in case it holds a piece of a credential.
+_SMALL_REPLY = 64 * 1024
 _FLOW_OVERHEAD = 10_000
 _MESSAGE_OVERHEAD = 100
 # Beyond this backlog, traffic waits for the disk: no flow is dropped, and memory is bounded.
@@ -61,7 +63,7 @@ class Recorder:
         weight = _weight(flow)
         self._make_room(weight)
         opens_slowly = self._file is None and self._is_slow_to_open
-        if self._waiting or weight > _SMALL or opens_slowly:
+        if self._waiting or weight > _SMALL or _reply_size(flow) > _SMALL_REPLY or opens_slowly:
             self._waiting.append((self._writer.submit(self._record, *work), weight))
         else:
             self._record(*work)
@@ -125,6 +127,14 @@ class Recorder:
         self._writer.shutdown()
         if self._file:
             self._file.close()
+
+
+def _reply_size(flow: http.HTTPFlow) -> int:
+    if flow.websocket:
+        return sum(len(sent.content) for sent in flow.websocket.messages if not sent.from_client)
+    if flow.response is None:
+        return 0
+    return len(flow.response.raw_content or b"")
 
 
 def _weight(flow: http.HTTPFlow) -> int:
