@@ -1,5 +1,6 @@
 """What the player does with a fork's first replies, and with replies that never ended."""
 
+import asyncio
 import json
 
 import pytest
@@ -31,7 +32,7 @@ def play(tmp_path, stack):
         recorder.close()
         player = Player(file, **how)
         stack.callback(player.close)
-        return player.answer(asked, asked.content)
+        return asyncio.run(player.reply_to(asked, asked.content))
 
     return play
 

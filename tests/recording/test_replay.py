@@ -1,5 +1,6 @@
 """The player, on recordings that are written here."""
 
+import asyncio
 import json
 import re
 
@@ -47,7 +48,7 @@ def play(tmp_path, stack):
 
         def ask(asked):
             asked = post(asked) if isinstance(asked, dict) else asked
-            reply = player.answer(asked, asked.content)
+            reply = asyncio.run(player.reply_to(asked, asked.content))
             if isinstance(reply, ApiError):
                 return reply.message
             return reply.json()["id"] if reply.content.startswith(b"{") else reply.content.decode()
@@ -244,7 +245,8 @@ def test_a_har_stream_is_utf8(tmp_path, written):
     }
     (tmp_path / "a.har").write_text(json.dumps({"log": {"entries": [entry]}}))
     player = Player(tmp_path / "a.har")
-    assert player.answer(request("GET", URL), b"").content == "data: café\n\n".encode()
+    reply = asyncio.run(player.reply_to(request("GET", URL), b""))
+    assert reply.content == "data: café\n\n".encode()
     player.close()
 
 
@@ -254,7 +256,7 @@ def test_a_request_that_got_no_reply_can_be_recorded_again(tmp_path, record_miss
     recorder.add(tflow.tflow(req=asked, err=True), 10**8)
     recorder.close()
     player = Player(recorder.path, record_misses=record_misses)
-    answer = player.answer(asked, asked.content)
+    answer = asyncio.run(player.reply_to(asked, asked.content))
     player.close()
     assert (answer and answer.code) == (None if record_misses else "no_reply")
 

@@ -1,5 +1,6 @@
 """A text recording as a person edits it, or writes it from nothing."""
 
+import asyncio
 import json
 
 import pytest
@@ -38,7 +39,7 @@ def ask(file, body, path="/responses"):
     """The reply's events, or its JSON."""
     player = Player(file)
     request = http.Request.make("POST", BASE + path, json.dumps(body))
-    reply = player.answer(request, request.content)
+    reply = asyncio.run(player.reply_to(request, request.content))
     player.close()
     assert not isinstance(reply, ApiError), reply
     if reply.content.startswith(b"{"):

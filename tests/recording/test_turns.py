@@ -1,5 +1,6 @@
 """Every use of a recording gives a socket's messages to the same turns."""
 
+import asyncio
 import json
 
 import pytest
@@ -79,7 +80,7 @@ def test_replay_gives_a_pipelined_failure_to_its_own_turn(file, stack):
     replies = []
     for text in ("One?", "Two?"):
         asked = request("POST", URL, json.dumps(asking(text) | {"stream": True}))
-        replies.append(player.answer(asked, asked.content).text)
+        replies.append(asyncio.run(player.reply_to(asked, asked.content)).text)
     assert_only_the_first_failed(*replies)
     assert "response.failed" in replies[0]
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from email.message import Message
 from email.parser import HeaderParser
 from email.utils import collapse_rfc2231_value
@@ -15,6 +15,7 @@ from responses_relay.api.jsontext import Object
 from responses_relay.recording.question import Asked
 from responses_relay.recording.volatile import CREDENTIAL, PLACEHOLDER
 
+type LoadObject = Callable[[bytes], Object | None]
 type _FormField = tuple[str, Any]
 
 # These say which server or client is speaking, not what it asks.
@@ -24,9 +25,16 @@ _MOST_PARTS = 1000
 _LONGEST_HEAD = 16 * 1024
 
 
-def asked_of(method: str, target: str, content_type: str, data: bytes, caller: Caller) -> Asked:
+def asked_of(
+    method: str,
+    target: str,
+    content_type: str,
+    data: bytes,
+    caller: Caller,
+    load: LoadObject = jsontext.load_object,
+) -> Asked:
     """The host is left out: it says where the upstream was."""
-    body = jsontext.load_object(data)
+    body = load(data)
     if body is None:
         body = _fields_in(content_type, _without_credentials(data, caller.secrets))
     return Asked(_route(method, target), body, caller.secrets, caller.conversation)

@@ -46,7 +46,7 @@ class Script[R]:
         self._in_order: InOrder[R] | None = None
         if in_order:
             self._in_order = InOrder()
-        self._live = QuestionReader(ignore)
+        self.live_reader = QuestionReader(ignore)
         self._recorded = QuestionReader(ignore)
         self._entries: list[Scripted[R]] = []
         self._unused: dict[Scripted[R], None] = {}
@@ -66,7 +66,7 @@ class Script[R]:
 
     def unused(self) -> list[R]:
         """The replies that were never served, in recorded order."""
-        return [entry.source for entry in self._unused]
+        return [entry.source for entry in list(self._unused)]  # A thread may be serving one.
 
     def _unused_turns(self) -> list[Scripted[R]]:
         return [entry for entry in self._unused if entry.outline.model_api]
@@ -106,7 +106,7 @@ class Script[R]:
 
     def _answer(self, asked: Asked, hides_names: bool) -> Match[R] | Unmatched[R]:
         run, conversation = self._served.get(asked.parent) or (RunNames(), None)
-        question = self._live.read(asked, run, hides_names)
+        question = self.live_reader.read(asked, run, hides_names)
         outline = Outline.of(asked, question, conversation)
         difference = None
         entry = self._by_place(outline)

@@ -8,7 +8,7 @@ from itertools import takewhile
 from operator import eq
 from typing import Any, ClassVar
 
-from responses_relay.api import credentials, endpoints, items, jsontext
+from responses_relay.api import credentials, endpoints, items, jsontext, pacing
 from responses_relay.api.codex_outputs import is_subagent_notice, tool_name
 from responses_relay.api.config import Api
 from responses_relay.api.jsontext import Object, Unparsable, list_at, object_at, string_at
@@ -123,6 +123,20 @@ class QuestionReader:
         # A subagent may be told the id of another, which its own requests did not see spawned.
         self._agents: dict[str, None] = {}
 
+    def copy(self) -> "QuestionReader":
+        """A reader that another thread can use."""
+        other = QuestionReader(self._ignore)
+        other.take_items_from(self)
+        other._agents = dict(self._agents)
+        return other
+
+    def take_items_from(self, other: "QuestionReader") -> None:
+        """This saves reading them again, and changes no question."""
+        self._mask = other._mask
+        self._sent = list(other._sent)
+        self._calls = dict(other._calls)
+        self._read = list(other._read)
+
     def read(self, asked: Asked, run: RunNames, hides_names: bool = False) -> Question:
         """`run` is what the request's parent told of it. Raises `Unparsable`, `RecursionError`.
 
@@ -136,7 +150,8 @@ class QuestionReader:
         self._agents = dict.fromkeys([*self._agents, *run.agents])
         while len(self._agents) > _MOST_AGENTS:
             del self._agents[next(iter(self._agents))]
-        found = [*asked.secrets, *credentials.secrets("", (), frozenset(), jsontext.dumps(fields))]
+        written = pacing.dumps(jsontext.dumps, fields)
+        found = [*asked.secrets, *credentials.secrets("", (), frozenset(), written)]
         if hides_names:
             found = [str(secret) for secret in found]
         secrets = tuple(secret for secret in found if not credentials.is_word(secret))
@@ -283,7 +298,7 @@ def _meaning(item: Any) -> Any:
 
 
 def _masked(value: Any, mask: Callable[[str], str]) -> Any:
-    data = jsontext.dumps(value)
+    data = pacing.dumps(jsontext.dumps, value)
     scrubbed = credentials.replace_in_body(data, lambda _: CREDENTIAL)
     if scrubbed is not data:
         value = _without_credentials(jsontext.loads(scrubbed))

@@ -1,33 +1,43 @@
-"""`relay_replay`: answering clients from a recording, which stays on disk."""
+"""`relay_replay`: answering clients from a recording, which stays on disk.
 
+Requests are matched one at a time, in the order that they came. Where a large body is involved,
+that is done in a thread, and other streams go on meanwhile.
+"""
+
+import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from mitmproxy import http
 from mitmproxy.websocket import WebSocketMessage
 from wsproto.frame_protocol import Opcode
 
-from responses_relay.api import endpoints, flows, jsontext, sse
+from responses_relay.api import endpoints, flows, jsontext, sse, worker
 from responses_relay.api.config import Api
 from responses_relay.api.errors import ApiError
 from responses_relay.api.jsontext import Object, Unparsable
+from responses_relay.api.pacing import LARGE
 from responses_relay.api.text import counted, inert
 from responses_relay.recording import other_form, replies, turns
+from responses_relay.recording.body_parser import BodyParser
 from responses_relay.recording.endings import COMES_LATE, STOPS_SHORT, Unfinished, ending_of
 from responses_relay.recording.files import FlowFile, FlowFileError
 from responses_relay.recording.matching import Match, Script, Unmatched
-from responses_relay.recording.question import Asked
+from responses_relay.recording.question import Asked, QuestionReader
 from responses_relay.recording.socket_history import SocketHistory
 from responses_relay.recording.turn_index import TurnIndex, TurnLocation
 from responses_relay.recording.turns import RecordedTurn, SocketMessages
-from responses_relay.recording.volatile import Patterns, renamed
+from responses_relay.recording.volatile import Patterns, RunNames, renamed
 
 logger = logging.getLogger(__name__)
+
+type PlayedReply = http.Response | ApiError | None
+"""None for a miss that is to go upstream."""
 
 _NO_REPLY = ApiError(
     502, "When this request was recorded, it got no reply.", "no_reply", "api_error"
@@ -40,6 +50,11 @@ _POLL_AFTER_MS = "10"
 
 def _is_empty(path: Path) -> bool:
     return not path.exists() or path.stat().st_size == 0
+
+
+def _read_ahead(reader: QuestionReader, read: Callable[[], Asked]) -> None:
+    with suppress(Unparsable, RecursionError):  # Matching meets it again, and reports it.
+        reader.read(read(), RunNames())
 
 
 def _in_place_of_reply(ending: Unfinished | None) -> http.Response | ApiError:
@@ -80,7 +95,12 @@ class Player:
         self._script = Script(self._index.asked, ignore, in_order=match == "order", until=until)
         self._routes: dict[TurnLocation, str] = {}
         self._history = SocketHistory()
+        self._parser = BodyParser()
         self._warm_ups = 0
+        self._goes_by_place = match == "order" or until is not None
+        self._holds_large = False
+        self._matching = asyncio.Lock()
+        self._reading_ahead = asyncio.Lock()
         needs_requests = not (record_misses or may_be_empty)
         if not needs_requests and _is_empty(path):
             return
@@ -127,6 +147,8 @@ class Player:
     def _offer(self, source: TurnLocation, asked: Asked, turn: RecordedTurn) -> None:
         if turn.socket:
             self.has_sockets = True
+        if len(turn.request_body or b"") > LARGE:
+            self._holds_large = True
         is_warm_up = asked.body.get("generate") is False
         if is_warm_up or self._is_to_record_again(turn):
             return
@@ -142,6 +164,52 @@ class Player:
         if ending and ending.stalled:
             return not self._keeps_stalls
         return not turn.has_whole_reply
+
+    async def reply_to(self, request: http.Request, body: bytes | None) -> PlayedReply:
+        """`body` is None if it could not be read."""
+        if body is None:
+            return self.miss("cannot compare a request that is too large, or cannot be decoded.")
+        read = cache(partial(turns.asked_in, request, body, self._parser.load_object))
+        reply = await self._in_turn(partial(self._answer, read), read, len(body))
+        if isinstance(reply, http.Response) and "x-stainless-poll-helper" in request.headers:
+            reply.headers["openai-poll-after-ms"] = _POLL_AFTER_MS  # The SDKs would wait a second.
+        return reply
+
+    async def whole_message(self, message: bytes) -> bytes:
+        """A socket's `response.create`, as an upstream that gave none of our replies needs it."""
+        return await worker.run(partial(self._history.made_whole, message), len(message) > LARGE)
+
+    async def reply_to_message(self, socket: http.HTTPFlow, whole_message: bytes) -> PlayedReply:
+        """For a turn on a socket. The reply is as it would be over HTTP."""
+        sent = WebSocketMessage(Opcode.TEXT, True, whole_message)
+        turn = RecordedTurn(socket, SocketMessages(None, sent))
+
+        def answer() -> PlayedReply:
+            if turn.asked.body.get("generate") is False:
+                reply = self._warm_up(turn.asked.body)
+            else:
+                reply = self._answer(lambda: turn.asked)
+            if isinstance(reply, http.Response):
+                self._history.add(whole_message, reply.raw_content or b"")
+            return reply
+
+        return await self._in_turn(answer, lambda: turn.asked, len(whole_message))
+
+    async def _in_turn(
+        self, answer: Callable[[], PlayedReply], read: Callable[[], Asked], size: int
+    ) -> PlayedReply:
+        """Unless replies go by their place, small requests are served while a large one is read."""
+        if size <= LARGE or self._goes_by_place:
+            async with self._matching:
+                # A small request may be compared with a large recorded one.
+                return await worker.run(answer, large=size > LARGE or self._holds_large)
+        async with self._reading_ahead:
+            async with self._matching:
+                reader = self._script.live_reader.copy()
+            await worker.run(partial(_read_ahead, reader, read), large=True)
+            async with self._matching:
+                self._script.live_reader.take_items_from(reader)
+                return await worker.run(answer, large=True)
 
     def answer(self, request: http.Request, body: bytes | None) -> http.Response | ApiError | None:
         """`body` is None if it could not be read. The answer is None for a miss to be recorded."""
@@ -220,7 +288,7 @@ class Player:
         return reply
 
     def _reply(self, match: Match[TurnLocation]) -> http.Response | ApiError | None:
-        turn = self._index.turn(match.source)
+        turn = self._index.for_reply(match.source)
         self._note_difference(match)
         ending = ending_of(turn)
         body = turn.reply_body
@@ -263,7 +331,7 @@ class Player:
             logger.warning(f"relay: a request went upstream before turn {self._until + 1}: {why}.")
         why = "has no reply to this request."
         if miss.nearest:
-            route = self._index.turn(miss.nearest).asked.route
+            route = self._index.for_reply(miss.nearest).asked.route
             why += f" The nearest is flow {miss.nearest.flow + 1} ({route})."
             why += f" First difference: {miss.difference}."
         return self.miss(why)

@@ -1,11 +1,13 @@
-"""Where each turn of a recording is, so that replay holds none and can read any again."""
+"""Where each turn of a recording is, so that replay holds no request and can read any again."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from responses_relay.api.lru import Lru
+from responses_relay.api.pacing import LARGE
 from responses_relay.recording import turns
+from responses_relay.recording.body_parser import BodyParser
 from responses_relay.recording.files import FlowFile
 from responses_relay.recording.question import Asked
 from responses_relay.recording.turns import RecordedTurn
@@ -14,6 +16,8 @@ from responses_relay.recording.turns import RecordedTurn
 # whole history is a copy of that, and is seldom built on, so it counts for several.
 _OPEN_CONVERSATIONS = 16
 _SENT_WHOLE = 4
+# A reply is held in memory only if its request is this many times as large.
+_REQUEST_TO_REPLY = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,16 +46,19 @@ class _SoFar:
 class TurnIndex:
     def __init__(self, file: FlowFile) -> None:
         self._file = file
+        self._without_request: dict[int, RecordedTurn] = {}
 
     def __iter__(self) -> Iterator[tuple[TurnLocation, Asked, RecordedTurn]]:
         """Reads the file through. A request on a socket comes with its whole conversation."""
         on_sockets: dict[str | None, TurnLocation] = {}
         recent: Lru[TurnLocation, _SoFar] = Lru(_OPEN_CONVERSATIONS)
+        parser = BodyParser()
         for number, flow in enumerate(self._file):
             for position, turn in enumerate(turns.turns_in(flow)):
                 if turn.request_body is None:
                     continue
-                asked = turn.asked
+                asked = turn.read_request(parser.load_object)
+                self._hold_reply_to_large(number, turn)
                 parent = None
                 weight = _SENT_WHOLE
                 if turn.socket and asked.parent in on_sockets:
@@ -64,7 +71,22 @@ class TurnIndex:
                     recent.put(source, _SoFar(asked, turn.socket.items_to_echo()), weight)
                 yield source, asked, turn
 
-    def turn(self, source: TurnLocation) -> RecordedTurn:
+    def _hold_reply_to_large(self, number: int, turn: RecordedTurn) -> None:
+        """mitmproxy reads a flow's body in one call, which holds up every stream."""
+        size = len(turn.request_body or b"")
+        if turn.socket or size <= LARGE or size < _REQUEST_TO_REPLY * len(turn.reply_body or b""):
+            return
+        flow = turn.flow.copy()
+        flow.request.raw_content = b""
+        self._without_request[number] = RecordedTurn(flow)
+
+    def for_reply(self, source: TurnLocation) -> RecordedTurn:
+        """The turn, which may lack the body of its request."""
+        if source.flow in self._without_request:
+            return self._without_request[source.flow]
+        return self._turn(source)
+
+    def _turn(self, source: TurnLocation) -> RecordedTurn:
         return turns.turns_in(self._file[source.flow])[source.turn]
 
     def _so_far(self, source: TurnLocation) -> _SoFar:
@@ -77,7 +99,7 @@ class TurnIndex:
         return so_far
 
     def _read_after(self, earlier: _SoFar | None, source: TurnLocation) -> _SoFar:
-        turn = self.turn(source)
+        turn = self._turn(source)
         if turn.socket is None:
             return _SoFar(turn.asked, [])
         asked = turn.asked

@@ -25,7 +25,7 @@ from responses_relay.api.events import Event, looks_final
 from responses_relay.api.jsontext import string_at
 from responses_relay.api.outcome import ResponsesObserver
 from responses_relay.recording import replies
-from responses_relay.recording.asking import asked_of
+from responses_relay.recording.asking import LoadObject, asked_of
 from responses_relay.recording.question import Asked
 from responses_relay.recording.replies import RecordedReply
 
@@ -84,10 +84,13 @@ class RecordedTurn:
     @cached_property
     def asked(self) -> Asked:
         """The request. One on a socket is given as it would have been over HTTP."""
+        return self.read_request(jsontext.load_object)
+
+    def read_request(self, load: LoadObject) -> Asked:
         data, parsed = flows.PARSED_REQUEST.get(self.flow) or (None, None)
         if data is self.request_body and parsed is not None:
             return replace(asked_in(self.flow.request, b""), body=parsed)
-        asked = asked_in(self.flow.request, self.request_body or b"")
+        asked = asked_in(self.flow.request, self.request_body or b"", load)
         if self.socket is None:
             return asked
         route = f"POST {endpoints.bare_path(self.flow.request.path)}"
@@ -185,9 +188,10 @@ def sorted_messages(flow: http.HTTPFlow) -> list[SocketMessages]:
     return sorter.turns
 
 
-def asked_in(request: http.Request, data: bytes) -> Asked:
+def asked_in(request: http.Request, data: bytes, load: LoadObject = jsontext.load_object) -> Asked:
     content_type = request.headers.get("content-type", "")
-    return asked_of(request.method, request.path, content_type, data, flows.caller_of(request))
+    caller = flows.caller_of(request)
+    return asked_of(request.method, request.path, content_type, data, caller, load)
 
 
 def _as_body(socket: SocketMessages) -> bytes:

@@ -1,0 +1,119 @@
+"""Long requests are parsed only where they are new, and large ones are matched in a thread."""
+
+import asyncio
+import json
+import random
+import threading
+
+import pytest
+
+from responses_relay.api import jsontext
+from responses_relay.api.pacing import LARGE
+from responses_relay.recording.body_parser import BodyParser
+from responses_relay.recording.question import QuestionReader
+from responses_relay.recording.recorder import Recorder
+from responses_relay.recording.replay import Player
+from tests.harness.upstream import user
+from tests.recording.test_replay import asking, exchange, post
+
+OPENING = b'{"model":"m","input":[%b,1' % json.dumps(user("é" * 4000)).encode()
+LONG = user("tide " * (LARGE // 4))
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        b"]}",
+        b',{"role":"user"}],"stream":true}',
+        b"2]}",
+        b".5]}",
+        b" , 1e400 ] } ",
+        b'],"input":"other"}',
+        b'],"input":[3]}',
+        b'],"model":"n","messages":[4]}',
+        b",]}",
+        b"]} more",
+        b',"\xff"]}',
+        b"",
+    ],
+)
+def test_a_body_that_begins_as_the_last_did_is_read_as_if_alone(rest):
+    parser = BodyParser()
+    for data in (OPENING + b"]}", OPENING + rest, OPENING + rest, OPENING + b",5]}"):
+        assert parser.load_object(data) == jsontext.load_object(data)
+
+
+@pytest.mark.parametrize("key", ["input", "messages"])
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_a_history_that_grows_and_is_cut_is_read_as_it_is(key, indent, mark):
+    chance, parser, items = random.Random(1), BodyParser(), []
+    for turn in range(40):
+        items = [*items[: chance.choice([99, 99, 99, 3])], user(f"{turn} 雪" * 2000)]
+        body = {"model": "mé", key: items, "turn": turn}
+        text = mark + json.dumps(body, indent=indent, ensure_ascii=False)
+        assert parser.load_object(text.encode()) == body
+
+
+def test_items_that_are_sent_again_are_not_parsed_again():
+    parser = BodyParser()
+    bodies = [parser.load_object(OPENING + b",2" * turn + b"]}") for turn in range(3)]
+    assert bodies[2]["input"][0] is bodies[0]["input"][0]
+
+
+@pytest.fixture
+def open_player(tmp_path, stack):
+    def open_player(*recorded, **how):
+        recorder = Recorder(tmp_path / "a.flows")
+        for body, name in recorded:
+            recorder.add(exchange(body, name), 10**8)
+        recorder.close()
+        player = Player(recorder.path, **how)
+        stack.callback(player.close)
+        return player
+
+    return open_player
+
+
+async def ask(player, body):
+    sent = post(body)
+    reply = await player.reply_to(sent, sent.content)
+    return getattr(reply, "message", None) or reply.json()["id"]
+
+
+async def test_a_small_request_is_served_while_a_large_one_is_read(open_player, monkeypatch):
+    player = open_player((asking(LONG), "large"), (asking(user("Hi.")), "small"))
+    read, is_reading, goes_on = QuestionReader.read, threading.Event(), threading.Event()
+
+    def slowly(reader, asked, *rest):
+        if asked.items == [LONG]:
+            is_reading.set()
+            assert goes_on.wait(20)
+        return read(reader, asked, *rest)
+
+    monkeypatch.setattr(QuestionReader, "read", slowly)
+    large = asyncio.create_task(ask(player, asking(LONG)))
+    assert await asyncio.to_thread(is_reading.wait, 20)
+    assert await ask(player, asking(user("Hi."))) == "small"
+    goes_on.set()
+    assert await large == "large"
+    assert player.unused() is None
+
+
+async def test_large_requests_that_are_alike_get_their_replies_in_order(open_player):
+    player = open_player(*[(asking(LONG), name) for name in "abc"])
+    assert await asyncio.gather(*[ask(player, asking(LONG)) for _ in "abc"]) == list("abc")
+
+
+@pytest.mark.parametrize("how", [{"match": "order"}, {"until": 2}])
+async def test_no_request_overtakes_a_large_one_where_replies_go_by_place(open_player, how):
+    player = open_player((asking(user("1")), "first"), (asking(user("2")), "second"), **how)
+    replies = await asyncio.gather(ask(player, asking(LONG)), ask(player, asking(user("Hi."))))
+    assert replies == ["first", "second"]
+
+
+async def test_a_miss_names_its_difference_from_a_large_request(open_player):
+    player = open_player((asking(LONG, user("Go.")), "a"))
+    why = await ask(player, asking(LONG, user("Stop.")))
+    assert "flow 1 (POST /v1/responses)" in why
+    assert '"Stop.", recorded as "Go."' in why
