@@ -5,6 +5,8 @@
 The stream ticks every 5 ms. Its client and the upstream each have a process of their own, and the
 upstream parses nothing, so the gaps are the proxy's. Every large request is one that the proxy has
 not seen. A third client sends small turns all the while, and none may fail.
+
+Under `replay`, the large request and the small turns come from a recording. The stream is a miss.
 """
 
 import argparse
@@ -39,10 +41,12 @@ _AFTERWARDS = 1.0  # A recording is written once the reply has gone.
 _CHUNK = {"choices": [{"index": 0, "delta": {"content": "."}}]}
 _LAST_CHUNK = {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]}
 _DELTA = {"type": "response.output_text.delta", "delta": "."}
+_HI = b'{"role":"user","content":"Hi."}'
 
 PROXIES: dict[str, dict[str, Any]] = {
     **rig.RELAYS,
     "recording": {"relay_record": "stalls.flows"},
+    "replay": {"relay_replay": "replayed.flows", "relay_record": "replayed.flows"},
     "chat": {"relay_chat": True},
 }
 
@@ -171,7 +175,7 @@ def _watch(port: int, running: Path) -> float:
 def _small_turns(port: int, running: Path, by_id: bool) -> None:
     opening = b'"stream":true'
     while running.exists():
-        reply = _post(port, _body(b'{"role":"user","content":"Hi."}', opening))
+        reply = _post(port, _body(_HI, opening))
         text = reply.read()
         assert b"response.completed" in text, text
         if by_id:
@@ -188,7 +192,8 @@ def _prepared(load: Load) -> bytes:
     return gzip.compress(body, 1) if load.coding == "gzip" else encoding.encode(body, load.coding)
 
 
-def _send(port: int, load: Load, body: bytes, kept: bool) -> None:
+def _send(port: int, load: Load, body: bytes, kept: bool) -> bytes:
+    """Gives the last event."""
     key = f"Bearer {secrets.token_hex(16)}"  # To a new caller, the history is new.
     if load.socket:
         url, headers = f"ws://127.0.0.1:{port}/v1/responses", {"authorization": key}
@@ -202,20 +207,35 @@ def _send(port: int, load: Load, body: bytes, kept: bool) -> None:
     assert (b"response.failed" if load.fails else b"response.completed") in last, text[:500]
     if kept and not load.fails:
         assert b'"store": true' in last, "the large turn was not kept"
+    return last
 
 
-def _gap(name: str, port: int, load: Load, body: bytes, running: Path) -> float:
+def _gap(
+    name: str, port: int, load: Load, body: bytes, running: Path, recorded: bytes = b""
+) -> float:
     with ProcessPoolExecutor(2) as others:
         watching: Future[float] = others.submit(_watch, port, running)
         try:
             processes.wait_for(running.exists, 60)
             talking = others.submit(_small_turns, port, running, name == "local")
-            _send(port, load, body, kept=name == "local")
+            last = _send(port, load, body, kept=name == "local")
+            assert not recorded or last == recorded, "the large turn was not replayed"
             time.sleep(_AFTERWARDS if name == "recording" else 0.1)
         finally:
             running.unlink(missing_ok=True)
         talking.result()
         return watching.result()
+
+
+def _replay_gap(url: str, folder: Path, load: Load, body: bytes) -> float:
+    """A recording is read as the relay starts, so each load has a relay of its own."""
+    options = PROXIES["replay"]
+    (folder / options["relay_record"]).unlink(missing_ok=True)
+    with processes.Relay(url, folder, "-q", relay_record=options["relay_record"]) as relay:
+        _post(relay.port, _body(_HI)).read()
+        recorded = _send(relay.port, load, body, kept=False)
+    with processes.Relay(url, folder, "-q", **options) as relay:
+        return _gap("replay", relay.port, load, body, folder / "running", recorded)
 
 
 def main() -> None:
@@ -232,18 +252,22 @@ def main() -> None:
         relays = {
             name: stack.enter_context(processes.Relay(url, folder, "-q", **PROXIES[name]))
             for name in names
+            if name != "replay"
         }
         for title in given.loads:
             load, cells = LOADS[title], []
             body, bare = _prepared(load), 0.0
-            for name, relay in relays.items():
+            for name in names:
                 if name == "chat" and (load.socket or load.fails):
                     cells.append("")
                     continue
-                gap = _gap(name, relay.port, load, body, folder / "running")
+                if name == "replay":
+                    gap = _replay_gap(url, folder, load, body)
+                else:
+                    gap = _gap(name, relays[name].port, load, body, folder / "running")
+                    assert "unavailable" not in relays[name].log, relays[name].log
                 bare = bare or gap
                 cells.append(f"{gap * 1000:.0f}" + " (missed)" * (gap > bare + TARGET))
-                assert "unavailable" not in relay.log, relay.log
             rows.append([title, *cells])
     rig.table(["Longest gap, ms", *names], rows)
 
