@@ -83,7 +83,7 @@ class HttpAdapter:
             return
         recorded = None
         if player:
-            recorded = player.answer(flow.request, exchange.body.data)
+            recorded = await player.reply_to(flow.request, exchange.body.data)
         if isinstance(recorded, ApiError):
             self._dispatch(self.driver.refuse(recorded))
         elif recorded:

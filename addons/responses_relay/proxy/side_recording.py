@@ -46,12 +46,12 @@ def _lists_models(flow: http.HTTPFlow) -> bool:
     return endpoints.bare_path(flow.request.path).endswith("/models")
 
 
-def replayed(runtime: Runtime, flow: http.HTTPFlow) -> http.Response | ApiError | None:
+async def replayed(runtime: Runtime, flow: http.HTTPFlow) -> http.Response | ApiError | None:
     """None if the request is to go upstream."""
     if runtime.player is None or flows.is_upgrade(flow.request):
         return None
     body = flows.body_of(flow.request, runtime.settings.base.max_request)
-    return runtime.player.answer(flow.request, body.data)
+    return await runtime.player.reply_to(flow.request, body.data)
 
 
 def refuses_socket(runtime: Runtime, flow: http.HTTPFlow) -> bool:

@@ -24,7 +24,7 @@ async def answer(runtime: Runtime, flow: http.HTTPFlow) -> None:
     if health.is_asked_for(flow):
         flow.response = health.answer(runtime, flow.request)
         return
-    reply = _limit_reached(runtime, flow) or side_recording.replayed(runtime, flow)
+    reply = _limit_reached(runtime, flow) or await side_recording.replayed(runtime, flow)
     if isinstance(reply, http.Response):
         supply.replay(flow, reply)
         _mark(flow, reply.status_code)

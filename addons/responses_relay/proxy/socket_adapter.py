@@ -127,13 +127,13 @@ class SocketAdapter:
         sent = message.content
         player = self._runtime.player
         if player and self._channel.sends_messages:
-            sent = player.made_whole(sent)
+            sent = await player.whole_message(sent)
         place = self._runtime.reports.tracker.place(exchange)
         limit = self._runtime.reports.limits.refusal(exchange, place)
         trace = _Trace(place, message, message.content)
         served = None
         if limit is None:
-            served = self._served_turn(exchange, sent)
+            served = await self._served_turn(exchange, sent)
         if served:
             trace.is_served = True
             self._traces[exchange] = trace
@@ -160,7 +160,7 @@ class SocketAdapter:
         for step in await self._forward(exchange, trace, limit):
             self._take(step)
 
-    def _served_turn(self, exchange: Exchange, whole_message: bytes) -> ServedTurn | None:
+    async def _served_turn(self, exchange: Exchange, whole_message: bytes) -> ServedTurn | None:
         """None if the turn is the upstream's to answer."""
         runtime = self._runtime
         if not self._channel.sends_messages:
@@ -170,7 +170,7 @@ class SocketAdapter:
             return ServedTurn(runtime.services, exchange, Decision.INJECTED, injected)
         reply = None
         if runtime.player:
-            reply = runtime.player.answer_message(self._flow, whole_message)
+            reply = await runtime.player.reply_to_message(self._flow, whole_message)
         if reply is None and not self._channel.has_upstream:
             reply = _NO_UPSTREAM
         if reply is None:
