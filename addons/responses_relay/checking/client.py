@@ -112,7 +112,7 @@ class ProbeClient:
         refused = self._refused_fields[api]
         while True:
             will_delete = bool(body.get("store")) or (api is Api.RESPONSES and self._deletes_all)
-            if not self._has_room(1 + will_delete):
+            if not self._has_room(1 + int(will_delete)):
                 return _NO_ROOM
             if self._timeouts >= _MOST_TIMEOUTS:
                 return ProbeReply("not tried, since the server has stopped answering")

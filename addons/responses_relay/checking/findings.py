@@ -68,8 +68,10 @@ class Findings:
         """A kind that is refused gets an error that says so, and few clients offer it."""
         if not self.tools_by_chat or self.tools_by_chat.value is not ToolFate.REACHES:
             return False
-        fates = [verdict.value for verdict in self.tool_kinds.values()]
-        return self.tools is False or ToolFate.DROPPED in fates
+        return self.tools is False or self._is_any_kind(ToolFate.DROPPED)
+
+    def _is_any_kind(self, fate: ToolFate) -> bool:
+        return any(verdict.value is fate for verdict in self.tool_kinds.values())
 
     def plain(self) -> Object:
         return {
@@ -112,10 +114,10 @@ class Findings:
         yield f"Options to use: {settings or 'none; the defaults suit this server'}"
 
     def _advice(self) -> Iterator[str]:
-        fates = [verdict.value for verdict in self.tool_kinds.values()]
+        is_refused = self._is_any_kind(ToolFate.REFUSED)
         if self.tools is False and "relay_chat=true" not in self.options:
             yield "No option brings tools to this model. Try another model or chat template."
-        elif ToolFate.REFUSED in fates and self.tools_by_chat and not self._needs_chat_for_tools:
+        elif is_refused and self.tools_by_chat and not self._needs_chat_for_tools:
             yield "Codex offers a kind of tool that is refused here, so give it relay_chat=true."
         if self.socket_history.value in _UNSAFE:
             yield "Keep clients off this server's socket: for Codex, supports_websockets = false."

@@ -183,10 +183,11 @@ class Survey:
 
     async def _other_tools(self) -> dict[str, Verdict[ToolFate]]:
         kinds = {}
+        before = self._with_tool[Api.RESPONSES]
         for kind, tool in probes.OTHER_TOOLS.items():
             body = probes.question(Api.RESPONSES) | {"tools": [probes.FUNCTION_TOOL, tool]}
             offered = await self._ask(Api.RESPONSES, body)
-            kinds[kind] = verdicts.of_tool(self._with_tool[Api.RESPONSES], offered, True)
+            kinds[kind] = verdicts.of_tool(before, offered, counts_text=True)
         return kinds
 
     async def _socket_history(self) -> Verdict[Recall]:

@@ -138,7 +138,8 @@ class Ownership:
         from responses_relay.pytest_plugin import unowned
 
         self._files = set(map(str, unowned.among(self._config, items, self._broken)))
-        getattr(self._config, "workeroutput", {})[_FROM_WORKER] = sorted(self._files)
+        if hasattr(self._config, "workeroutput"):
+            self._config.workeroutput[_FROM_WORKER] = sorted(self._files)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: object) -> None:

@@ -16,7 +16,7 @@ import pytest
 from responses_relay.launch import addresses
 from responses_relay.pytest_plugin.router import RequestRouter
 
-_OF_THE_WAY = ("ssl", "server_hostname", "proxy_ssl", "proxy_server_hostname", "host", "port")
+_ROUTE_OPTIONS = ("ssl", "server_hostname", "proxy_ssl", "proxy_server_hostname", "host", "port")
 
 
 def installed(name: str) -> ModuleType | None:
@@ -57,7 +57,7 @@ def _moved(request: Any, url: str | None) -> Any:
     return moved
 
 
-def _plain(httpx: ModuleType) -> dict[str, Any]:
+def _transport_options(httpx: ModuleType) -> dict[str, Any]:
     """A transport to the relay has no proxy and no TLS, and closes with its one reply."""
     return {"verify": False, "limits": httpx.Limits(max_keepalive_connections=0)}
 
@@ -75,7 +75,8 @@ def _change_httpx(httpx: ModuleType, router: RequestRouter, patch: pytest.Monkey
     def handle_at_relay(transport: Any, request: Any) -> Any:
         url = router.to_relay(str(request.url))
         if url:
-            return handle(httpx.HTTPTransport(**_plain(httpx)), _moved(request, url))
+            to_relay = httpx.HTTPTransport(**_transport_options(httpx))
+            return handle(to_relay, _moved(request, url))
         with router.leaving_alone(str(request.url)):
             return handle(transport, request)
 
@@ -97,7 +98,8 @@ def _change_async_httpx(
     async def handle_at_relay(transport: Any, request: Any) -> Any:
         url = router.to_relay(str(request.url))
         if url:
-            return await handle(httpx.AsyncHTTPTransport(**_plain(httpx)), _moved(request, url))
+            to_relay = httpx.AsyncHTTPTransport(**_transport_options(httpx))
+            return await handle(to_relay, _moved(request, url))
         with router.leaving_alone(str(request.url)):
             return await handle(transport, request)
 
@@ -178,7 +180,7 @@ def _change_websockets(
         call.arguments["uri"] = relayed or router.from_relay(url) or url
         given = call.kwargs
         if relayed:
-            given = {key: value for key, value in given.items() if key not in _OF_THE_WAY}
+            given = {key: value for key, value in given.items() if key not in _ROUTE_OPTIONS}
         if relayed and "proxy" in signature.parameters:
             given["proxy"] = None
         return connect(*call.args, **given)

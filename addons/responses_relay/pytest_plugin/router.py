@@ -63,9 +63,6 @@ class RequestRouter:
     def end(self) -> None:
         self._relay = None
 
-    def stand_aside(self) -> None:
-        self.stands_aside = True
-
     def take_stops(self) -> list[str]:
         """Why each request was stopped, for those since the last call."""
         stops = self._stops
@@ -147,7 +144,7 @@ class RequestRouter:
         if not self.is_active or place in self._left_alone:
             return
         if any(upstream.place == place for upstream in self._upstreams):
-            self.stop("a connection", place)
+            self._stop_going_round("a connection", place)
 
     def check_request(self, what: str, url: str) -> None:
         """For a request whose address cannot be changed."""
@@ -155,9 +152,9 @@ class RequestRouter:
             return
         upstream = self._upstream_of(url)
         if upstream:
-            self.stop(what, upstream.place)
+            self._stop_going_round(what, upstream.place)
 
-    def stop(self, what: str, place: HostPort) -> NoReturn:
+    def _stop_going_round(self, what: str, place: HostPort) -> NoReturn:
         self._stop(
             f"{what} to {place} was stopped, since it would have gone round the relay.\n"
             f"Open it during the test, and give that client {environment.BASE_URL} as it is then."

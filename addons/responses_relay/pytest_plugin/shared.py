@@ -51,7 +51,7 @@ class SharedRelay:
         """Until the next test that uses the relay, a client that has its address is let through."""
         if self.router.stands_aside or not self._relay:
             return
-        self.router.stand_aside()
+        self.router.stands_aside = True
         with suppress(UserError):  # A relay that has died is not this test's concern.
             self._relay.call("stand_aside")
 
