@@ -5,10 +5,12 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
+import pytest
 from mitmproxy.addons.dumper import Dumper
 from mitmproxy.addons.termlog import TermLog
 from mitmproxy.test import taddons
 
+from responses_relay.cli import run
 from responses_relay.launch.child.results import Notices
 from responses_relay.launch.display import Display
 from responses_relay.launch.draft import Draft
@@ -23,6 +25,19 @@ def test_the_parents_side_does_not_import_mitmproxy():
     )
     environment = processes.environment(PYTHONPATH=str(processes.ROOT / "addons"))
     assert subprocess.check_output([sys.executable, "-c", code], env=environment) == b"False\n"
+
+
+def test_run_starts_its_relay_without_importing_what_only_some_runs_need():
+    code = "import sys, responses_relay.cli.run; print(*sys.modules)"
+    environment = processes.environment(PYTHONPATH=str(processes.ROOT / "addons"))
+    imported = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    assert {"psutil", "http.client", "sqlite3", "tomli", "decimal"} & set(imported.split()) == set()
+
+
+def test_a_home_folder_that_does_not_exist_is_named(capsys):
+    with pytest.raises(SystemExit):
+        run.main(["--record=~no-such-user/job.flows", "--", "true"])
+    assert "home folder of '~no-such-user/job.flows' does not exist" in capsys.readouterr().err
 
 
 def test_the_display_is_restored_on_unload_but_for_what_the_user_has_chosen():

@@ -15,7 +15,8 @@ from responses_relay.launch import environment
 from responses_relay.launch.codex import command_line, managed
 from responses_relay.launch.codex.config import CodexConfig
 from responses_relay.launch.codex.providers import Providers
-from responses_relay.launch.codex.repointing import Repointing, RunningRelay
+from responses_relay.launch.codex.repointing import Repointing
+from responses_relay.launch.codex.running import RunningRelay
 from responses_relay.launch.errors import UserError
 from responses_relay.launch.run.routes import RouteFiles, UpstreamRoute
 from responses_relay.launch.run.session import choose_upstream

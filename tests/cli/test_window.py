@@ -9,7 +9,8 @@ from responses_relay.checking.models import read_models, window_of
 from responses_relay.launch.codex.command_line import CodexCommand
 from responses_relay.launch.codex.config import CodexConfig
 from responses_relay.launch.codex.providers import Providers
-from responses_relay.launch.codex.repointing import Repointing, RunningRelay
+from responses_relay.launch.codex.repointing import Repointing
+from responses_relay.launch.codex.running import RunningRelay
 from responses_relay.launch.codex.window import limits_for
 from tests.cli.codex_setup import CODEX, JOB, make_home
 from tests.harness.server import RESET, Canned, Reply

@@ -39,7 +39,8 @@ def main() -> int:
     if arguments:
         name = arguments[0]
     if name in mistyped.COMMANDS:
-        command = importlib.import_module(f"{__name__}.{name}")
+        with collector.paused():
+            command = importlib.import_module(f"{__name__}.{name}")
         status: int = command.main(arguments[1:])
         return status
     if name not in ("web", "help") and mistyped.resembles_command(name):

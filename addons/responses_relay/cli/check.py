@@ -13,11 +13,11 @@ from urllib.parse import SplitResult
 import certifi
 from mitmproxy.exceptions import OptionsError
 
-from responses_relay.api.text import inert
 from responses_relay.checking.client import MOST_REQUESTS, ProbeClient, Target
 from responses_relay.checking.survey import CannotCheck, Survey
+from responses_relay.cli.output import print_message
 from responses_relay.launch.child import proxies
-from responses_relay.launch.child.serve import parse_upstream
+from responses_relay.launch.child.upstream import parse_upstream
 
 _ENDPOINT = re.compile(r"(/responses|/chat/completions|/models)?/*$")
 
@@ -54,7 +54,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 
 
 def _say(message: str) -> None:
-    print(f"responses-relay check: {inert(message)}", file=sys.stderr)
+    print_message("check", message)
 
 
 def _base_url(text: str) -> SplitResult:

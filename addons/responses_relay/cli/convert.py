@@ -1,13 +1,13 @@
 """`responses-relay convert IN OUT`: a recording in its other form."""
 
 import argparse
-import sys
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from responses_relay.api.config import Config
 from responses_relay.api.text import counted, inert
+from responses_relay.cli.output import print_message
 from responses_relay.launch.draft import Draft
 from responses_relay.launch.errors import UserError
 from responses_relay.recording import files
@@ -31,7 +31,7 @@ def main(argv: list[str]) -> int:
         try:
             count = _convert(arguments.source, draft)
         except (files.FlowFileError, UserError) as error:
-            print(f"responses-relay convert: {inert(draft.as_target(str(error)))}", file=sys.stderr)
+            print_message("convert", draft.as_target(str(error)))
             return 1
     print(f"{counted(count, 'flow')} in {inert(str(target))}")
     return 0

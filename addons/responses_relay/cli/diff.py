@@ -3,15 +3,15 @@
 import argparse
 import asyncio
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 from responses_relay.api.jsontext import Unparsable
-from responses_relay.api.text import counted, inert
-from responses_relay.cli.output import print_text
+from responses_relay.api.text import counted
+from responses_relay.cli import argument_types
+from responses_relay.cli.output import print_message, print_text
 from responses_relay.recording import files
 from responses_relay.recording.comparison import compare
 from responses_relay.recording.files import FlowFileError
@@ -29,10 +29,6 @@ _DIFFERENT = 1
 _TROUBLE = 2
 
 
-def _path(text: str) -> Path:
-    return Path(text).expanduser()
-
-
 def _pattern(text: str) -> re.Pattern[str]:
     try:
         return re.compile(text)
@@ -48,8 +44,9 @@ def _parser() -> argparse.ArgumentParser:
         epilog="The status is 0 if the runs are the same, 1 if they differ, and 2 for trouble.",
     )
     add = parser.add_argument
-    add("first", metavar="A", type=_path, help="a recording, any mitmproxy flow file, or a HAR")
-    add("second", metavar="B", type=_path, help="another")
+    path = argument_types.path
+    add("first", metavar="A", type=path, help="a recording, any mitmproxy flow file, or a HAR")
+    add("second", metavar="B", type=path, help="another")
     add(
         "--ignore",
         metavar="REGEX",
@@ -58,7 +55,7 @@ def _parser() -> argparse.ArgumentParser:
         default=[],
         help="set aside text that matches, as relay_replay_ignore does; may be repeated",
     )
-    add("--prices", metavar="FILE", type=_path, help="a JSON file of your own prices")
+    add("--prices", metavar="FILE", type=path, help="a JSON file of your own prices")
     return parser
 
 
@@ -102,5 +99,5 @@ def _totals(path: Path, prices: Prices) -> RunTotals:
 
 
 def _trouble(message: str) -> int:
-    print(f"responses-relay diff: {inert(message)}", file=sys.stderr)
+    print_message("diff", message)
     return _TROUBLE

@@ -1,34 +1,37 @@
 """`run`'s limits. Each flag sets the relay's option of the same name."""
 
 import argparse
-from collections.abc import Callable
 from functools import partial
 
-from responses_relay.proxy.options import limits
-
-_FLAGS: dict[str, tuple[str, Callable[[str], float | None], str]] = {
-    "cost": ("DOLLARS", limits.cost, "stop once the run has cost this much"),
-    "turns": ("N", limits.count, "stop after this many turns"),
-    "repeats": ("N", limits.count, "stop once calls and their results have repeated this often"),
+_FLAGS = {
+    "cost": ("DOLLARS", "stop once the run has cost this much"),
+    "turns": ("N", "stop after this many turns"),
+    "repeats": ("N", "stop once calls and their results have repeated this often"),
 }
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    for name, (metavar, parse, words) in _FLAGS.items():
+    for name, (metavar, words) in _FLAGS.items():
         parser.add_argument(
             f"--max-{name}",
             metavar=metavar,
-            type=partial(_setting, f"relay_max_{name}", parse),
+            type=partial(_setting, name),
             dest="set",
             action="append",
             help=words,
         )
 
 
-def _setting(option: str, parse: Callable[[str], float | None], text: str) -> str:
+def _setting(name: str, text: str) -> str:
+    from responses_relay.proxy.options import limits  # A run with no limit starts sooner.
+
+    if not text.strip():  # As from a variable that is not set.
+        raise argparse.ArgumentTypeError("needs a value")
     try:
-        if parse(text) is None:  # As from a variable that is not set.
-            raise ValueError("needs a value")
+        if name == "cost":
+            limits.cost(text)
+        else:
+            limits.count(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
-    return f"{option}={text}"
+    return f"relay_max_{name}={text}"

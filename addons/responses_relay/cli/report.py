@@ -4,13 +4,13 @@ import argparse
 import asyncio
 import json
 import os
-import sys
 from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
-from responses_relay.api.text import counted, inert
-from responses_relay.cli.output import print_text
+from responses_relay.api.text import counted
+from responses_relay.cli import argument_types
+from responses_relay.cli.output import print_message, print_text
 from responses_relay.recording.files import FlowFileError
 from responses_relay.usage.price_file import PricesError, read_prices
 from responses_relay.views.report import page, text_and_json
@@ -19,20 +19,17 @@ from responses_relay.views.report.reading import read_into
 from responses_relay.views.report.texts import Texts
 
 
-def _path(text: str) -> Path:
-    return Path(text).expanduser()
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="responses-relay report",
         description="Show what a recorded run cost, where its tokens went, and what was waste.",
     )
     add = parser.add_argument
-    add("file", metavar="FILE", type=_path, help="a recording, any mitmproxy flow file, or a HAR")
+    path = argument_types.path
+    add("file", metavar="FILE", type=path, help="a recording, any mitmproxy flow file, or a HAR")
     add("--json", action="store_true", help="print JSON in place of text")
-    add("--html", metavar="OUT", type=_path, help="also write the report as one HTML page")
-    add("--prices", metavar="FILE", type=_path, help="a JSON file of your own prices")
+    add("--html", metavar="OUT", type=path, help="also write the report as one HTML page")
+    add("--prices", metavar="FILE", type=path, help="a JSON file of your own prices")
     return parser
 
 
@@ -68,7 +65,7 @@ def main(argv: list[str]) -> int:
 
 
 def _say(message: str) -> None:
-    print(f"responses-relay report: {inert(message)}", file=sys.stderr)
+    print_message("report", message)
 
 
 def _fail(message: str) -> int:

@@ -9,12 +9,12 @@ from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import NoReturn
 
-from responses_relay.cli import limits
-from responses_relay.launch import replay_flags
+from responses_relay.cli import argument_types, limits, replay_flags
 from responses_relay.launch.errors import UserError
 from responses_relay.launch.exits import CANNOT_RUN, NOT_FOUND, RELAY_FAILED, say
 from responses_relay.launch.run import command
-from responses_relay.launch.run.session import CommandRun, RunOptions
+from responses_relay.launch.run.options import RunOptions
+from responses_relay.launch.run.session import CommandRun
 
 
 def main(argv: list[str]) -> int:
@@ -65,11 +65,12 @@ def _parse(argv: list[str]) -> RunOptions:
         allow_abbrev=False,
     )
     add = parser.add_argument
+    path = argument_types.path
     add("--upstream", metavar="URL", help="default: Codex's own, OPENAI_BASE_URL or OpenAI")
-    add("--record", metavar="FILE", type=_path, help="record; only a good run replaces FILE")
-    add("--replay", metavar="FILE", type=_path, help="answer from this recording")
-    replay_flags.add_to(parser)
-    add("--html", metavar="OUT", type=_path, help="write the report's page at the end")
+    add("--record", metavar="FILE", type=path, help="record; only a good run replaces FILE")
+    add("--replay", metavar="FILE", type=path, help="answer from this recording")
+    replay_flags.add_flags(parser)
+    add("--html", metavar="OUT", type=path, help="write the report's page at the end")
     add("--chat", action="store_true", help="use /chat/completions even if there is /responses")
     add("--web", action="store_true", help="show the traffic in mitmweb")
     add("--no-usage", action="store_true", help="do not note the turns for `responses-relay usage`")
@@ -83,7 +84,3 @@ def _parse(argv: list[str]) -> RunOptions:
         parser.error("give a command after --, as in: responses-relay run -- codex")
     replay_flags.check(parser, arguments)
     return RunOptions(**vars(arguments))
-
-
-def _path(text: str) -> Path:
-    return Path(text).expanduser()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from responses_relay.api.jsontext import Unparsable
-from responses_relay.api.text import inert
+from responses_relay.cli.output import print_message
 from responses_relay.recording import files
 from responses_relay.recording.turns import turns_in
 from responses_relay.views.review import Review
@@ -24,7 +24,7 @@ def main(argv: list[str]) -> int:
             sys.stdout.buffer.write(f"{line}\n".encode())
         sys.stdout.flush()
     except files.FlowFileError as error:
-        print(f"responses-relay show: {inert(str(error))}", file=sys.stderr)
+        print_message("show", str(error))
         return 1
     except BrokenPipeError:  # As after `| head`. Python would try to flush again at exit.
         sys.stdout = None

@@ -8,7 +8,7 @@ from datetime import date, datetime, time, timedelta
 from pathlib import Path
 
 from responses_relay.api.text import inert
-from responses_relay.cli.output import print_text
+from responses_relay.cli.output import print_message, print_text
 from responses_relay.usage.file import places
 from responses_relay.usage.file.schema import UsageFileError
 from responses_relay.usage.file.sums import GROUPINGS, UsageSums, add_up
@@ -23,7 +23,7 @@ def main(argv: list[str]) -> int:
     try:
         sums = _read(file, options)
     except UsageFileError as error:
-        print(inert(f"responses-relay usage: cannot read {file}: {error}"), file=sys.stderr)
+        print_message("usage", f"cannot read {file}: {error}")
         return 1
     if options.json:
         print_text(usage_sums.as_json(sums))

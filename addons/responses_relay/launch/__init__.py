@@ -1,6 +1,7 @@
 """A relay in a child process, and pointing Codex and other clients at it.
 
 Only the child's side imports mitmproxy: `child/` less its `handle`, and the addons.
+The parent starts it as soon as it can, so it imports what only some runs need when they need it.
 """
 
 from pathlib import Path

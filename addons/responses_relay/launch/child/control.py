@@ -116,7 +116,8 @@ class ControlHooks:
             base_url=self.upstream._replace(scheme="http", netloc=f"127.0.0.1:{port}").geturl(),
             upstream=self.upstream._replace(query="", fragment="").geturl(),
             web_url=getattr(ctx.master, "web_url", None),
-            options={"record": ctx.options.relay_record, "prices": ctx.options.relay_prices},
+            record=ctx.options.relay_record,
+            prices=ctx.options.relay_prices,
         )
 
     def _listen(self) -> None:

@@ -35,8 +35,10 @@ class Started:
     upstream: str
     """Less its query, which may hold a key."""
     web_url: str | None
-    options: Mapping[str, str | None]
-    """The files that the relay was told to use, from whatever source."""
+    record: str | None
+    """The value of relay_record, from whatever source."""
+    prices: str | None
+    """Likewise of relay_prices."""
 
 
 @dataclass(frozen=True)

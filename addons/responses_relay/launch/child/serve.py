@@ -7,11 +7,9 @@ import socket
 import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
-from urllib.parse import SplitResult, urlsplit
 
 from mitmproxy import ctx
 from mitmproxy.master import Master
-from mitmproxy.net import server_spec
 from mitmproxy.options import Options
 from mitmproxy.tools import cmdline
 from mitmproxy.tools import main as tools
@@ -21,8 +19,8 @@ from responses_relay.launch import SCRIPT
 from responses_relay.launch.child.control import ControlHooks, ParentPipe
 from responses_relay.launch.child.handle import Launch
 from responses_relay.launch.child.results import Notices
+from responses_relay.launch.child.upstream import parse_upstream
 from responses_relay.proxy.compat.master import is_unset
-from responses_relay.proxy.options import values
 
 
 def serve(kind: type[ControlHooks]) -> None:
@@ -73,15 +71,6 @@ def _cause_of(error: SystemExit | OSError) -> str:
         return str(error)
     # mitmproxy exits while it handles an `OptionsError`, or after an error in the log.
     return str(error.__context__ or "the relay could not start")
-
-
-def parse_upstream(url: str) -> SplitResult:
-    parts = urlsplit(values.http_url(url) or "")
-    try:
-        server_spec.parse(parts.netloc, "http")
-    except ValueError:
-        raise ValueError("takes a URL with a valid host name") from None
-    return parts
 
 
 def _parser(options: Options) -> ArgumentParser:

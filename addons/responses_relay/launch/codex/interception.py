@@ -8,10 +8,14 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from responses_relay.launch.codex import variables
 from responses_relay.launch.codex.command_line import wrapped_at
-from responses_relay.launch.codex.repointing import CA_VARIABLE, Repointed, RunningRelay
+from responses_relay.launch.codex.running import CA_VARIABLE, RunningRelay
+
+if TYPE_CHECKING:
+    from responses_relay.launch.codex.repointing import Repointed
 
 LAUNCHER_VARIABLE = "RESPONSES_RELAY_LAUNCHER"
 LIMITS_VARIABLE = "RESPONSES_RELAY_LIMITS"
@@ -58,7 +62,7 @@ class Interception:
             result["PATH"] = f"{self._bin}{os.pathsep}{own['PATH']}"
         return result
 
-    def codex_environment(self, own: Mapping[str, str], codex: Repointed) -> dict[str, str]:
+    def codex_environment(self, own: Mapping[str, str], codex: "Repointed") -> dict[str, str]:
         """A wrapper may yet change Codex's home or arguments, so the hook stays until after it."""
         if codex.is_wrapper:
             return self._hooked(own, {**codex.changes, LIMITS_VARIABLE: " ".join(codex.limits)})

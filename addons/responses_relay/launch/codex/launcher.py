@@ -15,7 +15,8 @@ from responses_relay.launch.codex.command_line import CodexCommand, recognise
 from responses_relay.launch.codex.config import CodexConfig
 from responses_relay.launch.codex.interception import LIMITS_VARIABLE, Interception
 from responses_relay.launch.codex.providers import Providers
-from responses_relay.launch.codex.repointing import Repointed, Repointing, RunningRelay
+from responses_relay.launch.codex.repointing import Repointed, Repointing
+from responses_relay.launch.codex.running import RunningRelay
 from responses_relay.launch.errors import UserError
 from responses_relay.launch.run import routes
 

@@ -9,33 +9,16 @@ from pathlib import Path
 from urllib.parse import SplitResult, quote, urlsplit
 
 from responses_relay.launch import environment
-from responses_relay.launch.codex import tables
+from responses_relay.launch.codex import listing, tables
 from responses_relay.launch.codex.providers import LOCAL_PORTS, Providers
+from responses_relay.launch.codex.running import CA_VARIABLE, RunningRelay, read_authorities
 from responses_relay.launch.codex.tables import Table, table_at, text_at
 from responses_relay.launch.codex.window import Window
 from responses_relay.launch.errors import UserError
-from responses_relay.launch.run import listing
 from responses_relay.launch.run.routes import RouteFiles, UpstreamRoute
 
-CA_VARIABLE = "CODEX_CA_CERTIFICATE"
 # Codex's shell commands inherit its variables, so the placeholder has a name that nobody reads.
 _NO_KEY_VARIABLE = "RESPONSES_RELAY_NO_KEY"
-
-
-@dataclass(frozen=True)
-class RunningRelay:
-    """What a process of the run needs to know of its relay. It is kept in a file: no secrets."""
-
-    folder: str
-    address: str
-    """Its host and port, where it takes both HTTP and HTTPS."""
-    authority: str
-    """The certificate that signs its own."""
-    upstream: str
-    upstream_was_given: bool
-    offline: bool
-    recorded_agents: list[str] | None
-    """Those whose lists of models an offline replay has. None if the upstream can be asked."""
 
 
 @dataclass(frozen=True)
@@ -185,16 +168,6 @@ class Repointing:
         with tempfile.NamedTemporaryFile(dir=self._relay.folder, delete=False) as file:
             file.write(self._relay.authority.encode() + read_authorities(own))
         return file.name
-
-
-def read_authorities(file: str) -> bytes:
-    """Codex too carries on without a file that it cannot read."""
-    try:
-        if Path(file).is_file():
-            return b"\n" + Path(file).read_bytes()
-    except OSError:
-        pass
-    return b""
 
 
 def _as_overrides(settings: Table) -> list[str]:

@@ -9,11 +9,9 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 from responses_relay.launch.codex.command_line import is_codex
 from responses_relay.launch.codex.interception import LAUNCHER_VARIABLE
-from responses_relay.launch.codex.repointing import CA_VARIABLE
+from responses_relay.launch.codex.running import CA_VARIABLE
 from responses_relay.launch.run import command
 
 EXPLANATION = (
@@ -56,6 +54,8 @@ class Trap:
 
     def _kill_readers(self) -> None:
         """A Codex that has left the command's family would go on once the pipe is closed."""
+        import psutil  # It is slow to import, and few runs get here.
+
         for process in psutil.process_iter():
             with suppress(psutil.Error):
                 if not is_codex(process.exe()):

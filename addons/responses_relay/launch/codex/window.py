@@ -7,9 +7,9 @@ from pathlib import Path
 from urllib.parse import SplitResult, urlencode
 
 from responses_relay.launch import exits
+from responses_relay.launch.codex import listing
 from responses_relay.launch.codex.providers import Providers
 from responses_relay.launch.codex.tables import Table, table_at, text_at
-from responses_relay.launch.run import listing
 
 _WINDOW = "model_context_window"
 _COMPACT_AT = "model_auto_compact_token_limit"

@@ -13,7 +13,7 @@ from responses_relay.launch.child.control import ControlHooks
 from responses_relay.launch.child.paths import RecordedPaths
 from responses_relay.launch.child.proxies import check_proxy
 from responses_relay.launch.child.serve import serve
-from responses_relay.launch.run import command
+from responses_relay.launch.run import termination
 from responses_relay.launch.run.router import Router, refuse
 from responses_relay.launch.run.routes import RouteFiles
 from responses_relay.launch.run.summary import RunSummary
@@ -47,8 +47,7 @@ class RunControl(ControlHooks):
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         self.watch(flow)
         if not _WAS_ROUTED.get(flow):
-            side_recording.include(flow, self._base)
-            self._paths.move(flow.request, self._base)
+            self._place_under(flow, self._base)
         try:
             self.proxy.choose_for(flow)
         except OptionsError as error:
@@ -56,6 +55,9 @@ class RunControl(ControlHooks):
 
     def _routed(self, flow: http.HTTPFlow, base: str) -> None:
         _WAS_ROUTED.set(flow, True)
+        self._place_under(flow, base)
+
+    def _place_under(self, flow: http.HTTPFlow, base: str) -> None:
         side_recording.include(flow, base)
         self._paths.move(flow.request, base)
 
@@ -94,7 +96,7 @@ class RunControl(ControlHooks):
 
     def parent_left(self) -> None:
         if self._command:  # It has ended, unless the parent was killed.
-            command.stop(self._command)
+            termination.stop(self._command)
         player = self.runtime.player
         if player and self.runtime.offline:
             for miss in player.take_misses():

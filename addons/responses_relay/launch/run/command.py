@@ -11,15 +11,12 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
-import psutil
-
 from responses_relay.launch.child.handle import Relay
 from responses_relay.launch.errors import UserError
 
 _KEYBOARD = {signal.SIGINT, signal.SIGQUIT}
 _PASSED_ON = _KEYBOARD | {signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
 _AWAITED = _PASSED_ON | {signal.SIGCHLD}
-_GRACE_SECONDS = 3
 
 
 @contextmanager
@@ -82,13 +79,20 @@ def run(
             relay.call("watch", pid=process.pid)
         while process.poll() is None:
             if relay.process.poll() is not None or must_stop():
-                stop(psutil.Process(process.pid))
+                _stop(process.pid)
                 if terminal and modes:  # A full-screen program has had no chance to.
                     with suppress(termios.error):
                         termios.tcsetattr(terminal, termios.TCSANOW, modes)
                 return None
             _pass_on_next_signal(process.pid, shares_group=terminal is not None)
         return process.returncode
+
+
+def _stop(pid: int) -> None:
+    # psutil is slow to import, and few runs get here.
+    from responses_relay.launch.run import termination
+
+    termination.stop_child(pid)
 
 
 def _pass_on_next_signal(pid: int, shares_group: bool) -> None:
@@ -109,25 +113,6 @@ def _next_signal() -> tuple[int, bool]:
         return number, number in _KEYBOARD
     info = signal.sigwaitinfo(_AWAITED)
     return info.si_signo, info.si_signo in _KEYBOARD and not info.si_pid
-
-
-def stop(process: psutil.Process) -> None:
-    """Ends a process and its descendants: politely, and then by force."""
-    with suppress(psutil.NoSuchProcess):
-        family = [process, *process.children(recursive=True)]
-        left = _signal_and_wait(family, signal.SIGTERM, _GRACE_SECONDS)
-        _signal_and_wait(left, signal.SIGKILL, 0)
-
-
-def _signal_and_wait(
-    processes: list[psutil.Process], number: int, seconds: float
-) -> list[psutil.Process]:
-    """Returns those that still run."""
-    for process in processes:
-        with suppress(psutil.Error):
-            process.send_signal(number)
-    _, left = psutil.wait_procs(processes, seconds)
-    return list(left)
 
 
 def die_of(number: int) -> int:

@@ -8,7 +8,7 @@ from mitmproxy import http
 from responses_relay.api import flows
 from responses_relay.api.errors import ApiError
 from responses_relay.api.text import inert
-from responses_relay.launch.child.serve import parse_upstream
+from responses_relay.launch.child.upstream import parse_upstream
 from responses_relay.launch.run.routes import PREFIX, RouteFiles
 
 logger = logging.getLogger(__name__)

@@ -4,53 +4,34 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 import certifi
 
-from responses_relay.launch import environment, replay_flags
+from responses_relay.launch import environment
 from responses_relay.launch.child.handle import Ending, ExchangeCounts, Launch, Relay, Started
 from responses_relay.launch.codex import trap
 from responses_relay.launch.codex.command_line import recognise
-from responses_relay.launch.codex.config import CodexConfig
 from responses_relay.launch.codex.interception import (
     LAUNCHER_VARIABLE,
     Interception,
     outside_any_run,
 )
-from responses_relay.launch.codex.providers import Providers
-from responses_relay.launch.codex.repointing import (
-    CA_VARIABLE,
-    Repointing,
-    RunningRelay,
-    read_authorities,
-)
+from responses_relay.launch.codex.running import CA_VARIABLE, RunningRelay, read_authorities
 from responses_relay.launch.draft import Draft, check_writable
 from responses_relay.launch.errors import RelayDied, UserError
 from responses_relay.launch.exits import CANNOT_RUN, RELAY_FAILED, say
 from responses_relay.launch.run import command
+from responses_relay.launch.run.options import RunOptions
 from responses_relay.usage.file import places
+
+if TYPE_CHECKING:
+    from responses_relay.launch.codex.providers import Providers
 
 type PageWriter = Callable[[Path, str, str | None], bool]
 """It takes the page, the recording and the file of prices, and says whether it wrote the page."""
-
-
-@dataclass(frozen=True)
-class RunOptions:
-    command: list[str]
-    upstream: str | None
-    record: Path | None
-    replay: Path | None
-    inject: list[str]
-    strict: bool
-    until: int | None
-    html: Path | None
-    chat: bool
-    web: bool
-    no_usage: bool
-    set: list[str]
 
 
 class CommandRun:
@@ -62,23 +43,20 @@ class CommandRun:
         self._codex = _providers_of(options.command)
         self._folder = Path(tempfile.mkdtemp(prefix="responses-relay-"))
         self._log = self._folder / "relay.log"
-        self._recording = self._folder / f"run{(options.record or Path()).suffix or '.flows'}"
+        self._recording = self._folder / _draft_name(options.record)
         self._codex_folder = self._folder / "codex"
         self._codex_folder.mkdir()
         self._draft: Draft | None = None
-        self._extends = False
         if options.record:
             self._draft = Draft(options.record, self._recording)
-            if options.replay:
-                self._extends = options.record.resolve() == options.replay.resolve()
-        self._offline = bool(options.replay) and not self._extends and options.until is None
         self._upstream, self._source = self._choose_upstream()
 
     def _choose_upstream(self) -> tuple[str, str]:
         try:
             return choose_upstream(self._options.upstream, self._codex)
         except UserError:
-            if self._offline and not self._codex:  # No server is contacted, so none need be chosen.
+            if self._options.offline and not self._codex:
+                # No server is contacted, so none need be chosen.
                 return environment.OPENAI, "the default"
             shutil.rmtree(self._folder)
             raise
@@ -105,7 +83,7 @@ class CommandRun:
                     status = RELAY_FAILED
             saved = self._save(status, ending)
         if is_inexact:
-            say(replay_flags.STRICT_FAILURE)
+            say("--strict: the run did not replay its recording exactly.")
             status = status or RELAY_FAILED
         if ending and not self._report(relay.started, ending, saved):
             status = RELAY_FAILED
@@ -116,7 +94,7 @@ class CommandRun:
     def _start(self) -> Relay:
         try:
             if self._draft:
-                self._draft.begin(self._extends)
+                self._draft.begin(self._options.extends)
             self._check_page()
             with command.copy_of_stderr() as stderr:
                 return Relay("responses_relay.launch.run.addon", self._launch(stderr), self._log)
@@ -135,22 +113,6 @@ class CommandRun:
                 raise UserError(f"--html would overwrite the recording {page}")
         check_writable(page)
 
-    def _settings(self) -> list[str]:
-        settings = list(self._options.set)
-        settings += replay_flags.settings_for(self._options.inject, self._options.until)
-        if self._draft:
-            settings.append(f"relay_record={self._recording}")
-        if self._extends:
-            settings.append(f"relay_replay={self._recording}")
-        elif self._options.replay:
-            settings.append(f"relay_replay={self._options.replay}")
-        if self._options.chat:
-            settings.append("relay_chat=True")
-        if self._options.no_usage:
-            settings = [one for one in settings if one.partition("=")[0] != "relay_usage"]
-            settings.append("relay_usage=")
-        return settings
-
     def _launch(self, stderr: int | None) -> Launch:
         defaults: dict[str, dict[str, object]] = {
             "relay_bridge": {"relay_bridge": True, "relay_bridge_stored": False},
@@ -166,7 +128,7 @@ class CommandRun:
         if authorities:
             option = "ssl_verify_upstream_trusted_ca"
             defaults[option] = {option: str(authorities)}
-        settings = self._settings()
+        settings = self._options.settings(self._recording)
         return Launch(self._upstream, self._source, settings, defaults, self._options.web, stderr)
 
     def _authorities_for_codex(self) -> Path | None:
@@ -204,7 +166,7 @@ class CommandRun:
         return os.curdir
 
     def _announce(self, started: Started) -> None:
-        if self._offline:
+        if self._options.offline:
             say(f"replaying {self._options.replay}")
         else:
             say(f"upstream {started.upstream} ({self._source})")
@@ -222,18 +184,20 @@ class CommandRun:
             authority=relay.call("open_routes", folder=str(self._codex_folder)),
             upstream=relay.started.upstream,
             upstream_was_given=self._options.upstream is not None,
-            offline=self._offline,
+            offline=self._options.offline,
             recorded_agents=relay.call("recorded_agents"),
         )
         interception.install(running)
         if self._codex:
+            from responses_relay.launch.codex.repointing import Repointing
+
             codex = Repointing(self._codex, running).result()
             variables = interception.codex_environment(self._codex.config.environment, codex)
             return codex.command, variables
         if recognise(self._options.command):  # It calls no model, as in `codex login`.
             return self._options.command, dict(os.environ)
         changes = environment.pointing_at(relay.started.base_url, os.environ)
-        if self._offline and not os.environ.get("OPENAI_API_KEY"):
+        if self._options.offline and not os.environ.get("OPENAI_API_KEY"):
             changes["OPENAI_API_KEY"] = environment.NO_KEY
         words = interception.command(self._options.command)
         return words, interception.environment(os.environ, changes)
@@ -275,9 +239,9 @@ class CommandRun:
         return draft.target
 
     def _has_recorded(self, counts: ExchangeCounts) -> bool:
-        if self._draft is None or not self._draft.has_grown(self._extends):
+        if self._draft is None or not self._draft.has_grown(self._options.extends):
             return False
-        if self._extends:
+        if self._options.extends:
             return counts.forwarded + counts.others > 0
         return counts.total + counts.others > 0
 
@@ -289,11 +253,18 @@ class CommandRun:
         if not ending.counts.total:
             say(f"there was nothing to report, so {page} was not written.")
             return True
-        recording = str(saved or started.options["record"])
-        if not self._write_page(page, recording, started.options["prices"]):
+        recording = str(saved or started.record)
+        if not self._write_page(page, recording, started.prices):
             return False
         say(f"report in {page}")
         return True
+
+
+def _draft_name(target: Path | None) -> str:
+    """Its suffix says what form the recording takes."""
+    if target and target.suffix:
+        return f"run{target.suffix}"
+    return "run.flows"
 
 
 def _may_replace(target: Path, status: int, ending: Ending | None) -> bool:
@@ -315,17 +286,20 @@ def _address_of_outer_run() -> str | None:
         return None
 
 
-def _providers_of(words: list[str]) -> Providers | None:
+def _providers_of(words: list[str]) -> "Providers | None":
     """None unless the command is a Codex that calls a model."""
     codex = recognise(words)
     if not codex or not codex.calls_a_model:
         return None
+    from responses_relay.launch.codex.config import CodexConfig
+    from responses_relay.launch.codex.providers import Providers
+
     providers = Providers(CodexConfig(codex, outside_any_run(os.environ)))
     providers.check()
     return providers
 
 
-def choose_upstream(given: str | None, codex: Providers | None) -> tuple[str, str]:
+def choose_upstream(given: str | None, codex: "Providers | None") -> tuple[str, str]:
     """Its URL, and where that came from."""
     if given is not None:
         return given, "--upstream"

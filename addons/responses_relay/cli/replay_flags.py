@@ -4,10 +4,8 @@ import argparse
 
 from responses_relay.recording import injection
 
-STRICT_FAILURE = "--strict: the run did not replay its recording exactly."
 
-
-def add_to(parser: argparse.ArgumentParser) -> None:
+def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--inject",
         metavar="N:FAULT",
@@ -46,10 +44,3 @@ def check(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> Non
         parser.error("--until needs --replay FILE")
     if arguments.record and arguments.record.resolve() == arguments.replay.resolve():
         parser.error("--until leaves the replayed file as it is, so --record needs another")
-
-
-def settings_for(inject: list[str], until: int | None) -> list[str]:
-    settings = [f"relay_inject={fault}" for fault in inject]
-    if until is not None:
-        settings.append(f"relay_replay_until={until}")
-    return settings
