@@ -58,6 +58,7 @@ bench: _venv
     python -m benchmarks.large_report
     python -m benchmarks.large_usage
     python -m benchmarks.plugin
+    python -m benchmarks.startup
     python -m benchmarks.scale
 
 # Take the driver through a million turns with no sockets, against a model of each client
