@@ -53,6 +53,7 @@ ci:
 bench: _venv
     python -m benchmarks.cost
     python -m benchmarks.translation
+    python -m benchmarks.waiting
     python -m benchmarks.stalls
     python -m benchmarks.large_replay
     python -m benchmarks.large_report

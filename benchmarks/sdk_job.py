@@ -1,4 +1,7 @@
-"""A tool loop with the openai SDK that asks for no storage. Its argument is the model's name."""
+"""A tool loop with the openai SDK that asks for no storage.
+
+Its arguments are the model's name and, if wanted, how many lines each tool's output has.
+"""
 
 import sys
 from typing import Any
@@ -10,6 +13,9 @@ TOOL: Any = {"type": "function", "name": "exec_command", "parameters": {"type": 
 
 def main() -> None:
     client = openai.OpenAI(max_retries=0)
+    output = "Done."
+    if sys.argv[2:]:
+        output = "".join(f"{line + 1}\n" for line in range(int(sys.argv[2])))
     history: list[Any] = [{"role": "user", "content": "Do the job."}]
     for _ in range(1000):
         events = client.responses.create(
@@ -23,7 +29,7 @@ def main() -> None:
         if call_id is None:
             print(last.response.output_text)
             return
-        history.append({"type": "function_call_output", "call_id": call_id, "output": "Done."})
+        history.append({"type": "function_call_output", "call_id": call_id, "output": output})
 
 
 if __name__ == "__main__":
