@@ -12,7 +12,9 @@ from responses_relay.api import credentials
 from responses_relay.api.credentials import CredentialKind, HeaderNames, Headers
 from responses_relay.api.endpoints import bare_path, stored_response_at
 from responses_relay.api.jsontext import digest
+from responses_relay.api.text import clip, inert
 
+MAX_NAME = 100
 # These say what to fetch of a stored response, not who is asking.
 FETCHING = frozenset(
     {"after", "before", "include", "include[]", "include_obfuscation", "limit", "order"}
@@ -48,6 +50,11 @@ class Caller:
         identity = [2, origin, _base(target), query, _by_name(naming)]
         return cls(digest(identity), _conversation_in(lowered), origin, target, lowered, more)
 
+    @property
+    def name(self) -> str:
+        """It gives nothing away. Its first letter keeps a spreadsheet from reading a number."""
+        return f"c{self.digest[:4].hex()}"
+
     @cached_property
     def earlier_digest(self) -> bytes:
         """The key of conversations that were stored when fewer headers named a caller.
@@ -77,6 +84,16 @@ class Caller:
 
     def secrets_with(self, body: bytes) -> list[str]:
         return credentials.secrets(self._target, self.headers, self._more, body)
+
+
+def shown(caller: Caller, text: str | None, limit: int = MAX_NAME) -> str | None:
+    """Text from traffic, made fit for a log line."""
+    if not text:
+        return None
+    text = caller.redact(text)
+    if len(text) <= limit and text.isprintable():  # As nearly all are.
+        return text
+    return clip(inert(clip(text, limit)), limit)
 
 
 def _naming_headers(headers: Headers, query: Headers, more: HeaderNames) -> Headers:

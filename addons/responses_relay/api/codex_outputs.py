@@ -17,6 +17,8 @@ _COMMANDS = ("exec_command", "write_stdin", "shell", "shell_command", "apply_pat
 # These run a script, which may print what any other tool returned.
 _SCRIPTS = ("exec", "wait")
 _AGENTS = ("spawn_agent", "send_input", "wait_agent")
+WRITES_INTO = (*_COMMANDS, *_SCRIPTS, *_AGENTS, "mcp__")
+"""The output of a tool whose name starts otherwise has nothing of Codex's."""
 
 # The lines that Codex puts before an output.
 _HEADER = re.compile(

@@ -13,9 +13,15 @@ from responses_relay.api.outcome import ResponsesObserver, Result
 from responses_relay.api.request import Request
 from responses_relay.delta import check, checkpoints, echo, evidence
 from responses_relay.delta.check import Backoff, Check, ProvenCheck, TestingCheck
-from responses_relay.delta.checkpoints import Checkpoints, Delta
+from responses_relay.delta.checkpoints import (
+    Checkpoints,
+    Delta,
+    EarlierRequest,
+    EarlierRequests,
+    opening_of,
+)
 from responses_relay.delta.evidence import SocketEvidence
-from responses_relay.delta.misses import Cause, EarlierRequest, EarlierRequests, Miss, opening_of
+from responses_relay.delta.misses import Cause, Miss
 from responses_relay.storage.notes import Note, Notes
 
 _OWN_STATE = ("previous_response_id", "conversation", "background")

@@ -5,11 +5,11 @@
 A request that must not go upstream is `Admitted` too, with a `refusal` and nothing else.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from responses_relay.api import jsontext, pacing, worker
+from responses_relay.api import endpoints, jsontext, pacing, worker
 from responses_relay.api.caller import Caller
 from responses_relay.api.coding import Body
 from responses_relay.api.config import Api, Config, Policy, Transport
@@ -54,6 +54,13 @@ class Exchange:
     def streamed(self) -> bool:
         return self.request is not None and self.request.fields.get("stream") is True
 
+    @property
+    def is_turn(self) -> bool:
+        """To warm up a socket or to count tokens is none."""
+        if endpoints.counts_tokens(self.target):
+            return False
+        return self.request is None or self.request.fields.get("generate") is not False
+
     @cached_property
     def secrets(self) -> list[str]:
         """The credentials that an upstream's error may quote from this request."""
@@ -78,7 +85,8 @@ class Admitted:
     plan: Plan | None = None
     notes: Notes | None = None
     """What the state had for the plan. None if it is down."""
-    retries: Retries | None = None
+    retries: Callable[[], Retries] | None = None
+    """Called only after a failure. None if failures are not remembered."""
 
     @cached_property
     def large(self) -> bool:
@@ -295,7 +303,7 @@ async def _read_state(
         for retry in await run(partial(lookup.retries.match, notes)):
             if await services.notes.take(retry.key):
                 return refused(admitted.exchange, retry.error, Decision.RETRY_STOPPED)
-    return replace(admitted, plan=lookup.plan, notes=notes, retries=lookup.retries)
+    return replace(admitted, plan=lookup.plan, notes=notes, retries=lookup.make_retries)
 
 
 class _Lookup:
@@ -306,11 +314,14 @@ class _Lookup:
     ) -> None:
         exchange = admitted.exchange
         self._on_socket = exchange.transport is Transport.SOCKET
+        self.make_retries: Callable[[], Retries] | None = None
         self.retries: Retries | None = None
         self.plan: Plan | None = None
         self.first_keys: list[bytes] = []
         if exchange.config.failure_ttl:
-            self.retries = Retries(exchange.caller.digest, request, inherited)
+            self.make_retries = partial(Retries, exchange.caller.digest, request, inherited)
+        if self.make_retries and services.notes.may_hold_failures:
+            self.retries = self.make_retries()
             self.first_keys.append(self.retries.flag)
         if exchange.api is Api.RESPONSES and not admitted.dialects:
             self.plan = Plan(

@@ -357,9 +357,10 @@ class Attempt:
         frame_status = None
         if self.transport is Transport.BRIDGE:
             frame_status = self._status
-        notes = self._retries.notes(self.observer, frame_status, exchange.config, secrets)
+        notes = self._retries().notes(self.observer, frame_status, exchange.config, secrets)
         if notes:
             self._retries = None
+            self._services.notes.may_hold_failures = True
         return notes
 
     # The record.

@@ -10,7 +10,7 @@ from mitmproxy import http
 from responses_relay.api import faults, flows, worker
 from responses_relay.api.config import Transport
 from responses_relay.api.errors import ApiError, unreadable_request
-from responses_relay.api.outcome import Cut
+from responses_relay.api.outcome import Cut, Result
 from responses_relay.exchange import admission
 from responses_relay.exchange.admission import Exchange
 from responses_relay.exchange.commands import (
@@ -71,7 +71,7 @@ class HttpAdapter:
         if flow.response:
             self.driver.watch(Decision.OTHER_ADDON)
             return
-        limit = self._runtime.reports.limits.refusal(exchange, self._place)
+        limit = self._runtime.reports.refusal(exchange, self._place)
         if limit:
             self._dispatch(self.driver.refuse(limit))
             return
@@ -311,7 +311,8 @@ class HttpAdapter:
             case Write(data, last):
                 return self._write(data, last)
             case End(record):
-                if not background.runs_on(record):
+                is_complete = record.outcome and record.outcome.result is Result.COMPLETED
+                if is_complete or not background.runs_on(record):
                     self._turn = self._runtime.reports.count(self._place, record)
                 if self._is_streaming:
                     self._channel.commands.append(stream.AllowHangUp())

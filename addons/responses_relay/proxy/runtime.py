@@ -22,7 +22,6 @@ from responses_relay.api.config import Config, Policy
 from responses_relay.api.text import inert
 from responses_relay.exchange.bridge import Bridge, Dialer
 from responses_relay.exchange.services import Services
-from responses_relay.proxy.clock import UnixClock
 from responses_relay.proxy.compat import master
 from responses_relay.proxy.options import settings as options
 from responses_relay.proxy.options.retention import DelayedRetention
@@ -67,6 +66,22 @@ def _file_being_read() -> str | None:
     return getattr(ctx.options, "rfile", None)
 
 
+class UnixClock:
+    """Live exchanges' time, which prices, the usage file and spans all read as Unix time.
+
+    It follows the system's time forward, as after a sleep, but never runs backward.
+    """
+
+    def __init__(self) -> None:
+        self._offset = float("-inf")
+
+    def __call__(self) -> float:
+        unix = time.time()
+        steady = time.monotonic()
+        self._offset = max(self._offset, unix - steady)
+        return steady + self._offset
+
+
 class Runtime:
     name = "relay"
     settings: Settings
@@ -78,8 +93,6 @@ class Runtime:
         self.reports = Reports()
         self.usage = UsageSink(self.reports.counts)
         self.spans = SpanSink(self.usage.run)
-        self.reports.attach(self.usage)
-        self.reports.attach(self.spans)
         self.player: Player | None = None
         self.injector = Injector()
         self.bridge: Bridge | None = None
@@ -186,8 +199,7 @@ class Runtime:
                 self._open_state(settings)
             self._open_bridge(settings)
             self._warn_of_always(settings)
-            self.usage.use(settings.usage)
-            self.spans.switch(settings.otel)
+            self._open_sinks(settings)
         with _opening("relay_prices"):
             self.reports.counts.prices = read_prices(settings.prices)
         self.reports.limits.use(settings.limits, self.reports.counts.prices)
@@ -198,6 +210,15 @@ class Runtime:
         if settings.inject != self.injector.planned:  # The count starts anew.
             self.injector = Injector(settings.inject)
         options.respell_choices()
+
+    def _open_sinks(self, settings: Settings) -> None:
+        """A sink hears of no turn until it is first switched on."""
+        self.usage.use(settings.usage)
+        if settings.usage:
+            self.reports.attach(self.usage)
+        self.spans.switch(settings.otel)
+        if settings.otel:
+            self.reports.attach(self.spans)
 
     def _warn_of_always(self, settings: Settings) -> None:
         uses_always = settings.uses(Policy.ALWAYS)

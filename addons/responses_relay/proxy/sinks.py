@@ -10,19 +10,20 @@ from mitmproxy import ctx, http
 
 from responses_relay.api import faults, flows
 from responses_relay.api.config import Api
+from responses_relay.api.errors import ApiError
 from responses_relay.api.outcome import Result
 from responses_relay.api.text import inert
+from responses_relay.exchange.admission import Exchange
 from responses_relay.exchange.record import FORWARDED, Decision, Record, Translation
 from responses_relay.recording.recorder import Recorder
 from responses_relay.usage.conversations import CountedTurn, Place, Tracker
 from responses_relay.usage.facts import Report, Totals, report_of
 from responses_relay.usage.findings import Finder, Finding, FindingKind
 from responses_relay.usage.limits import Limiter
-from responses_relay.usage.names import caller_name
 from responses_relay.usage.prices import Prices
-from responses_relay.usage.quota import Quota
+from responses_relay.usage.quota import USED_SUFFIX, Quota
 from responses_relay.usage.tally import Rate, Tokens
-from responses_relay.views import comment, summary
+from responses_relay.views import summary
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +43,8 @@ _NOT_FOUND = (
 )
 _MOST_HOSTED_TOOLS = 32
 _MOST_WARNINGS = 256
+_MOST_IDS = 100
+_SOCKET_IDS = flows.Slot[list[str]]("conversation_ids")
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +76,7 @@ class LogSink:
     def add(self, finished: Finished) -> None:
         record = finished.record
         report = finished.report
-        whose = f"caller {caller_name(record.caller)}, {report.conversation[-8:]}"
+        whose = f"caller {record.caller.name}, {report.conversation[-8:]}"
         say(f"{report.line} [{report.brief}, {whose}]")
         if record.lost_history:
             warn(_LOST_HISTORY)
@@ -206,6 +209,8 @@ class Reports:
 
     def attach(self, sink: Sink, sees_background: bool = False) -> None:
         """With `sees_background`, it also gets the exchange that begins a background turn."""
+        if sink in self._sinks:
+            return
         self._sinks.append(sink)
         if sees_background:
             self._background_sinks.append(sink)
@@ -223,22 +228,33 @@ class Reports:
             record, lambda ended: self.add(ended, self.tracker.count(place, ended), None)
         )
 
+    def refusal(self, exchange: Exchange, place: Place) -> ApiError | None:
+        if self.limits.is_on:
+            return self.limits.refusal(exchange, place)
+        self.limits.turns += exchange.is_turn  # A limit may be set later.
+        return None
+
     def count(self, place: Place, record: Record) -> CountedTurn:
         """Call this before the client can send its next request, which a limit may refuse."""
         turn = self.tracker.count(place, record)
-        with faults.contained():
-            self.limits.see(turn, record)
+        if self.limits.is_on:
+            with faults.contained():
+                self.limits.see(turn, record)
         return turn
 
     def _watch(
         self, record: Record, turn: CountedTurn, flow: http.HTTPFlow | None
     ) -> tuple[Finding, ...]:
-        with faults.contained():
-            self.limits.see(turn, record)
-            if flow and flow.response and not (flow.websocket or turn.replayed):
+        try:
+            if self.limits.is_on:
+                self.limits.see(turn, record)
+            is_live = flow is not None and not (flow.websocket or turn.replayed)
+            if is_live and flow and flow.response and _reports_quota(flow.response):
                 self.quota.see_headers(record.caller, flow.response.headers)
             return self.finder.add(turn, record)
-        return ()
+        except Exception as error:
+            faults.report(error)
+            return ()
 
     def add(
         self,
@@ -264,6 +280,11 @@ class Reports:
                 sink.close()
 
 
+def _reports_quota(response: http.Response) -> bool:
+    """Few replies do, and their headers need not be decoded to tell."""
+    return USED_SUFFIX in b" ".join([name for name, _ in response.headers.fields]).lower()
+
+
 def saves_flows() -> bool:
     """Whether mitmproxy itself writes flows to a file."""
     return any(getattr(ctx.options, name, None) for name in ("save_stream_file", "hardump"))
@@ -272,9 +293,20 @@ def saves_flows() -> bool:
 def annotate(flow: http.HTTPFlow, report: Report) -> None:
     """A comment or mark of the user's own stays."""
     flow.metadata["relay"] = report.plain()
-    comment.write(flow, report)
+    if not flow.comment or flow.comment.startswith("relay: "):
+        flow.comment = report.comment + "".join(f" [{one}]" for one in _ids_on(flow, report))
     if flow.marked in ("", SYNTHETIC, FAILED, RESENT, BREAK):
         flow.marked = _mark_for(report)
+
+
+def _ids_on(flow: http.HTTPFlow, report: Report) -> list[str]:
+    """By these, `~comment` finds a conversation. A socket has the id of each one on it."""
+    ids = [report.conversation]
+    if flow.websocket:
+        earlier = [one for one in _SOCKET_IDS.get(flow) or () if one != report.conversation]
+        ids = [*earlier, *ids][-_MOST_IDS:]
+        _SOCKET_IDS.set(flow, ids)
+    return ids
 
 
 def _mark_for(report: Report) -> str:

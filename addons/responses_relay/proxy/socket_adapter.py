@@ -129,7 +129,7 @@ class SocketAdapter:
         if player and self._channel.sends_messages:
             sent = await player.whole_message(sent)
         place = self._runtime.reports.tracker.place(exchange)
-        limit = self._runtime.reports.limits.refusal(exchange, place)
+        limit = self._runtime.reports.refusal(exchange, place)
         trace = _Trace(place, message, message.content)
         served = None
         if limit is None:

@@ -9,6 +9,7 @@ from enum import StrEnum
 from typing import Any
 
 from responses_relay.api import items, jsontext
+from responses_relay.api.caller import MAX_NAME
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import Object, list_at, object_at, string_at
 from responses_relay.api.outcome import Usage
@@ -32,7 +33,6 @@ PARTS = ("model", "tools", "instructions", *SETTINGS)
 """What comes before the items, in the order that a change is blamed."""
 COMPACTIONS = ("compaction", "compaction_summary")
 """The types of the items that stand for a compacted history."""
-MAX_NAME = 100
 
 _FIELDS = tuple(dict.fromkeys(name.partition(".")[0] for name in PARTS))
 _MAX_TOOLS = 512

@@ -9,7 +9,7 @@ from operator import sub
 from typing import Any
 
 from responses_relay.api import items, jsontext
-from responses_relay.api.caller import Caller
+from responses_relay.api.caller import MAX_NAME, Caller, shown
 from responses_relay.api.config import Api
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import Object, object_at, string_at
@@ -23,17 +23,23 @@ from responses_relay.usage import breaks
 from responses_relay.usage.background import BackgroundTurns
 from responses_relay.usage.breaks import (
     COMPACTIONS,
-    MAX_NAME,
     BreakCause,
     CacheBreak,
     Predecessor,
     Prompt,
     shared,
 )
-from responses_relay.usage.charges import charges_of, rate_of
-from responses_relay.usage.charges import shown as shown
 from responses_relay.usage.lineage import Conversation, ConversationNames, Lineage
-from responses_relay.usage.tally import LARGEST, Charge, LargeItem, Rate, Tally, Tokens
+from responses_relay.usage.tally import (
+    LARGEST,
+    Charge,
+    LargeItem,
+    Rate,
+    Tally,
+    Tokens,
+    charges_of,
+    rate_of,
+)
 
 _BUDGET = 4 * 1024**2
 _MAX_CACHE_KEY = 64  # OpenAI's limit.

@@ -5,12 +5,12 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 
+from responses_relay.api.caller import shown
 from responses_relay.api.outcome import Failure, Outcome, Result
 from responses_relay.api.text import clip, counted, size
 from responses_relay.exchange.record import FORWARDED, Decision, Record
 from responses_relay.exchange.retries import MAX_MESSAGE
 from responses_relay.usage.breaks import describe
-from responses_relay.usage.charges import shown
 from responses_relay.usage.conversations import CountedTurn, Place
 from responses_relay.usage.tally import Tally
 
@@ -133,6 +133,16 @@ class Report:
         if self.output_tokens is not None:
             parts.append(f"{self.output_tokens:,} out")
         return ", ".join(parts)
+
+    @property
+    def comment(self) -> str:
+        """A long reason goes last, or a list of flows would show nothing else of any of them."""
+        line = f"{self.line}; {self.brief}"
+        reason = f"({self.reason})"
+        if not self.cause or self.reason == self.cause or reason not in line:
+            return line
+        line = line.replace(reason, f"({self.cause})", 1)
+        return f"{line}; {self.reason}"
 
     def ending(self) -> str:
         if self.outcome is None:

@@ -4,12 +4,13 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
+from responses_relay.api.caller import MAX_NAME, shown
 from responses_relay.api.config import Api
 from responses_relay.api.lru import Lru
 from responses_relay.exchange.record import Record
 from responses_relay.usage import breaks
-from responses_relay.usage.breaks import MAX_NAME, BreakCause, Change
-from responses_relay.usage.conversations import CountedTurn, shown
+from responses_relay.usage.breaks import BreakCause, Change
+from responses_relay.usage.conversations import CountedTurn
 from responses_relay.usage.loops import LONGEST_CYCLE, Loops, Round, Streak
 from responses_relay.usage.prices import Prices
 from responses_relay.usage.tally import Charge, Tally

@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from responses_relay.api import items, jsontext
+from responses_relay.api.caller import shown
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import list_at, object_at, string_at
 from responses_relay.api.request import Request
-from responses_relay.usage.conversations import CountedTurn, Place, shown
+from responses_relay.usage.conversations import CountedTurn, Place
 from responses_relay.usage.estimate import estimate
 from responses_relay.usage.portions import Portion, SourceKind, as_json, definitions_in, portions_of
 from responses_relay.usage.prices import Prices

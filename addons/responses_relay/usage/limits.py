@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from responses_relay.api import endpoints
 from responses_relay.api.errors import ApiError
 from responses_relay.api.lru import Lru
 from responses_relay.api.outcome import Result
@@ -28,11 +27,12 @@ class Limits:
 class Limiter:
     def __init__(self, loops: Loops, warn: Callable[[str], None]) -> None:
         self.reached: str | None = None
+        self.is_on = False
+        self.turns = 0
         self._limits = Limits()
         self._prices = Prices({})
         self._loops = loops
         self._warn = warn
-        self._turns = 0
         self._spent = 0.0
         self._charged: Lru[tuple[int, int], float] = Lru(_MOST_OPEN)
 
@@ -40,6 +40,7 @@ class Limiter:
         """What has been used so far still counts against other limits."""
         if (limits, prices) != (self._limits, self._prices):
             self.reached = None
+        self.is_on = limits != Limits()
         self._limits = limits
         self._prices = prices
         if limits.cost is not None:
@@ -47,10 +48,10 @@ class Limiter:
 
     def refusal(self, exchange: Exchange, place: Place) -> ApiError | None:
         """A turn counts as it is let through, so that turns side by side cannot pass the limit."""
-        if _is_turn(exchange) and not self.reached:
+        if exchange.is_turn and not self.reached:
             self._stop(self._limit_on_cost() or self._limit_for(place))
             if not self.reached:
-                self._turns += 1
+                self.turns += 1
         return self._error()
 
     def refusal_of_embeddings(self) -> ApiError | None:
@@ -71,8 +72,8 @@ class Limiter:
 
     def _limit_for(self, place: Place) -> str | None:
         limits = self._limits
-        if limits.turns is not None and self._turns >= limits.turns:
-            return f"its {counted(self._turns, 'turn')} reached --max-turns {limits.turns}."
+        if limits.turns is not None and self.turns >= limits.turns:
+            return f"its {counted(self.turns, 'turn')} reached --max-turns {limits.turns}."
         if limits.repeats is not None:
             streak = self._loops.streak_of(place)
             if streak.repeats >= limits.repeats:
@@ -97,13 +98,6 @@ class Limiter:
         if reason and not self.reached:
             self.reached = reason
             self._warn(f"the run is stopped: {reason}")
-
-
-def _is_turn(exchange: Exchange) -> bool:
-    """To warm up a socket or to count tokens is none."""
-    if endpoints.counts_tokens(exchange.target):
-        return False
-    return exchange.request is None or exchange.request.fields.get("generate") is not False
 
 
 def _should_have_counts(record: Record) -> bool:

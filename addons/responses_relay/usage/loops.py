@@ -15,9 +15,15 @@ from responses_relay.api.jsontext import DIGEST_SIZE
 from responses_relay.api.lru import Lru
 from responses_relay.api.request import Request
 from responses_relay.exchange.record import Record
-from responses_relay.usage.calls import CallDigest, Purpose, digest_of_call
 from responses_relay.usage.conversations import Place
-from responses_relay.usage.portions import Portion, SourceKind, portions_of
+from responses_relay.usage.portions import (
+    CallDigest,
+    Portion,
+    Purpose,
+    SourceKind,
+    digest_of_call,
+    portions_of,
+)
 
 LONGEST_CYCLE = 12
 _REMEMBERED = 1024
@@ -222,7 +228,9 @@ def _key_of_call(place: Place, portion: Portion) -> tuple[int, int]:
 
 
 def _digest_of_result(tool: str, result: Portion) -> bytes:
-    text = codex_outputs.steadied(tool, result.text)
+    text = result.text
+    if tool.startswith(codex_outputs.WRITES_INTO):
+        text = codex_outputs.steadied(tool, text)
     if len(text) <= _LONGEST_STEADIED:
         text = _TIME_MEMBER.sub(r"\1", text)
         text = _REQUEST_ID.sub(r"\1", text)

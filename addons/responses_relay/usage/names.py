@@ -1,18 +1,12 @@
-"""Names for callers, conversations and runs that give nothing away."""
+"""Names for conversations and runs that give nothing away."""
 
 import re
 import secrets
 from datetime import datetime
 
 from responses_relay.api import jsontext
-from responses_relay.api.caller import Caller
 
 _RANDOM_ID = re.compile(r"[0-9a-f-]{32,36}")
-
-
-def caller_name(caller: Caller) -> str:
-    """It starts with a letter, so that no spreadsheet takes it for a number."""
-    return f"c{caller.digest[:4].hex()}"
 
 
 def conversation_name(conversation_id: str) -> str:

@@ -10,6 +10,7 @@ from responses_relay.api.caller import Caller
 from responses_relay.api.events import Event
 from responses_relay.exchange.socket_reply import limits_as_headers
 
+USED_SUFFIX = b"-used-percent"
 _USED = re.compile(r"x-([a-z0-9-]{1,60})-(primary|secondary)-used-percent")
 _EVENT = b"codex.rate_limits"
 _LONGEST_EVENT = 16 * 1024

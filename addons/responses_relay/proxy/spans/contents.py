@@ -4,14 +4,14 @@ import re
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+from responses_relay.api.caller import shown
 from responses_relay.api.config import Api
 from responses_relay.api.jsontext import object_at, string_at
 from responses_relay.api.outcome import Result
 from responses_relay.exchange.record import Record
 from responses_relay.proxy.sinks import Finished
-from responses_relay.usage.conversations import shown
 from responses_relay.usage.facts import Report
-from responses_relay.usage.names import caller_name, conversation_name
+from responses_relay.usage.names import conversation_name
 
 type Attributes = dict[str, str | int | float]
 
@@ -61,7 +61,7 @@ def of(finished: Finished, run: str, session: str | None) -> SpanContents:
         "error.type": error,
         "session.id": session or conversation,
         "relay.run": run,
-        "relay.caller": caller_name(caller),
+        "relay.caller": caller.name,
         "relay.conversation": conversation,
         "relay.decision": str(report.decision),
         "relay.outcome": str(report.outcome or "unknown"),

@@ -24,6 +24,9 @@ _LATE = 0.05
 class Guard:
     """While the state is down, notes are skipped at once and a probe waits for its return."""
 
+    may_hold_failures = True
+    """False only while it is certain that no failure has been noted in the state."""
+
     def __init__(self, state: State, name: str | None = None) -> None:
         """A state with no name is in memory, and can neither hang nor be down."""
         self.state = state

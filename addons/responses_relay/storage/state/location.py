@@ -5,7 +5,7 @@ from pathlib import Path
 
 from responses_relay.storage.state.guard import Guard
 from responses_relay.storage.state.interface import StateError
-from responses_relay.storage.state.memory import MemoryState
+from responses_relay.storage.state.memory import OwnState
 
 FORMS = "memory, sqlite:///PATH (four slashes for an absolute path), redis://… or rediss://…"
 
@@ -17,7 +17,7 @@ def is_memory(url: str) -> bool:
 def open_state(url: str) -> Guard:
     """Raises `StateError`. Its message never quotes the URL, which may hold a password."""
     if is_memory(url):
-        return Guard(MemoryState(time.monotonic))
+        return OwnState(time.monotonic)
     scheme, _, rest = url.partition("://")
     scheme = scheme.lower()
     if scheme == "sqlite" and rest.startswith("/") and not rest.endswith("/"):

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 from responses_relay.api.lru import Lru
 from responses_relay.storage.kept import KeptTurn, is_history
-from responses_relay.storage.notes import Note
+from responses_relay.storage.notes import Note, Notes
+from responses_relay.storage.state.guard import Guard
 from responses_relay.storage.state.interface import GONE, MOST_SWEPT, Retention, Saved
 
 _NOTE_BUDGET = 5 * 1024**2
@@ -140,3 +141,18 @@ class MemoryState:
         if parent:
             parent.children -= 1
         return parent
+
+
+class OwnState(Guard):
+    """Only this relay writes to it, and its notes need no guard."""
+
+    may_hold_failures = False
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        super().__init__(MemoryState(clock))
+
+    async def get(self, keys: Sequence[bytes]) -> Notes:
+        return await self.state.get(keys)
+
+    async def put(self, notes: Sequence[Note]) -> None:
+        await self.state.put(notes)

@@ -7,7 +7,7 @@ from responses_relay.exchange.record import Record
 from responses_relay.usage.conversations import CountedTurn
 from responses_relay.usage.file.rows import FindingRow, RowBatch, TurnRow
 from responses_relay.usage.findings import Finding
-from responses_relay.usage.names import caller_name, conversation_name
+from responses_relay.usage.names import conversation_name
 from responses_relay.usage.prices import Prices
 from responses_relay.usage.tally import Charge
 
@@ -63,7 +63,7 @@ def unwritten(
         seconds=record.ended - record.started,
         project=project,
         run=run,
-        caller=caller_name(record.caller),
+        caller=record.caller.name,
         conversation=conversation_name(turn.place.conversation.tally.id),
         turn=turn.number,
         model=turn.rate.name or "unknown",
