@@ -267,7 +267,8 @@ class FilteredStream(layer.HttpStream):
             return
         messages = self._channel.messages
         self._channel.messages = []
-        is_job = isinstance(event.command, RelayJobHook)
+        # The jobs of a stream inside a CONNECT tunnel come this way too, and must reach it.
+        is_job = isinstance(event.command, RelayJobHook) and self._has_started(event.command)
         if not is_job:
             yield from self._to_socket(event)
         for message in messages:
@@ -278,6 +279,10 @@ class FilteredStream(layer.HttpStream):
             given = self._channel.commands.popleft()
             if isinstance(given, channel.ReadFrom):
                 yield self._in_background(given.source)
+
+    def _has_started(self, hook: RelayJobHook) -> bool:
+        owner: Any = hook.blocking
+        return owner is self
 
     def _go_on_with(self, job: Job) -> CommandGenerator[None]:
         if not (job.parts and self.flow.live):
