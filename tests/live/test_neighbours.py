@@ -115,3 +115,43 @@ def test_another_addons_stream_filter_sees_the_request(start, upstream, tmp_path
     relay = start(scripts=[script(tmp_path, code), processes.SCRIPT], **options)
     clients.http(relay.url).post("/v1/responses", json={"input": "Is anyone there?"})
     assert upstream.calls[0].body["input"] == "Is anyone XXXXX?"
+
+
+OWN_HANDLER = """
+import logging, sys
+logging.getLogger("responses_relay").addHandler(logging.StreamHandler(sys.stdout))
+"""
+OLD_LOG_HOOK = """
+def add_log(entry):
+    print(entry.msg)
+"""
+LATE_FILTER = """
+import asyncio
+def responseheaders(flow):
+    def wrap():
+        inner = flow.response.stream
+        flow.response.stream = lambda chunk: [c.replace(b"water", b"WATER") for c in inner(chunk)]
+        print("wrapped")
+    asyncio.get_running_loop().call_later(0.1, wrap)
+"""
+
+
+@pytest.mark.parametrize("code", [OWN_HANDLER, OLD_LOG_HOOK], ids=["handler", "add_log"])
+def test_another_addon_gets_each_line_though_the_terminal_is_quiet(start, tmp_path, code):
+    relay = start("-q", scripts=[processes.SCRIPT, script(tmp_path, code)])
+    Conversation(clients.http(relay.url)).say("a")
+    assert "first turn" in relay.lines(1)[0]
+
+
+def test_a_filter_that_is_set_during_a_stream_sees_its_later_text(start, upstream, tmp_path):
+    relay = start(scripts=[processes.SCRIPT, script(tmp_path, LATE_FILTER)])
+    wrapped = threading.Event()
+    delta = {"type": "response.output_text.delta", "delta": "water"}
+    upstream.tamper = lambda call, events: [*events[:2], wrapped, delta, 0.05, *events[2:]]
+
+    def release():
+        processes.wait_for(lambda: "wrapped" in relay.log)
+        wrapped.set()
+
+    threading.Thread(target=release).start()
+    assert "WATER" in Conversation(clients.http(relay.url), stream=True).post("a").text

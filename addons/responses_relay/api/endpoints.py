@@ -64,6 +64,8 @@ def _api_at(path: str) -> Api | None:
 
 
 def counts_tokens(target: str) -> bool:
+    if api_at(target):  # That answer is cached.
+        return False
     return _routed(target).endswith("/responses/input_tokens")
 
 

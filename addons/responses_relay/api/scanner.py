@@ -55,6 +55,9 @@ class Scanner:
             self._at += 1
 
     def peek(self) -> str:
+        mark = self._text[self._at : self._at + 1]
+        if mark > " ":  # Most often no space comes first.
+            return mark
         while True:
             space = _SPACE.match(self._text, self._at)
             assert space

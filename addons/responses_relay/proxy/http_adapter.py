@@ -186,6 +186,12 @@ class HttpAdapter:
         self._is_streaming = True
         self._flow.response = self._stream_head
         self._stream_head.stream = self._see_chunk
+        if not (self._filter or self._copy):
+            self._channel.commands.append(stream.Shortcut(self._see_chunk, self._skips))
+
+    def _skips(self, chunk: bytes) -> bool:
+        self._last_heard = time.monotonic()
+        return self.driver.skips(chunk)
 
     def _see_chunk(self, chunk: bytes) -> list[bytes]:
         self._last_heard = time.monotonic()

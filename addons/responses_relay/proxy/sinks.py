@@ -76,8 +76,9 @@ class LogSink:
     def add(self, finished: Finished) -> None:
         record = finished.record
         report = finished.report
-        whose = f"caller {record.caller.name}, {report.conversation[-8:]}"
-        say(f"{report.line} [{report.brief}, {whose}]")
+        if is_logged(logging.INFO):
+            whose = f"caller {record.caller.name}, {report.conversation[-8:]}"
+            say(f"{report.line} [{report.brief}, {whose}]")
         if record.lost_history:
             warn(_LOST_HISTORY)
         for finding in finished.findings:
@@ -190,6 +191,7 @@ class Reports:
         self.limits = Limiter(self.finder.loops, warn_now)
         self.recording = RecordingSink()
         self._sinks: list[Sink] = [self.log, self.counts, FlowSink(), self.recording]
+        self._has_attached_sink = False
         self._background_sinks: list[Sink] = [self.log, FlowSink(), self.recording]
 
     @property
@@ -211,6 +213,7 @@ class Reports:
         """With `sees_background`, it also gets the exchange that begins a background turn."""
         if sink in self._sinks:
             return
+        self._has_attached_sink = True
         self._sinks.append(sink)
         if sees_background:
             self._background_sinks.append(sink)
@@ -251,10 +254,11 @@ class Reports:
             is_live = flow is not None and not (flow.websocket or turn.replayed)
             if is_live and flow and flow.response and _reports_quota(flow.response):
                 self.quota.see_headers(record.caller, flow.response.headers)
-            return self.finder.add(turn, record)
+            if self._has_attached_sink or is_logged(logging.WARNING):
+                return self.finder.add(turn, record)
         except Exception as error:
             faults.report(error)
-            return ()
+        return ()
 
     def add(
         self,
@@ -319,6 +323,24 @@ def _mark_for(report: Report) -> str:
     if report.resent:
         return RESENT
     return ""
+
+
+def is_logged(level: int) -> bool:
+    """Whether anything would show or keep a line of this level. Under `-q`, nothing does."""
+    source: logging.Logger | None = logger
+    while source:
+        for handler in source.handlers:
+            if handler.level <= level and _has_reader(handler):
+                return True
+        source = source.parent
+    return False
+
+
+def _has_reader(handler: logging.Handler) -> bool:
+    """mitmproxy offers every line to every addon, for the sake of the old `add_log` hook."""
+    if type(handler).__name__ != "LegacyLogEvents":
+        return True
+    return any(hasattr(addon, "add_log") for addon in ctx.master.addons.lookup.values())
 
 
 def say(line: str) -> None:

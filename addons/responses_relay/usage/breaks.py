@@ -82,7 +82,7 @@ def fields_of(request: Request | None) -> bytes:
     """The digests of the fields that come before the items."""
     if request is None:
         return b""
-    return b"".join(request.field_digests.get(name, b"-") for name in _FIELDS)
+    return b"".join([request.field_digests.get(name, b"-") for name in _FIELDS])
 
 
 def shared(history: History, earlier: History) -> int:

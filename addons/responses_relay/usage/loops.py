@@ -8,6 +8,7 @@ or a second sample of a request counts nothing twice.
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from operator import floordiv
 
 from responses_relay.api import codex_outputs, items, jsontext
 from responses_relay.api.items import History
@@ -71,7 +72,7 @@ class Streak:
     @property
     def repeats(self) -> int:
         """How many times the cycle has run since its first."""
-        return max((count // (index + 1) for index, count in enumerate(self.matched)), default=0)
+        return max(map(floordiv, self.matched, range(1, len(self.matched) + 1)), default=0)
 
     @property
     def cycle(self) -> tuple[Round, ...]:

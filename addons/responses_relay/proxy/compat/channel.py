@@ -43,6 +43,14 @@ class HoldHead:
 
 
 @dataclass(frozen=True, slots=True)
+class Shortcut:
+    """While this is the reply's stream callback, a chunk that it `skips` goes straight on."""
+
+    callback: Callable[[bytes], Iterable[bytes]]
+    skips: Callable[[bytes], bool]
+
+
+@dataclass(frozen=True, slots=True)
 class Emit:
     """Bytes for the client from outside the stream callback. Even none send the head."""
 
@@ -84,7 +92,16 @@ class Forget:
 
 
 type StreamCommand = (
-    Buffer | OnLargeReply | HoldHead | Emit | Block | Restart | ReadFrom | AllowHangUp | Forget
+    Buffer
+    | OnLargeReply
+    | HoldHead
+    | Shortcut
+    | Emit
+    | Block
+    | Restart
+    | ReadFrom
+    | AllowHangUp
+    | Forget
 )
 
 

@@ -61,6 +61,7 @@ class FilteredStream(layer.HttpStream):
         self._allows_hang_up = False
         self._buffer: channel.Buffer | None = None
         self._on_large_reply: Callable[[], None] | None = None
+        self._shortcut: channel.Shortcut | None = None
         self._meanwhile: Work | None = None
         self._source: Work | None = None
         self._absent_upstream: Connection | None = None
@@ -73,12 +74,28 @@ class FilteredStream(layer.HttpStream):
                 event = self._with_queued(event)
             if not event.data:  # It would read as the end.
                 return self.state_errored(event)
+            if self._goes_straight_on(event):
+                return self._send(event)
         if isinstance(event, _FROM_UPSTREAM):
             if event.stream_id != self._attempt:
                 return self.state_errored(event)
             if isinstance(event, _UPSTREAM_ENDS):
                 self._upstream_open = False
         return self._filtered(super()._handle_event(event), event)
+
+    def _goes_straight_on(self, event: layer.ResponseData) -> bool:
+        """Whether the stock stream, the callback and the filter would do nothing but send it."""
+        shortcut = self._shortcut
+        if shortcut is None or event.stream_id != self._attempt:
+            return False
+        if self._channel.commands or self._meanwhile:
+            return False
+        if self.server_state != self.state_stream_response_body:
+            return False
+        response = self.flow.response
+        if response is None or response.stream != shortcut.callback:
+            return False
+        return shortcut.skips(event.data)
 
     def _with_queued(self, first: layer.ResponseData) -> layer.ResponseData:
         """Chunks that came while a hook ran go on as one, which saves a write for each."""
@@ -124,6 +141,8 @@ class FilteredStream(layer.HttpStream):
             case channel.HoldHead(meanwhile):
                 self._holds_head = True
                 self._meanwhile = meanwhile
+            case channel.Shortcut():
+                self._shortcut = given
             case channel.Emit(data):
                 yield from self._send(layer.ResponseData(self.stream_id, data))
             case channel.Block(work):
@@ -137,6 +156,7 @@ class FilteredStream(layer.HttpStream):
 
     def _forget(self) -> None:
         self._on_large_reply = None
+        self._shortcut = None
         self._meanwhile = None
         self._source = None
 
@@ -233,15 +253,17 @@ class FilteredStream(layer.HttpStream):
         held = self.response_body_buf
         if request:
             held = self.request_body_buf
-        hard_limit = human.parse_size(self.context.options.body_size_limit)
-        is_over_hard_limit = hard_limit and len(held) > hard_limit
-        if is_over_hard_limit or not (self._buffer and held):
+        if not (self._buffer and held) or self._is_over_hard_limit(len(held)):
             return bool((yield from super().check_body_size(request)))
         if request and (len(held) > self._buffer.limit or self._channel.excess):
             yield from self._pass_large_request(self._buffer)
         elif not request and len(held) > self._buffer.limit:
             yield from self._pass_large_reply()
         return False
+
+    def _is_over_hard_limit(self, size: int) -> bool:
+        limit = human.parse_size(self.context.options.body_size_limit)
+        return bool(limit and size > limit)
 
     def _pass_large_request(self, buffer: channel.Buffer) -> CommandGenerator[None]:
         start = bytes(self.request_body_buf)
