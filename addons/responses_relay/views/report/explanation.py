@@ -8,11 +8,10 @@ from typing import Any
 from responses_relay.api.text import clip, counted, inert
 from responses_relay.exchange.record import Record
 from responses_relay.recording.turns import RecordedTurn
-from responses_relay.usage.calls import command_of, digest_of_call
 from responses_relay.usage.conversations import CountedTurn, Place
 from responses_relay.usage.findings import Finder, Finding, FindingKind
 from responses_relay.usage.ledger import Account, Ledger, rounded
-from responses_relay.usage.portions import Portion, SourceKind
+from responses_relay.usage.portions import Portion, SourceKind, command_of, digest_of_call
 from responses_relay.usage.prices import Prices
 from responses_relay.usage.quota import Quota
 from responses_relay.usage.tally import LARGEST, Tally
