@@ -9,6 +9,8 @@ _GRACE_SECONDS = 3
 
 
 def stop(process: psutil.Process) -> None:
+    if not process.is_running():  # Looking for descendants reads every process of the machine.
+        return
     with suppress(psutil.NoSuchProcess):
         family = [process, *process.children(recursive=True)]
         left = _signal_and_wait(family, signal.SIGTERM, _GRACE_SECONDS)
