@@ -6,6 +6,8 @@ Half a turn may well be valid YAML, so the recorder marks where each of its turn
 import re
 import textwrap
 
+from responses_relay.api import pacing
+
 VERSION = 1
 HEADER = f"# A recording of responses-relay.\nformat: {VERSION}\nturns:\n".encode()
 END = "# end of turn"
@@ -30,10 +32,10 @@ def indent_of_turns(data: bytes) -> str | None:
 def enclosed(lines: list[str], indent: str) -> bytes:
     """`lines` are a turn's, indented by two spaces."""
     first = f"- {lines[0].lstrip()}{_BEGIN}"
-    text = "\n".join(["", first, *lines[1:], f"  {END}", ""])
+    texts = (f"{line}\n" for line in ["", first, *lines[1:], f"  {END}"])
     if indent:
-        text = textwrap.indent(text, indent)
-    return text.encode()
+        texts = (textwrap.indent(text, indent) for text in texts)
+    return pacing.collect(text.encode() for text in texts)
 
 
 def whole_length(data: bytes) -> int:
