@@ -197,7 +197,9 @@ def _send(port: int, load: Load, body: bytes, kept: bool) -> bytes:
     key = f"Bearer {secrets.token_hex(16)}"  # To a new caller, the history is new.
     if load.socket:
         url, headers = f"ws://127.0.0.1:{port}/v1/responses", {"authorization": key}
-        with connect(url, additional_headers=headers, compression=None, proxy=None) as socket:
+        with connect(
+            url, additional_headers=headers, compression=None, proxy=None, ping_interval=None
+        ) as socket:
             socket.send(body, text=True)
             text = [socket.recv(120, decode=False) for _ in _events()][-1]
     else:
