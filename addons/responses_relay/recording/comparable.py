@@ -122,10 +122,13 @@ def _is_to_model(turn: RecordedTurn) -> bool:
     return turn.socket is not None or flows.api_of(turn.flow.request) in Asked.MODEL_APIS
 
 
+def _is_stream(turn: RecordedTurn) -> bool:
+    return "event-stream" in turn.reply_headers().get("content-type", "")
+
+
 def _never_ended(turn: RecordedTurn) -> bool:
     """In a plain mitmproxy file, a stream that Codex hung up on has an error and no body too."""
-    is_stream = "event-stream" in turn.reply_headers().get("content-type", "")
-    return turn.flow.error is not None and not is_stream
+    return turn.flow.error is not None and not _is_stream(turn)
 
 
 def _reply_of(turn: RecordedTurn) -> Object | None:
@@ -134,8 +137,7 @@ def _reply_of(turn: RecordedTurn) -> Object | None:
     if not turn.has_whole_reply:
         return None
     status = f"HTTP {turn.status}"
-    is_stream = "event-stream" in turn.reply_headers().get("content-type", "")
-    if not _is_to_model(turn) and not (is_stream and turn.reply.output):
+    if not _is_to_model(turn) and not (_is_stream(turn) and turn.reply.output):
         data = turn.reply_body or b""
         return {"outcome": status, "body": jsontext.load_object(data) or content_of(data)}
     outcome = turn.reply.outcome

@@ -10,7 +10,7 @@ from typing import Any
 from responses_relay.api import items, jsontext
 from responses_relay.api.config import Api
 from responses_relay.api.jsontext import list_at, string_at
-from responses_relay.recording.question import Asked, Question
+from responses_relay.recording.question import Asked, Question, call_id_of
 from responses_relay.recording.volatile import RunNames
 
 _STEP = re.compile(r"[ /?&]")
@@ -88,7 +88,7 @@ def _answered(asked: Asked, question: Question) -> bytes | None:
 
 def _mark_of_reply(item: Any) -> Any:
     """What a client keeps of a reply, whatever else it changes: an id, or the words."""
-    call_id = string_at(item, "call_id") or string_at(item, "tool_call_id")
+    call_id = call_id_of(item)
     if call_id:
         return call_id
     if string_at(item, "role") == "assistant":

@@ -180,7 +180,7 @@ class QuestionReader:
             self._calls |= self._sent[-1].calls
 
     def _next_item(self, item: Any) -> _SentItem:
-        tool = self._calls.get(_call_id(item))
+        tool = self._calls.get(call_id_of(item))
         run = RunNames()
         if self._sent:
             run = self._sent[-1].run
@@ -217,7 +217,8 @@ def _fields_of(asked: Asked) -> Object:
     return fields
 
 
-def _call_id(item: Any) -> str:
+def call_id_of(item: Any) -> str:
+    """Of a call or its output, in either API. Empty for any other item."""
     return string_at(item, "call_id") or string_at(item, "tool_call_id") or ""
 
 
@@ -225,7 +226,7 @@ def _calls_in(item: Any) -> dict[str, str]:
     names = {}
     name = string_at(item, "name")
     if name:
-        names[_call_id(item)] = tool_name(name, string_at(item, "namespace") or "")
+        names[call_id_of(item)] = tool_name(name, string_at(item, "namespace") or "")
     for call in list_at(item, "tool_calls"):
         called = object_at(call, "function") or object_at(call, "custom")
         names[string_at(call, "id") or ""] = string_at(called, "name") or ""

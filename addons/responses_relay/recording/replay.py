@@ -211,35 +211,7 @@ class Player:
                 self._script.live_reader.take_items_from(reader)
                 return await worker.run(answer, large=True)
 
-    def answer(self, request: http.Request, body: bytes | None) -> http.Response | ApiError | None:
-        """`body` is None if it could not be read. The answer is None for a miss to be recorded."""
-        if body is None:
-            return self.miss("cannot compare a request that is too large, or cannot be decoded.")
-        reply = self._answer(partial(turns.asked_in, request, body))
-        if isinstance(reply, http.Response) and "x-stainless-poll-helper" in request.headers:
-            reply.headers["openai-poll-after-ms"] = _POLL_AFTER_MS  # The SDKs would wait a second.
-        return reply
-
-    def made_whole(self, message: bytes) -> bytes:
-        """A socket's `response.create`, as an upstream that gave none of our replies needs it."""
-        return self._history.made_whole(message)
-
-    def answer_message(
-        self, socket: http.HTTPFlow, whole_message: bytes
-    ) -> http.Response | ApiError | None:
-        """As `answer`, for a turn on a socket. The reply is as it would be over HTTP."""
-        fields = jsontext.load_object(whole_message) or {}
-        if fields.get("generate") is False:
-            reply = self._warm_up(fields)
-        else:
-            sent = WebSocketMessage(Opcode.TEXT, True, whole_message)
-            turn = RecordedTurn(socket, SocketMessages(None, sent))
-            reply = self._answer(lambda: turn.asked)
-        if isinstance(reply, http.Response):
-            self._history.add(whole_message, reply.raw_content or b"")
-        return reply
-
-    def _warm_up(self, fields: Object) -> http.Response | ApiError | None:
+    def _warm_up(self, fields: Object) -> PlayedReply:
         """It asks for no output, so it needs no recorded reply."""
         if self.record_misses and (self._script.is_spent or not self._script):
             return None
@@ -252,7 +224,7 @@ class Player:
             stream += sse.encode(jsontext.dumps(event))
         return http.Response.make(200, stream, {"content-type": "text/event-stream"})
 
-    def _answer(self, read: Callable[[], Asked]) -> http.Response | ApiError | None:
+    def _answer(self, read: Callable[[], Asked]) -> PlayedReply:
         if self._script.is_spent:
             return None
         try:
@@ -268,7 +240,7 @@ class Player:
         except FlowFileError as error:
             return self.miss(f"has lost its recording: {error}.")
 
-    def _in_other_form(self, asked: Asked) -> http.Response | ApiError | None:
+    def _in_other_form(self, asked: Asked) -> PlayedReply:
         """For a client that has begun or ceased to ask for streams since it was recorded."""
         wants_stream = asked.body.get("stream") is True
         found = self._script.answer(replace(asked, body=asked.body | {"stream": not wants_stream}))
@@ -287,7 +259,7 @@ class Player:
             flows.set_body(reply, other_form.as_whole(said))
         return reply
 
-    def _reply(self, match: Match[TurnLocation]) -> http.Response | ApiError | None:
+    def _reply(self, match: Match[TurnLocation]) -> PlayedReply:
         turn = self._index.for_reply(match.source)
         self._note_difference(match)
         ending = ending_of(turn)

@@ -16,6 +16,7 @@ from responses_relay.api.pacing import PACE, Pace
 from responses_relay.api.search import replaced, search
 from responses_relay.recording.pieces import EventBody
 from responses_relay.recording.split_secrets import SplitSecrets
+from responses_relay.recording.volatile import PLACEHOLDER
 
 type BodyEdit = Callable[[bytes], bytes]
 
@@ -30,7 +31,7 @@ _ERROR_TEXT = re.compile(
 
 
 def _placeholder(secret: str) -> str:
-    if re.fullmatch("redacted-[0-9a-f]{16}", secret):  # The flow is from a recording.
+    if PLACEHOLDER.fullmatch(secret):  # The flow is from a recording.
         return secret
     return "redacted-" + hmac.digest(_KEY, ascii(secret).encode(), "sha256")[:8].hex()
 

@@ -2,10 +2,12 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import islice
+
+from responses_relay.api.text import clip
 
 _WORD = re.compile(r"\S{1,80}\s*|\s+")
 _MARGIN = 400
@@ -45,6 +47,11 @@ def hunks(before: str, after: str) -> list[Hunk]:
         )
         for group in matcher.get_grouped_opcodes(_CONTEXT_WORDS)
     ]
+
+
+def joined(pieces: Sequence[Piece], most_in_piece: int) -> str:
+    """One side of a hunk, with room for three pieces of full length."""
+    return clip("".join(clip(piece.text, most_in_piece) for piece in pieces), 3 * most_in_piece)
 
 
 def _longest(most: int, holds: Callable[[int], bool]) -> int:

@@ -58,7 +58,9 @@ def facts_of(flow: http.HTTPFlow) -> dict[str, Any]:
 
 def edited(flow: http.HTTPFlow, message: http.Message) -> bool:
     """Whether the body is no longer the one that the flow's report describes."""
-    side = "request" if isinstance(message, http.Request) else "response"
+    side = "response"
+    if isinstance(message, http.Request):
+        side = "request"
     then = flow.metadata.get(_KEY, {}).get(side)
     return then is not None and then != _checksum(message)
 

@@ -1,6 +1,6 @@
 """Two runs as text: where they part, and their totals side by side."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,8 +63,8 @@ def _changes(place: Mismatch) -> Iterator[str]:
         return
     hunks = diff.hunks(ours, theirs)
     for hunk in hunks[:_MOST_HUNKS]:
-        yield f"- {_line(hunk.before)}"
-        yield f"+ {_line(hunk.after)}"
+        yield f"- {diff.joined(hunk.before, _MOST_CHANGED)}"
+        yield f"+ {diff.joined(hunk.after, _MOST_CHANGED)}"
     if len(hunks) > _MOST_HUNKS:
         yield f"and {counted(len(hunks) - _MOST_HUNKS, 'more change')}"
 
@@ -81,10 +81,6 @@ def _text(value: Any) -> str:
         if section.needs_details and section.details:
             words.append(as_text(section.details))
     return " ".join(words)
-
-
-def _line(pieces: Sequence[diff.Piece]) -> str:
-    return clip("".join(clip(piece.text, _MOST_CHANGED) for piece in pieces), _MOST_IN_LINE)
 
 
 def _table(first: RunTotals, second: RunTotals) -> list[str]:

@@ -75,7 +75,10 @@ def _text(head: str, text: str, indent: str) -> Iterator[str]:
     else:
         yield f"{head} {_block_header(text)}"
         for line in text.removesuffix("\n").split("\n"):
-            yield line and indent + line
+            if line:
+                yield indent + line
+            else:
+                yield ""
 
 
 def _block_header(text: str) -> str:

@@ -7,7 +7,7 @@ from responses_relay.api.text import clip, counted, dollars, inert, share
 from responses_relay.usage.breaks import CacheBreak
 from responses_relay.usage.tally import Charge, LargeItem, Tally, in_family_order
 from responses_relay.views import overview
-from responses_relay.views.diff import Piece
+from responses_relay.views.diff import Piece, joined
 from responses_relay.views.report.contents import ReportContents, Row, Thread
 from responses_relay.views.report.explanation import Explained, SourceShare
 from responses_relay.views.report.texts import Texts
@@ -190,7 +190,7 @@ def _break(run: ReportContents, row: Row) -> dict[str, Any] | None:
 
 
 def _line(pieces: tuple[Piece, ...]) -> str:
-    return clip("".join(clip(piece.text, _MOST_CHANGED) for piece in pieces), 3 * _MOST_CHANGED)
+    return joined(pieces, _MOST_CHANGED)
 
 
 def _preview(texts: Texts, item: LargeItem) -> str:
