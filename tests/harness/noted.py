@@ -11,7 +11,7 @@ from responses_relay.usage.file.writer import UsageWriter
 
 
 def row(**fields):
-    names = ("/work/tides", "20260331T090000-0a0b0c", "c00000001", "0" * 32, 1, "gpt-5.5")
+    names = ("/srv/tides", "20260331T090000-0a0b0c", "c00000001", "0" * 32, 1, "gpt-5.5")
     usual = TurnRow(time.time(), 1.5, *names, "completed", 1000, 600, 0, 50, 10, 0.25, False)
     return usual._replace(**fields)
 
