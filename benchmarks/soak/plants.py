@@ -8,7 +8,7 @@ from responses_relay.api import caller, config, request
 from responses_relay.api import worker
 from responses_relay.exchange import socket_reply
 from responses_relay.proxy import sinks
-from responses_relay.storage.state import guard
+from responses_relay.storage.state import memory
 def wrap(owner, name, change):
     old = getattr(owner, name)
     setattr(owner, name, lambda *arguments: change(old, *arguments))
@@ -44,7 +44,7 @@ PLANTS = {
         "old(reply) if reply._head_sent else (_ for _ in ()).throw(socket_reply.SocketLost))",
     ),
     "store": Plant("store: true", "config.Policy.upstream_store = property(lambda _: None)"),
-    "hang": Plant("a hang", "guard.Guard.put = lambda *_: asyncio.sleep(600)"),
+    "hang": Plant("a hang", "memory.MemoryState.put = lambda *_: asyncio.sleep(600)"),
     "memory": Plant("growth in memory", _leak("given")),
     "tasks": Plant("growth in tasks", _leak("worker.start(asyncio.sleep(600))")),
     "sockets": Plant("growth in sockets", _leak("len(kept) % 10 or os.dup(0)")),

@@ -370,7 +370,8 @@ def test_a_typed_option_applies_at_once_and_makes_no_stray_file(web, page, upstr
     set_options(ui, relay_store=" Never ")
     assert page.option("relay_store").input_value() == "never"
     assert page.option("relay_replay_match").locator("option").count() == 2
-    page.option("relay_store").select_option("client")
+    with page.page.expect_response("**/options"):
+        page.option("relay_store").select_option("client")
 
     talk.say("before")
     page.type("relay_replay", "missing")

@@ -131,7 +131,7 @@ def test_a_socket_that_the_relay_could_not_read_gets_426(start, upstream):
         ("Plan.wanted", "client", 200),
         ("Plan.wanted", "never", 500),
         ("Event.read", "never", 200),
-        ("Guard.put", "client", 200),
+        ("MemoryState.put", "client", 200),
         ("Totals.add", "client", 200),
     ],
 )
@@ -142,7 +142,7 @@ def test_a_fault_lets_traffic_through_unless_it_could_be_stored(
         "from responses_relay.delta.plan import Plan\n"
         "from responses_relay.api.events import Event\n"
         "from responses_relay.usage.facts import Totals\n"
-        "from responses_relay.storage.state.guard import Guard\n"
+        "from responses_relay.storage.state.memory import MemoryState\n"
         f"{broken} = lambda *_: 1 / 0\n"
     )
     relay = start(scripts=[processes.SCRIPT, tmp_path / "fault.py"], relay_store=policy, faults=1)
