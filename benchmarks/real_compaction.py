@@ -20,11 +20,12 @@ from tests.harness.upstream import user
 
 TEMPLATE = Path(__file__).with_name("alternating.jinja")
 TOPICS = ["tides", "bread", "bees", "glass", "rivers", "salt", "maps", "wool", "clocks", "rain"]
-# Codex's own instructions would not fit. These take about half of the window.
+# Codex's own instructions would not fit. These take most of what Codex may fill.
 INSTRUCTIONS = (
-    "You explain everyday things to a curious reader, in plain and friendly words. " * 140
+    "You explain everyday things to a curious reader, in plain and friendly words. " * 170
 )
-SAMPLING = {"temperature": 0, "repeat_penalty": 1.2, "cache_prompt": True}
+# The small model would ramble for minutes, so each reply is one sentence.
+SAMPLING = {"temperature": 0, "repeat_penalty": 1.2, "cache_prompt": True, "stop": ["."]}
 SETTINGS = """
 openai_base_url = "{url}/v1"
 model_instructions_file = "{instructions}"
@@ -52,7 +53,7 @@ def converse(url: str, folder: Path) -> bool:
     has_compacted = False
     finished = False
     for number, topic in enumerate(TOPICS, 1):
-        job = [f"Explain {topic} in two paragraphs."]
+        job = [f"Explain {topic} to me."]
         if number > 1:
             job = ["resume", "--last", *job]
         process = person.start(*relay, "--", *codex, *job, env=variables)
