@@ -12,7 +12,6 @@ from responses_relay.api.lru import Lru
 
 def _empty_caches() -> None:
     """They may grow to their budgets, which would hide a slower leak."""
-    gc.unfreeze()  # The relay freezes what it has loaded, and `get_objects` leaves that out.
     for cache in gc.get_objects():
         if type(cache) is Lru:
             Lru.__init__(cache, cache._budget)

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import sys
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -12,7 +11,6 @@ from responses_relay.api.pacing import PACE, Pace, TooMuch
 
 # Python runs one at a time. There are several only so that a short job need not queue.
 _THREADS = ThreadPoolExecutor(4, "relay-worker", PACE.set, (Pace.ASIDE,))
-_SWITCH_INTERVAL = 0.0005
 _FULL_COLLECTIONS_RARER = 100
 
 
@@ -37,10 +35,9 @@ async def run[T](work: Callable[[], T], large: bool) -> T:
 
 
 class _LoopFirst:
-    """Two of the interpreter's settings, changed only while a job runs.
+    """Makes full garbage collections rarer, only while a job runs.
 
-    After each system call, the loop waits a whole switch interval for a busy thread. And a full
-    garbage collection would stop it to walk parsed items that are about to be freed anyway.
+    One would stop the loop to walk parsed items that are about to be freed anyway.
     """
 
     def __init__(self) -> None:
@@ -52,9 +49,7 @@ class _LoopFirst:
         if not self._jobs:
             young, middle, old = gc.get_threshold()
             self._undo.callback(gc.set_threshold, young, middle, old)
-            self._undo.callback(sys.setswitchinterval, sys.getswitchinterval())
             gc.set_threshold(young, middle, old * _FULL_COLLECTIONS_RARER)
-            sys.setswitchinterval(_SWITCH_INTERVAL)
         self._jobs += 1
         try:
             yield

@@ -5,7 +5,6 @@
 - `ScriptHooks` stands where the script does, and reports each exchange before `-w` saves it.
 """
 
-import gc
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -279,11 +278,8 @@ class ScriptHooks:
 
     def running(self) -> None:
         self._file_flows.begin()
-        # A full collection stops every stream, mostly to walk the modules that are loaded by now.
-        gc.freeze()
 
     def done(self) -> None:
-        gc.unfreeze()
         master.uninstall_stream()
         reading.read_files_as_before()
         master.remove_views(ResponsesView, EventView)
