@@ -54,6 +54,13 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}s"
 
 
+def some_of(names: Sequence[str], most: int) -> str:
+    shown = ", ".join(names[:most])
+    if len(names) > most:
+        return f"{shown} and {len(names) - most} more"
+    return shown
+
+
 def dollars(cost: float | None) -> str:
     if cost is None:
         return "unknown"

@@ -6,6 +6,7 @@ from functools import partial
 
 from responses_relay.api.config import Api
 from responses_relay.api.jsontext import Object
+from responses_relay.api.text import some_of
 from responses_relay.checking import probes, verdicts
 from responses_relay.checking.client import PATHS, ProbeClient
 from responses_relay.checking.findings import Findings
@@ -96,9 +97,7 @@ class Survey:
         return reply
 
     def _offer(self) -> str:
-        names = ", ".join(model.name for model in self._models[:_MOST_NAMES])
-        if len(self._models) > _MOST_NAMES:
-            names += f" and {len(self._models) - _MOST_NAMES} more"
+        names = some_of([model.name for model in self._models], _MOST_NAMES)
         return f"the server lists {self._client.shown(names)}"
 
     def _bad_key(self, reply: ProbeReply) -> CannotCheck:

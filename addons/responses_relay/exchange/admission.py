@@ -55,6 +55,13 @@ class Exchange:
         return self.request is not None and self.request.fields.get("stream") is True
 
     @property
+    def lane(self) -> str | None:
+        """On a socket, its `stream_id`."""
+        if self.request is None:
+            return None
+        return jsontext.string_at(self.request.fields, "stream_id")
+
+    @property
     def is_turn(self) -> bool:
         """To warm up a socket or to count tokens is none."""
         if endpoints.counts_tokens(self.target):

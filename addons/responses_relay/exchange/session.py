@@ -168,7 +168,7 @@ class Session:
             admitted = await admission.admit(
                 self._services, exchange, cache_key, self._known, items
             )
-        lane = self._lane(_lane_of(exchange))
+        lane = self._lane(exchange.lane)
         if admitted.plan and admitted.plan.awaits_echo(self._socket_for(lane)):
             await self._services.await_echo(admitted.plan, self._socket_for(lane))
         if self.open_exchanges >= _MOST_OPEN:
@@ -411,9 +411,3 @@ def _starts_a_turn(request: Request | None, config: Config) -> bool:
         return True
     looks_like_one = not any(kinds) or any(map(request.names, ("model", "store", "response")))
     return looks_like_one and config.store.fails_closed
-
-
-def _lane_of(exchange: Exchange) -> str | None:
-    if exchange.request is None:
-        return None
-    return string_at(exchange.request.fields, "stream_id")

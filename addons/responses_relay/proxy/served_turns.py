@@ -11,7 +11,6 @@ from functools import partial
 from responses_relay.api.config import Transport
 from responses_relay.api.errors import ApiError
 from responses_relay.api.events import Ended, Event, Received
-from responses_relay.api.jsontext import string_at
 from responses_relay.api.outcome import Cut
 from responses_relay.exchange import admission, socket_frames
 from responses_relay.exchange.admission import Exchange
@@ -38,12 +37,6 @@ TOO_MANY_TURNS = ApiError(
 _MOST_WAITING = 128
 _GOES_ON = b""
 _BREAKS_OFF = "cut"
-
-
-def lane_of(exchange: Exchange) -> str | None:
-    if exchange.request is None:
-        return None
-    return string_at(exchange.request.fields, "stream_id")
 
 
 class ServedTurn:
@@ -73,7 +66,7 @@ class ServedTurn:
         return steps
 
     def _answers(self, body: bytes) -> Iterable[Step]:
-        for data in socket_frames.messages_of(self._status, body, lane_of(self._exchange)):
+        for data in socket_frames.messages_of(self._status, body, self._exchange.lane):
             self._see(Event.read(data))
             yield self._exchange, Answer(data)
 

@@ -21,7 +21,7 @@ from responses_relay.exchange.session import Answer, Session, Step
 from responses_relay.proxy import silence, sinks, ui
 from responses_relay.proxy.compat.channel import CHANNEL, Channel
 from responses_relay.proxy.runtime import Runtime
-from responses_relay.proxy.served_turns import TOO_MANY_TURNS, ServedLanes, ServedTurn, lane_of
+from responses_relay.proxy.served_turns import TOO_MANY_TURNS, ServedLanes, ServedTurn
 from responses_relay.recording import endings
 from responses_relay.recording.injected_replies import injected_into
 from responses_relay.usage.conversations import Place
@@ -121,7 +121,7 @@ class SocketAdapter:
         exchange = await self._session.read(message.content, config)
         if exchange is None:
             return self._answer_other_message()
-        lane = lane_of(exchange)
+        lane = exchange.lane
         if self._served.is_full:
             return [(None, Answer(TOO_MANY_TURNS.frame(lane)))]
         sent = message.content
@@ -192,7 +192,7 @@ class SocketAdapter:
 
     def _awaits_upstream(self, lane: str | None) -> bool:
         live = (exchange for exchange, trace in self._traces.items() if not trace.is_served)
-        return any(lane_of(exchange) == lane for exchange in live)
+        return any(exchange.lane == lane for exchange in live)
 
     def _take(self, step: Step, message: WebSocketMessage | None = None) -> None:
         """`message` is the one in hand, which goes on in place of the first that a step sends."""

@@ -3,7 +3,7 @@
 No item is ever finished in one, so the client's retry asks the same as the request that failed.
 """
 
-from responses_relay.api import endpoints, sse
+from responses_relay.api import sse
 from responses_relay.api.config import Api, Transport
 from responses_relay.api.errors import ApiError
 from responses_relay.api.jsontext import Object, dumps, string_at
@@ -29,14 +29,14 @@ _CODES = {
 
 def injected_into(exchange: Exchange, injector: Injector) -> ReplyScript | None:
     """Counts the exchange if it asks a model for a reply, and gives its fault if it has one."""
-    fields: Object = {}
-    if exchange.request:
-        fields = exchange.request.fields
-    if fields.get("generate") is False or endpoints.counts_tokens(exchange.target):
+    if not exchange.is_turn:
         return None
     fault = injector.count_request()
     if fault is None:
         return None
+    fields: Object = {}
+    if exchange.request:
+        fields = exchange.request.fields
     streamed = exchange.streamed or exchange.transport is Transport.SOCKET
     return _reply_for(fault, exchange.api, streamed, string_at(fields, "model") or "")
 

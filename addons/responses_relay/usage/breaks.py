@@ -15,7 +15,7 @@ from responses_relay.api.jsontext import Object, list_at, object_at, string_at
 from responses_relay.api.outcome import Usage
 from responses_relay.api.pacing import LARGE
 from responses_relay.api.request import Request
-from responses_relay.api.text import duration
+from responses_relay.api.text import duration, some_of
 
 # The settings that OpenAI's cache depends on, then the same as chat completions spell them.
 SETTINGS = (
@@ -242,10 +242,7 @@ def _changed_tools(old: Prompt, new: Prompt) -> str:
             changes.append(f"{name} changed")
         else:
             changes.append(f"{name} was removed")
-    listed = ", ".join(changes[:3])
-    if len(changes) > 3:
-        listed += f" and {len(changes) - 3} more"
-    return listed
+    return some_of(changes, 3)
 
 
 def _first_changed(before: Predecessor, new: History) -> int | None:

@@ -73,14 +73,6 @@ class Report:
     added_attempts: list[dict[str, int | None]] = field(default_factory=list)
     """Each model call whose reply the client did not get. The counts above include these."""
 
-    @property
-    def added_input_tokens(self) -> int:
-        return sum(counts["input"] or 0 for counts in self.added_attempts)
-
-    @property
-    def added_output_tokens(self) -> int:
-        return sum(counts["output"] or 0 for counts in self.added_attempts)
-
     def plain(self) -> dict[str, Plain]:
         """Data that a flow file can hold, which an enum's member is not."""
         values: dict[str, Plain] = {"format": FORMAT, **vars(self)}

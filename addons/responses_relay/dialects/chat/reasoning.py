@@ -113,13 +113,6 @@ def pack(carried: Object) -> str:
     return _MARK + base64.urlsafe_b64encode(encode(carried)).decode()
 
 
-def is_ours(item: object) -> bool:
-    """Whether this is reasoning that translation made, which no Responses server can read."""
-    if string_at(item, "type") != "reasoning":
-        return False
-    return (string_at(item, "encrypted_content") or "").startswith(_MARK)
-
-
 def unpack(item: Object) -> Object | None:
     """None if the reasoning is another provider's."""
     packed = string_at(item, "encrypted_content") or ""

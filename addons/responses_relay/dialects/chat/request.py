@@ -5,6 +5,7 @@ from typing import Any
 
 from responses_relay.api import jsontext
 from responses_relay.api.jsontext import Object, object_at, string_at
+from responses_relay.api.text import some_of
 from responses_relay.dialects.base import Untranslatable
 from responses_relay.dialects.chat.messages import ChatHistory
 from responses_relay.dialects.chat.tools import CUSTOM, FUNCTION, SEARCH, Tool, Tools
@@ -251,20 +252,13 @@ def _remarks(fields: Object, conversation: ChatHistory) -> tuple[str, ...]:
         left_out.append("truncation")
     found = []
     if left_out:
-        found.append(f"left out {_some_of(left_out, 20)}")
+        found.append(f"left out {some_of(left_out, 20)}")
     unanswered = conversation.unanswered
     if unanswered:
-        found.append(f"no result for call {_some_of(unanswered, _NAMED)}")
+        found.append(f"no result for call {some_of(unanswered, _NAMED)}")
     if conversation.stray_results:
-        found.append(f"no call for result {_some_of(conversation.stray_results, _NAMED)}")
+        found.append(f"no call for result {some_of(conversation.stray_results, _NAMED)}")
     if conversation.invalid_calls:
-        calls = _some_of(conversation.invalid_calls, _NAMED)
+        calls = some_of(conversation.invalid_calls, _NAMED)
         found.append(f"wrapped the invalid arguments of call {calls}")
     return tuple(found)
-
-
-def _some_of(names: list[str], most: int) -> str:
-    shown = ", ".join(names[:most])
-    if len(names) > most:
-        return f"{shown} and {len(names) - most} more"
-    return shown

@@ -31,12 +31,10 @@ class FlowBuilder:
         self._turn = turn
         self._document = document
         self._wire: Object = document.get("wire", {})
-        self._find = find
         self._resolver = Resolver(find)
         self._measured: Object = {}
 
     def flow(self) -> http.HTTPFlow:
-        self._resolver = Resolver(self._find)
         self._check_answer()
         with at(self._wire, "measured"):
             given = self._wire.get("measured", {})

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from responses_relay.api.text import clip, counted, inert
+from responses_relay.api.text import clip, counted, inert, some_of
 from responses_relay.exchange.record import Record
 from responses_relay.recording.turns import RecordedTurn
 from responses_relay.usage.conversations import CountedTurn, Place
@@ -189,9 +189,7 @@ def _unused_tools(
     tokens = sum(one.input_tokens for one in unused)
     if tokens < max(_LEAST_UNUSED, _LEAST_UNUSED_SHARE * tally.tokens.input):
         return []
-    names = ", ".join(one.name or "?" for one in unused[:_MOST_UNUSED])
-    if len(unused) > _MOST_UNUSED:
-        names += f" and {len(unused) - _MOST_UNUSED} more"
+    names = some_of([one.name or "?" for one in unused], _MOST_UNUSED)
     reason = (
         f"about {tokens:,} input tokens went to {counted(len(unused), 'tool')} "
         f"that the model never called: {names}"
