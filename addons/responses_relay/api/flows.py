@@ -124,6 +124,14 @@ def set_body(message: http.Message, raw: bytes) -> None:
         message.headers["content-length"] = str(len(raw))
 
 
+def frame(response: http.Response, request: http.Request) -> None:
+    """Without framing, an HTTP/1 client could not tell a cut stream from its end."""
+    if request.is_http11 and "content-length" not in response.headers:
+        response.headers.setdefault("transfer-encoding", "chunked")
+        if response.is_http10:
+            response.http_version = "HTTP/1.1"
+
+
 def json_response(status: int, body: bytes) -> http.Response:
     return http.Response.make(status, body, {"content-type": "application/json"})
 

@@ -179,7 +179,7 @@ class HttpAdapter:
     def _stream(self, response: http.Response) -> None:
         if self._stream_head is None:
             self._stream_head = response
-            _frame(response, self._client_request)
+            flows.frame(response, self._client_request)
             if self._runtime.reports.wants_bodies:
                 limit = self.driver.exchange.config.max_request
                 self._copy = StreamCopy(self._flow, response, limit)
@@ -197,8 +197,6 @@ class HttpAdapter:
         self._last_heard = time.monotonic()
         if not chunk:
             return self._without_empty(self._run_now(self.driver.see_end()))
-        if not (self._filter or self._copy) and self.driver.skips(chunk):
-            return [chunk]
         return self._without_empty(self._run_now(self.driver.see_chunk(chunk)))
 
     def _without_empty(self, chunks: list[bytes]) -> list[bytes]:
@@ -353,11 +351,3 @@ def _fit_headers(response: http.Response, streaming: Streaming) -> None:
     if streaming.translated:
         response.headers.pop("content-encoding", None)
         response.headers["content-type"] = "text/event-stream; charset=utf-8"
-
-
-def _frame(response: http.Response, request: http.Request) -> None:
-    """Without framing, an HTTP/1 client could not tell a cut stream from its end."""
-    if request.is_http11 and "content-length" not in response.headers:
-        response.headers.setdefault("transfer-encoding", "chunked")
-        if response.is_http10:
-            response.http_version = "HTTP/1.1"

@@ -17,7 +17,6 @@ from responses_relay.exchange.sources import (
     ScriptedReply,
     Source,
 )
-from responses_relay.proxy.compat import master
 from responses_relay.proxy.compat.channel import CHANNEL, ReadFrom, StreamPart
 from responses_relay.recording.endings import script_of
 
@@ -65,14 +64,16 @@ def give_up(flow: http.HTTPFlow) -> None:
 async def _next_parts(
     flow: http.HTTPFlow, source: Source, lost: Callable[[], None] | None
 ) -> list[StreamPart]:
-    await master.drain(flow)
     parts: list[StreamPart] = []
     for part in await source.next_parts():
         match part:
             case bytes():
                 parts.append(part)
             case ReplyHead():
-                parts.append(_framed(_response(part), flow.request))
+                head = _response(part)
+                if says_sse(head.headers):
+                    flows.frame(head, flow.request)
+                parts.append(head)
             case ReplyEnd():
                 parts.append(None)
             case BrokenOff(message):
@@ -88,14 +89,3 @@ def _response(head: ReplyHead) -> http.Response:
         headers = http.Headers((name.encode(), value.encode()) for name, value in headers.items())
     reason = status_codes.RESPONSES.get(head.status, "").encode()
     return http.Response(b"HTTP/1.1", head.status, reason, headers, None, None, time.time(), None)
-
-
-def _framed(response: http.Response, request: http.Request) -> http.Response:
-    """Without framing, an HTTP/1 client could not tell a cut stream from its end."""
-    if (
-        request.is_http11
-        and "content-length" not in response.headers
-        and says_sse(response.headers)
-    ):
-        response.headers.setdefault("transfer-encoding", "chunked")
-    return response

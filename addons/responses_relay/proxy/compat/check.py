@@ -44,7 +44,7 @@ def _act(hook: str, flow: http.HTTPFlow, channel: Channel) -> None:
     if hook == "requestheaders":
         channel.commands.append(Buffer(100))
         flow.request.stream = False
-    elif hook == "request":
+    elif hook == "request" and channel.buffers:
         flow.request.raw_content = b"one"
     elif hook == "responseheaders" and flow.response and flow.response.status_code == 201:
         channel.commands.append(HoldHead())

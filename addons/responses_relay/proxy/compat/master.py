@@ -3,7 +3,7 @@
 from typing import Any
 
 from mitmproxy import connection, contentviews, ctx, hooks, http, optmanager
-from mitmproxy.proxy import server_hooks
+from mitmproxy.proxy import server, server_hooks
 from mitmproxy.proxy.layers import http as layer
 
 _stock_make_stream = getattr(layer.HttpLayer, "make_stream", None)
@@ -44,17 +44,16 @@ def refresh(flow: http.HTTPFlow) -> None:
     ctx.master.addons.trigger(hooks.UpdateHook([flow]))
 
 
-async def drain(flow: http.HTTPFlow) -> None:
-    """Wait until the client has taken what it was sent, as mitmproxy does after each read."""
+def handler_of(client: connection.Client) -> server.ConnectionHandler | None:
+    """What carries a client's connection. A replayed request has none."""
     connections = getattr(ctx.master.addons.get("proxyserver"), "connections", {})
-    handler = connections.get(flow.client_conn.id)
-    if handler:
-        await handler.drain_writers()
+    handler: server.ConnectionHandler | None = connections.get(client.id)
+    return handler
 
 
-async def before_connecting(flow: http.HTTPFlow, server: connection.Server) -> None:
+async def before_connecting(flow: http.HTTPFlow, upstream: connection.Server) -> None:
     """Run `server_connect`, in which an addon may set the server's `error` or its address."""
-    data = server_hooks.ServerConnectionHookData(server, flow.client_conn)
+    data = server_hooks.ServerConnectionHookData(upstream, flow.client_conn)
     await ctx.master.addons.trigger_event(server_hooks.ServerConnectHook(data))
 
 

@@ -19,8 +19,9 @@ from wsproto import Connection, ConnectionState, ConnectionType
 from wsproto.events import Ping, TextMessage
 from wsproto.frame_protocol import CloseReason
 
-from responses_relay.proxy.compat import channel
+from responses_relay.proxy.compat import channel, master
 from responses_relay.proxy.compat.channel import CHANNEL, Channel, StreamPart, Work
+from responses_relay.proxy.compat.source_reader import PartsCame, SourceReader
 
 _attempt_ids = itertools.count(-1, -1)  # No client's stream has a negative id.
 _UPSTREAM_ENDS = (layer.ResponseEndOfMessage, layer.ResponseProtocolError)
@@ -67,8 +68,14 @@ class FilteredStream(layer.HttpStream):
         self._absent_upstream: Connection | None = None
 
     def _handle_event(self, event: events.Event) -> CommandGenerator[None]:
+        if isinstance(event, PartsCame):
+            return self._take_parts(event.reply, event.reader.attempt, event.reader)
         if isinstance(event, events.HookCompleted):
-            return self._take_parts(event.command.args()[0])
+            job = event.command.args()[0]
+            return self._take_parts(job.parts, job.attempt)
+        if isinstance(event, layer.RequestData) and self._only_buffers(event):
+            self.request_body_buf += event.data
+            return self.state_errored(event)
         if isinstance(event, layer.ResponseData):
             if self._paused_event_queue and self._is_ours:
                 event = self._with_queued(event)
@@ -82,6 +89,15 @@ class FilteredStream(layer.HttpStream):
             if isinstance(event, _UPSTREAM_ENDS):
                 self._upstream_open = False
         return self._filtered(super()._handle_event(event), event)
+
+    def _only_buffers(self, event: layer.RequestData) -> bool:
+        """Whether the stock stream and the filter would do nothing but keep it."""
+        if self._buffer is None or self.client_state != self.state_consume_request_body:
+            return False
+        size = len(self.request_body_buf) + len(event.data)
+        if size > self._buffer.limit or self._channel.excess or self._channel.commands:
+            return False
+        return not self._is_over_hard_limit(size)
 
     def _goes_straight_on(self, event: layer.ResponseData) -> bool:
         """Whether the stock stream, the callback and the filter would do nothing but send it."""
@@ -171,7 +187,7 @@ class FilteredStream(layer.HttpStream):
             self._upstream_open = not cancels
             command.event = replace(sent, stream_id=self._attempt)
         elif isinstance(command, layer.GetHttpConnection) and self._source:
-            yield self._in_background(self._source)
+            yield from self._read(self._source)
             return self.context.server, None
         elif isinstance(command, layer.HttpRequestHeadersHook):
             CHANNEL.set(self.flow, self._channel)
@@ -236,17 +252,32 @@ class FilteredStream(layer.HttpStream):
         hook.blocking = self  # Its completion is routed here, yet this layer does not pause.
         return hook
 
-    def _take_parts(self, job: Job) -> CommandGenerator[None]:
-        for part in job.parts or ():
+    def _take_parts(
+        self, parts: list[StreamPart] | None, attempt: int, reader: SourceReader | None = None
+    ) -> CommandGenerator[None]:
+        for part in parts or ():
             if self.flow.live:
-                yield from self._handle_event(_event_for(part, job.attempt))
-        if self._is_current(job) and self._channel.commands:
+                yield from self._handle_event(_event_for(part, attempt))
+        if self._is_current(attempt) and self._channel.commands:
             yield from self._filtered(self.state_errored(None), None)
-        if self._is_current(job) and job.parts and self._source:
-            yield self._in_background(self._source)
+        if not (self._is_current(attempt) and parts and self._source):
+            return
+        if reader and not reader.has_stopped:
+            yield reader.ask(self)
+        else:
+            yield from self._read(self._source)
 
-    def _is_current(self, job: Job) -> bool:
-        return self.flow.live and job.attempt == self._attempt
+    def _is_current(self, attempt: int) -> bool:
+        return self.flow.live and attempt == self._attempt
+
+    def _read(self, source: Work) -> CommandGenerator[None]:
+        handler = master.handler_of(self.context.client)
+        if handler is None:
+            yield self._in_background(source)
+            return
+        reader = SourceReader(handler, source, self._attempt)
+        yield reader.ask(self)
+        yield self._in_background(reader.run)
 
     def check_body_size(self, request: bool) -> CommandGenerator[bool]:
         self._channel.buffers = True

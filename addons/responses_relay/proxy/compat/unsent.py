@@ -3,9 +3,11 @@
 import asyncio
 from weakref import WeakSet
 
-from mitmproxy import connection, ctx, tls
+from mitmproxy import connection, tls
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layers import http as layer
+
+from responses_relay.proxy.compat import master
 
 
 class Unsent:
@@ -15,7 +17,7 @@ class Unsent:
         self._contexts: WeakSet[Context] = WeakSet()
 
     def watch_connection(self, client: connection.Client) -> None:
-        handler = ctx.master.addons.get("proxyserver").connections.get(client.id)
+        handler = master.handler_of(client)
         writer = handler and handler.transports[client].writer
         if isinstance(writer, asyncio.StreamWriter):
             self._transports.add(writer.transport)
