@@ -61,7 +61,7 @@ def test_the_url_says_whose_price_applies(url, model, seller):
         *(
             Rate(model, upstream=UNKNOWN)
             for model in (
-                *("deepseek-r1:8b", "deepseek-r1", "gpt-oss:20b", "gpt-oss-120b"),
+                *("deepseek-r1:8b", "deepseek-r1", "deepseek-v3.2", "gpt-oss:20b", "gpt-oss-120b"),
                 *("openai/gpt-oss-120b", "claude-sonnet-4-5-distill", "mistral:7b", "gpt-4o-mine"),
             )
         ),
@@ -91,12 +91,12 @@ def test_the_url_is_the_host_that_was_asked_for():
 def test_each_turn_has_the_price_of_its_own_time_of_day():
     tally = Tally()
     for hour in (12, 20):
-        at = int(NOW.replace(hour=hour).timestamp())
+        at = int(datetime(2025, 6, 2, hour, tzinfo=UTC).timestamp())  # Past prices stay listed.
         rate = Rate("deepseek-reasoner", upstream="https://api.deepseek.com/", at=at)
         tally.add_charge(Charge(rate, TOKENS))
     by_day, by_night = (PRICES.cost([charge]).priced for charge in tally.charges)
     assert by_day > 2 * by_night
-    assert PRICES.of(tally) == pytest.approx(by_day + by_night)
+    assert PRICES.cost(tally.charges).total == pytest.approx(by_day + by_night)
 
 
 def test_a_long_run_keeps_its_price_in_a_bounded_bill():
@@ -104,7 +104,7 @@ def test_a_long_run_keeps_its_price_in_a_bounded_bill():
     for half_hour in range(1000):
         tally.add_charge(Charge(Rate("mine", at=1800 * half_hour), TOKENS))
     assert len(tally.charges) < 500
-    assert Prices({"mine": Price(1, 0, 1, 1)}).of(tally) == pytest.approx(10)
+    assert Prices({"mine": Price(1, 0, 1, 1)}).cost(tally.charges).total == pytest.approx(10)
 
 
 def test_a_write_for_twelve_hours_costs_twice_the_input(recording):

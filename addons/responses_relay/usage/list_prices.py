@@ -15,8 +15,8 @@ _MAKERS = (
     *("openai", "anthropic", "google", "x-ai", "deepseek", "mistral"),
     *("cohere", "meta", "minimax", "moonshotai", "zhipuai"),
 )
-# Their makers publish the weights and sell no calls.
-_ONLY_HOSTED_BY_OTHERS = ("gpt-oss", "gemma")
+# Their makers publish the weights, and sell no calls under these names.
+_ONLY_HOSTED_BY_OTHERS = ("gpt-oss", "gemma", "deepseek-r1", "deepseek-v3")
 _SNAPSHOT = re.compile(r"-(\d{4}-\d\d-\d\d|\d{8}|latest)$")
 _OWN_SERVERS_NAME = re.compile(r"\.gguf$|[:/\\]")
 _STANDARD_TIERS = (None, "default", "auto", "standard", "on_demand")

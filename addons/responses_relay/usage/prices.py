@@ -10,7 +10,7 @@ from enum import StrEnum
 from responses_relay.api.text import dollars
 from responses_relay.usage import list_prices
 from responses_relay.usage.list_prices import Dollars, NoTierPrice
-from responses_relay.usage.tally import Charge, Rate, Tally, Tokens
+from responses_relay.usage.tally import Charge, Rate, Tokens
 
 _MOST_NAMED = 3
 _NO_NAME = "an unknown model"
@@ -150,10 +150,6 @@ class Prices:
     def of_turns(self, rate: Rate, tokens: Tokens) -> float | None:
         """Dollars, or None if the model has no known price or the replies gave no tokens."""
         return self.cost([Charge(rate, tokens)]).total
-
-    def of(self, tally: Tally) -> float | None:
-        """None unless every turn that reported tokens has a price."""
-        return self.cost(tally.charges).total
 
     def _dollars(self, rate: Rate, tokens: Tokens) -> Dollars | None:
         for model in (rate.served_by, rate.model):
