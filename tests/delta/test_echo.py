@@ -68,6 +68,7 @@ def test_an_echo_makes_a_delta(output, echo):
         ([CALL], [CALL | {"arguments": '{"a":1}'}], "has other arguments"),
         ([SEARCH], [SEARCH | {"action": {"query": "x"}}], "has other action"),
         ([{"type": "compaction", "id": "c"}], [{"type": "compaction", "id": "c"}], "compacted"),
+        ([{"type": "compaction_summary"}], [{"type": "compaction_summary"}], "compacted"),
     ],
 )
 def test_a_change_goes_whole_and_is_named(output, echo, reason):

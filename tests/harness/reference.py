@@ -13,13 +13,13 @@ from responses_relay.api.prefixes import Prefixes
 
 
 def plain_events(stream, limit):
-    """(name, data, last id) for each event, and None for each that is over the limit."""
+    """(name, data) for each event, and None for each that is over the limit."""
     *lines, unfinished = re.split(rb"\r\n|\n|\r", stream.removeprefix(b"\xef\xbb\xbf"))
-    events, name, data, last_id, size, skipping = [], b"", [], b"", 0, False
+    events, name, data, size, skipping = [], b"", [], 0, False
     for line in lines:
         if not line:
             if data and not skipping:
-                events.append((name, b"\n".join(data), last_id))
+                events.append((name, b"\n".join(data)))
             name, data, size, skipping = b"", [], 0, False
             continue
         if size + len(line) > limit and not skipping:
@@ -33,8 +33,6 @@ def plain_events(stream, limit):
             data.append(value)
         elif field == b"event":
             name = value
-        elif field == b"id" and b"\0" not in value:
-            last_id = value
     undecided = b"\xef\xbb\xbf".startswith(stream)
     if unfinished and size + len(unfinished) > limit and not (skipping or undecided):
         events.append(None)
@@ -51,7 +49,7 @@ def check_framer(stream, positions, limit):
     for chunk in cut(stream, positions):
         for frame in framer.feed(chunk):
             if isinstance(frame, sse.Message):
-                events.append((frame.name, frame.data, frame.last_id))
+                events.append((frame.name, frame.data))
                 assert frame.with_data(frame.data) == frame.raw
                 edited = frame.with_data(b" x" + frame.data)
                 assert plain_events(b"\n" + edited, 10**9)[0][1] == b" x" + frame.data

@@ -46,6 +46,8 @@ USER, SYSTEM, ASSISTANT, FUNCTION_CALL, FUNCTION_OUTPUT, OTHER_OUTPUT, REFERENCE
 FROM_MODEL = bytes((ASSISTANT, FUNCTION_CALL, REFERENCE, OTHER))
 FROM_CLIENT = bytes((USER, SYSTEM, FUNCTION_OUTPUT, OTHER_OUTPUT))
 PLAIN = bytes((USER, SYSTEM, ASSISTANT, FUNCTION_CALL, FUNCTION_OUTPUT))
+COMPACTIONS = frozenset({"compaction", "compaction_summary"})
+"""The types of the items that stand for a compacted history."""
 _MARK_FROM_MODEL = bytes(kind in FROM_MODEL for kind in range(256))
 _ROLES = {"user": USER, "assistant": ASSISTANT}
 _TYPES = {
@@ -248,7 +250,10 @@ class History:
         return self.digests[index * DIGEST_SIZE : (index + 1) * DIGEST_SIZE]
 
     def digest(self) -> bytes:
-        return hashlib.sha256(self.digests).digest()[:DIGEST_SIZE]
+        return self.digest_of_first(len(self))
+
+    def digest_of_first(self, count: int) -> bytes:
+        return hashlib.sha256(self.digests[: count * DIGEST_SIZE]).digest()[:DIGEST_SIZE]
 
     def prefixes(self, lengths: Iterable[int]) -> Iterator[tuple[int, bytes]]:
         """For each length in rising order, the `digest` of that many first items."""
@@ -271,6 +276,11 @@ class History:
     def exact_digest(self) -> bytes:
         return next(self.exact_prefixes([len(self)]))[1]
 
+    def latest_reply(self, before: int | None = None) -> range:
+        """The indexes of the latest run of a model's items. It is empty if there is none."""
+        replied = self.kinds[:before].rstrip(FROM_CLIENT)
+        return range(len(replied.rstrip(FROM_MODEL)), len(replied))
+
     def from_model(self, most: int) -> list[int]:
         """The indexes of the latest items that a model may have made, latest first."""
         marks = reversed(self.kinds.translate(_MARK_FROM_MODEL))
@@ -278,6 +288,8 @@ class History:
 
     def shared_with(self, other: "History", exactly: bool = False) -> int:
         """How many first items the two have in common."""
+        if not exactly and self.digests.startswith(other.digests):  # As nearly always.
+            return len(other)
         low = 0
         high = min(len(self), len(other))
         while low < high:

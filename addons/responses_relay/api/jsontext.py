@@ -230,7 +230,9 @@ class Document:
             return self.data
         view = memoryview(self.data)
         last = {member.key: member for member in self.members}
-        position = self.members[0].start if self.members else self.data.index(b"{") + 1
+        position = self.data.index(b"{") + 1
+        if self.members:
+            position = self.members[0].start
         opening = view[:position]
         parts: list[bytes | memoryview] = []
         for member in self.members:

@@ -31,13 +31,15 @@ class Lru[K: Hashable, V]:
 
     def put(self, key: K, value: V, weight: int = 1) -> None:
         with self._lock:
-            self.pop(key)
+            if key in self._entries:
+                self._weight -= self._entries.pop(key)[1]
             if weight > self._budget:
                 return
             self._entries[key] = (value, weight)
             self._weight += weight
             while self._weight > self._budget:
-                self.pop(next(iter(self._entries)))
+                _, (_, freed) = self._entries.popitem(last=False)
+                self._weight -= freed
 
     def pop(self, key: K) -> V | None:
         with self._lock:

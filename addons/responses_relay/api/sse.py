@@ -20,7 +20,6 @@ _COLON = ord(":")
 class Message:
     name: bytes
     data: bytes
-    last_id: bytes
     raw: bytes
 
     def with_data(self, data: bytes) -> bytes:
@@ -56,7 +55,6 @@ type Frame = Message | ErrorField | Oversized | bytes
 
 class Framer:
     def __init__(self, limit: int) -> None:
-        self.retry: int | None = None
         self._limit = limit
         self._start: bytes | None = b""  # The stream so far, while it could still be a BOM.
         self._after_cr = False
@@ -65,7 +63,6 @@ class Framer:
         self._size = 0  # Of the open event's finished lines; any line ending counts as one byte.
         self._skipping = False
         self._name = b""
-        self._last_id = b""
         self._data = bytearray()
 
     @property
@@ -74,7 +71,7 @@ class Framer:
 
     @property
     def at_rest(self) -> bool:
-        """Whole events that set no id could go past here unseen, and change nothing."""
+        """Whole events could go past here unseen, and change nothing."""
         return not (self._size or self._partial or self._after_cr) and self._start is None
 
     def feed(self, chunk: bytes) -> list[Frame]:
@@ -150,10 +147,6 @@ class Framer:
             self._data.append(_LINE_FEED)
         elif name == b"event":
             self._name = value
-        elif name == b"id" and b"\0" not in value:
-            self._last_id = value
-        elif name == b"retry" and value.isdigit() and len(value) < 100:
-            self.retry = int(value)
         elif name == b"error":
             frames.append(ErrorField(value))
 
@@ -162,7 +155,7 @@ class Framer:
         raw = bytes(self._raw)
         if self._data:  # "If the data buffer is an empty string … return."
             del self._data[-1]
-            frames.append(Message(self._name, bytes(self._data), self._last_id, raw))
+            frames.append(Message(self._name, bytes(self._data), raw))
             self._data.clear()
         else:
             frames.append(raw)

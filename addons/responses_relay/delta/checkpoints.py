@@ -96,11 +96,10 @@ class Checkpoints:
     @cached_property
     def likely(self) -> dict[bytes, int]:
         """Keys for the latest run of a model's items, each with the index at which that starts."""
-        kinds = self._request.history.kinds
-        ended = kinds.rstrip(items.FROM_CLIENT)
-        if not ended:
+        reply = self._request.history.latest_reply()
+        if not reply:
             return {}
-        return self._keys([len(ended.rstrip(items.FROM_MODEL))])
+        return self._keys([reply.start])
 
     @cached_property
     def possible(self) -> dict[bytes, int]:
@@ -189,7 +188,9 @@ class EarlierRequest:
         if request.history.at(shared) != self.history.at(shared):
             return f"item {shared + 1} differs"
         kind = items.type_of(request.items(shared, shared + 1)[0])
-        fields = "content" if kind in items.KNOWN_BY_ID else "status, id, phase or annotations"
+        fields = "status, id, phase or annotations"
+        if kind in items.KNOWN_BY_ID:
+            fields = "content"
         return f"item {shared + 1}: {kind[:40]} has other {fields}"
 
 
@@ -215,7 +216,7 @@ class EarlierRequests:
     ) -> Miss:
         """`unstored` is why no turn of this conversation can have left a checkpoint, if known."""
         history = request.history
-        if not history.from_model(1):
+        if not history.latest_reply():
             return Miss.of(Cause.FIRST_TURN)
         turns = self._recent.get(conversation) or ()
         last = max(turns, key=lambda turn: history.shared_with(turn.history), default=None)

@@ -138,7 +138,7 @@ class Plan:
             return self._checked(found, socket)
         if found:
             return found
-        if notes is None and self._request.history.from_model(1):
+        if notes is None and self._request.history.latest_reply():
             return Miss.of(Cause.STATE_DOWN)
         if socket:
             return self._explain(None)
@@ -272,7 +272,7 @@ def _why_unusable(observer: ResponsesObserver, output: list[Any] | None) -> Miss
         why = "the parent was incomplete"
     elif not 0 < len(string_at(observer.response, "id") or "") <= _MAX_ID:
         why = "the parent had no usable id"
-    elif "compaction" in map(items.type_of, output):
+    elif not items.COMPACTIONS.isdisjoint(map(items.type_of, output)):
         why = "the parent was compacted, so the upstream has dropped its earlier items"
     else:
         return None

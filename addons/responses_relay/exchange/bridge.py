@@ -105,7 +105,7 @@ class Bridge:
         config = admitted.exchange.config
         if self._is_closed or self._uses_http(caller):
             return None
-        is_first_turn = not (admitted.request and admitted.request.history.from_model(1))
+        is_first_turn = not (admitted.request and admitted.request.history.latest_reply())
         place = self.pool.add(is_first_turn)
         if place is None:
             return None

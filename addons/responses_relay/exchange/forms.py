@@ -22,8 +22,6 @@ from responses_relay.dialects.summary import SHARES
 from responses_relay.exchange.lessons import Lessons
 from responses_relay.exchange.rejections import Rejection
 
-_COMPACTIONS = frozenset({"compaction", "compaction_summary"})
-
 
 @dataclass(frozen=True)
 class Asking:
@@ -97,7 +95,7 @@ class Forms:
         if not self._tries_compaction or output is None or observer.outcome is None:
             return False
         kinds = map(items.type_of, [*output, *observer.finished_items()])
-        if not _COMPACTIONS.isdisjoint(kinds):
+        if not items.COMPACTIONS.isdisjoint(kinds):
             self._lessons.compacts.put(self._server, True)
             return False
         if observer.outcome.result is Result.COMPLETED:

@@ -75,8 +75,7 @@ class Retries:
         self._stem = caller + b"f" + jsontext.digest(fields)
         spoken = max(history.kinds.rfind(items.USER), history.kinds.rfind(items.SYSTEM))
         self._first = max(spoken + 1, self._inherited)
-        ((_, since_spoken),) = history.prefixes([spoken + 1])
-        self.flag = self._stem + since_spoken + b"!"
+        self.flag = self._stem + history.digest_of_first(spoken + 1) + b"!"
         """Set beside each failure, for any request with the same last message to find at once."""
         self._candidates: dict[bytes, int] = {}
 

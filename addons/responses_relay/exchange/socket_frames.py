@@ -3,6 +3,7 @@
 from responses_relay.api import jsontext, sse
 from responses_relay.api.errors import ApiError
 from responses_relay.api.jsontext import Unparsable, dumps
+from responses_relay.api.outcome import DONE
 
 
 def messages_of(status: int, body: bytes, lane: str | None) -> list[bytes]:
@@ -11,7 +12,7 @@ def messages_of(status: int, body: bytes, lane: str | None) -> list[bytes]:
         return [_on_lane(_error_frame(status, body), lane)]
     frames = sse.Framer(len(body)).feed(body)
     events = [frame.data for frame in frames if isinstance(frame, sse.Message)]
-    return [_on_lane(data, lane) for data in events if data != b"[DONE]"]
+    return [_on_lane(data, lane) for data in events if data != DONE]
 
 
 def _error_frame(status: int, body: bytes) -> bytes:

@@ -31,8 +31,6 @@ SETTINGS = (
 )
 PARTS = ("model", "tools", "instructions", *SETTINGS)
 """What comes before the items, in the order that a change is blamed."""
-COMPACTIONS = ("compaction", "compaction_summary")
-"""The types of the items that stand for a compacted history."""
 
 _FIELDS = tuple(dict.fromkeys(name.partition(".")[0] for name in PARTS))
 _MAX_TOOLS = 512
@@ -83,13 +81,6 @@ def fields_of(request: Request | None) -> bytes:
     if request is None:
         return b""
     return b"".join([request.field_digests.get(name, b"-") for name in _FIELDS])
-
-
-def shared(history: History, earlier: History) -> int:
-    """How many first items they have in common. Nearly always, that is all of the earlier."""
-    if history.digests.startswith(earlier.digests):
-        return len(earlier)
-    return history.shared_with(earlier)
 
 
 def part_of(fields: Object, name: str) -> Any:
@@ -283,7 +274,7 @@ def _changed_item(before: Predecessor, prompt: Prompt, request: Request) -> Chan
 
 def _summarized(old: History, new: History, request: Request, start: int) -> bool:
     """Whether a summary took the place of items: the upstream's, or one that the client wrote."""
-    replies = new.from_model(1)
+    reply = new.latest_reply()
     inherited = len(new) - len(request.history)
     for index in range(max(start, inherited), min(len(new), start + _SEARCHED)):
         kind = new.kinds[index]
@@ -293,8 +284,8 @@ def _summarized(old: History, new: History, request: Request, start: int) -> boo
             if request.size_of(index - inherited) > LARGE:  # No summary, and slow to parse.
                 continue
             (item,) = request.items(index - inherited, index - inherited + 1)
-            if items.type_of(item) in COMPACTIONS:
+            if items.type_of(item) in items.COMPACTIONS:
                 return True
-        elif len(new) < len(old) and (not replies or index < replies[0]):
+        elif len(new) < len(old) and (not reply or index < reply[-1]):
             return True
     return False

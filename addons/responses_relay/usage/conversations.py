@@ -21,14 +21,7 @@ from responses_relay.exchange.admission import Exchange
 from responses_relay.exchange.record import Decision, Record
 from responses_relay.usage import breaks
 from responses_relay.usage.background import BackgroundTurns
-from responses_relay.usage.breaks import (
-    COMPACTIONS,
-    BreakCause,
-    CacheBreak,
-    Predecessor,
-    Prompt,
-    shared,
-)
+from responses_relay.usage.breaks import BreakCause, CacheBreak, Predecessor, Prompt
 from responses_relay.usage.lineage import Conversation, ConversationNames, Lineage
 from responses_relay.usage.tally import (
     LARGEST,
@@ -76,7 +69,7 @@ class Place:
         """How many first items the conversation had already."""
         if self.before is None:
             return 0
-        return shared(self.prompt.history, self.before.ended)
+        return self.prompt.history.shared_with(self.before.ended)
 
 
 @dataclass(frozen=True, slots=True)
@@ -411,7 +404,7 @@ def _predecessor(place: Place, record: Record) -> Predecessor:
         tokens,
         record.ended,
         answered,
-        compacted=compacts or not types.isdisjoint(COMPACTIONS),
+        compacted=compacts or not types.isdisjoint(items.COMPACTIONS),
         chained=place.inherited > 0,
         lifetime=lifetime,
         chat_opening=_digest(record.chat_opening),

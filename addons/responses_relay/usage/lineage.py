@@ -20,7 +20,7 @@ from itertools import count
 from responses_relay.api import items
 from responses_relay.api.items import History
 from responses_relay.api.lru import Lru
-from responses_relay.usage.breaks import CacheBreak, Predecessor, shared
+from responses_relay.usage.breaks import CacheBreak, Predecessor
 from responses_relay.usage.tally import Tally
 
 _RECENT = 4
@@ -32,7 +32,6 @@ _MOST_SAMPLES = 256
 _COMPARED = 256
 _BYTES_PER_CLUE = 600
 _NUMBERS_PER_WEIGHT = 32
-_NOT_FROM_MODEL = bytes(kind for kind in range(256) if kind not in items.FROM_MODEL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +77,7 @@ class Conversation:
         """Of those that share as much, one with the same `fields` comes before a side request."""
 
         def rank(turn: Predecessor) -> tuple[int, bool]:
-            return shared(history, turn.ended), turn.prompt.fields == fields
+            return history.shared_with(turn.ended), turn.prompt.fields == fields
 
         return max((turn for turn in self.recent if turn.answered), key=rank, default=None)
 
@@ -180,14 +179,13 @@ class Lineage:
         self, names: ConversationNames, history: History, chat_opening_at: Callable[[int], bytes]
     ) -> Conversation | None:
         """A request with no reply in it continues only a turn that failed. Else it starts anew."""
-        replied = history.kinds.rstrip(_NOT_FROM_MODEL)
+        reply = history.latest_reply()
         length = len(history)
-        if replied:
-            length = len(replied.rstrip(items.FROM_MODEL))
-        digest = dict(history.prefixes([length]))[length]
-        candidates = self._led_to(names, b"h" + digest)
-        if replied and len(candidates) == _MOST_SAMPLES:
-            candidates += self._led_to(names, b"i" + history.at(len(replied) - 1))
+        if reply:
+            length = reply.start
+        candidates = self._led_to(names, b"h" + history.digest_of_first(length))
+        if reply and len(candidates) == _MOST_SAMPLES:
+            candidates += self._led_to(names, b"i" + history.at(reply[-1]))
         found = [
             (one, turn)
             for one in candidates
@@ -195,10 +193,10 @@ class Lineage:
             for turn in one.recent
             if len(turn.prompt.history) == length
             and history.digests.startswith(turn.prompt.history.digests)
-            and (replied or not turn.answered)
+            and (reply or not turn.answered)
         ]
         opening = b""
-        if replied and len(found) > 1:
+        if reply and len(found) > 1:
             opening = chat_opening_at(length)
 
         def rank(pair: tuple[Conversation, Predecessor]) -> tuple[int, ...]:
@@ -206,7 +204,8 @@ class Lineage:
             one, turn = pair
             is_free = turn is one.recent[0] and not one.is_waiting
             is_echoed = turn.chat_opening == opening
-            return shared(history, turn.ended), is_echoed, is_free, one.names.own == names.own
+            has_same_name = one.names.own == names.own
+            return history.shared_with(turn.ended), is_echoed, is_free, has_same_name
 
         if not found:
             return None
@@ -214,7 +213,7 @@ class Lineage:
 
     def _overlapping(self, names: ConversationNames, history: History) -> Conversation | None:
         """System messages prove nothing, since unrelated conversations share them."""
-        end = len(history.kinds.rstrip(_NOT_FROM_MODEL)) or len(history) - 1
+        end = history.latest_reply().stop or len(history) - 1
         start = max(_system_items(history), end - _COMPARED)
         past = {history.at(index) for index in range(start, end)}
         found = {one for digest in past for one in self._led_to(names, b"i" + digest)}
@@ -261,7 +260,7 @@ def _belongs(
     One with other instructions is a subagent's. A cache key is often shared by many conversations,
     so there the request must also be shorter, as a summary is, and no new sample of the same task.
     """
-    if history.from_model(1):
+    if history.latest_reply():
         return True
     if not named.recent:
         return bool(names.session)

@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from operator import floordiv
 
 from responses_relay.api import codex_outputs, items, jsontext
-from responses_relay.api.items import History
 from responses_relay.api.jsontext import DIGEST_SIZE
 from responses_relay.api.lru import Lru
 from responses_relay.api.request import Request
@@ -34,7 +33,6 @@ _MOST_ITEMS = 256
 _LONGEST_STEADIED = 64 * 1024
 _TOO_DEEP = (jsontext.Unparsable, RecursionError)
 
-_NOT_FROM_MODEL = bytes(kind for kind in range(256) if kind not in items.FROM_MODEL)
 # Each starts at a digit, or else the search would be many times slower.
 _VARYING = re.compile(
     r"\d(?:\d?:\d\d:\d\d(?:[.,]\d+)?"  # A time of day.
@@ -166,34 +164,32 @@ class Loops:
             if known:
                 streak = known
                 break
-            reply, results = _round_before(history, end)
+            reply = history.latest_reply(end)
             found = None
             with suppress(*_TOO_DEEP):
-                found = self._read(place, reader, reply, results, end)
+                found = self._read(place, reader, reply, end)
             if found is None:
                 break
             new.append(found)
-            end = reply
+            end = reply.start
         for found in reversed(new):
             streak = streak.after(found)
         if new:
             self._streaks.put(_key(place, len(history)), streak)
         return streak
 
-    def _read(
-        self, place: Place, reader: _Reader, reply: int, results: int, end: int
-    ) -> Round | None:
+    def _read(self, place: Place, reader: _Reader, reply: range, end: int) -> Round | None:
         """None if it is no round, as when the model has answered and the user speaks again."""
-        if not place.prompt.history.kinds[results:end].strip(bytes([items.USER])):
+        if not place.prompt.history.kinds[reply.stop : end].strip(bytes([items.USER])):
             return None
-        sent = reader.portions(results, end) or []
+        sent = reader.portions(reply.stop, end) or []
         outputs = [one for one in sent if one.kind is SourceKind.TOOL_OUTPUT]
         if not outputs:
             return None
         known = {one.call_id: self._calls.get(_key_of_call(place, one)) for one in outputs}
         # An id may have been used again since, so only the latest round goes by it alone.
         if end < len(place.prompt.history) or not all(known.values()):
-            for one in reader.portions(reply, results) or []:
+            for one in reader.portions(reply.start, reply.stop) or []:
                 if one.kind is SourceKind.TOOL_CALL:
                     known[one.call_id] = digest_of_call(place.caller, one)
         calls = []
@@ -209,12 +205,6 @@ class Loops:
         pairs += [_digest_of_result("", one) for one in sent if one.kind is SourceKind.USER]
         distinct = tuple(dict.fromkeys(calls))[:LONGEST_CYCLE]
         return Round(jsontext.digest(b"".join(sorted(pairs)).hex()), distinct)
-
-
-def _round_before(history: History, end: int) -> tuple[int, int]:
-    """Where the last reply before `end` starts, and where what follows it does."""
-    replied = history.kinds[:end].rstrip(_NOT_FROM_MODEL)
-    return len(replied.rstrip(items.FROM_MODEL)), len(replied)
 
 
 def _key(place: Place, end: int) -> tuple[int, bytes, int]:
