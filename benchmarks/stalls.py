@@ -1,12 +1,14 @@
 """The longest gap in one client's stream while another client sends a large request.
 
-    python -m benchmarks.stalls [--only PROXY ...] [--loads LOAD ...]
+    python -m benchmarks.stalls [--only COLUMN ...] [--loads LOAD ...]
 
 The stream ticks every 5 ms. Its client and the upstream each have a process of their own, and the
 upstream parses nothing, so the gaps are the proxy's. Every large request is one that the proxy has
 not seen. A third client sends small turns all the while, and none may fail.
 
 Under `replay`, the large request and the small turns come from a recording. The stream is a miss.
+Under `miss`, so is the large request, which has one item more than the recorded one. The columns
+that end in `-text` use a `.yaml` recording. `bare` is always measured.
 """
 
 import argparse
@@ -20,7 +22,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import count, pairwise
 from multiprocessing import Process
 from pathlib import Path
@@ -37,18 +39,21 @@ from tests.harness.server import Reply, Request, Server, Socket
 MB = 1000**2
 TARGET = 0.1
 _TICK = 0.005
-_AFTERWARDS = 1.0  # A recording is written once the reply has gone.
+_AFTERWARDS = 0.5  # Freeing a large request may hold up the stream too.
 _CHUNK = {"choices": [{"index": 0, "delta": {"content": "."}}]}
 _LAST_CHUNK = {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]}
 _DELTA = {"type": "response.output_text.delta", "delta": "."}
 _HI = b'{"role":"user","content":"Hi."}'
 
-PROXIES: dict[str, dict[str, Any]] = {
-    **rig.RELAYS,
-    "recording": {"relay_record": "stalls.flows"},
-    "replay": {"relay_replay": "replayed.flows", "relay_record": "replayed.flows"},
-    "chat": {"relay_chat": True},
+PROXIES: dict[str, dict[str, Any]] = {**rig.RELAYS, "chat": {"relay_chat": True}}
+RECORDINGS = {
+    "recording": "stalls.flows",
+    "recording-text": "stalls.yaml",
+    "replay": "stalls.flows",
+    "replay-text": "stalls.yaml",
+    "miss": "stalls.flows",
 }
+COLUMNS = [*PROXIES, *RECORDINGS]
 
 
 def _items(items: list[Any]) -> bytes:
@@ -185,14 +190,16 @@ def _small_turns(port: int, running: Path, by_id: bool) -> None:
         time.sleep(0.1)
 
 
-def _prepared(load: Load) -> bytes:
+def _prepared(load: Load, more_items: bytes = b"") -> bytes:
+    items = load.items() + more_items
     if load.socket:
-        return _body(load.items(), b'"type":"response.create"')
-    body = _body(load.items())
-    return gzip.compress(body, 1) if load.coding == "gzip" else encoding.encode(body, load.coding)
+        return _body(items, b'"type":"response.create"')
+    if load.coding == "gzip":
+        return gzip.compress(_body(items), 1)
+    return encoding.encode(_body(items), load.coding)
 
 
-def _send(port: int, load: Load, body: bytes, kept: bool) -> bytes:
+def _send(port: int, load: Load, body: bytes) -> bytes:
     """Gives the last event."""
     key = f"Bearer {secrets.token_hex(16)}"  # To a new caller, the history is new.
     if load.socket:
@@ -207,71 +214,107 @@ def _send(port: int, load: Load, body: bytes, kept: bool) -> bytes:
         text = _post(port, body, authorization=key, **headers).read()
     last = text.rpartition(b"data: {")[2]
     assert (b"response.failed" if load.fails else b"response.completed") in last, text[:500]
-    if kept and not load.fails:
-        assert b'"store": true' in last, "the large turn was not kept"
     return last
 
 
-def _gap(
-    name: str, port: int, load: Load, body: bytes, running: Path, recorded: bytes = b""
-) -> float:
+def _gap(port: int, folder: Path, meanwhile: Callable[[], object], by_id: bool = False) -> float:
+    running = folder / "running"
     with ProcessPoolExecutor(2) as others:
         watching: Future[float] = others.submit(_watch, port, running)
         try:
             processes.wait_for(running.exists, 60)
-            talking = others.submit(_small_turns, port, running, name == "local")
-            last = _send(port, load, body, kept=name == "local")
-            assert not recorded or last == recorded, "the large turn was not replayed"
-            time.sleep(_AFTERWARDS if name == "recording" else 0.1)
+            talking = others.submit(_small_turns, port, running, by_id)
+            meanwhile()
+            time.sleep(_AFTERWARDS)
         finally:
             running.unlink(missing_ok=True)
         talking.result()
         return watching.result()
 
 
-def _replay_gap(url: str, folder: Path, load: Load, body: bytes) -> float:
+def _proxy_gap(name: str, relay: processes.Relay, folder: Path, load: Load) -> float:
+    body = _prepared(load)
+
+    def send() -> None:
+        last = _send(relay.port, load, body)
+        if name == "local" and not load.fails:
+            assert b'"store": true' in last, "the large turn was not kept"
+
+    gap = _gap(relay.port, folder, send, by_id=name == "local")
+    assert "unavailable" not in relay.log, relay.log
+    return gap
+
+
+def _record(port: int, load: Load, body: bytes, file: Path) -> bytes:
+    """Gives the last event. The turn is written only after its reply has gone."""
+    before = file.stat().st_size
+    last = _send(port, load, body)
+    processes.wait_for(lambda: file.stat().st_size > before + MB, 120)
+    return last
+
+
+def _recording_gap(name: str, url: str, folder: Path, load: Load) -> float:
     """A recording is read as the relay starts, so each load has a relay of its own."""
-    options = PROXIES["replay"]
-    (folder / options["relay_record"]).unlink(missing_ok=True)
-    with processes.Relay(url, folder, "-q", relay_record=options["relay_record"]) as relay:
+    file = folder / RECORDINGS[name]
+    file.write_bytes(b"")
+    body = _prepared(load)
+    with processes.Relay(url, folder, "-q", relay_record=file) as relay:
         _post(relay.port, _body(_HI)).read()
-        recorded = _send(relay.port, load, body, kept=False)
-    with processes.Relay(url, folder, "-q", **options) as relay:
-        return _gap("replay", relay.port, load, body, folder / "running", recorded)
+        if name.startswith("recording"):
+            return _gap(relay.port, folder, partial(_record, relay.port, load, body, file))
+        recorded = _record(relay.port, load, body, file)
+
+    def replay() -> None:
+        assert _send(relay.port, load, body) == recorded, "the large turn was not replayed"
+
+    with processes.Relay(url, folder, "-q", relay_record=file, relay_replay=file) as relay:
+        if name == "miss":
+            longer = _prepared(load, b"," + _HI)
+            return _gap(relay.port, folder, partial(_record, relay.port, load, longer, file))
+        return _gap(relay.port, folder, replay)
+
+
+def _cell(gap: float, bare: float) -> str:
+    if gap > bare + TARGET:
+        return f"{gap * 1000:.0f} (missed)"
+    return f"{gap * 1000:.0f}"
+
+
+def _print_row(cells: list[str]) -> None:
+    print("| " + " | ".join(cells) + " |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=PROXIES, default=list(PROXIES))
+    parser.add_argument("--only", nargs="+", choices=COLUMNS, default=COLUMNS)
     parser.add_argument("--loads", nargs="+", choices=LOADS, default=list(LOADS))
     parser.add_argument("--redis", metavar="URL", help="keep `local` there, and not in SQLite")
     given = parser.parse_args()
-    PROXIES["local"] = PROXIES["local"] | ({"relay_state": given.redis} if given.redis else {})
-    names, rows = list(dict.fromkeys(["bare", *given.only])), []
+    if given.redis:
+        PROXIES["local"] = PROXIES["local"] | {"relay_state": given.redis}
+    names = list(dict.fromkeys(["bare", *given.only]))
+    _print_row(["Longest gap, ms", *names])
+    _print_row(["---"] * (1 + len(names)))
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory()))
         url = stack.enter_context(_upstream(folder))
         relays = {
             name: stack.enter_context(processes.Relay(url, folder, "-q", **PROXIES[name]))
             for name in names
-            if name != "replay"
+            if name in PROXIES
         }
         for title in given.loads:
-            load, cells = LOADS[title], []
-            body, bare = _prepared(load), 0.0
-            for name in names:
+            load = LOADS[title]
+            bare = _proxy_gap("bare", relays["bare"], folder, load)
+            cells = [title, _cell(bare, bare)]
+            for name in names[1:]:
                 if name == "chat" and (load.socket or load.fails):
                     cells.append("")
-                    continue
-                if name == "replay":
-                    gap = _replay_gap(url, folder, load, body)
+                elif name in RECORDINGS:
+                    cells.append(_cell(_recording_gap(name, url, folder, load), bare))
                 else:
-                    gap = _gap(name, relays[name].port, load, body, folder / "running")
-                    assert "unavailable" not in relays[name].log, relays[name].log
-                bare = bare or gap
-                cells.append(f"{gap * 1000:.0f}" + " (missed)" * (gap > bare + TARGET))
-            rows.append([title, *cells])
-    rig.table(["Longest gap, ms", *names], rows)
+                    cells.append(_cell(_proxy_gap(name, relays[name], folder, load), bare))
+            _print_row(cells)
 
 
 if __name__ == "__main__":
