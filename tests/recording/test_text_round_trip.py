@@ -64,6 +64,14 @@ def test_any_conversation_comes_back_byte_for_byte(tmp_path, flows):
     assert_comes_back(tmp_path / "a.yaml", flows)
 
 
+@pytest.mark.parametrize("count", [79, 80, 81, 400])
+def test_a_long_history_comes_back_byte_for_byte(tmp_path, count):
+    history = [user(f"{number}\n" + "雪" * 500) for number in range(2 * count)]
+    reply = streamed([said("Noted.")])
+    flows = [exchange({"input": history[:length]}, reply) for length in (count, 2 * count)]
+    assert_comes_back(tmp_path / "a.yaml", flows)
+
+
 @settings(max_examples=40)
 @given(st.binary(max_size=30) | texts.map(lambda text: text.encode(errors="replace")), texts)
 def test_any_file_comes_back_byte_for_byte(tmp_path, data, text):

@@ -152,7 +152,7 @@ class _TextForm:
             _append(file, "".join(f"# {line}".rstrip() + "\n" for line in lines).encode())
 
     def encoded(self, flow: http.HTTPFlow) -> list[bytes | memoryview]:
-        turn = markers.enclosed(self._writer.lines_of(flow), self._indent)
+        turn = self._writer.text_of(flow, self._indent)
         opening = self._opening
         self._opening = b""
         return [opening, turn]

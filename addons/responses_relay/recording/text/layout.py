@@ -6,8 +6,9 @@ No line that is written here ends in white space, since editors and hooks remove
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any
 
 _UNPRINTABLE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff"
@@ -25,6 +26,7 @@ class OneLine:
 
 
 def lines(mapping: dict[str, Any], indent: str = "") -> Iterator[str]:
+    """A member may be an iterator in place of a list, so that a long one is never held whole."""
     for key, value in mapping.items():
         yield from _entry(f"{indent}{_inline(key)}:", value, indent)
 
@@ -32,24 +34,36 @@ def lines(mapping: dict[str, Any], indent: str = "") -> Iterator[str]:
 def _entry(head: str, value: Any, indent: str) -> Iterator[str]:
     """`head` is a key or a dash, at `indent`."""
     deeper = indent + "  "
-    is_element = head.endswith("-")
     if isinstance(value, str):
         yield from _text(head, value, deeper)
+    elif isinstance(value, Iterator):
+        yield from _iterated(head, value, indent)
     elif not isinstance(value, dict | list) or _is_short(value):
         yield f"{head} {_inline(value)}"
     elif isinstance(value, list):
-        yield head
-        if is_element:
-            indent = deeper
-        for element in value:
-            yield from _entry(f"{indent}-", element, indent)
-    elif is_element:
+        yield from _elements(head, value, indent)
+    elif head.endswith("-"):
         members = lines(value, deeper)
         yield f"{head} {next(members).removeprefix(deeper)}"
         yield from members
     else:
         yield head
         yield from lines(value, deeper)
+
+
+def _elements(head: str, elements: Iterable[Any], indent: str) -> Iterator[str]:
+    yield head
+    if head.endswith("-"):
+        indent += "  "
+    for element in elements:
+        yield from _entry(f"{indent}-", element, indent)
+
+
+def _iterated(head: str, elements: Iterator[Any], indent: str) -> Iterator[str]:
+    first = list(islice(elements, _SHORT))
+    if len(first) < _SHORT:
+        return _entry(head, first, indent)
+    return _elements(head, chain(first, elements), indent)
 
 
 def _is_short(value: dict[str, Any] | list[Any]) -> bool:

@@ -5,6 +5,8 @@ Half a turn may well be valid YAML, so the recorder marks where each of its turn
 
 import re
 import textwrap
+from collections.abc import Iterator
+from itertools import chain
 
 from responses_relay.api import pacing
 
@@ -29,10 +31,10 @@ def indent_of_turns(data: bytes) -> str | None:
     return found[1].decode()
 
 
-def enclosed(lines: list[str], indent: str) -> bytes:
+def enclosed(lines: Iterator[str], indent: str) -> bytes:
     """`lines` are a turn's, indented by two spaces."""
-    first = f"- {lines[0].lstrip()}{_BEGIN}"
-    texts = (f"{line}\n" for line in ["", first, *lines[1:], f"  {END}"])
+    first = f"- {next(lines).lstrip()}{_BEGIN}"
+    texts = (f"{line}\n" for line in chain(["", first], lines, [f"  {END}"]))
     if indent:
         texts = (textwrap.indent(text, indent) for text in texts)
     return pacing.collect(text.encode() for text in texts)

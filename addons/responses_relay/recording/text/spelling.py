@@ -1,11 +1,12 @@
 """The common ways to spell JSON, so that a body comes back as the bytes that it was."""
 
+import codecs
 import json
 import re
 from collections.abc import Callable
 from typing import Any
 
-from responses_relay.api import jsontext
+from responses_relay.api import jsontext, pacing
 
 COMPACT = "compact"
 _SEPARATORS = {COMPACT: (",", ":"), "spaced": (", ", ": ")}
@@ -31,10 +32,17 @@ def parsed(data: bytes) -> jsontext.Object | None:
     if not data.lstrip().startswith(b"{"):
         return None
     try:
-        value: jsontext.Object = jsontext.loads_unambiguous(data.decode())
+        value: jsontext.Object = jsontext.loads_unambiguous(_decoded(data))
     except ValueError:
         return None
     return value
+
+
+def _decoded(data: bytes) -> str:
+    text = ""
+    for piece in codecs.iterdecode(pacing.cut(data), "utf-8"):
+        text += piece  # This grows in place. One call for it all would hold up every stream.
+    return text
 
 
 def spelled(value: Any, style: str = COMPACT) -> bytes:

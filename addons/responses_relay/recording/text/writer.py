@@ -2,6 +2,7 @@
 
 import re
 from collections import deque
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ from mitmproxy import http
 
 from responses_relay.api import flows
 from responses_relay.api.jsontext import Object, object_at, string_at
-from responses_relay.recording.text import framing, items, layout, spelling
+from responses_relay.recording.text import framing, items, layout, markers, spelling
 from responses_relay.recording.text.answers import WrittenAnswer, answer_in, raw_body
 from responses_relay.recording.text.framing import as_text
 from responses_relay.recording.text.layout import OneLine
@@ -49,15 +50,18 @@ class TextWriter:
         while len(self._recent) > 1 and sum(held for _, held in self._recent) > _MOST_BYTES:
             self._recent.popleft()
 
-    def lines_of(self, flow: http.HTTPFlow) -> list[str]:
+    def text_of(self, flow: http.HTTPFlow, indent: str) -> bytes:
         """The turn is remembered, so it must be written."""
         try:
-            turn, document = self._document(flow, parses=True)
+            return self._text(flow, indent, parses=True)
         except RecursionError:
-            turn, document = self._document(flow, parses=False)
-        lines = list(layout.lines(document, "  "))
+            return self._text(flow, indent, parses=False)
+
+    def _text(self, flow: http.HTTPFlow, indent: str, parses: bool) -> bytes:
+        turn, document = self._document(flow, parses)
+        text = markers.enclosed(layout.lines(document, "  "), indent)
         self.remember(turn)
-        return lines
+        return text
 
     def _document(self, flow: http.HTTPFlow, parses: bool) -> tuple[TextTurn, Object]:
         line: Object = {}
@@ -287,14 +291,13 @@ def _add_input(
         echo.append(packed(new.pop(0).value, targets, "output", near))
     if echo != [{"$": f"{base.number}.reply.{number}"} for number in range(len(base.reply))]:
         wire["echo"] = [OneLine(item) for item in echo]
-    document["input"] = [_shown(packed(item.value)) for item in new]
+    document["input"] = (_shown(packed(item.value)) for item in new)
 
 
-def _with_ranges(listed: list[HeldItem], base: TextTurn, targets: Targets) -> list[Any]:
+def _with_ranges(listed: list[HeldItem], base: TextTurn, targets: Targets) -> Iterator[Any]:
     """The items, with each stretch that `base` has too given by its place there."""
     earlier = base.items
     places = {item.compact: place for place, item in reversed(list(enumerate(earlier)))}
-    written = []
     position = 0
     while position < len(listed):
         item = listed[position]
@@ -305,13 +308,12 @@ def _with_ranges(listed: list[HeldItem], base: TextTurn, targets: Targets) -> li
                 break
             length += 1
         if length > 1 or (length and len(item.compact) > _SHORT_ITEM):
-            written.append({"$": f"{base.number}.input.{first}-{first + length - 1}"})
+            yield {"$": f"{base.number}.input.{first}-{first + length - 1}"}
         elif _is_the_models(item.value):
-            written.append(_shown(packed(item.value, targets, "output")))
+            yield _shown(packed(item.value, targets, "output"))
         else:
-            written.append(_shown(packed(item.value)))
+            yield _shown(packed(item.value))
         position += max(length, 1)
-    return written
 
 
 def _add_labels(wire: Object, turn: TextTurn, base: TextTurn) -> None:
