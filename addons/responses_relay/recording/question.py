@@ -133,9 +133,11 @@ class QuestionReader:
     def take_items_from(self, other: "QuestionReader") -> None:
         """This saves reading them again, and changes no question."""
         self._mask = other._mask
-        self._sent = list(other._sent)
         self._calls = dict(other._calls)
-        self._read = list(other._read)
+        _shorten(self._sent, 0)
+        self._sent += other._sent
+        _shorten(self._read, 0)
+        self._read += other._read
 
     def read(self, asked: Asked, run: RunNames, hides_names: bool = False) -> Question:
         """`run` is what the request's parent told of it. Raises `Unparsable`, `RecursionError`.
@@ -172,8 +174,8 @@ class QuestionReader:
         """Keeps what is known of the items that this request begins with as the last one did."""
         shared = sum(takewhile(bool, map(eq, listed, (item.sent for item in self._sent))))
         if shared < len(self._sent):
-            del self._sent[shared:]
-            del self._read[shared:]
+            _shorten(self._sent, shared)
+            _shorten(self._read, shared)
             self._calls = {call: name for item in self._sent for call, name in item.calls.items()}
         for item in listed[shared:]:
             self._sent.append(self._next_item(item))
@@ -197,11 +199,17 @@ class QuestionReader:
     def _read_items(self, mask: Mask) -> list[_ReadItem]:
         if mask != self._mask:
             self._mask = mask
-            self._read = []
+            _shorten(self._read, 0)
         for item in self._sent[len(self._read) :]:
             meaning = _masked(_meaning(item.sent), _mask_for(item.sent, item.tool, mask))
             self._read.append(_ReadItem(meaning, jsontext.digest(meaning)))
         return self._read
+
+
+def _shorten(held: list[Any], length: int) -> None:
+    """Freeing a long history in one go would hold up every stream."""
+    while len(held) > length:
+        held.pop()
 
 
 def _fields_of(asked: Asked) -> Object:

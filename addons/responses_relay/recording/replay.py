@@ -208,8 +208,14 @@ class Player:
                 reader = self._script.live_reader.copy()
             await worker.run(partial(_read_ahead, reader, read), large=True)
             async with self._matching:
-                self._script.live_reader.take_items_from(reader)
-                return await worker.run(answer, large=True)
+                return await worker.run(partial(self._answer_after, reader, answer), large=True)
+
+    def _answer_after(
+        self, reader: QuestionReader, answer: Callable[[], PlayedReply]
+    ) -> PlayedReply:
+        """`reader` has read the request ahead."""
+        self._script.live_reader.take_items_from(reader)
+        return answer()
 
     def _warm_up(self, fields: Object) -> PlayedReply:
         """It asks for no output, so it needs no recorded reply."""

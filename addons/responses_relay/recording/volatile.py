@@ -76,6 +76,8 @@ class RunNames:
         return self.then(RunNames(directory, home, tuple(sessions), tuple(agents)))
 
     def then(self, later: "RunNames") -> "RunNames":
+        if later == RunNames():
+            return self  # A copy for each item of a history would slow down garbage collection.
         return RunNames(
             later.directory or self.directory,
             later.home or self.home,
