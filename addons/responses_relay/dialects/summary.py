@@ -11,6 +11,7 @@ from responses_relay.api.errors import ApiError
 from responses_relay.api.events import Event
 from responses_relay.api.jsontext import Object, dumps, list_at, string_at
 from responses_relay.api.outcome import Cut, ResponsesObserver, Result, Usage
+from responses_relay.api.whole_stream import observe_stream
 from responses_relay.dialects import own_items, shortening
 from responses_relay.dialects.base import Dialect, Outgoing, Reply
 from responses_relay.dialects.chat.failures import CONTEXT_FULL
@@ -39,7 +40,6 @@ class Summary(Dialect):
 
     def __init__(self, limit: int, name: str, share: float) -> None:
         self._observer = ResponsesObserver(limit)
-        self._limit = limit
         self._item_id = f"cmp_{name}"
         self._share = share
         self._lane: str | None = None
@@ -70,9 +70,7 @@ class Summary(Dialect):
         observer = self._observer
         whole = jsontext.load_object(body)
         if whole is None:
-            for frame in sse.Framer(self._limit).feed(body + b"\n\n"):
-                if isinstance(frame, sse.Message):
-                    observer.read_event(frame.data, frame.name)
+            observe_stream(observer, body + b"\n\n")  # Some servers leave out the last blank line.
         else:
             observer.see_reply(whole, body)
         if observer.end(Cut.BETWEEN_EVENTS).result is Result.FAILED:

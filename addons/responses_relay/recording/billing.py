@@ -10,12 +10,13 @@ from collections.abc import Callable
 from dataclasses import fields, replace
 from typing import Any
 
-from responses_relay.api import endpoints, flows, jsontext, sse
+from responses_relay.api import endpoints, flows, jsontext
 from responses_relay.api.caller import Caller
 from responses_relay.api.coding import Body
 from responses_relay.api.config import Api, Config, Transport
 from responses_relay.api.jsontext import Object, integer_at, list_at, object_at, string_at
 from responses_relay.api.outcome import Outcome, ResponsesObserver, Result, Usage
+from responses_relay.api.whole_stream import observe_stream
 from responses_relay.exchange.admission import Exchange
 from responses_relay.exchange.record import AttemptRecord, Decision, Record, UnreadEvents
 from responses_relay.recording.turns import RecordedTurn
@@ -62,12 +63,10 @@ def _fetched_in(side: RecordedTurn) -> ResponsesObserver:
     observer = ResponsesObserver(side.limit)
     data = side.reply_body or b""
     whole = jsontext.load_object(data)
-    if whole is not None:
+    if whole is None:
+        observe_stream(observer, data)
+    else:
         observer.see_reply(whole, data)
-        return observer
-    for frame in sse.Framer(len(data)).feed(data):
-        if isinstance(frame, sse.Message):
-            observer.read_event(frame.data, frame.name)
     return observer
 
 

@@ -13,7 +13,7 @@ from responses_relay.api import flows, jsontext
 from responses_relay.api.jsontext import Object
 from responses_relay.api.lru import Lru
 from responses_relay.recording.asking import content_of
-from responses_relay.recording.question import Asked, Question, QuestionReader
+from responses_relay.recording.question import Asked, Question, QuestionReader, with_earlier_items
 from responses_relay.recording.server_ids import GivenId, Numbering, ids_in, steady
 from responses_relay.recording.turns import RecordedTurn
 from responses_relay.recording.volatile import Patterns, RunNames
@@ -81,8 +81,7 @@ class ComparedRun:
         if history:
             self._histories.demote(asked.parent)
             earlier, supplied = history
-            body = asked.body | {"input": [*earlier, *asked.items], "previous_response_id": None}
-            asked = replace(asked, body=body, supplied=supplied)
+            asked = replace(asked, body=with_earlier_items(asked.body, earlier), supplied=supplied)
             weight = 1
         if turn.response_id:
             listed = [*asked.items, *turn.reply.output]

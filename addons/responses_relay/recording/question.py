@@ -76,6 +76,13 @@ class Asked:
         return string_at(self.body, "previous_response_id")
 
 
+def with_earlier_items(body: Object, earlier: list[Any]) -> Object:
+    """A request that names a parent, with that parent's conversation in place of its id."""
+    whole = body | {"input": [*earlier, *items.items_in(body.get("input"))]}
+    del whole["previous_response_id"]
+    return whole
+
+
 @dataclass(frozen=True)
 class Question:
     route: str

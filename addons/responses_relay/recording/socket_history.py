@@ -6,12 +6,13 @@ seen a replayed one, so the relay remembers it as that upstream would have.
 
 from typing import Any
 
-from responses_relay.api import items, jsontext, sse
+from responses_relay.api import items, jsontext
 from responses_relay.api.config import Config
-from responses_relay.api.events import Event
 from responses_relay.api.jsontext import string_at
 from responses_relay.api.lru import Lru
 from responses_relay.api.outcome import ResponsesObserver
+from responses_relay.api.whole_stream import observe_stream
+from responses_relay.recording.question import with_earlier_items
 
 _MOST_WEIGHT = 256
 # A conversation of any size fits, and so do this many at once, which may share no item.
@@ -29,16 +30,12 @@ class SocketHistory:
         earlier = self._conversations.get(string_at(fields, "previous_response_id"))
         if earlier is None:
             return message
-        del fields["previous_response_id"]
-        return jsontext.dumps(fields | {"input": [*earlier, *items.items_in(fields.get("input"))]})
+        return jsontext.dumps(with_earlier_items(fields, earlier))
 
     def add(self, whole_message: bytes, stream: bytes) -> None:
         """`stream` is the reply, as it would be over HTTP."""
         observer = ResponsesObserver(Config.max_request)
-        for frame in sse.Framer(len(stream)).feed(stream):
-            if isinstance(frame, sse.Message):
-                event = Event.read(frame.data, frame.name)
-                observer.see(event.fields, event.data, event.name)
+        observe_stream(observer, stream)
         response_id = string_at(observer.response, "id")
         if response_id is None:
             return

@@ -9,7 +9,7 @@ from responses_relay.api.pacing import LARGE
 from responses_relay.recording import turns
 from responses_relay.recording.body_parser import BodyParser
 from responses_relay.recording.files import FlowFile
-from responses_relay.recording.question import Asked
+from responses_relay.recording.question import Asked, with_earlier_items
 from responses_relay.recording.turns import RecordedTurn
 
 # A socket's latest turns are held for the next to build on. Each turn of a client that sends its
@@ -37,8 +37,7 @@ class _SoFar:
     def continued_by(self, asked: Asked) -> Asked:
         """The next request, with the whole conversation in place of its parent's id."""
         before = self.asked.items
-        body = asked.body | {"input": [*before, *self.output, *asked.items]}
-        del body["previous_response_id"]
+        body = with_earlier_items(asked.body, [*before, *self.output])
         supplied = self.asked.supplied.union(range(len(before), len(before) + len(self.output)))
         return replace(asked, body=body, supplied=supplied)
 
