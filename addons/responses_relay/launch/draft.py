@@ -12,6 +12,7 @@ from pathlib import Path
 
 from responses_relay.launch.errors import UserError
 from responses_relay.recording import locking
+from responses_relay.storage.state import writable
 
 
 @dataclass(frozen=True)
@@ -108,8 +109,7 @@ def check_writable(file: Path) -> None:
     with _writing(file):
         if file.exists() and not file.is_file():
             raise UserError(f"cannot write {file}: it is not a regular file")
-        folder = next(parent for parent in file.resolve().parents if parent.exists())
-        tempfile.TemporaryFile(dir=folder).close()
+        writable.check_folder(file)
 
 
 @contextmanager

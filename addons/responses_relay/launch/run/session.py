@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import certifi
 
 from responses_relay.launch import environment
-from responses_relay.launch.child.handle import Ending, ExchangeCounts, Launch, Relay, Started
+from responses_relay.launch.child.handle import Ending, Launch, Relay, Started
 from responses_relay.launch.codex import trap
 from responses_relay.launch.codex.command_line import recognise
 from responses_relay.launch.codex.interception import (
@@ -23,7 +23,7 @@ from responses_relay.launch.codex.running import CA_VARIABLE, RunningRelay, read
 from responses_relay.launch.draft import Draft, check_writable
 from responses_relay.launch.errors import RelayDied, UserError
 from responses_relay.launch.exits import CANNOT_RUN, RELAY_FAILED, say
-from responses_relay.launch.run import command
+from responses_relay.launch.run import command, saving
 from responses_relay.launch.run.options import RunOptions
 from responses_relay.usage.file import places
 
@@ -81,7 +81,9 @@ class CommandRun:
                 say(f"the relay stopped unexpectedly; its log is {self._log}")
                 if status == 0:
                     status = RELAY_FAILED
-            saved = self._save(status, ending)
+            saved = None
+            if self._draft:
+                saved = saving.save(self._draft, self._options.extends, status, ending)
         if is_inexact:
             say("--strict: the run did not replay its recording exactly.")
             status = status or RELAY_FAILED
@@ -212,39 +214,6 @@ class CommandRun:
             return self._draft.as_target(message)
         return message
 
-    def _save(self, status: int, ending: Ending | None) -> Path | None:
-        """Returns where the draft is now, if there was one."""
-        draft = self._draft
-        if not draft:
-            return None
-        if ending and ending.recording_failure:
-            cause = draft.as_target(ending.recording_failure)
-            draft.discard()
-            raise UserError(f"the recording failed ({cause}), so {draft.target} is as it was.")
-        if ending and not self._has_recorded(ending.counts):
-            draft.discard()
-            say(f"there was nothing to record, so {draft.target} was not written.")
-            return draft.target
-        if not draft.path.exists():
-            say(f"the run failed, so {draft.target} is as it was.")
-            return draft.target
-        if not _may_replace(draft.target, status, ending):
-            say(f"the run failed, so {draft.target} is as it was. This run is in {draft.path}.")
-            return draft.path
-        try:
-            draft.keep()
-        except UserError as error:
-            raise UserError(f"{error}. This run is in {draft.path}.") from None
-        say(f"recorded in {draft.target}")
-        return draft.target
-
-    def _has_recorded(self, counts: ExchangeCounts) -> bool:
-        if self._draft is None or not self._draft.has_grown(self._options.extends):
-            return False
-        if self._options.extends:
-            return counts.forwarded + counts.others > 0
-        return counts.total + counts.others > 0
-
     def _report(self, started: Started, ending: Ending, saved: Path | None) -> bool:
         """False if a page that was asked for could not be written."""
         page = self._options.html
@@ -265,15 +234,6 @@ def _draft_name(target: Path | None) -> str:
     if target and target.suffix:
         return f"run{target.suffix}"
     return "run.flows"
-
-
-def _may_replace(target: Path, status: int, ending: Ending | None) -> bool:
-    """A failed run is kept only where it takes no recording's place."""
-    if not ending:
-        return False
-    if status == 0 and ending.counts.ended_well:
-        return True
-    return not target.exists()
 
 
 def _address_of_outer_run() -> str | None:

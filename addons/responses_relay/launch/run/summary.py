@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from responses_relay.api.outcome import Result
-from responses_relay.api.text import counted, dollars, share, size
+from responses_relay.api.text import counted, dollars, share, size, some_of
 from responses_relay.exchange.record import Decision
 from responses_relay.proxy.sinks import Finished, Reports
 from responses_relay.usage.tally import Tally
@@ -62,8 +62,9 @@ class RunSummary:
     def _models(self) -> str:
         costs = self._reports.counts.prices.by_model(self._live.charges)
         if len(costs) == 1 or not any(cost.priced for cost in costs.values()):
-            return _first_few(list(costs))
-        return _first_few([f"{model} {dollars(cost.total)}" for model, cost in costs.items()])
+            return some_of(list(costs), _MOST_NAMED)
+        priced = [f"{model} {dollars(cost.total)}" for model, cost in costs.items()]
+        return some_of(priced, _MOST_NAMED)
 
     def _tokens(self) -> str:
         tally = self._live
@@ -108,7 +109,7 @@ class RunSummary:
         totals = self._reports.counts.totals
         if not totals.breaks:
             return ""
-        causes = _first_few([str(cause) for cause, _ in totals.lost_tokens.most_common()])
+        causes = some_of([str(cause) for cause, _ in totals.lost_tokens.most_common()], _MOST_NAMED)
         breaks = counted(totals.breaks.total(), "break")
         return f"{breaks} lost {totals.lost_tokens.total():,} tokens ({causes})"
 
@@ -121,10 +122,3 @@ class RunSummary:
         if len(costs) > _MOST_FINDINGS:
             lines[-1] += f"; and {len(costs) - _MOST_FINDINGS:,} more"
         return lines
-
-
-def _first_few(names: list[str]) -> str:
-    text = ", ".join(names[:_MOST_NAMED])
-    if len(names) > _MOST_NAMED:
-        text += f" and {len(names) - _MOST_NAMED:,} more"
-    return text
