@@ -7,7 +7,7 @@ import pytest
 from responses_relay.api.caller import Caller
 from responses_relay.api.config import Policy
 from responses_relay.api.endpoints import stored_response_at
-from responses_relay.storage import kept
+from responses_relay.storage import parts
 from responses_relay.storage.local import Conversations
 from responses_relay.storage.state.interface import Retention
 from tests.harness.rig import Rig, at_once, response_of
@@ -17,7 +17,7 @@ CALLER = Caller.of("http://upstream", "/responses", [("authorization", "key")])
 
 @pytest.fixture
 def rig(monkeypatch):
-    monkeypatch.setattr(kept, "PART_ITEMS", 3)
+    monkeypatch.setattr(parts, "PART_ITEMS", 3)
     return Rig(store=Policy.LOCAL)
 
 

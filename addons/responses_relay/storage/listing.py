@@ -42,7 +42,10 @@ def _items_by_name(line: kept.Line) -> dict[str, bytes]:
     """All that came before the response's own output, oldest first."""
     listed: dict[str, bytes] = {}
     for turn in reversed(line):
-        held = jsontext.split(turn.input) if turn is line[0] else turn.items()
+        if turn is line[0]:
+            held = jsontext.split(turn.input)
+        else:
+            held = turn.items()
         for index, raw in enumerate(held):
             name = string_at(jsontext.loads(raw), "id")
             if not name or name in listed:

@@ -16,8 +16,9 @@ from responses_relay.api.jsontext import DIGEST_SIZE, Object, dumps, string_at
 from responses_relay.api.pacing import PIECE
 from responses_relay.api.request import Request
 from responses_relay.api.text import clip
-from responses_relay.storage import kept, listing
-from responses_relay.storage.kept import Answered, Expansion, KeptTurn, Line, SavedPart
+from responses_relay.storage import expanding, kept, listing
+from responses_relay.storage.kept import Answered, Expansion, KeptTurn, Line
+from responses_relay.storage.parts import PART_ITEMS, SavedPart, parts_of
 from responses_relay.storage.state.guard import Guard
 from responses_relay.storage.state.interface import Retention, Saved, StateError
 
@@ -65,25 +66,25 @@ class Conversations:
     ) -> Expansion | ApiError:
         """Put the whole conversation into a request, which may grow to `limit` bytes."""
         if not request.comparable:
-            return kept.NOT_COMPARABLE
+            return expanding.NOT_COMPARABLE
         parent = request.fields.get("previous_response_id")
         line: Line = []
         try:
             if parent is not None:
                 line = await self._line(caller, str(parent))
-            if parent is not None and not kept.is_whole(line):
-                # The socket still has that response, though the client had it not kept.
-                if isinstance(parent, str) and parent in on_socket:
-                    return Expansion(request, dumps(parent))
-                return kept.not_found("Previous response", parent)
-            references = await worker.run(partial(kept.references, request), request.large)
+                if not kept.is_whole(line):
+                    # The socket still has that response, though the client had it not kept.
+                    if isinstance(parent, str) and parent in on_socket:
+                        return Expansion(request, dumps(parent))
+                    return expanding.not_found("Previous response", parent)
+            references = await worker.run(partial(expanding.references, request), request.large)
             added = await self._resolve(caller, request, references, line, limit)
         except StateError:
             return kept.UNAVAILABLE
         if isinstance(added, ApiError):
             return added
         if line or references:
-            join = partial(kept.with_conversation, request, line, added, limit)
+            join = partial(expanding.with_conversation, request, line, added, limit)
             whole = await worker.attempt(join)
             if isinstance(whole, ApiError):
                 return whole
@@ -106,23 +107,23 @@ class Conversations:
         if references:
             ids = {string_at(item, "id") or "" for item in references.values()}
             known = await self._named(caller, ids, line)
-        resolve = partial(kept.resolve, request, references, known, limit)
+        resolve = partial(expanding.resolve, request, references, known, limit)
         if request.large:
             return await worker.run(resolve, large=True)
         return await worker.attempt(resolve)
 
     async def _named(self, caller: Caller, ids: set[str], line: Line) -> dict[str, bytes]:
         """The items behind references. The conversation's own come first, as ids may repeat."""
-        known = await worker.attempt(partial(kept.items_by_id, line))
+        known = await worker.attempt(partial(expanding.items_by_id, line))
         loaded: set[bytes] = set()
         for digest in (caller.digest, caller.earlier_digest):
-            for missing in batched(ids - known.keys(), kept.PART_ITEMS):
+            for missing in batched(ids - known.keys(), PART_ITEMS):
                 found = await self._find(kept.item_name(digest, name) for name in missing)
                 placed = filter(None, (kept.key_in(digest, name) for name in missing))
                 for key in {*found.values(), *placed} - loaded:
                     loaded.add(key)
                     turns = await self._load(key, ancestors=False)
-                    more = await worker.attempt(partial(kept.items_by_id, turns))
+                    more = await worker.attempt(partial(expanding.items_by_id, turns))
                     known |= {name: raw for name, raw in more.items() if name not in known}
         return known
 
@@ -169,8 +170,8 @@ class Conversations:
     async def _in_parts(
         self, caller: bytes, parent: bytes | None, added: bytes
     ) -> AsyncIterator[tuple[bytes | None, SavedPart]]:
-        """Saves all but the last part of these items. Gives the parent for that part, and it."""
-        parts = await worker.attempt(partial(kept.parts_of, caller, added))
+        """Saves all but the last part of these items. Gives that part after its parent's key."""
+        parts = await worker.attempt(partial(parts_of, caller, added))
         *leading, last = parts
         if leading and sum(part.size for part in parts) > self._retention.size:
             raise _NotKept(_NOT_SAVED[Saved.TOO_LARGE])  # Before any part evicts another turn.
@@ -211,6 +212,7 @@ class Conversations:
         if query.get("stream") == "true":
             message = "relay_store=local keeps responses, not their events."
             return ApiError(400, message, "unsupported_parameter", param="stream")
+        body: bytes | ApiError | None
         try:
             if method == "DELETE":
                 body = await self._delete(caller, target.id)
@@ -221,7 +223,7 @@ class Conversations:
         message = f"Response with id '{clip(target.id, 200)}' not found."
         return body or ApiError(404, message, "not_found")
 
-    async def _delete(self, caller: Caller, response_id: str) -> bytes | ApiError | None:
+    async def _delete(self, caller: Caller, response_id: str) -> bytes | None:
         body = None
         for digest in (caller.digest, caller.earlier_digest):
             if await self.guard.run(self._state.delete(kept.turn_key(digest, response_id))):
@@ -236,5 +238,5 @@ class Conversations:
             return line[0].whole_response()
         if not kept.is_whole(line):
             return None
-        large = sum(turn.size(()) for turn in line) > PIECE
+        large = kept.size_of(line) > PIECE
         return await worker.run(partial(listing.input_items, line, query), large)

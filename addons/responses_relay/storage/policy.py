@@ -10,7 +10,7 @@ from responses_relay.api.errors import ApiError, unreadable_request
 from responses_relay.api.jsontext import dumps, string_at
 from responses_relay.api.outcome import ResponsesObserver
 from responses_relay.api.request import Request
-from responses_relay.storage import kept
+from responses_relay.storage import expanding
 from responses_relay.storage.kept import Answered, Expansion
 
 _OR_LOCAL = ", or have the relay keep it with relay_store=local"
@@ -40,7 +40,7 @@ def forbidden(policy: Policy, request: Request, transport: Transport) -> ApiErro
         return None
     if request.names("previous_response_id"):
         return _needs_storage(policy, "previous_response_id", "`previous_response_id`", _OR_LOCAL)
-    if "item_reference" in map(items.type_of, kept.references(request).values()):
+    if "item_reference" in map(items.type_of, expanding.references(request).values()):
         return _needs_storage(policy, "input", "an `item_reference`", _OR_LOCAL)
     return None
 

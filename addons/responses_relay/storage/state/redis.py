@@ -154,9 +154,15 @@ class RedisState:
         return bool(await self._run(self._redis.delete(_NOTE + key.hex())))
 
     async def save(self, turn: KeptTurn, names: Sequence[bytes], retention: Retention) -> Saved:
-        links = [(turn.parent or b"").hex(), turn.size(names), " ".join(n.hex() for n in names)]
-        texts = [turn.input, turn.output, turn.response]
-        arguments: list[Any] = [*self._arguments(turn.key, retention), *links, *texts]
+        arguments: list[Any] = [
+            *self._arguments(turn.key, retention),
+            (turn.parent or b"").hex(),
+            turn.size(names),
+            " ".join(name.hex() for name in names),
+            turn.input,
+            turn.output,
+            turn.response,
+        ]
         answer = await self._run(self._save(args=arguments))
         return Saved[answer.decode()]
 
