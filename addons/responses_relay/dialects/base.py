@@ -24,6 +24,10 @@ class Untranslatable(Exception):
         self.error = ApiError(status, message, code, param=param)
 
 
+def cannot_translate(dialect: str, problem: str) -> str:
+    return f"This request cannot be translated for {dialect}: it is {problem}."
+
+
 @dataclass(frozen=True)
 class Outgoing:
     """A request on its way upstream."""
@@ -119,8 +123,7 @@ class Stack:
         return self._dialects[-1].served
 
     def unreadable(self, problem: str, oversized: bool) -> ApiError:
-        message = f"This request cannot be translated for {self.name}: it is {problem}."
-        return unreadable_request(message, oversized)
+        return unreadable_request(cannot_translate(self.name, problem), oversized)
 
     def request(self, target: str, body: bytes) -> None:
         """Sets `outgoing`. Raises `Untranslatable`."""

@@ -13,7 +13,7 @@ from responses_relay.api.outcome import DONE, Failure
 from responses_relay.api.text import clip
 from responses_relay.dialects.base import Dialect, Outgoing, Reply, Untranslatable
 
-DEFAULT_MODEL = "stabilityai/StableBeluga2"
+_DEFAULT_MODEL = "stabilityai/StableBeluga2"
 _DEFAULT_TOKENS = 256
 _MOST_TOKENS = 4096
 _TOKEN_LIMITS = ("max_new_tokens", "max_completion_tokens", "max_output_tokens", "max_tokens")
@@ -76,7 +76,7 @@ def translate(request: Object) -> Generation:
             continue
         if value not in ([], {}, *_ASKS_NOTHING.get(key, ())):
             raise _unsupported(clip(key, 100), _DESCRIPTIONS.get(key, f"`{clip(key, 100)}`"))
-    model = request.get("model") or DEFAULT_MODEL
+    model = request.get("model") or _DEFAULT_MODEL
     stops = request.get("stop", [])
     if isinstance(stops, str):
         stops = [stops]
@@ -167,11 +167,11 @@ def _sampling(request: Object) -> dict[str, float]:
     }
 
 
-def bad_gateway(message: str) -> ApiError:
+def _bad_gateway(message: str) -> ApiError:
     return ApiError(502, clip(message, 2000), "petals_error", "api_error")
 
 
-def generated(status: int, body: bytes | None, model: str) -> str | ApiError:
+def _generated(status: int, body: bytes | None, model: str) -> str | ApiError:
     """The text in a reply of Petals', or the error to give the client."""
     reply = jsontext.load_object(body or b"")
     # The rest of a traceback shows the server's paths and code.
@@ -183,15 +183,15 @@ def generated(status: int, body: bytes | None, model: str) -> str | ApiError:
             message = clip(f"Petals answered HTTP {status}: {detail}", 2000)
         return ApiError(status, message, "petals_error", _ERROR_TYPES.get(status, "api_error"))
     if reply is None or status >= 300:
-        return bad_gateway(f"Petals answered HTTP {status} with something that is not JSON.")
+        return _bad_gateway(f"Petals answered HTTP {status} with something that is not JSON.")
     if reply.get("ok") is False:
-        if cause == f"KeyError: {model!r}":  # Its look-up of the model.
+        if cause == f"KeyError: {model!r}":  # Petals looks the model up in a dictionary.
             message = f"This Petals server does not have the model {clip(model, 200)!r}."
             return ApiError(400, message, "model_not_found", param="model")
-        return bad_gateway(cause or "Petals failed and gave no reason.")
+        return _bad_gateway(cause or "Petals failed and gave no reason.")
     text = string_at(reply, "outputs")
     if text is None:
-        return bad_gateway("Petals' reply has no `outputs` text.")
+        return _bad_gateway("Petals' reply has no `outputs` text.")
     return text
 
 
@@ -206,7 +206,7 @@ def _until_stop(output: str, stops: tuple[str, ...]) -> tuple[str, str]:
     return output[: min(cuts)].strip(), "stop"
 
 
-def completion(generation: Generation, output: str, name: str, created: int) -> bytes:
+def _completion(generation: Generation, output: str, name: str, created: int) -> bytes:
     """The body of the reply: a `chat.completion`, or a stream of its chunks."""
     text, finish = _until_stop(output, generation.stops)
     asked = math.ceil(len(generation.prompt) / 4)
@@ -239,18 +239,14 @@ class Petals(Dialect):
 
     def request(self, outgoing: Outgoing) -> Outgoing:
         self._generation = translate(jsontext.loads(outgoing.body))
-        form = "application/x-www-form-urlencoded"
-        return Outgoing(self._url, self._generation.form, form)
+        return Outgoing(self._url, self._generation.form, "application/x-www-form-urlencoded")
 
     def reply(self, reply: Reply) -> Reply:
-        output = generated(reply.status, reply.body, self._generation.model)
+        output = _generated(reply.status, reply.body, self._generation.model)
         if isinstance(output, ApiError):
             return Reply(output.status, output.body())
-        return Reply(
-            200,
-            completion(self._generation, output, self._name, self._now),
-            self._generation.stream,
-        )
+        body = _completion(self._generation, output, self._name, self._now)
+        return Reply(200, body, streamed=self._generation.stream)
 
     def no_reply(self, problem: str) -> ApiError:
-        return bad_gateway(f"Petals gave no answer: {problem}")
+        return _bad_gateway(f"Petals gave no answer: {problem}")

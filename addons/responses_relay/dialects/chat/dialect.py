@@ -5,7 +5,7 @@ from responses_relay.api.config import Config
 from responses_relay.api.errors import ApiError
 from responses_relay.api.jsontext import Object
 from responses_relay.api.outcome import Served, Usage
-from responses_relay.dialects.base import Dialect, Outgoing, Reply, Untranslatable
+from responses_relay.dialects.base import Dialect, Outgoing, Reply, Untranslatable, cannot_translate
 from responses_relay.dialects.chat import failures, histories, request
 from responses_relay.dialects.chat.events import new_response
 from responses_relay.dialects.chat.reply import Translator
@@ -64,8 +64,7 @@ class Chat(Dialect):
         )
 
     def _unreadable(self, problem: str) -> Untranslatable:
-        message = f"This request cannot be translated for {self.name}: it is {problem}."
-        return Untranslatable(None, message, "invalid_json")
+        return Untranslatable(None, cannot_translate(self.name, problem), "invalid_json")
 
     def stream(self) -> Translator | None:
         if not self._streams:

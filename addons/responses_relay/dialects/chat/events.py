@@ -109,10 +109,7 @@ class Events:
             place[f"{kind.part.holder}_index"] = 0
         elif kind.event:
             fields[kind.key] = ""
-        event = f"{kind.event}.delta"
-        head = encode({"type": event, **place, **_logprobs(kind)})[:-1]
-        delta = b'event: %b\ndata: %b,"delta":%%b,"sequence_number":%%d}\n\n'
-        item = Item(kind, index, fields, place, delta % (event.encode(), head))
+        item = Item(kind, index, fields, place, _delta_template(kind, place))
         self.items.append(item)
         self._send("response.output_item.added", output_index=index, item=fields)
         if kind.part:
@@ -149,6 +146,13 @@ class Events:
         data = encode({"type": event, **fields, "sequence_number": self._number})
         self._out.append(b"event: %b\ndata: %b\n\n" % (event.encode(), data))
         self._number += 1
+
+
+def _delta_template(kind: OutputKind, place: Object) -> bytes:
+    """It has a `%b` for the text and a `%d` for the number."""
+    event = f"{kind.event}.delta"
+    head = encode({"type": event, **place, **_logprobs(kind)})[:-1]
+    return b'event: %b\ndata: %b,"delta":%%b,"sequence_number":%%d}\n\n' % (event.encode(), head)
 
 
 def _logprobs(kind: OutputKind) -> Object:

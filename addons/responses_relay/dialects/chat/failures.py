@@ -116,7 +116,10 @@ def response_error(failure: Failure, terminal_codes: frozenset[str]) -> Object:
         limited = code == "429" or "rate_limit" in f"{code} {kind}"
         if code and kind not in terminal_codes:
             kind = code
-        code = "rate_limit_exceeded" if limited else "server_error"
+        if limited:
+            code = "rate_limit_exceeded"
+        else:
+            code = "server_error"
     message = failure.message or "The upstream reported an error and gave no reason."
     error = {"code": code, "message": message}
     if kind:

@@ -9,12 +9,12 @@ import base64
 from typing import Any
 
 from responses_relay.api import jsontext
+from responses_relay.api.items import REASONING_MARK
 from responses_relay.api.jsontext import Object, list_at, object_at, string_at
 from responses_relay.dialects.chat.think_tags import CLOSING_TAG
 from responses_relay.dialects.chat.values import encode
 from responses_relay.dialects.chat.workarounds import Workaround, Workarounds
 
-_MARK = "relay-chat-1:"
 _TEXTS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
 _LISTS = ("reasoning_details", "thinking_blocks")
 _SIGNATURES = (
@@ -110,16 +110,16 @@ def _continues(last: Any, entry: Any) -> bool:
 
 
 def pack(carried: Object) -> str:
-    return _MARK + base64.urlsafe_b64encode(encode(carried)).decode()
+    return REASONING_MARK + base64.urlsafe_b64encode(encode(carried)).decode()
 
 
 def unpack(item: Object) -> Object | None:
     """None if the reasoning is another provider's."""
     packed = string_at(item, "encrypted_content") or ""
-    if not packed.startswith(_MARK):
+    if not packed.startswith(REASONING_MARK):
         return None
     try:
-        return jsontext.load_object(base64.urlsafe_b64decode(packed.removeprefix(_MARK)))
+        return jsontext.load_object(base64.urlsafe_b64decode(packed.removeprefix(REASONING_MARK)))
     except ValueError:
         return None
 

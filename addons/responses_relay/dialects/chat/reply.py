@@ -108,7 +108,9 @@ class Translator(StreamTranslator):
             self._fail(failures.read(body.strip()))
             return
         # Copilot gives a reply's text and its calls as separate choices.
-        calls = [c for m in messages for c in list_at(m, "tool_calls") if isinstance(c, dict)]
+        calls: list[Object] = []
+        for message in messages:
+            calls += (call for call in list_at(message, "tool_calls") if isinstance(call, dict))
         messages[0]["tool_calls"] = [call | {"index": index} for index, call in enumerate(calls)]
         self._read(completion)
         self._conclude()

@@ -1,7 +1,7 @@
 """A chat reply's tool calls: which call each fragment belongs to, and the item that it becomes.
 
-By the book, `index` says which call is meant. Real servers leave out or repeat indexes and ids, so
-a call's name and the state of its arguments count too.
+In the specification, `index` says which call is meant. Real servers leave out or repeat indexes
+and ids, so a call's name and the state of its arguments count too.
 """
 
 import json

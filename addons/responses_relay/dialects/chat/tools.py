@@ -64,8 +64,13 @@ class Tools:
     hosted: dict[str, None] = field(default_factory=dict)
 
     def copy(self, workarounds: Workarounds) -> "Tools":
-        tables = (dict(self.names), dict(self.by_name), dict(self.offered), dict(self.hosted))
-        return Tools(workarounds, *tables)
+        return Tools(
+            workarounds,
+            names=dict(self.names),
+            by_name=dict(self.by_name),
+            offered=dict(self.offered),
+            hosted=dict(self.hosted),
+        )
 
     def placeholders(self) -> list[bytes]:
         """A definition for each tool that has a name, which says not to call it."""

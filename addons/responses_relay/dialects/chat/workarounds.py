@@ -173,7 +173,7 @@ _WORDS = {
         + "|"
         + _refused(_KEYWORD)
     ),
-    Workaround.MAX_COMPLETION_TOKENS: (_refused(r"\bmax_tokens") + r"|use\W+max_completion_tokens"),
+    Workaround.MAX_COMPLETION_TOKENS: _refused(r"\bmax_tokens") + r"|use\W+max_completion_tokens",
     Workaround.COMMON_EFFORT: _near(r"\b(?:xhigh|minimal)\b", r"\b(?:low|high)\b"),
     Workaround.NO_REASONING_EFFORT: r"reasoning.?effort|does not support (?:thinking|reasoning)",
     Workaround.NO_STREAM_OPTIONS: r"stream_options|include_usage",
