@@ -2,7 +2,9 @@
 
 import gzip
 import json
+from contextvars import copy_context
 from itertools import pairwise
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -12,8 +14,11 @@ from mitmproxy.test import tflow
 from mitmproxy.websocket import WebSocketMessage
 from ruamel.yaml import YAML
 
+from responses_relay.api import pacing
 from responses_relay.cli import convert
 from responses_relay.recording import files
+from responses_relay.recording.text import layout, spelling
+from responses_relay.recording.text.references import packed
 from responses_relay.recording.turns import turns_in
 from tests.harness.processes import ROOT, SHARED
 from tests.harness.text_form import assert_comes_back, essence, exchange, streamed, write
@@ -62,6 +67,19 @@ def conversations(draw):
 @given(conversations())
 def test_any_conversation_comes_back_byte_for_byte(tmp_path, flows):
     assert_comes_back(tmp_path / "a.yaml", flows)
+
+
+@settings(max_examples=200)
+@given(objects, st.sampled_from(spelling.STYLES))
+def test_a_long_text_is_written_as_a_short_one_is(value, style):
+    def written():
+        return list(layout.lines(packed({"a": value}))), spelling.spelled(value, style)
+
+    at_once = written()
+    aside = copy_context()
+    aside.run(pacing.PACE.set, pacing.Pace.ASIDE)
+    with mock.patch.object(pacing, "PIECE", 2):
+        assert aside.run(written) == at_once
 
 
 @pytest.mark.parametrize("count", [79, 80, 81, 400])

@@ -2,6 +2,7 @@
 
 PyYAML's emitter gives up on a block scalar at a tab or an emoji, which agents' text is full of.
 No line that is written here ends in white space, since editors and hooks remove that.
+A long text is searched and escaped in pieces, since one long call would hold up every stream.
 """
 
 import json
@@ -11,12 +12,17 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
+from responses_relay.api import pacing
+
 _UNPRINTABLE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff"
 _TO_ESCAPE = re.compile(f"[{_UNPRINTABLE}]")
-_NOT_IN_A_BLOCK = re.compile(rf"[{_UNPRINTABLE}]|[ \t]$|\A\n*\Z", re.MULTILINE)
+_NOT_IN_A_BLOCK = re.compile(rf"[{_UNPRINTABLE}]|[ \t]\n")
+_NO_PHRASE = re.compile(rf"[{_UNPRINTABLE}\t]|: | #")
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_ONLY_LINE_BREAKS = re.compile(r"\n*")
 _WORD = re.compile(r"(?:[A-Za-z_$/]|\d+\.[a-z]{2})[\w$./-]*", re.ASCII)
-_PHRASE = re.compile(r"[A-Za-z][^\t\n]*(?<![\s:])")
-_NOT_TEXT = {"null", "true", "false", "yes", "no", "on", "off", "y", "n"}
+_ENDS_OF_PHRASE = re.compile(r"[A-Za-z][^\s:]")
+_KEYWORDS = {"null", "true", "false", "yes", "no", "on", "off", "y", "n"}
 _SHORT = 80
 
 
@@ -84,15 +90,30 @@ def _is_short(value: dict[str, Any] | list[Any]) -> bool:
 def _text(head: str, text: str, indent: str) -> Iterator[str]:
     if "\n" not in text:
         yield f"{head} {_phrase(text)}"
-    elif _NOT_IN_A_BLOCK.search(text):
+    elif not _suits_a_block(text):
         yield from _quoted_lines(head, text, indent)
     else:
         yield f"{head} {_block_header(text)}"
-        for line in text.removesuffix("\n").split("\n"):
+        for found in _LINE.finditer(text):
+            line = found[0].removesuffix("\n")
             if line:
                 yield indent + line
             else:
                 yield ""
+
+
+def _holds(pattern: re.Pattern[str], text: str) -> bool:
+    """For a pattern of one or two characters."""
+    for start in range(0, len(text), pacing.PIECE):
+        if pattern.search(text, start, start + pacing.PIECE + 1):
+            return True
+    return False
+
+
+def _suits_a_block(text: str) -> bool:
+    if text.endswith((" ", "\t")) or _ONLY_LINE_BREAKS.fullmatch(text):
+        return False
+    return not _holds(_NOT_IN_A_BLOCK, text)
 
 
 def _block_header(text: str) -> str:
@@ -109,30 +130,39 @@ def _block_header(text: str) -> str:
 def _quoted_lines(head: str, text: str, indent: str) -> Iterator[str]:
     """Still one line of text to a line of the file."""
     start = f'{head} "'
-    *whole, last = re.findall(r"[^\n]*\n|[^\n]+", text)
-    for line in whole:
-        yield f"{start}{_continued(line)}\\"
+    for line in _LINE.finditer(text):
+        if line.end() < len(text):
+            yield f"{start}{_continued(line[0])}\\"
+        else:
+            yield f'{start}{_continued(line[0])}"'
         start = indent
-    yield f'{start}{_continued(last)}"'
 
 
 def _continued(line: str) -> str:
-    escaped = _quoted(line)[1:-1]
+    escaped = _escaped(line)
     if escaped.startswith(" "):
         return "\\" + escaped
     return escaped
 
 
 def _phrase(text: str) -> str:
-    has_syntax = ": " in text or " #" in text or _TO_ESCAPE.search(text)
-    if _PHRASE.fullmatch(text) and not has_syntax and text.lower() not in _NOT_TEXT:
+    has_plain_ends = _ENDS_OF_PHRASE.fullmatch(text[:1] + text[-1:])
+    if has_plain_ends and not _holds(_NO_PHRASE, text) and not _is_keyword(text):
         return text
     return _inline(text)
 
 
-def _quoted(text: str) -> str:
-    quoted = json.dumps(text, ensure_ascii=False)
-    return _TO_ESCAPE.sub(lambda found: f"\\u{ord(found[0]):04x}", quoted)
+def _is_keyword(text: str) -> bool:
+    return len(text) <= _SHORT and text.lower() in _KEYWORDS
+
+
+def _escaped(text: str) -> str:
+    """As it stands between double quotes."""
+    escaped = ""
+    for piece in pacing.cut(text):
+        inside = json.dumps(piece, ensure_ascii=False)[1:-1]
+        escaped += _TO_ESCAPE.sub(lambda found: f"\\u{ord(found[0]):04x}", inside)
+    return escaped
 
 
 def _inline(value: Any) -> str:
@@ -145,8 +175,8 @@ def _inline(value: Any) -> str:
         return "[" + ", ".join(map(_inline, value)) + "]"
     if not isinstance(value, str):
         return json.dumps(value)
-    if _WORD.fullmatch(value) and value.lower() not in _NOT_TEXT:
+    if _WORD.fullmatch(value) and not _is_keyword(value):
         return value
-    if '"' in value and value.isprintable():
+    if '"' in value and all(piece.isprintable() for piece in pacing.cut(value)):
         return "'" + value.replace("'", "''") + "'"
-    return _quoted(value)
+    return f'"{_escaped(value)}"'

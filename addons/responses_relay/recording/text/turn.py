@@ -134,9 +134,9 @@ class TextTurn:
         whole = spelling.object_of({name: members[name] for name in self.member_names()}, style)
         before, _, after = whole.partition(_INPUT)
         items = [item.spelled(style) for item in self.items] or [b""]
-        # The items may be long, so they are copied only once.
-        items[0] = before + b"[" + items[0]
-        items[-1] += b"]" + after
+        # The items may be long. Unlike `+`, a join lets other threads run while it copies.
+        items[0] = b"".join((before, b"[", items[0]))
+        items[-1] = b"".join((items[-1], b"]", after))
         return spelling.comma(style).join(items)
 
 
