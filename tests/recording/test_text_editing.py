@@ -193,3 +193,12 @@ def test_a_mistake_gets_its_line(file, text, line, cause):
         list(files.read(file))
     assert f"a.yaml, line {line}: " in str(raised.value)
     assert cause in str(raised.value)
+
+
+@pytest.mark.parametrize("space", ["\xa0", "\u3000"])
+def test_a_line_of_unusual_spaces_is_kept_in_a_file_with_indented_turns(tmp_path, space):
+    path = tmp_path / "a.yaml"
+    path.write_text(BY_HAND)
+    flow = exchange({"input": [user(f"High\n{space}\nwater")]}, streamed([said("Noted.")]))
+    *_, appended = files.read(write(path, [flow]))
+    assert appended.request.content == flow.request.content

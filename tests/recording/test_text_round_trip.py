@@ -82,6 +82,11 @@ def test_a_long_text_is_written_as_a_short_one_is(value, style):
         assert aside.run(written) == at_once
 
 
+def test_a_very_long_line_comes_back_byte_for_byte(tmp_path):
+    flow = exchange({"input": [user("é" * 2 * pacing.PIECE)]}, streamed([said("Noted.")]))
+    assert_comes_back(tmp_path / "a.yaml", [flow])
+
+
 @pytest.mark.parametrize("count", [79, 80, 81, 400])
 def test_a_long_history_comes_back_byte_for_byte(tmp_path, count):
     history = [user(f"{number}\n" + "雪" * 500) for number in range(2 * count)]

@@ -4,8 +4,7 @@ Half a turn may well be valid YAML, so the recorder marks where each of its turn
 """
 
 import re
-import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from responses_relay.api import pacing
@@ -34,10 +33,19 @@ def indent_of_turns(data: bytes) -> str | None:
 def enclosed(lines: Iterator[str], indent: str) -> bytes:
     """`lines` are a turn's, indented by two spaces."""
     first = f"- {next(lines).lstrip()}{_BEGIN}"
-    texts = (f"{line}\n" for line in chain(["", first], lines, [f"  {END}"]))
-    if indent:
-        texts = (textwrap.indent(text, indent) for text in texts)
-    return pacing.collect(text.encode() for text in texts)
+    return pacing.collect(_encoded(chain(["", first], lines, [f"  {END}"]), indent))
+
+
+def _encoded(lines: Iterable[str], indent: str) -> Iterator[bytes]:
+    for line in lines:
+        if not line:
+            yield b"\n"
+        elif len(line) <= pacing.PIECE:
+            yield f"{indent}{line}\n".encode()
+        else:
+            yield indent.encode()
+            yield from (piece.encode() for piece in pacing.cut(line))
+            yield b"\n"
 
 
 def whole_length(data: bytes) -> int:
