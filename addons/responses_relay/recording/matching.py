@@ -93,6 +93,10 @@ class Script[R]:
         if self._in_order and asked.is_to_model:
             self._in_order.add(entry)
 
+    def end_recording(self) -> None:
+        """The last request's items would only take memory, and slow down garbage collection."""
+        self._recorded.forget_items()
+
     def answer(self, asked: Asked) -> Match[R] | Unmatched[R]:
         if self.is_spent:
             return Unmatched(None)

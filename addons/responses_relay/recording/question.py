@@ -146,6 +146,10 @@ class QuestionReader:
         _shorten(self._read, 0)
         self._read += other._read
 
+    def forget_items(self) -> None:
+        """This changes no question."""
+        self._take_in([])
+
     def read(self, asked: Asked, run: RunNames, hides_names: bool = False) -> Question:
         """`run` is what the request's parent told of it. Raises `Unparsable`, `RecursionError`.
 

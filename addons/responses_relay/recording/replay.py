@@ -112,6 +112,7 @@ class Player:
         except FlowFileError:
             self.close()
             raise
+        self._script.end_recording()
         if until is not None and until > self._script.turns:
             held = counted(self._script.turns, "turn")
             logger.warning(
