@@ -2,12 +2,13 @@
 
 import argparse
 import itertools
+import math
 import sys
 import time
 import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pprint import pformat
@@ -27,15 +28,22 @@ class Result:
 
 def simulate(first_seed: int, turns: int, step: int = 1, plant: str | None = None) -> Result:
     """Play every `step`th episode, until that many turns are done or one fails."""
-    counts, seeds, shown = Counter[str](), itertools.count(first_seed, step), 0
-    with PLANTS[plant].patch() if plant else nullcontext():
+    counts: Counter[str] = Counter()
+    seeds = itertools.count(first_seed, step)
+    shown = 0
+    with ExitStack() as stack:
+        if plant:
+            stack.enter_context(PLANTS[plant].patch())
         while counts["turns"] < turns:
+            seed = next(seeds)
             try:
-                episode.play(seed := next(seeds), counts)
+                episode.play(seed, counts)
             except KeyboardInterrupt:
                 return Result(counts, f"Stopped, with nothing found before seed {seed}.")
             except Exception as error:
-                again = f"just simulate --seed {seed} --turns 1" + f" --plant {plant}" * bool(plant)
+                again = f"just simulate --seed {seed} --turns 1"
+                if plant:
+                    again += f" --plant {plant}"
                 return Result(counts, f"{_describe(error)}\nTo repeat it: {again}")
             if counts["turns"] >= shown + _PROGRESS:
                 shown += _PROGRESS
@@ -55,10 +63,12 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1, help="of the first episode")
     parser.add_argument("--processes", type=int, default=1)
     parser.add_argument("--plant", choices=PLANTS, help="break the relay on purpose")
-    arguments, started = parser.parse_args(), time.monotonic()
-    if min(arguments.turns, processes := arguments.processes) < 1:
+    arguments = parser.parse_args()
+    processes = arguments.processes
+    if arguments.turns < 1 or processes < 1:
         parser.error("--turns and --processes take a number from 1 up")
-    turns = -(-arguments.turns // processes)
+    started = time.monotonic()
+    turns = math.ceil(arguments.turns / processes)
     share = partial(simulate, turns=turns, step=processes, plant=arguments.plant)
     if processes == 1:
         results = [share(arguments.seed)]

@@ -11,31 +11,41 @@ from benchmarks.simulate.turns import Route, Wire
 from benchmarks.simulate.world import KEYS, World
 
 _POLICIES = ("client", "client", "always", "never", "local", "local")
-_LONG_WAITS, _WAITS = 0.001, (200, 700, 3000, 2 * 86400)
+_LONG_WAITS = 0.001
+_WAITS = (200, 700, 3000, 2 * 86400)
 
 
-def _route(dice: Random) -> Route:
-    policy, roll = dice.choice(_POLICIES), dice.random()
-    if roll < 0.1:
-        return Route(Wire.HTTP, policy, "Petals" if roll < 0.03 else "chat")
-    return Route(dice.choice(list(Wire)), policy, cache_key=roll > 0.9)
+def _route(random: Random) -> Route:
+    policy = random.choice(_POLICIES)
+    draw = random.random()
+    if draw < 0.03:
+        return Route(Wire.HTTP, policy, "Petals")
+    if draw < 0.1:
+        return Route(Wire.HTTP, policy, "chat")
+    return Route(random.choice(list(Wire)), policy, cache_key=draw > 0.9)
 
 
 def play(seed: int, counts: Counter[str]) -> None:
     """Raises `Finding`. All that happens follows from the seed."""
     world = World(seed, counts)
-    dice, http, sockets = world.dice, Http(world), dict[str, Connection]()
+    random = world.random
+    http = Http(world)
+    sockets: dict[str, Connection] = {}
     counts.update(("episodes", f"episodes with a server that {world.server.habit}"))
-    keys, route, talks = dice.sample(list(KEYS), 2), _route(dice), []
-    for name in "abcdefgh"[: dice.randint(1, MOST_CONVERSATIONS)]:
-        route = _route(dice) if dice.random() < 0.5 else route
-        client = Client(http, sockets, name, dice.choice(keys), route)
-        talks.append(client.talk(dice.randint(2, 10)))
+    keys = random.sample(list(KEYS), 2)
+    route = _route(random)
+    talks = []
+    for name in "abcdefgh"[: random.randint(1, MOST_CONVERSATIONS)]:
+        if random.random() < 0.5:
+            route = _route(random)
+        client = Client(http, sockets, name, random.choice(keys), route)
+        talks.append(client.talk(random.randint(2, 10)))
     try:
         while talks:
-            talk, world.now = dice.choice(talks), world.now + 0.001
-            if dice.random() < _LONG_WAITS:
-                world.now += dice.choice(_WAITS)
+            talk = random.choice(talks)
+            world.now += 0.001
+            if random.random() < _LONG_WAITS:
+                world.now += random.choice(_WAITS)
                 world.breaks[None] += 1
             try:
                 talk.send(None)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from benchmarks.simulate import translated
 from benchmarks.simulate.reading import Item
-from benchmarks.simulate.server import Memory, error
+from benchmarks.simulate.server import KEEPALIVES, RATE_LIMITS, Memory, error
 from benchmarks.simulate.turns import Finding, Turn
 from benchmarks.simulate.world import World, config_for, encode, pause
 from responses_relay.api.coding import Body
@@ -23,8 +23,6 @@ from responses_relay.exchange.sources import ReplyEnd, ReplyHead, ReplyPart, Sou
 _SSE = {"content-type": "text/event-stream"}
 _JSON = {"content-type": "application/json"}
 _HANG_UPS = 0.005
-_KEEPALIVES = 0.1
-RATE_LIMITS = {"type": "codex.rate_limits", "rate_limits": {"primary": {"used_percent": 1}}}
 
 
 class Http:
@@ -80,9 +78,9 @@ class _Link:
             raise Finding("crossing between callers", turn)
         self._coming = deque(self._world.upstream(message, self._memory))
         if not self._coming:  # The relay is to make up for a socket that was lost this early.
-            turn.excuse = None
-        self.waited = self._world.dice.choice((0, 2))
-        if self._world.dice.random() < _KEEPALIVES:
+            turn.expected_error = None
+        self.waited = self._world.random.choice((0, 2))
+        if self._world.random.random() < KEEPALIVES:
             self._coming.appendleft(RATE_LIMITS)
 
     async def receive(self, within: float | None) -> bytes:
@@ -122,16 +120,18 @@ class _Request(OfflineRequest):
 
     def events(self) -> list[Item]:
         if not self.is_stream:
-            return [{"response": json.loads(self.shown)}] if self.shown else []
+            if not self.shown:
+                return []
+            return [{"response": json.loads(self.shown)}]
         blocks = (block.partition(b"data: ")[2] for block in self.shown.split(b"\n\n")[:-1])
-        return list(json.loads(b"[%b]" % b",".join(filter(None, blocks))))
+        return [json.loads(data) for data in blocks if data]
 
     async def after_chunk(self) -> Cut | None:
-        dice = self._world.dice
-        if dice.random() < 0.5:  # If the head is held, the first event is late.
+        random = self._world.random
+        if random.random() < 0.5:  # If the head is held, the first event is late.
             await self.carry_out(self.driver.stop_holding())
-        if dice.random() < _HANG_UPS:
-            self._turn.excuse = "the client hung up"
+        if random.random() < _HANG_UPS:
+            self._turn.expected_error = "the client hung up"
             self._world.counts["fault: hang-up"] += 1
             return Cut.CLIENT_LEFT
         await pause()
@@ -169,21 +169,21 @@ class _Request(OfflineRequest):
             return world.upstream(send.body, None)
         fault = world.server.fault(turn, ("HTTP 429", "HTTP 500"))
         if fault:
-            turn.excuse = fault
+            turn.expected_error = fault
             return [error(int(fault[-3:]), "busy")]
         if turn.route.dialect == "Petals":
             return [translated.petals(turn, send.body)]
-        return translated.chat(turn, send.body, world.dice)
+        return translated.chat(turn, send.body, world.random)
 
     def _streamed(self, events: list[Item]) -> Iterator[ReplyPart]:
-        dice = self._world.dice
+        random = self._world.random
         yield ReplyHead(200, _SSE)
-        if dice.random() < _KEEPALIVES:
+        if random.random() < KEEPALIVES:
             yield b": keepalive\n\n"
         data = b"".join([b"data: %b\n\n" % encode(event) for event in events])
         if self._turn.route.dialect:
             data += b"data: [DONE]\n\n"
-        cut = dice.randrange(1, len(data))
+        cut = random.randrange(1, len(data))
         yield data[:cut]
         if _is_whole(events):
             yield from (data[cut:], ReplyEnd())

@@ -7,9 +7,8 @@ import json
 from collections import defaultdict, deque
 from collections.abc import Iterable
 
-from benchmarks.simulate.over_http import RATE_LIMITS
 from benchmarks.simulate.reading import Item
-from benchmarks.simulate.server import Memory
+from benchmarks.simulate.server import KEEPALIVES, RATE_LIMITS, Memory
 from benchmarks.simulate.turns import Finding, Turn
 from benchmarks.simulate.world import World, config_for, encode, pause
 from responses_relay.api.outcome import Cut
@@ -25,7 +24,8 @@ _HANG_UPS = 0.002
 class Connection:
     def __init__(self, world: World, key: str) -> None:
         self.open = True
-        self._world, self._session = world, Session(world.services, world.caller(key))
+        self._world = world
+        self._session = Session(world.services, world.caller(key))
         self._memories: dict[Lane, Memory] = defaultdict(dict)
         self._coming: dict[Lane, deque[Item | None]] = defaultdict(deque)  # None is the close.
         self._asked: dict[Lane, deque[list[Item]]] = defaultdict(deque)
@@ -39,16 +39,16 @@ class Connection:
             await pause()
         if self.open:
             self._asked[turn.body.get("stream_id")].append(got)
-            self._busy, config = True, config_for(turn.route)
+            self._busy = True
             message = encode({"type": "response.create"} | turn.body)
-            exchange = await self._session.read(message, config)
+            exchange = await self._session.read(message, config_for(turn.route))
             assert exchange
             cache_key = self._world.tracker.place(exchange).conversation.cache_key
             self._run(await self._session.start(exchange, cache_key))
             self._busy = False
         while not (got and got[-1]["type"] in _FINAL):
             if not self.open:
-                turn.excuse = "the socket closed"
+                turn.expected_error = "the socket closed"
                 break
             if not self._busy:
                 await self._step(turn)
@@ -56,13 +56,16 @@ class Connection:
         return got
 
     async def _step(self, turn: Turn) -> None:
-        dice, queues = self._world.dice, [queue for queue in self._coming.values() if queue]
+        random = self._world.random
+        queues = [queue for queue in self._coming.values() if queue]
         if not queues:
             raise Finding("a hang", turn)
-        if dice.random() < _HANG_UPS:
+        if random.random() < _HANG_UPS:
             self._world.counts["fault: hang-up"] += 1
             await self.close(Cut.CLIENT_LEFT)
-        elif event := dice.choice(queues).popleft():
+            return
+        event = random.choice(queues).popleft()
+        if event:
             self._run(await self._session.from_server(encode(event)))
         else:
             await self.close(Cut.BETWEEN_EVENTS)
@@ -72,30 +75,30 @@ class Connection:
         self._run(await self._session.interrupt(cut))
 
     def _run(self, steps: Iterable[Step]) -> None:
-        for step in steps:
-            self._take(step)
-
-    def _take(self, step: Step) -> None:
-        match step[1]:
-            case Send(data):
-                self._to_upstream(data)
-            case Deliver(data) | Answer(data):
-                self._to_client(json.loads(data))
+        for _, command in steps:
+            match command:
+                case Send(data):
+                    self._to_upstream(data)
+                case Deliver(data) | Answer(data):
+                    self._to_client(json.loads(data))
 
     def _to_upstream(self, data: bytes) -> None:
         lane = json.loads(data).get("stream_id")
         events = self._world.upstream(data, self._memories[lane])
-        if self._world.dice.random() < 0.1:
+        if self._world.random.random() < KEEPALIVES:
             events.insert(0, RATE_LIMITS)
-        self._coming[lane] += [e | {"stream_id": lane} for e in events] if lane else events
+        if lane:
+            events = [event | {"stream_id": lane} for event in events]
+        self._coming[lane] += events
         if not events or events[-1]["type"] not in _FINAL:
             self._coming[lane].append(None)
 
     def _to_client(self, event: Item) -> None:
-        lane, kind = event.get("stream_id"), event["type"]
+        lane = event.get("stream_id")
+        kind = event["type"]
         asked = self._asked[lane]
         if kind == "response.failed" and event["response"]["id"] == self._errored.get(lane):
-            return  # The details of the error that ended the turn before.
+            return  # This only details the error that ended the turn before.
         if kind != RATE_LIMITS["type"]:
             asked[0].append(event)
         if kind == "error" and "response" in asked[0][0]:

@@ -16,7 +16,11 @@ _FOUND_BY_ID = ("item_reference", "reasoning", "mcp_call", "web_search_call")
 
 def kind(item: Item) -> str:
     named: str | None = item.get("type")
-    return named or ("item_reference" if "id" in item and "role" not in item else "message")
+    if named:
+        return named
+    if "id" in item and "role" not in item:
+        return "item_reference"
+    return "message"
 
 
 def agree(sent: list[Item], seen: list[Item], made: Made) -> bool:
@@ -28,28 +32,36 @@ def agree(sent: list[Item], seen: list[Item], made: Made) -> bool:
 
 def _stands_for(sent: Item, seen: Item, made: Made) -> bool:
     forms = made.get(seen.get("id", ""), [])
-    if seen not in forms:
+    if seen in forms:
+        return sent in forms or any(_echoes(_plain(sent), _plain(form)) for form in forms)
+    allowed = [sent]
+    if kind(sent) == "reasoning":
         # An edited reasoning item that is named by its id is the server's, with the edit.
-        named = made.get(sent.get("id", ""), []) if kind(sent) == "reasoning" else []
-        edited = (form | _said(sent) | {"id": form["id"]} for form in named)
-        return _plain(seen) in map(_plain, (sent, *edited))
-    return sent in forms or any(_echoes(_plain(sent), _plain(form)) for form in forms)
+        for form in made.get(sent.get("id", ""), []):
+            allowed.append(form | _said(sent) | {"id": form["id"]})
+    return _plain(seen) in map(_plain, allowed)
 
 
 def _plain(item: Item) -> Item:
     """An item in one spelling."""
     fields = _said(item)
     fields["type"] = kind(item)
-    if fields["type"] == "message" and (content := fields.get("content")) is not None:
-        parts = [{"text": content}] if isinstance(content, str) else map(_said, content)
-        fields["content"] = [
-            part | {"type": "text"} if part.get("type", "input_text").endswith("put_text") else part
-            for part in parts
-        ]
+    if fields["type"] == "message" and "content" in fields:
+        fields["content"] = _plain_content(fields["content"])
     with suppress(ValueError):
         if "arguments" in fields:
             fields["arguments"] = (json.loads(fields["arguments"]),)
     return fields
+
+
+def _plain_content(content: str | list[Item]) -> list[Item]:
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    parts = [_said(part) for part in content]
+    for part in parts:
+        if part.get("type", "input_text").endswith("put_text"):
+            part["type"] = "text"
+    return parts
 
 
 def _said(fields: Item) -> Item:

@@ -19,12 +19,16 @@ def _without_ids(item: Item) -> Item:
         return {"type": "message", "role": "assistant", "content": parts}
     if kind(item) == "reasoning":
         return item | {"content": None}
-    return _without(item, "id", "status") if "call_id" in item else item
+    if "call_id" in item:
+        return _without(item, "id", "status")
+    return item
 
 
 def _by_reference(item: Item) -> Item:
     """As the Vercel AI SDK does."""
-    return item if "call_id" in item else {"type": "item_reference", "id": item["id"]}
+    if "call_id" in item:
+        return item
+    return {"type": "item_reference", "id": item["id"]}
 
 
 def _sealed_reasoning(item: Item) -> Item:
@@ -34,7 +38,9 @@ def _sealed_reasoning(item: Item) -> Item:
     if kind(item) == "function_call":
         arguments = json.dumps(json.loads(item["arguments"]), separators=(",", ":"))
         return _without(item, "id", "status") | {"arguments": arguments}
-    return _without(item, "id") if kind(item) == "reasoning" else item
+    if kind(item) == "reasoning":
+        return _without(item, "id")
+    return item
 
 
 def _parsed(item: Item) -> Item:
@@ -47,7 +53,9 @@ def _parsed(item: Item) -> Item:
 
 
 def _reasoning_by_id(item: Item) -> Item:
-    return _without(item, "encrypted_content") if kind(item) == "reasoning" else item
+    if kind(item) == "reasoning":
+        return _without(item, "encrypted_content")
+    return item
 
 
 SPELLINGS: dict[str, Callable[[Item], Item]] = {
@@ -58,42 +66,55 @@ SPELLINGS: dict[str, Callable[[Item], Item]] = {
     "reasoning by id": _reasoning_by_id,
     "parsed arguments": _parsed,
 }
-NEED_STORAGE = ("item references", "reasoning by id")
+_NEED_STORAGE = ("item references", "reasoning by id")
 _ADDED = ("status", "phase", "id", "namespace", "output", "annotations", "new_field")
 
 
-def edit(items: list[Item], dice: Random) -> list[Item]:
+def usable(with_storage: bool) -> list[str]:
+    return [name for name in SPELLINGS if with_storage or name not in _NEED_STORAGE]
+
+
+def edit(items: list[Item], random: Random) -> list[Item]:
     """The history with one item dropped, repeated or moved, or one field of one changed."""
-    items, roll = list(items), dice.random()
+    items = list(items)
+    draw = random.random()
     # The last reply's items meet another rule than the rest, so half of the edits go there.
-    index = dice.randrange(max(0, len(items) - 2) if dice.random() < 0.5 else 0, len(items))
-    if roll < 0.1:
+    first = 0
+    if random.random() < 0.5:
+        first = max(0, len(items) - 2)
+    index = random.randrange(first, len(items))
+    if draw < 0.1:
         del items[index]
-    elif roll < 0.2:
-        items.insert(dice.randrange(len(items)), items[index] if roll < 0.15 else items.pop(index))
+    elif draw < 0.15:
+        items.insert(random.randrange(len(items)), items[index])
+    elif draw < 0.2:
+        place = random.randrange(len(items))
+        items.insert(place, items.pop(index))
     elif kind(items[index]) == "item_reference":  # The API gives it no other field.
         items[index] = {"type": "item_reference", "id": f"{items[index]['id']}~"}
     else:
         items[index] = json.loads(json.dumps(items[index]))
-        _edit_field(dice.choice(list(_objects_in(items[index]))), dice)
+        _edit_field(random.choice(list(_objects_in(items[index]))), random)
     return items
 
 
 def _objects_in(value: Any) -> Iterator[Item]:
     if isinstance(value, dict):
         yield value
-    if isinstance(value, dict | list):
-        for member in value.values() if isinstance(value, dict) else value:
+        yield from _objects_in(list(value.values()))
+    elif isinstance(value, list):
+        for member in value:
             yield from _objects_in(member)
 
 
-def _edit_field(fields: Item, dice: Random) -> None:
-    key, roll = dice.choice(list(fields) or ["type"]), dice.random()
-    if roll < 0.25 or key not in fields:
-        fields[dice.choice(_ADDED)] = "edited"
-    elif roll < 0.45 and key not in ("type", "role"):
+def _edit_field(fields: Item, random: Random) -> None:
+    key = random.choice(list(fields) or ["type"])
+    draw = random.random()
+    if draw < 0.25 or key not in fields:
+        fields[random.choice(_ADDED)] = "edited"
+    elif draw < 0.45 and key not in ("type", "role"):
         del fields[key]
-    elif key == "arguments" and roll < 0.8:
+    elif key == "arguments" and draw < 0.8:
         fields[key] = fields[key].replace("}", ', "more": null}')
     elif isinstance(fields[key], list):
         fields[key] = [*fields[key], {"type": "added", "text": "edited"}]

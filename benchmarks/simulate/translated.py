@@ -12,7 +12,9 @@ type Said = tuple[str, ...]
 
 
 def _text(content: str | list[Item]) -> str:
-    return content if isinstance(content, str) else "".join(part["text"] for part in content)
+    if isinstance(content, str):
+        return content
+    return "".join(part["text"] for part in content)
 
 
 def _said_in_items(turn: Turn) -> Iterator[Said]:
@@ -51,21 +53,21 @@ def _joined(said: Iterator[Said]) -> list[Said]:
     return joined
 
 
-def chat(turn: Turn, data: bytes, dice: Random) -> list[Item]:
+def chat(turn: Turn, data: bytes, random: Random) -> list[Item]:
     """The chunks of a stream, or the one completion."""
     body = json.loads(data)
     if body.get("store") and turn.route.private:
         raise Finding("escape from never", turn)
     _run(turn, [*_said_in_messages(body["messages"])] == _joined(_said_in_items(turn)))
     message: Item = {"role": "assistant", "content": f"Answer {turn.name}."}
-    if dice.random() < 0.4:
+    if random.random() < 0.4:
         message = {"reasoning_content": f"Thought {turn.name}."} | message
-    calls = dice.random() < 0.4
-    if calls:
+    end = {"index": 0, "finish_reason": "stop"}
+    if random.random() < 0.4:
         function = {"name": "look", "arguments": '{"page": 1}'}
         call = {"index": 0, "id": f"call_{turn.name}", "type": "function", "function": function}
         message["tool_calls"] = [call]
-    end = {"index": 0, "finish_reason": "tool_calls" if calls else "stop"}
+        end["finish_reason"] = "tool_calls"
     if not body.get("stream"):
         return [{"choices": [end | {"message": message}]}]
     steps = [{"index": 0, "delta": {key: value}} for key, value in message.items()]

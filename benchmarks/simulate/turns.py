@@ -55,7 +55,7 @@ class Turn:
     delta_due: bool = False
     alone: bool = True
     """No other conversation has its caller and uses a socket."""
-    excuse: str | None = None
+    expected_error: str | None = None
     """Why the client may get an error."""
     started: float = 0
     parents: list[str | None] = field(default_factory=list)

@@ -30,7 +30,7 @@ KEYS = {
     "cat": [("authorization", "Bearer sk-shared"), ("x-api-token", "cat")],
     "dan": [("cookie", "session=dan")],
 }
-THIEF = "thief"
+OTHER_CALLER = "other"
 _ENCODE = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
@@ -46,22 +46,25 @@ def pause() -> Generator[None]:
 
 @cache
 def config_for(route: Route) -> Config:
+    petals = None
+    if route.dialect == "Petals":
+        petals = "http://127.0.0.1/api/v1/generate"
     return Config(
         Policy(route.policy),
         cache_key=route.cache_key,
         bridge=route.wire is Wire.BRIDGE,
         chat=route.dialect is not None,
-        petals="http://127.0.0.1/api/v1/generate" if route.dialect == "Petals" else None,
+        petals=petals,
     )
 
 
 class _Services(Services):
-    """They use the dice for a name, and the pause in place of the one wait."""
+    """A reply's name follows from the seed, and the one wait lets other conversations go on."""
 
-    dice: Random
+    random: Random
 
     def new_reply_stamp(self) -> tuple[str, int]:
-        return self.dice.randbytes(12).hex(), int(self.clock())
+        return self.random.randbytes(12).hex(), int(self.clock())
 
     async def await_echo(self, plan: Plan, socket: Socket) -> None:
         for _ in range(500):
@@ -72,20 +75,22 @@ class _Services(Services):
 
 class World:
     def __init__(self, seed: int, counts: Counter[str]) -> None:
-        self.dice, self.counts, self.now = Random(seed), counts, 0.0
+        self.random = Random(seed)
+        self.counts = counts
+        self.now = 0.0
         self.breaks: Counter[str | None] = Counter()
         """Events after which no delta is due: each caller's deletes, and long waits under None."""
         self.on_sockets: Counter[str] = Counter()
         """How many of each caller's conversations use a socket, or the bridge."""
         self.turns: dict[str, Turn] = {}
-        self.server = Server(self.dice, counts)
+        self.server = Server(self.random, counts)
         self.referee = Referee(self.server, counts, self.clock)
         guard = Guard(MemoryState(self.clock))
         self.local = Conversations(guard, Retention(365 * 86400, 1024**3))
         self.services = _Services(self.clock, guard, self.local)
-        self.services.dice = self.dice
+        self.services.random = self.random
         self.tracker = Tracker(raise_fault)
-        if self.dice.random() < 0.3:  # Otherwise these requests are too short for the fast paths.
+        if self.random.random() < 0.3:  # Otherwise these requests are too short for the fast paths.
             self.services.prefixes = Prefixes(opening=64, block=512)
             self.services.histories = Histories(shortest=64, block=512)
         self._callers: dict[str, Caller] = {}

@@ -2,17 +2,43 @@
 
 from dataclasses import dataclass
 
-_IMPORTS = """
-import asyncio, os
-from responses_relay.api import caller, config, request
-from responses_relay.api import worker
+_PRELUDE = """
+import asyncio
+import os
+
+from responses_relay.api import caller, config, request, worker
 from responses_relay.exchange import socket_reply
 from responses_relay.proxy import sinks
 from responses_relay.storage.state import memory
-def wrap(owner, name, change):
-    old = getattr(owner, name)
-    setattr(owner, name, lambda *arguments: change(old, *arguments))
+
 kept = []
+
+def wraps(owner, name):
+    def replace(new):
+        old = getattr(owner, name)
+        setattr(owner, name, lambda *arguments: new(old, *arguments))
+    return replace
+"""
+_ONE_ITEM_TOO_MANY = """
+@wraps(request.Request, "items_from")
+def items_from(old, self, start, *end):
+    if start > 0 and not end:
+        start -= 1
+    return old(self, start, *end)
+"""
+# Once the client has a head, nothing would be sent again, and it would only wait.
+_ALWAYS_RESENT = """
+@wraps(socket_reply.SocketReply, "lost")
+def lost(old, self):
+    if not self._head_sent:
+        raise socket_reply.SocketLost
+    return old(self)
+"""
+_LEAK = """
+@wraps(sinks.Reports, "add")
+def add(old, *given):
+    kept.append({})
+    return old(*given)
 """
 
 
@@ -23,29 +49,16 @@ class Plant:
 
     @property
     def script(self) -> str:
-        return _IMPORTS + self.code
-
-
-def _leak(what: str) -> str:
-    return f"wrap(sinks.Reports, 'add', lambda old, *given: kept.append({what}) or old(*given))"
+        return _PRELUDE + self.code
 
 
 PLANTS = {
-    "context": Plant(
-        "wrong context",
-        "wrap(request.Request, 'items_from', "
-        "lambda old, r, i, *to: old(r, i - (i > 0 and not to), *to))",
-    ),
+    "context": Plant("wrong context", _ONE_ITEM_TOO_MANY),
     "crossing": Plant("crossing between callers", "caller.digest = lambda identity: bytes(16)"),
-    "twice": Plant(
-        "run twice",
-        # Once the client has a head, nothing would be sent again, and it would only wait.
-        "wrap(socket_reply.SocketReply, 'lost', lambda old, reply: "
-        "old(reply) if reply._head_sent else (_ for _ in ()).throw(socket_reply.SocketLost))",
-    ),
+    "twice": Plant("run twice", _ALWAYS_RESENT),
     "store": Plant("store: true", "config.Policy.upstream_store = property(lambda _: None)"),
     "hang": Plant("a hang", "memory.MemoryState.put = lambda *_: asyncio.sleep(600)"),
-    "memory": Plant("growth in memory", _leak("given")),
-    "tasks": Plant("growth in tasks", _leak("worker.start(asyncio.sleep(600))")),
-    "sockets": Plant("growth in sockets", _leak("len(kept) % 10 or os.dup(0)")),
+    "memory": Plant("growth in memory", _LEAK.format("given")),
+    "tasks": Plant("growth in tasks", _LEAK.format("worker.start(asyncio.sleep(600))")),
+    "sockets": Plant("growth in sockets", _LEAK.format("len(kept) % 10 or os.dup(0)")),
 }

@@ -1,8 +1,8 @@
-"""The soak's upstream: deals out the faults, and notes whatever the relay must never do."""
+"""The soak's upstream: injects the faults, and notes whatever the relay must never do."""
 
-import random
 from collections import Counter
 from dataclasses import dataclass, field
+from random import Random
 from typing import Any
 
 from benchmarks.simulate import reading
@@ -21,7 +21,8 @@ from tests.harness.upstream import (
 )
 
 # The share of requests that meets each fault.
-EXPIRED, IGNORED = 0.04, 0.03
+EXPIRED = 0.04
+IGNORED = 0.03
 FAULTS = {
     "resets": 0.04,
     "terminal failures": 0.02,
@@ -30,6 +31,10 @@ FAULTS = {
     "stalls": 0.07,
     "late first events": 0.01,
 }
+_DELAYS = ("stalls", "late first events")
+_RATE_LIMIT = {"code": "rate_limit_exceeded"}
+_LATE = 1.1
+"""Seconds, and more than the relay holds a keepalive back."""
 SILENT = "silent"
 """On a socket, this model reads the parent and does not echo it."""
 
@@ -43,6 +48,7 @@ class Turn:
     context: list[Any]
     private: bool
     """Its route forbids the upstream to store it."""
+    edited: bool
     sends: int = 0
     runs: int = 0
     attempts: int = 0
@@ -60,8 +66,10 @@ class Referee(Upstream):
         self.turns: dict[str, Turn] = {}
         self.findings: list[str] = []
         self.counts: Counter[str] = Counter()
-        self.model, self.tamper = self._model, self._tamper
-        self._seed, self._random = seed, random.Random(seed)
+        self.model = self._model
+        self.tamper = self._tamper
+        self._seed = seed
+        self._random = Random(seed)
         self._owners: dict[str, str] = {}
         self._made: dict[str, list[Any]] = {}
         self._tested: set[tuple[str, str]] = set()
@@ -73,9 +81,13 @@ class Referee(Upstream):
 
     def forget(self) -> None:
         """Between waves, when no conversation goes on."""
-        ours = (self.turns, self._owners, self._made, self._tested)
-        for held in (*ours, self.calls, self.stored, self.items):
-            held.clear()
+        self.turns.clear()
+        self.calls.clear()
+        self.stored.clear()
+        self.items.clear()
+        self._owners.clear()
+        self._made.clear()
+        self._tested.clear()
 
     def see_extra_call(self, turn: Turn, route: str) -> None:
         """A caller pays once to learn that a server reads the parent without an echo."""
@@ -85,11 +97,14 @@ class Referee(Upstream):
         self._tested.add((turn.key, route))
 
     def _model(self, context: list[Any]) -> list[Any]:
-        self._answer = name = f"{self._random.getrandbits(64):016x}"
+        name = f"{self._random.getrandbits(64):016x}"
+        self._answer = name
         hosted = {"type": "mcp_call", "id": f"mcp_{name}", "name": "read", "output": "Private."}
         compaction = {"type": "compaction", "id": f"cmp_{name}", "encrypted_content": name}
         first = self._random.choices([[], [thought()], [hosted], [compaction]], (30, 15, 4, 1))[0]
-        output = [*first, said(name), *([called("look")] if self._random.random() < 0.3 else [])]
+        output = [*first, said(name)]
+        if self._random.random() < 0.3:
+            output.append(called("look"))
         self._made |= {item["id"]: [item] for item in output}
         return output
 
@@ -99,93 +114,130 @@ class Referee(Upstream):
 
     def events_for(self, call: Call, remembered: dict[str, Any]) -> Any:
         assert call.body
-        turn, request = self._turn_of(call), call.request
+        turn = self._turn_of(call)
         turn.attempts += 1
         # A turn meets the same faults on each run, in whatever order the turns arrive.
         self._random.seed(f"{self._seed} {turn.name} {turn.attempts}")
         self._mishandled = None
-        keys = {request.headers["x-api-token"], self._owners.get(call.parent, turn.key)}
+        keys = {call.request.headers["x-api-token"], self._owners.get(call.parent, turn.key)}
         if keys != {turn.key}:
             self.find("crossing between callers", turn)
         if turn.private and call.body.get("store") is not False:
             self.find("store: true under never", turn)
-        self.counts[f"upstream requests on {'a socket' if call.socket else request.protocol}"] += 1
+        wire = call.request.protocol
+        if call.socket:
+            wire = "a socket"
+        self.counts[f"upstream requests on {wire}"] += 1
         events = super().events_for(call, remembered)
-        for name, items in remembered.items():  # It holds this response alone.
-            for index in range(len(call.context or items), len(items)):
-                if items[index]["type"] == "compaction":
-                    del items[:index]
-                    del self.stored.get((request.headers["authorization"], name), [])[:index]
-                    break
+        for response_id, items in remembered.items():  # It holds this response alone.
+            self._drop_what_was_compacted(call, response_id, items)
         return events
 
+    def _drop_what_was_compacted(self, call: Call, response_id: str, items: list[Any]) -> None:
+        stored = self.stored.get((call.request.headers["authorization"], response_id), [])
+        for index in range(len(call.context or items), len(items)):
+            if items[index]["type"] == "compaction":
+                del items[:index]
+                del stored[:index]
+                return
+
     def refusal(self, call: Call) -> str | None:
-        # Nothing could show that a server which never echoes has ignored one id.
-        roll = self._random.uniform(IGNORED if _is_silent(call) else 0, 1)
-        if roll < EXPIRED + IGNORED:
-            status = self._random.choice(["400", "404", "502"])
-            self._mishandled = "ignore" if roll < IGNORED else status
-            self.counts["ids ignored" if roll < IGNORED else "ids refused"] += 1
+        lowest = 0.0
+        if _is_silent(call):  # Nothing could show that a server which never echoes ignored one id.
+            lowest = IGNORED
+        draw = self._random.uniform(lowest, 1)
+        if draw >= EXPIRED + IGNORED:
+            return None
+        status = self._random.choice(["400", "404", "502"])
+        if draw < IGNORED:
+            self._mishandled = "ignore"
+            self.counts["ids ignored"] += 1
+        else:
+            self._mishandled = status
+            self.counts["ids refused"] += 1
         return self._mishandled
 
     def _tamper(self, call: Call, events: list[Any]) -> Any:
-        turn, accepted = self._turn_of(call), not self._mishandled
+        turn = self._turn_of(call)
         self._owners[events[0]["response"]["id"]] = turn.key
-        if accepted and not reading.agree(turn.context, call.context or [], self._made):
-            self.find("wrong context", turn)
-        if accepted:
+        if not self._mishandled:
+            if not reading.agree(turn.context, call.context or [], self._made):
+                self.find("wrong context", turn)
             turn.answers.add(self._answer)
             self.counts["deltas"] += bool(call.parent)
-        if unechoed := bool(call.parent) and _is_silent(call):
+        if _is_unechoed(call):
             for event in (events[0], events[-1]):
                 event["response"]["previous_response_id"] = None
         shares = [*FAULTS.values(), 1 - sum(FAULTS.values())]
-        if fault := self._random.choices([*FAULTS, None], shares)[0]:
+        fault = self._random.choices([*FAULTS, None], shares)[0]
+        reply = events
+        if fault:
             self.counts[fault] += 1
-        reply = self._spoilt(call, events, fault) if fault else events
-        if fault not in (None, "stalls", "late first events"):
-            turn.fault = fault
+            reply = self._with_fault(call, events, fault)
+            if fault not in _DELAYS:
+                turn.fault = fault
         # Until its first event has left, nobody can know that the upstream took a turn.
         unannounced = fault == "resets" and call.socket and not isinstance(reply[0], dict)
-        accepted &= not (unannounced or fault == "rate limits")
-        turn.runs += accepted
-        if turn.runs > turn.sends + turn.unechoed:
-            self.find("run twice after being accepted", turn)
-        turn.unechoed += accepted and unechoed
+        turned_down = self._mishandled or fault == "rate limits"
+        if not turned_down and not unannounced:
+            self._count_run(call, turn)
         return reply
 
-    def _spoilt(self, call: Call, events: list[Any], fault: str) -> Any:
+    def _count_run(self, call: Call, turn: Turn) -> None:
+        turn.runs += 1
+        if turn.runs > turn.sends + turn.unechoed:
+            self.find("run twice after being accepted", turn)
+        if _is_unechoed(call):
+            turn.unechoed += 1
+
+    def _with_fault(self, call: Call, events: list[Any], fault: str) -> Any:
         match fault:
+            case "resets" if call.socket:
+                return self._cut_socket(events)
             case "resets":
-                return self._cut(call, events)
+                return self._cut_http(call, events)
             case "terminal failures":
                 return failing()(call, events)
             case "curable failures":
                 failed = failing("stream_read_error")(call, events)
                 failed[-1]["response"]["error"]["type"] = "upstream_error"
                 return failed
+            case "rate limits" if call.socket:
+                return [{"type": "error", "status_code": 429, "error": _RATE_LIMIT}]
             case "rate limits":
-                status = "status_code" if call.socket else "status"
-                return [{"type": "error", status: 429, "error": {"code": "rate_limit_exceeded"}}]
-            case "late first events":  # Later than the relay holds a keepalive back.
-                filler = {"type": "codex.rate_limits"} if call.socket else b": keepalive\n\n"
-                return [filler, 1.1, *events]
+                return [{"type": "error", "status": 429, "error": _RATE_LIMIT}]
+            case "late first events" if call.socket:
+                return [{"type": "codex.rate_limits"}, _LATE, *events]
+            case "late first events":
+                return [b": keepalive\n\n", _LATE, *events]
         events.insert(self._random.randrange(len(events)), self._random.uniform(0.05, 1))
         return events
 
-    def _cut(self, call: Call, events: list[Any]) -> Any:
-        """The reply, reset at any byte."""
+    def _cut_socket(self, events: list[Any]) -> Any:
+        """The messages, reset at any byte."""
+        whole = self._random.randrange(len(events))
+        torn = Torn(event_bytes(events[whole]))
+        torn.length = self._random.randrange(len(torn))
+        return [*events[:whole], torn, RESET]
+
+    def _cut_http(self, call: Call, events: list[Any]) -> Any:
+        """The reply, reset at any byte or before its head."""
         assert call.body
-        if call.socket:
-            whole = self._random.randrange(len(events))
-            torn = Torn(event_bytes(events[whole]))
-            torn.length = self._random.randrange(len(torn))
-            return [*events[:whole], torn, RESET]
-        streamed = call.body.get("stream")
-        body = b"".join(sse(events)) if streamed else event_bytes(events[-1]["response"])
+        if call.body.get("stream"):
+            headers = SSE
+            body = b"".join(sse(events))
+        else:
+            headers = JSON
+            body = event_bytes(events[-1]["response"])
         end = self._random.randrange(-len(body) // 10, len(body) + 1)
-        return RESET if end < 0 else Reply(200, SSE if streamed else JSON, [body[:end], RESET])
+        if end < 0:
+            return RESET
+        return Reply(200, headers, [body[:end], RESET])
 
 
 def _is_silent(call: Call) -> bool:
     return bool(call.socket and call.body and call.body["model"] == SILENT)
+
+
+def _is_unechoed(call: Call) -> bool:
+    return bool(call.parent) and _is_silent(call)
