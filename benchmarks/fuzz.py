@@ -22,11 +22,16 @@ def framer(data: bytes) -> None:
 
 def editor(data: bytes) -> None:
     """The first byte picks the edit. Each NUL starts the next turn's body, for the fast path."""
+    if not data:
+        return
+    store = (b"false", b"true", None)[data[0] % 3]
     bodies: list[bytes] = []
     for part in data[1:].split(b"\0"):
-        # A later turn's first byte says how much of the turn before it repeats.
-        bodies.append(bodies[-1][: part[0]] + part[1:] if bodies and part else part)
-        reference.check_editor(bodies[-1], (b"false", b"true", None)[len(data) and data[0] % 3])
+        body = part
+        if bodies and part:  # Its first byte says how much of the turn before it repeats.
+            body = bodies[-1][: part[0]] + part[1:]
+        reference.check_editor(body, store)
+        bodies.append(body)
     reference.check_fast_path(bodies)
 
 

@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import re
 import threading
 import time
 from itertools import pairwise
@@ -23,25 +22,12 @@ LARGE = 60_000_000
 RUNS = 3
 
 
-def peak_memory(relay: Any) -> float:
-    status = Path(f"/proc/{relay.process.pid}/status").read_text()
-    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e6
-
-
 def job(port: int, opening: list[Any]) -> float:
-    agent, started = rig.Agent(port, opening), time.perf_counter()
+    agent = rig.Agent(port, opening)
+    started = time.perf_counter()
     for _ in range(TURNS):
         agent.turn()
     return time.perf_counter() - started
-
-
-def cpu_once_idle(relay: Any) -> float:
-    """Large flows are written in the background, which may go on after the job."""
-    earlier = -1.0
-    while rig.cpu_seconds(relay.process.pid) - earlier > 0.02:
-        earlier = rig.cpu_seconds(relay.process.pid)
-        time.sleep(1)
-    return earlier
 
 
 def replay(folder: Path) -> None:
@@ -59,7 +45,8 @@ def record_and_replay(file: Path, opening: list[Any]) -> list[str]:
         upstream.model = rig.answer
         before = rig.cpu_seconds(relay.process.pid)
         job(relay.port, opening)
-        recording = (cpu_once_idle(relay) - before) / TURNS
+        rig.wait_until_idle(relay, 1)  # Large flows are written in the background.
+        recording = (rig.cpu_seconds(relay.process.pid) - before) / TURNS
     row = [file.suffix, f"{file.stat().st_size / 1e6:.1f} MB", f"{recording * 1000:.0f} ms"]
     started = time.perf_counter()
     with processes.Relay(upstream.url, file.parent, "-q", relay_replay=file) as relay:
@@ -69,20 +56,25 @@ def record_and_replay(file: Path, opening: list[Any]) -> list[str]:
         each = job(relay.port, opening) / TURNS
         busy = (rig.cpu_seconds(relay.process.pid) - opened) / TURNS
         row += [f"{each * 1000:.0f} ms", f"{busy * 1000:.0f} ms"]
-        return [*row, f"{peak_memory(relay):.0f} MB"]
+        return [*row, f"{rig.peak_rss(relay):.0f} MB"]
 
 
 def tick(request: Any) -> Any:
     """An upstream that streams an event every 5 ms to a GET, and answers a POST unread."""
+    if not request.raw:
+        return Reply(200, SSE, [b"data: {}\n\n", 0.005] * 100_000)
     done = b'data: {"type":"response.completed","response":{"id":"r","output":[]}}\n\n'
-    return Reply(200, SSE, [done] if request.raw else [b"data: {}\n\n", 0.005] * 100_000)
+    return Reply(200, SSE, [done])
 
 
-def longest_gap(port: int, path: str, body: bytes, settled: Any) -> float:
-    """In another client's stream, from sending `body` until `settled()`."""
-    listener, sender = (http.client.HTTPConnection("127.0.0.1", port, timeout=60) for _ in "12")
+def longest_gap(port: int, path: str, body: bytes, recording: Path | None) -> float:
+    """In another client's stream, from sending `body` until it is answered and recorded."""
+    listener = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+    sender = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
     listener.request("GET", "/ticks")
-    stream, times, stop = listener.getresponse(), [], threading.Event()
+    stream = listener.getresponse()
+    times = []
+    stop = threading.Event()
 
     def listen() -> None:
         while not stop.is_set() and stream.read1():
@@ -92,7 +84,8 @@ def longest_gap(port: int, path: str, body: bytes, settled: Any) -> float:
     thread.start()
     sender.request("POST", path, body, {"authorization": "Bearer sk-0123456789"})
     sender.getresponse().read()
-    processes.wait_for(settled, 60)
+    if recording:
+        processes.wait_for(lambda: recording.exists() and recording.stat().st_size > len(body), 60)
     time.sleep(0.2)
     stop.set()
     thread.join()
@@ -103,8 +96,10 @@ def longest_gap(port: int, path: str, body: bytes, settled: Any) -> float:
 def stalls(folder: Path) -> None:
     tool = {"type": "mcp", "authorization": "mcp-0123456789"}
     request = {"input": rig.history(LARGE, "large"), "tools": [tool], "stream": True}
-    body, file, rows = json.dumps(request, ensure_ascii=False).encode(), folder / "large.flows", []
+    body = json.dumps(request, ensure_ascii=False).encode()
     del request
+    file = folder / "large.flows"
+    rows = []
     setups = [
         ("bare", "/v1/responses", rig.RELAYS["bare"]),
         ("default", "/v1/responses", {}),
@@ -114,10 +109,6 @@ def stalls(folder: Path) -> None:
     ]
     for name, path, options in setups:
         gaps = []
-
-        def settled(recording: bool = "relay_record" in options) -> bool:
-            return not recording or file.stat().st_size > len(body)
-
         for _ in range(RUNS):
             file.unlink(missing_ok=True)
             with (
@@ -125,13 +116,17 @@ def stalls(folder: Path) -> None:
                 processes.Relay(upstream.url, folder, "-q", **options) as relay,
             ):
                 upstream.respond = tick
-                gaps.append(longest_gap(relay.port, path, body, settled))
+                gaps.append(longest_gap(relay.port, path, body, options.get("relay_record")))
         rows.append([name, ", ".join(f"{gap * 1000:.0f} ms" for gap in sorted(gaps))])
     assert len(io.read_flows_from_paths([str(file)])) == 1
     rig.table([f"A request of {len(body) / 1e6:.0f} MB", "Longest gap in another stream"], rows)
 
 
-if __name__ == "__main__":
+def main() -> None:
     with TemporaryDirectory() as temporary:
         replay(Path(temporary))
         stalls(Path(temporary))
+
+
+if __name__ == "__main__":
+    main()

@@ -32,34 +32,42 @@ print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 
 def record(path: Path, turns: int) -> int:
     """Returns the bytes of distinct text."""
-    recording, words, history, distinct = Recording(path), random.Random(0), [user("Go.")], 0
+    recording = Recording(path)
+    chance = random.Random(0)
+    history = [user("Go.")]
+    distinct = 0
     for turn in range(turns):
-        call, output = called("read", page=turn), " ".join(words.choices(WORDS, k=329))
+        call = called("read", page=turn)
+        output = " ".join(chance.choices(WORDS, k=329))
         recording.turn(history, usage(500 * turn + 500, 500 * turn), [call])
         history += [call, result(call, output)]
         distinct += len(output)
     return distinct
 
 
-def measure(turns: int) -> tuple[bool, list[str]]:
+def measure(turns: int) -> rig.Result:
     with TemporaryDirectory() as folder:
-        file, page = Path(folder, "run.flows"), Path(folder, "run.html")
-        distinct, started = record(file, turns), time.monotonic()
+        file = Path(folder, "run.flows")
+        page = Path(folder, "run.html")
+        distinct = record(file, turns)
+        started = time.monotonic()
         out = subprocess.check_output(
             [sys.executable, "-c", COMMAND, file, "--html", page],
             env=os.environ | {"PYTHONPATH": str(processes.SCRIPT.parent)},
         )
-        seconds, memory = time.monotonic() - started, int(out.split()[-1]) * 1024
-        sizes = [file.stat().st_size, distinct, page.stat().st_size, memory]
-    passed = memory < MOST_MEMORY and sizes[2] < distinct + MOST_MARKUP * turns
-    return passed, [str(turns), *map(size, sizes), f"{seconds:.1f} s"]
+        seconds = time.monotonic() - started
+        file_size = file.stat().st_size
+        page_size = page.stat().st_size
+    memory = int(out.split()[-1]) * 1024
+    passed = memory < MOST_MEMORY and page_size < distinct + MOST_MARKUP * turns
+    sizes = map(size, (file_size, distinct, page_size, memory))
+    return rig.Result(passed, [str(turns), *sizes, f"{seconds:.1f} s"])
 
 
 def main() -> int:
     results = [measure(turns) for turns in (125, 250, 500)]
     header = ["Turns", "Recording", "Distinct text", "Page", "Peak memory", "Time"]
-    rig.table(header, [row for _, row in results])
-    return int(not all(passed for passed, _ in results))
+    return rig.report(header, results)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ Exits with 1 if an answer takes 2 seconds or is wrong.
 
 import json
 import random
-import resource
 import subprocess
 import sys
 import time
@@ -64,11 +63,6 @@ def fill(file: Path) -> int:
     return total
 
 
-def children_cpu() -> float:
-    used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return used.ru_utime + used.ru_stime
-
-
 def ask(file: Path, *words: str) -> tuple[float, float, bytes]:
     """The median seconds and CPU seconds of three, with Python's start, and the output."""
     command = [str(processes.BIN / "responses-relay"), "usage", f"--file={file}", *words]
@@ -76,10 +70,10 @@ def ask(file: Path, *words: str) -> tuple[float, float, bytes]:
     cpu = []
     for _ in range(3):
         started = time.monotonic()
-        cpu_before = children_cpu()
+        cpu_before = rig.children_cpu_seconds()
         output = subprocess.check_output(command, env=processes.environment())
         seconds.append(time.monotonic() - started)
-        cpu.append(children_cpu() - cpu_before)
+        cpu.append(rig.children_cpu_seconds() - cpu_before)
     return median(seconds), median(cpu), output
 
 
@@ -116,10 +110,10 @@ def cpu_of_turns(relays: dict[str, Any], agents: dict[str, rig.Agent], turns: in
 
 
 def new_agents(relays: dict[str, Any], model: str) -> dict[str, rig.Agent]:
-    agents = {name: rig.Agent(one.port, rig.history(100_000, name)) for name, one in relays.items()}
-    for agent in agents.values():
-        agent._fields["model"] = model
-    return agents
+    return {
+        name: rig.Agent(relay.port, rig.history(100_000, name), model=model)
+        for name, relay in relays.items()
+    }
 
 
 def cost_of_noting(folder: Path) -> None:

@@ -15,6 +15,7 @@ from benchmarks import rig, servers
 from benchmarks.servers import Server
 from responses_relay.api.outcome import FINAL_EVENTS
 from tests.harness import clients, processes
+from tests.harness.upstream import user
 
 COUNTRIES = ("France", "Italy", "Spain", "Japan", "Egypt", "Peru", "Kenya", "Norway", "Greece")
 QUESTIONS = [
@@ -57,11 +58,14 @@ def converse(
 ) -> list[tuple[str, int]]:
     """Each turn's text and `input_tokens`."""
     history: list[Any] = []
-    answers, request = [], {"model": model, "temperature": 0, **fields}
+    answers = []
+    request = {"model": model, "temperature": 0, **fields}
     with _asking(url, way) as ask:
         for question in QUESTIONS:
-            history.append({"role": "user", "content": question})
-            response = ask(input=history[-1:] if by_id else history, **request)
+            if by_id:
+                history.clear()
+            history.append(user(question))
+            response = ask(input=history, **request)
             history += [item.model_dump(exclude_none=True) for item in response.output]
             answers.append((response.output_text, response.usage.input_tokens))
             if by_id:
@@ -69,7 +73,7 @@ def converse(
     return answers
 
 
-def compare(case: Case, way: str) -> tuple[bool, list[str]]:
+def compare(case: Case, way: str) -> rig.Result:
     server = case.server
     direct = converse(server.url, server.model, way, **case.fields)
     with (
@@ -83,24 +87,26 @@ def compare(case: Case, way: str) -> tuple[bool, list[str]]:
     completed = sum(line.endswith("completed") for line in lines)
     row = [case.label, way, f"{same} of {len(QUESTIONS)}"]
     row += [str(deltas), str(completed), f"{relayed[0][1]} → {relayed[-1][1]}"]
-    return (same, completed, deltas) == (len(QUESTIONS), len(QUESTIONS), case.deltas), row
+    passed = same == completed == len(QUESTIONS) and deltas == case.deltas
+    return rig.Result(passed, row)
 
 
 def main() -> int:
-    bridge, unstored = {"relay_bridge": True}, {"store": False}
+    bridge = {"relay_bridge": True}
+    local = {"relay_store": "local"}
+    unstored = {"store": False}
     with servers.llama() as llama, servers.ogx(llama.url) as ogx:
         cases = [
             Case("OGX", ogx, deltas=len(QUESTIONS) - 1),
             # OGX does not echo the parent there, so the second turn is spent on finding that out.
-            Case("OGX, bridged", ogx, len(QUESTIONS) - 2, options=bridge, fields=unstored),
-            Case("OGX", ogx, len(QUESTIONS) - 2, fields=unstored, ways=("socket",)),
+            Case("OGX, bridged", ogx, deltas=len(QUESTIONS) - 2, options=bridge, fields=unstored),
+            Case("OGX", ogx, deltas=len(QUESTIONS) - 2, fields=unstored, ways=("socket",)),
             Case("llama-server", llama, deltas=0),
-            Case("llama-server, `local`, by id", llama, 0, True, {"relay_store": "local"}),
+            Case("llama-server, `local`, by id", llama, deltas=0, by_id=True, options=local),
         ]
         results = [compare(case, way) for case in cases for way in case.ways]
     header = ["Server", "Reply", "Same as directly", "Deltas", "Completed", "`input_tokens`"]
-    rig.table(header, [row for _, row in results])
-    return int(not all(passed for passed, _ in results))
+    return rig.report(header, results)
 
 
 if __name__ == "__main__":

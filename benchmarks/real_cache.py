@@ -16,6 +16,7 @@ from benchmarks.real import COUNTRIES
 from benchmarks.servers import Server
 from tests.harness import clients, processes
 from tests.harness.recorded import run_report
+from tests.harness.upstream import user
 
 type Found = list[tuple[int, str, int | None]]
 """The turn, cause and item of each break."""
@@ -33,7 +34,8 @@ def notes(subject: str, count: int) -> str:
 
 
 def converse(url: str, model: str, planted: Found) -> None:
-    client, causes = clients.sdk(url), {turn: cause for turn, cause, _ in planted}
+    client = clients.sdk(url)
+    causes = {turn: cause for turn, cause, _ in planted}
     instructions = "Answer in one word. " + notes("the sea", 60)
     history: list[Any] = []
     for turn, country in enumerate(COUNTRIES[:TURNS], 1):
@@ -42,7 +44,7 @@ def converse(url: str, model: str, planted: Found) -> None:
         if causes.get(turn) == "item":
             history[2]["content"] = "I changed my mind. " + history[2]["content"]
         question = f"{notes(country, 20)} What is the capital of {country}?"
-        history.append({"role": "user", "content": question})
+        history.append(user(question))
         response = client.with_options(timeout=300).responses.create(
             model=model,
             instructions=instructions,
@@ -53,28 +55,31 @@ def converse(url: str, model: str, planted: Found) -> None:
         history += [item.model_dump(exclude_none=True) for item in response.output]
 
 
-def run(server: Server, label: str, planted: Found) -> tuple[bool, list[str]]:
+def run(server: Server, label: str, planted: Found) -> rig.Result:
     with TemporaryDirectory() as folder:
         file = Path(folder, "run.flows")
         with processes.Relay(server.url, Path(folder), relay_record=file) as relay:
             converse(relay.url, server.model, planted)
-            lines = enumerate(relay.lines(TURNS), 1)
+            lines = relay.lines(TURNS)
         (conversation,) = json.loads(run_report(file, "--json")[1])["conversations"]
-    logged = [(n, found[1]) for n, line in lines if (found := re.search(r"break: (\w+)", line))]
+    logged = []
+    for number, line in enumerate(lines, 1):
+        found = re.search(r"break: (\w+)", line)
+        if found:
+            logged.append((number, found[1]))
     turns = conversation["turns"]
     broken = [(turn["turn"], turn["cache_break"]) for turn in turns if turn["cache_break"]]
     reported = [(turn, one["cause"], one["item"]) for turn, one in broken]
     named = [f"turn {n}: {one['reason']}, {one['lost_tokens']} tokens lost" for n, one in broken]
     cached = ", ".join(f"{turn['cached_tokens']}/{turn['input_tokens']}" for turn in turns)
-    passed = reported == planted and logged == [found[:2] for found in planted]
-    return passed, [label, cached, "; ".join(named) or "none"]
+    passed = reported == planted and logged == [(turn, cause) for turn, cause, _ in planted]
+    return rig.Result(passed, [label, cached, "; ".join(named) or "none"])
 
 
 def main() -> int:
     with servers.llama() as llama:
         results = [run(llama, label, planted) for label, planted in CASES.items()]
-    rig.table(["Changed", "Cached/input tokens", "Breaks"], [row for _, row in results])
-    return int(not all(passed for passed, _ in results))
+    return rig.report(["Changed", "Cached/input tokens", "Breaks"], results)
 
 
 if __name__ == "__main__":

@@ -5,13 +5,11 @@ text that it gets by chat directly. It also tries a tool call, and says what hap
 """
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest import mock
 
 from benchmarks import rig, servers
 from tests.harness import chat, clients, processes
@@ -21,8 +19,6 @@ QUESTIONS = [
     *(f"What is the capital of {country}?" for country in ("France", "Italy", "Japan")),
     "Which country did I ask about first?",
 ]
-# The small model's own template drops tools in silence. This one is ChatML with Hermes-style calls.
-TEMPLATE = Path(__file__).with_name("tools.jinja")
 VERCEL = """
 import { createOpenAI } from "@ai-sdk/openai";
 import { streamText } from "ai";
@@ -56,12 +52,14 @@ def sdk(url: str) -> Any:
 
 def by_responses(url: str, stream: bool) -> list[tuple[str, int]]:
     """Each turn's text and `input_tokens`."""
-    create, answers = sdk(url).responses.create, []
+    create = sdk(url).responses.create
+    answers = []
     items: list[Any] = []
     for question in QUESTIONS:
-        items.append({"role": "user", "content": question})
-        reply = create(model="smol", input=items, temperature=0, stream=stream)
-        response = list(reply)[-1].response if stream else reply
+        items.append(user(question))
+        response = create(model="smol", input=items, temperature=0, stream=stream)
+        if stream:
+            response = list(response)[-1].response
         items += response.output
         answers.append((response.output_text, response.usage.input_tokens))
     return answers
@@ -69,10 +67,11 @@ def by_responses(url: str, stream: bool) -> list[tuple[str, int]]:
 
 def by_chat(url: str) -> list[tuple[str, int]]:
     """Each turn's text and `prompt_tokens`."""
-    create, answers = sdk(url).chat.completions.create, []
+    create = sdk(url).chat.completions.create
+    answers = []
     messages: list[Any] = []
     for question in QUESTIONS:
-        messages.append({"role": "user", "content": question})
+        messages.append(user(question))
         reply = create(model="smol", messages=messages, temperature=0)
         messages.append({"role": "assistant", "content": reply.choices[0].message.content})
         answers.append((messages[-1]["content"], reply.usage.prompt_tokens))
@@ -85,44 +84,48 @@ def vercel(url: str, api: str) -> Any:
     return json.loads(subprocess.check_output(command, cwd=servers.TOOLS, env=env, timeout=600))
 
 
-def same(label: str, direct: list[Any], relayed: list[Any]) -> tuple[bool, list[str]]:
+def same(label: str, direct: list[Any], relayed: list[Any]) -> rig.Result:
     count = sum(one == other for one, other in zip(direct, relayed, strict=True))
-    return count == len(direct), [label, f"{count} of {len(direct)} turns as by chat directly"]
+    row = [label, f"{count} of {len(direct)} turns as by chat directly"]
+    return rig.Result(count == len(direct), row)
 
 
 def short_prompt(home: Path) -> list[str]:
     """Codex's options for a prompt short enough for a small model."""
     (home / "short.md").write_text("Answer in one sentence.")
-    options = [f"model_instructions_file={home / 'short.md'}", "skills.include_instructions=false"]
-    options += ["include_permissions_instructions=false"]
+    options = [
+        f"model_instructions_file={home / 'short.md'}",
+        "skills.include_instructions=false",
+        "include_permissions_instructions=false",
+    ]
     return [word for option in options for word in ("-c", option)]
 
 
-def codex(url: str, home: Path) -> tuple[bool, list[str]]:
+def codex(url: str, home: Path) -> rig.Result:
     short = short_prompt(home)
     turns = [
         chat.codex(url, home, "smol", *short, *job)
         for job in ([QUESTIONS[0]], ["resume", "--last", QUESTIONS[1]])
     ]
     answers = " / ".join(repr((turn.stdout or turn.stderr).strip()[-80:]) for turn in turns)
-    return all(turn.returncode == 0 and turn.stdout.strip() for turn in turns), ["Codex", answers]
+    passed = all(turn.returncode == 0 and turn.stdout.strip() for turn in turns)
+    return rig.Result(passed, ["Codex", answers])
 
 
 def tool_call(url: str, label: str, items: list[Any]) -> list[list[str]]:
-    create, tools = sdk(url).responses.create, [{"type": "function", **WEATHER}]
+    create = sdk(url).responses.create
+    tools = [{"type": "function", **WEATHER}]
     request = {"model": "smol", "temperature": 0, "tools": tools, "max_output_tokens": 48}
-    items = [*items, {"role": "user", "content": "What is the weather in Paris?"}]
-    response = list(create(input=items, tool_choice="required", stream=True, **request))[
-        -1
-    ].response
+    items = [*items, user("What is the weather in Paris?")]
+    events = create(input=items, tool_choice="required", stream=True, **request)
+    response = list(events)[-1].response
     calls = [item for item in response.output if item.type == "function_call"]
     made = [f"{call.name}({call.arguments})" for call in calls] or response.output_text
     rows = [[f"A required call, {label}", f"{response.status}: {made!r}"]]
     if calls:
         items += [*response.output, *(result(call.to_dict(), "Sunny.") for call in calls)]
-        rows.append(
-            ["After its result, `Sunny.`", repr(create(input=items, **request).output_text)]
-        )
+        answer = create(input=items, **request).output_text
+        rows.append(["After its result, `Sunny.`", repr(answer)])
     return rows
 
 
@@ -138,22 +141,21 @@ def main() -> int:
         with servers.llama() as llama, processes.Relay(llama.url, home, **options) as relay:
             direct = by_chat(llama.url)
             results = [
-                same("openai SDK, JSON", direct, by_responses(relay.url, False)),
-                same("openai SDK, streamed", direct, by_responses(relay.url, True)),
+                same("openai SDK, JSON", direct, by_responses(relay.url, stream=False)),
+                same("openai SDK, streamed", direct, by_responses(relay.url, stream=True)),
                 same("Vercel AI SDK", vercel(llama.url, "chat"), vercel(relay.url, "responses")),
                 codex(relay.url, home),
             ]
         with (
-            mock.patch.dict(os.environ, LLAMA_ARG_CHAT_TEMPLATE_FILE=str(TEMPLATE)),
-            servers.llama() as llama,
+            servers.llama(servers.TEMPLATE_WITH_TOOLS) as llama,
             processes.Relay(llama.url, home, relay_chat=True) as relay,
         ):
             call = called("get_weather", city="Rome")
             example = [user("What is the weather in Rome?"), call, result(call, "Rainy.")]
             tried = tool_call(relay.url, "cold", [])
             tried += tool_call(relay.url, "after an example", [*example, said("It is rainy.")])
-    rig.table(["", "Result"], [*(row for _, row in results), *tried])
-    return int(not all(passed for passed, _ in results))
+    results += [rig.Result(passed=True, row=row) for row in tried]
+    return rig.report(["", "Result"], results)
 
 
 if __name__ == "__main__":

@@ -2,15 +2,12 @@
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 from benchmarks import rig, servers
-from benchmarks.real_chat import TEMPLATE
 from benchmarks.real_gateway import JOBS, Model
 from benchmarks.servers import Server
 from tests.harness import processes
@@ -23,8 +20,7 @@ def on_llama() -> Iterator[Case]:
     with servers.llama() as llama:
         options = ["relay_store=local"]
         yield "llama-server", llama, [True, True, False, 4096, "refused", None, options]
-    template = {"LLAMA_ARG_CHAT_TEMPLATE_FILE": str(TEMPLATE)}
-    with mock.patch.dict(os.environ, template), servers.llama() as llama:
+    with servers.llama(servers.TEMPLATE_WITH_TOOLS) as llama:
         options = ["relay_chat=true", "relay_store=local"]
         label = "llama-server, with a template for tools"
         yield label, llama, [True, True, True, 4096, "refused", None, options]
@@ -60,20 +56,17 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=groups)
     only = parser.parse_args().only
-    rows = []
-    wrong = 0
+    results = []
     for name, cases in groups.items():
         if only not in (None, name):
             continue
         for label, server, expected in cases():
             found: dict[str, Any] = json.loads(check(server) or "{}")
             verdicts = [found.get(column) for column in COLUMNS]
-            rows.append([label, *map(json.dumps, verdicts)])
+            results.append(rig.Result(verdicts == expected, [label, *map(json.dumps, verdicts)]))
             if verdicts != expected:
-                wrong += 1
                 print(f"{label} should give {expected}, and gave {found}")
-    rig.table(["", *COLUMNS], rows)
-    return int(wrong > 0)
+    return rig.report(["", *COLUMNS], results)
 
 
 if __name__ == "__main__":

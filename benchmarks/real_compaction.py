@@ -5,12 +5,10 @@ unless the server refuses two user messages in a row, and Codex answers a turn a
 """
 
 import json
-import os
 import re
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest import mock
 
 from benchmarks import rig, servers
 from tests.cli import User
@@ -18,7 +16,6 @@ from tests.cli.codex_setup import CODEX, make_home
 from tests.harness import clients
 from tests.harness.upstream import user
 
-TEMPLATE = Path(__file__).with_name("alternating.jinja")
 TOPICS = ["tides", "bread", "bees", "glass", "rivers", "salt", "maps", "wool", "clocks", "rain"]
 # Codex's own instructions would not fit. These take most of what Codex may fill.
 INSTRUCTIONS = (
@@ -73,11 +70,7 @@ def converse(url: str, folder: Path) -> bool:
 
 
 def main() -> int:
-    with (
-        TemporaryDirectory() as folder,
-        mock.patch.dict(os.environ, LLAMA_ARG_CHAT_TEMPLATE_FILE=str(TEMPLATE)),
-        servers.llama() as llama,
-    ):
+    with TemporaryDirectory() as folder, servers.llama("alternating.jinja") as llama:
         is_strict = refuses_two_user_messages(llama.url)
         print(f"The template refuses two user messages in a row: {is_strict}")
         return int(not (is_strict and converse(llama.url, Path(folder))))

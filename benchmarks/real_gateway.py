@@ -100,7 +100,7 @@ def run_job(server: Server, home: Path, *before: object) -> str:
     return done.stdout
 
 
-def compare(name: str, server: Server, model: Model, home: Path) -> tuple[bool, list[str]]:
+def compare(name: str, server: Server, model: Model, home: Path) -> rig.Result:
     model.prompts = []
     direct_output = run_job(server, home)
     direct = model.prompts
@@ -111,7 +111,9 @@ def compare(name: str, server: Server, model: Model, home: Path) -> tuple[bool, 
     extra = sum("extra model call" in line for line in lines)
     different = [prompt for prompt in model.prompts if prompt not in direct]
     deltas = [number for number, line in enumerate(lines, 1) if line.startswith("delta")]
-    ending = "No such tool." if model.job.refuses else "Finished after"
+    ending = "Finished after"
+    if model.job.refuses:
+        ending = "No such tool."
     passed = (
         ending in direct_output
         and ending in output
@@ -122,27 +124,30 @@ def compare(name: str, server: Server, model: Model, home: Path) -> tuple[bool, 
     )
     if not passed:
         print(direct_output[-1500:], output[-1500:], log[-3000:], sep="\n")
-    first_delta = f", from turn {deltas[0]}" if deltas else ""
-    row = [name, model.job.label, str(len(direct)), str(len(model.prompts)), str(extra)]
-    return passed, [*row, str(len(different)), f"{len(deltas)}{first_delta}"]
+    delta_cell = str(len(deltas))
+    if deltas:
+        delta_cell += f", from turn {deltas[0]}"
+    counts = (len(direct), len(model.prompts), extra, len(different))
+    return rig.Result(passed, [name, model.job.label, *map(str, counts), delta_cell])
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=30)
+    steps = parser.parse_args().steps
     results = []
     with (
         TemporaryDirectory() as folder,
-        Model(parser.parse_args().steps) as model,
+        Model(steps) as model,
         servers.litellm(model.url, "deepseek/m") as litellm,
         servers.ogx(model.url) as ogx,
     ):
         for name, server in (("Codex on LiteLLM", litellm), ("The SDK on OGX", ogx)):
-            for model.job in JOBS:
+            for job in JOBS:
+                model.job = job
                 results.append(compare(name, server, model, Path(folder, "home")))
     header = ["", "Model", "Calls directly", "Through `run`", "Logged as extra"]
-    rig.table([*header, "Unlike any direct one", "Deltas"], [row for _, row in results])
-    return int(not all(passed for passed, _ in results))
+    return rig.report([*header, "Unlike any direct one", "Deltas"], results)
 
 
 if __name__ == "__main__":

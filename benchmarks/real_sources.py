@@ -5,7 +5,6 @@ with 1 unless every kind's share, and every tool's, is within 5 points in both.
 """
 
 import json
-import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -13,7 +12,6 @@ from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest import mock
 
 from benchmarks import rig, servers
 from benchmarks.real_chat import short_prompt
@@ -25,9 +23,6 @@ from tests.harness.upstream import called, result, said, user
 type Key = tuple[str, str | None]
 
 MOST_POINTS = 5
-SETTINGS = {
-    "LLAMA_ARG_CHAT_TEMPLATE_FILE": str(Path(__file__).with_name("tools.jinja")),
-}
 TOOLS = {
     "run": ("Run a shell command in the project, and give what it printed.", "cmd", "workdir"),
     "read": ("Read a text file, from a line on. Long files are cut.", "path", "first_line"),
@@ -140,35 +135,36 @@ def shares(counts: Counter[Key]) -> dict[str, float]:
 
 
 def furthest(truth: Counter[Key], file: Path) -> tuple[float, str]:
-    real, ours = shares(truth), shares(counted_by_report(file))
+    real = shares(truth)
+    ours = shares(counted_by_report(file))
     return max((abs(real.get(key, 0) - ours.get(key, 0)), key) for key in real | ours)
 
 
-def run(url: str, label: str) -> tuple[bool, list[str]]:
+def run(url: str, label: str) -> rig.Result:
     with TemporaryDirectory() as folder:
         home = Path(folder)
-        recordings = [home / "responses.flows", home / "chat.flows"]
+        as_responses = home / "responses.flows"
+        as_chat = home / "chat.flows"
         options = {"relay_chat": True, "relay_chat_body": '{"max_tokens": 1, "cache_prompt": true}'}
         with (
-            processes.Relay(url, home, relay_record=recordings[1]) as inner,
-            processes.Relay(inner.url, home, relay_record=recordings[0], **options) as outer,
+            processes.Relay(url, home, relay_record=as_chat) as inner,
+            processes.Relay(inner.url, home, relay_record=as_responses, **options) as outer,
         ):
             JOBS[label](outer.url)
         truth: Counter[Key] = Counter()
-        for flow in files.read(recordings[1]):
+        for flow in files.read(as_chat):
             if flow.request.path.endswith("/chat/completions"):
                 truth += counted_by_server(url, flow.request.json())
-        worst = [furthest(truth, file) for file in recordings]
+        worst = [furthest(truth, file) for file in (as_responses, as_chat)]
     row = [label, f"{truth.total():,}", *(f"{points:.1f} ({key})" for points, key in worst)]
-    return max(worst)[0] <= MOST_POINTS, row
+    return rig.Result(all(points <= MOST_POINTS for points, _ in worst), row)
 
 
 def main() -> int:
-    with mock.patch.dict(os.environ, SETTINGS), servers.llama() as llama:
+    with servers.llama(servers.TEMPLATE_WITH_TOOLS) as llama:
         results = [run(llama.url, label) for label in JOBS]
     header = ["Job", "Input tokens", "Most points off: Responses", "Chat"]
-    rig.table(header, [row for _, row in results])
-    return int(not all(passed for passed, _ in results))
+    return rig.report(header, results)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 Exits with 1 unless each is answered.
 """
 
-import os
 import re
 import sys
 from collections.abc import Iterator
@@ -11,7 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest import mock
 
 import openai
 
@@ -39,20 +37,18 @@ HISTORIES = {
 
 @contextmanager
 def relayed(template: str, home: Path) -> Iterator[Any]:
-    path = str(Path(__file__).with_name(template))
     short = '{"temperature": 0, "max_tokens": 100, "stop": ["."]}'  # The small model rambles.
     with (
-        mock.patch.dict(os.environ, LLAMA_ARG_CHAT_TEMPLATE_FILE=path),
-        servers.llama() as llama,
+        servers.llama(template) as llama,
         processes.Relay(llama.url, home, relay_chat=True, relay_chat_body=short) as relay,
     ):
         yield relay
 
 
-def histories(relay: Any, rule: str) -> list[list[str]]:
+def histories(relay: Any, rule: str) -> list[rig.Result]:
     """Each has a model name of its own, so that none profits from what another taught the relay."""
     create = real_chat.sdk(relay.url).responses.create
-    rows = []
+    results = []
     for count, (label, items) in enumerate(HISTORIES.items(), 1):
         verdict = "answered"
         try:
@@ -60,19 +56,18 @@ def histories(relay: Any, rule: str) -> list[list[str]]:
         except openai.APIStatusError as error:
             verdict = error.message
         remarks = re.findall(r"as chat completions \((.*?)\)", relay.lines(count)[-1])
-        rows.append([rule, label, verdict, "".join(remarks)])
-    return rows
+        results.append(rig.Result(verdict == "answered", [rule, label, verdict, "".join(remarks)]))
+    return results
 
 
 def main() -> int:
     with TemporaryDirectory() as folder:
         home = Path(folder)
         with relayed("alternating_tools.jinja", home) as relay:
-            rows = histories(relay, "Mistral's")
+            results = histories(relay, "Mistral's")
         with relayed("alternating.jinja", home) as relay:
-            rows += histories(relay, "Gemma's")
-    rig.table(["Rule", "History", "Result", "Remarks"], rows)
-    return int(any(verdict != "answered" for _, _, verdict, _ in rows))
+            results += histories(relay, "Gemma's")
+    return rig.report(["Rule", "History", "Result", "Remarks"], results)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
-"""What the benchmarks share: the proxies under test, an agent's traffic, and a frugal client."""
+"""What the benchmarks share: the proxies under test, an agent's traffic, and a light client."""
 
 import http.client
 import json
+import re
 import resource
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -58,13 +60,34 @@ def cpu_seconds(pid: int) -> float:
     return time.clock_gettime((~pid << 3) | 2)
 
 
+def children_cpu_seconds() -> float:
+    """Of every process that this one has waited for."""
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return used.ru_utime + used.ru_stime
+
+
+def wait_until_idle(running: Any, seconds: float) -> None:
+    """Until the process has used less than a fiftieth of a core for that long."""
+    while True:
+        before = cpu_seconds(running.process.pid)
+        time.sleep(seconds)
+        if cpu_seconds(running.process.pid) - before < seconds / 50:
+            return
+
+
 def rss(running: Any) -> float:
     return float(running.usage.memory_info().rss / 1e6)
 
 
+def peak_rss(running: Any) -> float:
+    status = Path(f"/proc/{running.process.pid}/status").read_text()
+    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e6
+
+
 def history(size: int, name: str, step: int = 2000) -> list[Any]:
     """An agent's steps of reasoning, a call and its output, up to `size` bytes of JSON."""
-    items, line = [user(f"Job {name}.")], 'src/météo.py:12: print("high water")\n'
+    items = [user(f"Job {name}.")]
+    line = 'src/météo.py:12: print("high water")\n'
     while size > 0:
         call = called("tool_0", p0="grep -rn water src")
         items += (thought(), call, result(call, line * (step // len(line))))
@@ -80,15 +103,13 @@ class Agent:
     """Resends its whole history on one connection or, `by_id`, only what is new."""
 
     def __init__(
-        self, port: int, items: list[Any], by_id: bool = False, tools: bool = True
+        self, port: int, items: list[Any], by_id: bool = False, tools: bool = True, model: str = "m"
     ) -> None:
         self.connection = http.client.HTTPConnection("127.0.0.1", port, timeout=120)
         self._by_id = by_id
-        self._fields: dict[str, Any] = {
-            "model": "m",
-            "stream": True,
-            "tools": _TOOLS if tools else [],
-        }
+        self._fields: dict[str, Any] = {"model": model, "stream": True, "tools": []}
+        if tools:
+            self._fields["tools"] = _TOOLS
         self._items = json.dumps(items, ensure_ascii=False)[1:-1].encode()
 
     def turn(self) -> float:
@@ -117,3 +138,15 @@ def table(header: list[str], rows: list[list[str]]) -> None:
     for row in (header, ["---"] * len(header), *rows):
         print("| " + " | ".join(row) + " |")
     print(flush=True)
+
+
+@dataclass(frozen=True)
+class Result:
+    passed: bool
+    row: list[str]
+
+
+def report(header: list[str], results: list[Result]) -> int:
+    """Prints their table, and returns the exit status."""
+    table(header, [one.row for one in results])
+    return int(not all(one.passed for one in results))

@@ -2,13 +2,13 @@
 
 import asyncio
 import json
-import re
 import threading
 import time
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from benchmarks import rig
 from responses_relay.api import coding
@@ -16,7 +16,11 @@ from tests.harness import clients, processes
 from tests.harness.server import Reply
 from tests.harness.upstream import SSE, Upstream, event_bytes, tool_loop
 
-STREAMS, CONVERSATIONS, CODEX_STEPS = 1000, 10_000, 50
+STREAMS = 1000
+CONVERSATIONS = 10_000
+WARM_UPS = 20
+CODEX_STEPS = 50
+MEGABYTE = b"x" * 2**20
 
 
 def concurrent_streams(name: str) -> str:
@@ -33,8 +37,9 @@ def concurrent_streams(name: str) -> str:
         writer.close()
         return b"response.completed" in rest
 
-    async def run() -> str:
-        opened, tasks = asyncio.Barrier(STREAMS + 1), []
+    async def run(running: Any) -> str:
+        opened = asyncio.Barrier(STREAMS + 1)
+        tasks = []
         for number in range(STREAMS):
             tasks.append(asyncio.create_task(stream(running.port, number, opened)))
             await asyncio.sleep(0.003)  # mitmproxy's listen queue is short.
@@ -45,40 +50,52 @@ def concurrent_streams(name: str) -> str:
 
     with Upstream() as upstream, rig.proxy(name, upstream) as running:
         upstream.tamper = lambda call, events: [events[0], all_open, *events[1:]]
-        return asyncio.run(asyncio.wait_for(run(), 120))
+        return asyncio.run(asyncio.wait_for(run(running), 120))
+
+
+def two_turns(upstream: Upstream, port: int, size: int, number: int) -> int:
+    """Returns how many went as deltas."""
+    agent = rig.Agent(port, rig.history(size, str(number), step=200), tools=False)
+    agent.turn()
+    agent.turn()
+    agent.connection.close()
+    deltas: int = upstream.deltas
+    upstream.calls.clear()
+    upstream.stored.clear()
+    return deltas
 
 
 def many_conversations(name: str, size: int) -> str:
     with Upstream() as upstream, rig.proxy(name, upstream) as running:
         upstream.model = rig.answer
-        before, deltas = 0.0, 0
-        for number in range(-20, CONVERSATIONS):
-            if number == 0:
-                before, deltas = rig.rss(running), 0
-            agent = rig.Agent(running.port, rig.history(size, str(number), step=200), tools=False)
-            agent.turn()
-            agent.turn()
-            agent.connection.close()
-            deltas += upstream.deltas
-            upstream.calls.clear()
-            upstream.stored.clear()
+        for number in range(-WARM_UPS, 0):
+            two_turns(upstream, running.port, size, number)
+        before = rig.rss(running)
+        deltas = 0
+        for number in range(CONVERSATIONS):
+            deltas += two_turns(upstream, running.port, size, number)
         return f"{rig.rss(running) - before:+.1f} MB, {deltas} deltas"
 
 
-def bad_input(name: str, case: str) -> str:
-    megabyte, packer = b"x" * 2**20, zlib.compressobj(wbits=31)
-    body, headers = b'{"stream": true}', {}
-    if case == "bomb":
-        body = b"".join(map(packer.compress, [megabyte] * 300)) + packer.flush()
-        headers = {"content-encoding": "gzip", "x-unread": "1"}
+def inflating_request(name: str) -> str:
+    packer = zlib.compressobj(wbits=31)
+    body = b"".join(map(packer.compress, [MEGABYTE] * 300)) + packer.flush()
+    return bad_input(name, body, {"content-encoding": "gzip", "x-unread": "1"})
+
+
+def long_line(name: str) -> str:
+    return bad_input(name, b'{"stream": true}', {})
+
+
+def bad_input(name: str, body: bytes, headers: dict[str, str]) -> str:
     with Upstream() as upstream, rig.proxy(name, upstream) as running:
-        upstream.tamper = lambda call, events: Reply(200, SSE, [b"data: ", *[megabyte] * 150])
-        before, started = rig.rss(running), time.monotonic()
+        upstream.tamper = lambda call, events: Reply(200, SSE, [b"data: ", *[MEGABYTE] * 150])
+        before = rig.rss(running)
+        started = time.monotonic()
         reply = clients.http(running.url).post("/v1/responses", content=body, headers=headers)
         took = time.monotonic() - started
-        status = Path(f"/proc/{running.process.pid}/status").read_text()
-        peak = int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e6
-        return f"HTTP {reply.status_code} in {took:.1f} s, peak {peak - before:+.0f} MB"
+        growth = rig.peak_rss(running) - before
+        return f"HTTP {reply.status_code} in {took:.1f} s, peak {growth:+.0f} MB"
 
 
 def codex_bytes(name: str, lines: int) -> tuple[int, int]:
@@ -88,13 +105,11 @@ def codex_bytes(name: str, lines: int) -> tuple[int, int]:
         status, output = processes.codex(running.url, Path(home))
         assert status == 0 and len(upstream.calls) == CODEX_STEPS + 1, output
     bodies = [event_bytes(call.body) for call in upstream.calls]
-    deflate = zlib.compressobj(1, wbits=-15, memLevel=5)
-    packed = (
-        deflate.compress(body) + deflate.flush(zlib.Z_SYNC_FLUSH)
-        if name == "bridge"
-        else coding.zstd.compress(body, 3)  # type: ignore[attr-defined]
-        for body in bodies
-    )
+    if name == "bridge":
+        deflate = zlib.compressobj(1, wbits=-15, memLevel=5)
+        packed = [deflate.compress(body) + deflate.flush(zlib.Z_SYNC_FLUSH) for body in bodies]
+    else:
+        packed = [coding.zstd.compress(body, 3) for body in bodies]  # type: ignore[attr-defined]
     return sum(call.size for call in upstream.calls), sum(map(len, packed))
 
 
@@ -103,8 +118,9 @@ def _saving(whole: int, bridged: int) -> str:
 
 
 def codex_rows() -> Iterator[list[str]]:
-    for lines in (1, 500) if processes.tool("codex") else ():
-        (whole, as_zstd), (bridged, deflated) = (codex_bytes(n, lines) for n in ("bare", "bridge"))
+    for lines in (1, 500):
+        whole, as_zstd = codex_bytes("bare", lines)
+        bridged, deflated = codex_bytes("bridge", lines)
         job = f"Codex, {CODEX_STEPS} steps with {lines}-line outputs, bridged"
         yield [job, _saving(whole, bridged)]
         yield ["The same against zstd requests", _saving(as_zstd, bridged)]
@@ -113,19 +129,21 @@ def codex_rows() -> Iterator[list[str]]:
 
 def main() -> None:
     rig.allow_many_files()
-    rows = [
-        [f"{STREAMS} open streams, {name}", concurrent_streams(name)]
-        for name in ("bare", "default")
-    ]
+    rows = []
+    for name in ("bare", "default"):
+        rows.append([f"{STREAMS} open streams, {name}", concurrent_streams(name)])
     for name, size in (("default", 0), ("default", 50), ("default", 250), ("bare", 250)):
-        label = f"{CONVERSATIONS} conversations of {f'{size} kB' if size else '1 item'}, {name}"
+        length = "1 item"
+        if size:
+            length = f"{size} kB"
+        label = f"{CONVERSATIONS} conversations of {length}, {name}"
         rows.append([label, many_conversations(name, size * 1000)])
-    for case, label in (
-        ("bomb", "A request that inflates to 300 MB"),
-        ("line", "A 150 MB line in a stream"),
-    ):
-        rows += [[f"{label}, {name}", bad_input(name, case)] for name in ("default", "never")]
-    rows += codex_rows()
+    for name in ("default", "never"):
+        rows.append([f"A request that inflates to 300 MB, {name}", inflating_request(name)])
+    for name in ("default", "never"):
+        rows.append([f"A 150 MB line in a stream, {name}", long_line(name)])
+    if processes.tool("codex"):
+        rows += codex_rows()
     rig.table(["Case", "Result"], rows)
 
 

@@ -9,13 +9,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import httpx2
 
 from tests.harness import processes
 
 TOOLS = processes.ROOT / ".tools"
+# The small model's own template drops tools in silence. This one is ChatML with Hermes-style calls.
+TEMPLATE_WITH_TOOLS = "tools.jinja"
 LITELLM_KEY = f"sk-{secrets.token_hex(32)}"
 LITELLM_SETTINGS = {
     "LITELLM_MASTER_KEY": LITELLM_KEY,  # It does not start without one.
@@ -36,6 +37,16 @@ class Server:
     running: processes.Process
 
 
+class Peer(processes.Process):
+    """A proxy to compare the relay with. It has a `port`, as the relay does."""
+
+    def __init__(self, command: list[object], env: dict[str, str], home: str) -> None:
+        self.port = processes.free_port()
+        command = [*command, "--port", self.port]
+        super().__init__(command, env, cwd=home)  # type: ignore[no-untyped-call]
+        self.until(lambda: processes.listens(self.port), 180)  # type: ignore[no-untyped-call]
+
+
 def _answers(url: str) -> bool:
     try:
         return httpx2.get(url, trust_env=False).is_success
@@ -44,12 +55,18 @@ def _answers(url: str) -> bool:
 
 
 @contextmanager
-def llama() -> Iterator[Server]:
-    """It keeps no conversation. With one slot and no prompt cache, its answers repeat exactly."""
+def llama(template: str | None = None) -> Iterator[Server]:
+    """It keeps no conversation. With one slot and no prompt cache, its answers repeat exactly.
+
+    `template` names a file in this folder, to be used in place of the model's own template.
+    """
+    env = processes.environment()
+    if template:
+        env["LLAMA_ARG_CHAT_TEMPLATE_FILE"] = str(Path(__file__).with_name(template))
     port = processes.free_port()
     command = [TOOLS / "llama/bin/llama-server", "-m", TOOLS / "smol.gguf", "-a", "smol"]
     options = f"--host 127.0.0.1 --port {port} -c 4096 -t 1 -np 1 --no-cache-prompt --offline"
-    with processes.Process([*command, *options.split()]) as running:
+    with processes.Process([*command, *options.split()], env) as running:
         url = f"http://127.0.0.1:{port}"
         running.until(lambda: _answers(f"{url}/health"), 120)
         yield Server(url, "smol", running)
@@ -78,15 +95,11 @@ def litellm_command() -> str | None:
 @contextmanager
 def litellm(backend_url: str, route: str, **parameters: object) -> Iterator[Server]:
     """It serves the model `m` by this route, such as `deepseek/m`, and wants `LITELLM_KEY`."""
-    port = processes.free_port()
     model = {"model": route, "api_base": f"{backend_url}/v1", "api_key": "sk-fake", **parameters}
     config = {"model_list": [{"model_name": "m", "litellm_params": model}]}
     with TemporaryDirectory() as home:
         Path(home, "config.yaml").write_text(json.dumps(config))
         env = processes.environment(HOME=home, **LITELLM_SETTINGS)
-        options = f"--config config.yaml --host 127.0.0.1 --port {port}"
-        running: Any = processes.Process([litellm_command(), *options.split()], env, cwd=home)
-        running.port = port
-        with running:
-            running.until(lambda: processes.listens(port), 180)
-            yield Server(f"http://127.0.0.1:{port}", "m", running)
+        command: list[object] = [litellm_command(), "--config", "config.yaml"]
+        with Peer([*command, "--host", "127.0.0.1"], env, home) as running:
+            yield Server(f"http://127.0.0.1:{running.port}", "m", running)

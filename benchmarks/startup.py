@@ -1,7 +1,6 @@
 """What `run` adds to mitmproxy's own start and exit: `python -m benchmarks.startup`."""
 
 import argparse
-import resource
 import statistics
 import subprocess
 import sys
@@ -9,6 +8,7 @@ import time
 from dataclasses import dataclass
 from tempfile import TemporaryDirectory
 
+from benchmarks import rig
 from tests.harness import processes
 
 TARGET = 1.25
@@ -23,11 +23,6 @@ class Timing:
     """Of the command and of every process that it waited for."""
 
 
-def _children_cpu() -> float:
-    used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return used.ru_utime + used.ru_stime
-
-
 def time_once(command: str, folder: str) -> Timing:
     """The folder is the home, so it holds mitmproxy's confdir too. No request is made."""
     environment = processes.environment(
@@ -35,10 +30,10 @@ def time_once(command: str, folder: str) -> Timing:
     )
     program, *arguments = command.split()
     words = [str(processes.BIN / program), *arguments]
-    cpu = _children_cpu()
+    cpu = rig.children_cpu_seconds()
     start = time.perf_counter()
     subprocess.run(words, cwd=folder, env=environment, check=True, capture_output=True)
-    return Timing(time.perf_counter() - start, _children_cpu() - cpu)
+    return Timing(time.perf_counter() - start, rig.children_cpu_seconds() - cpu)
 
 
 def medians(rounds: int) -> dict[str, Timing]:

@@ -13,7 +13,7 @@ from typing import Any
 from benchmarks import cost, rig, servers
 from tests.harness import chat, processes
 
-CODEX_RELAY = processes.ROOT / ".tools/codex-relay/bin/codex-relay"
+CODEX_RELAY = servers.TOOLS / "codex-relay/bin/codex-relay"
 
 
 @contextmanager
@@ -23,19 +23,14 @@ def translator(name: str, url: str) -> Iterator[Any]:
         if name == "relay":
             with processes.Relay(url, Path(folder), "-q", relay_chat=True) as relay:
                 yield relay
-            return
-        if name == "litellm":
+        elif name == "litellm":
             with servers.litellm(url, "openai/m", use_chat_completions_api=True) as gateway:
                 yield gateway.running
-            return
-        port = processes.free_port()
-        command = [CODEX_RELAY, "--upstream", f"{url}/v1", "--api-key", "sk-fake", "--port", port]
-        env = processes.environment(HOME=folder, RUST_LOG="error")
-        peer: Any = processes.Process(command, env, cwd=folder)
-        with peer:
-            peer.port = port
-            peer.until(lambda: processes.listens(port), 180)
-            yield peer
+        else:
+            env = processes.environment(HOME=folder, RUST_LOG="error")
+            options = ["--upstream", f"{url}/v1", "--api-key", "sk-fake"]
+            with servers.Peer([CODEX_RELAY, *options], env, folder) as peer:
+                yield peer
 
 
 def main() -> None:
@@ -49,7 +44,8 @@ def main() -> None:
         upstream = stack.enter_context(chat.BothApis())
         upstream.model = rig.answer
         proxies = {"bare": stack.enter_context(rig.proxy("bare", upstream))}
-        proxies |= {n: stack.enter_context(translator(n, upstream.url)) for n in arguments.only}
+        for name in arguments.only:
+            proxies[name] = stack.enter_context(translator(name, upstream.url))
         bench = cost.Bench(upstream, proxies, arguments.rounds)
         rows = [cost.row("CPU for each event, µs", bench.events(), 0)]
         for label in ("100 kB", "1 MB"):

@@ -38,29 +38,36 @@ def _model(context: list[Any]) -> list[Any]:
     step = sum(item.get("type") == "function_call_output" for item in context)
     if step == TURNS - 1:
         return [said("Sail on day 4. Every harbour has 4 m of water and no more than force 5.")]
-    harbour, tool = HARBOURS[step // 2], ("tides", "forecast")[step % 2]
+    harbour = HARBOURS[step // 2]
+    tool = ("tides", "forecast")[step % 2]
     return [thought(f"I need the {tool} for {harbour}."), called(tool, harbour=harbour)]
 
 
 def serve(upstream: Upstream) -> None:
-    upstream.model, upstream.tamper = _model, PromptCache().tamper
+    upstream.model = _model
+    upstream.tamper = PromptCache().tamper
 
 
 def run(url: str) -> None:
     """The time in its instructions moves on at turn 8, and it gains a tool at turn 12."""
     history: list[Any] = [user("Find a day when we can sail from every harbour.")]
+    time = "09:14"
+    tools = [_tool("tides"), _tool("forecast")]
     for turn in range(1, TURNS + 1):
+        if turn == 8:
+            time = "09:15"
+        if turn == 12:
+            tools.append(_tool("berths"))
         request = {
             "model": "gpt-5.5",
-            "instructions": _RULES.format(time="09:14" if turn < 8 else "09:15"),
-            "tools": list(map(_tool, _ABOUT))[: 2 if turn < 12 else 3],
+            "instructions": _RULES.format(time=time),
+            "tools": tools,
             "input": history,
             "store": False,
             "stream": True,
         }
-        output = clients.response_in(clients.http(url).post("/v1/responses", json=request))[
-            "output"
-        ]
+        reply = clients.http(url).post("/v1/responses", json=request)
+        output = clients.response_in(reply)["output"]
         history += output
         if output[-1]["type"] == "function_call":
             history.append(result(output[-1], _look_up(output[-1]["name"], turn)))

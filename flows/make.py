@@ -42,10 +42,17 @@ class Quiz:
 
     def ask(self, country: str) -> str:
         self._history.append(user(f"What is the capital of {country}?"))
-        reply = self._client.responses.create(input=self._history, **self._request)
-        response = list(reply)[-1].response if self._request["stream"] else reply
+        response = self._client.responses.create(input=self._history, **self._request)
+        if self._request["stream"]:
+            response = list(response)[-1].response
         self._history += [item.model_dump(exclude_none=True) for item in response.output]
         return str(response.id)
+
+
+def record_codex(name: str, upstream: str, flows: int) -> None:
+    scripts = [reword.__file__, processes.SCRIPT]
+    with recording(name, upstream, flows, scripts=scripts) as url, TemporaryDirectory() as home:
+        processes.codex(url, Path(home), reword.JOB)
 
 
 def with_stand_in() -> None:
@@ -57,18 +64,10 @@ def with_stand_in() -> None:
             clients.run_agent(url, streamed=True)
         convert.main([str(HERE / "agent-loop.flows"), str(HERE / "agent-loop.yaml")])
 
-        def codex(name: str, flows: int) -> None:
-            scripts = [reword.__file__, processes.SCRIPT]
-            with (
-                recording(name, upstream.url, flows, scripts=scripts) as url,
-                TemporaryDirectory() as home,
-            ):
-                processes.codex(url, Path(home), reword.JOB)
-
         upstream.model = tool_loop(7, arguments=lambda step: {"cmd": f"cat tides/{step}"})
-        codex("codex-job", 8)
+        record_codex("codex-job", upstream.url, 8)
         upstream.tamper = failing(message="No model can take this job.", keep_items=True)
-        codex("terminal-failure", 2)
+        record_codex("terminal-failure", upstream.url, 2)
 
 
 def with_cache() -> None:
@@ -82,7 +81,8 @@ def with_ogx(ogx: Server) -> None:
     with recording("refused-delta", ogx.url, 4) as url:
         quiz = Quiz(url, ogx)
         quiz.ask("France")
-        clients.sdk(ogx.url).responses.delete(quiz.ask("Italy"))  # Behind the relay's back.
+        parent = quiz.ask("Italy")
+        clients.sdk(ogx.url).responses.delete(parent)  # The relay does not see this.
         quiz.ask("Spain")
         quiz.ask("Japan")
     with recording("never-stream", ogx.url, 2, relay_store="never") as url:
@@ -110,10 +110,14 @@ def with_llama(llama: Server) -> None:
                 llama.running.process.kill()
 
 
-if __name__ == "__main__":
+def main() -> None:
     with_stand_in()
     with_cache()
     with servers.llama() as llama:
         with servers.ogx(llama.url) as ogx:
             with_ogx(ogx)
         with_llama(llama)
+
+
+if __name__ == "__main__":
+    main()
