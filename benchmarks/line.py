@@ -4,11 +4,17 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from threading import Thread
 
 ROUND_TRIP = 0.040
 BYTES_UP_EACH_SECOND = 20_000_000 / 8
 _PIECE = 16 * 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Connection:
+    opened: float
 
 
 class Forwarder:
@@ -18,7 +24,7 @@ class Forwarder:
         self._target = target
         self.port = 0
 
-    def arrival(self, size: int, upward: bool, opened: float) -> float:
+    def arrival(self, connection: Connection, size: int, upward: bool) -> float:
         raise NotImplementedError
 
     @contextmanager
@@ -42,25 +48,26 @@ class Forwarder:
             thread.join()
 
     async def _carry(self, near: asyncio.StreamReader, back: asyncio.StreamWriter) -> None:
-        opened = time.monotonic()
+        connection = Connection(time.monotonic())
         far, onward = await asyncio.open_connection("127.0.0.1", self._target)
         with suppress(asyncio.CancelledError):
             await asyncio.gather(
-                self._one_way(near, onward, True, opened), self._one_way(far, back, False, opened)
+                self._one_way(connection, near, onward, upward=True),
+                self._one_way(connection, far, back, upward=False),
             )
 
     async def _one_way(
         self,
+        connection: Connection,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
         upward: bool,
-        opened: float,
     ) -> None:
         on_the_way: asyncio.Queue[tuple[float, bytes]] = asyncio.Queue()
         delivery = asyncio.create_task(_deliver(on_the_way, writer))
         with suppress(OSError):
             while piece := await reader.read(_PIECE):
-                on_the_way.put_nowait((self.arrival(len(piece), upward, opened), piece))
+                on_the_way.put_nowait((self.arrival(connection, len(piece), upward), piece))
         on_the_way.put_nowait((0, b""))
         await delivery
 
@@ -78,30 +85,60 @@ async def _deliver(pieces: asyncio.Queue[tuple[float, bytes]], to: asyncio.Strea
 class HomeLine(Forwarder):
     """Connecting takes a round trip, and all uploads share one rate. Nothing is lost."""
 
-    _busy_until = 0.0
+    def __init__(self, target: int) -> None:
+        super().__init__(target)
+        self._busy_until = 0.0
+        self._connected_at: dict[Connection, float] = {}
 
-    def arrival(self, size: int, upward: bool, opened: float) -> float:
-        sent = time.monotonic()
-        if upward:
-            begun = max(sent, opened + ROUND_TRIP, self._busy_until)
-            sent = begun + size / BYTES_UP_EACH_SECOND
-            self._busy_until = sent
-        return sent + ROUND_TRIP / 2
+    def arrival(self, connection: Connection, size: int, upward: bool) -> float:
+        now = time.monotonic()
+        if not upward:
+            return now + ROUND_TRIP / 2
+        # Loopback connects at once. The round trip is counted from the first byte, or it would
+        # hide whatever the client does between connecting and sending, such as setting up TLS.
+        connected_at = self._connected_at.setdefault(connection, now + ROUND_TRIP)
+        begun = max(now, connected_at, self._busy_until)
+        self._busy_until = begun + size / BYTES_UP_EACH_SECOND
+        return self._busy_until + ROUND_TRIP / 2
+
+
+@dataclass
+class _Wait:
+    begun: float
+    ended: float = 0.0
+    is_turn: bool = False
 
 
 class Stopwatch(Forwarder):
-    """A wait runs from a client's first byte to the last that it gets before it speaks again."""
+    """Times each turn from its connection's opening, or else its first byte, to its reply's end.
 
-    waited = 0.0
-    _counted_until = 0.0
-    _client_spoke_last = False
+    It cannot read TLS, so it must be told of each turn. Whatever else a client sends, such as a
+    request for `/models` or the alert that closes TLS, is not timed.
+    """
 
-    def arrival(self, size: int, upward: bool, opened: float) -> float:
+    def __init__(self, target: int) -> None:
+        super().__init__(target)
+        self._waits: dict[Connection, _Wait] = {}
+        self._latest = _Wait(0.0)
+        self._turns: list[_Wait] = []
+
+    @property
+    def waited(self) -> float:
+        return sum(turn.ended - turn.begun for turn in self._turns)
+
+    def note_turn(self) -> None:
+        """What the client sent last has reached the model."""
+        assert not self._latest.is_turn, "the model ran twice for one request"
+        self._latest.is_turn = True
+        self._turns.append(self._latest)
+
+    def arrival(self, connection: Connection, size: int, upward: bool) -> float:
         now = time.monotonic()
-        if not upward:
-            self.waited += now - self._counted_until
-            self._counted_until = now
-        elif not self._client_spoke_last:
-            self._counted_until = now
-        self._client_spoke_last = upward
+        wait = self._waits.setdefault(connection, _Wait(connection.opened))
+        if upward:
+            if wait.is_turn:
+                self._waits[connection] = _Wait(now)
+            self._latest = self._waits[connection]
+        else:
+            wait.ended = now
         return now

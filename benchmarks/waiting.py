@@ -2,7 +2,8 @@
 
     python -m benchmarks.waiting [--rounds N]
 
-The model answers at once, so a real one's time comes on top of each figure.
+The model answers at once, so a real one's time comes on top of each figure. Only turns are
+timed, and not what a client does between them.
 """
 
 import argparse
@@ -17,6 +18,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from unittest import mock
 
+import certifi
+
 from benchmarks import rig
 from benchmarks.line import HomeLine, Stopwatch
 from tests.harness import certificates, processes
@@ -27,6 +30,7 @@ STEPS = 40
 LINES = 2000
 WAYS: dict[str, dict[str, Any] | None] = {
     "Direct": None,
+    "Bare mitmdump": rig.RELAYS["bare"],
     "Stored deltas": {"relay_store": "always"},
     "Bridged": {"relay_bridge": True},
     "Neither": {},
@@ -45,22 +49,39 @@ def sdk(url: str, folder: Path) -> None:
     subprocess.run(command, env=variables, check=True, stdout=subprocess.DEVNULL, timeout=300)
 
 
+def make_certificates(folder: Path) -> Certificates:
+    """The public authorities are trusted too, since loading them is part of a first request."""
+    tls = certificates.make(folder)
+    bundle = folder / "bundle.pem"
+    bundle.write_bytes(Path(certifi.where()).read_bytes() + tls.authority.read_bytes())
+    return Certificates(authority=bundle, server=tls.server)
+
+
 def waited(client: Client, steps: int, options: dict[str, Any] | None, tls: Certificates) -> float:
-    """Every connection is new, as on a user's first request."""
+    """The relay has started and has served nothing, as on a user's first request."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory()))
         upstream = stack.enter_context(Upstream(tls.server))
-        upstream.model = tool_loop(steps, arguments=lambda step: {"cmd": f"seq {LINES}"})
         line = HomeLine(upstream.port)
         stack.enter_context(line.running())
-        stopwatch = Stopwatch(line.port)
-        scheme = "https"
-        if options is not None:
+        if options is None:
+            stopwatch = Stopwatch(line.port)
+            scheme = "https"
+        else:
             settings = options | {"ssl_verify_upstream_trusted_ca": tls.authority}
             far = f"https://127.0.0.1:{line.port}"
             relay = stack.enter_context(processes.Relay(far, folder, "-q", **settings))
+            # mitmproxy listens before it has made its certificate authority.
+            rig.wait_until_idle(relay, 0.2)
             stopwatch = Stopwatch(relay.port)
             scheme = "http"
+        job = tool_loop(steps, arguments=lambda step: {"cmd": f"seq {LINES}"})
+
+        def model(context: list[Any]) -> Any:
+            stopwatch.note_turn()
+            return job(context)
+
+        upstream.model = model
         stack.enter_context(stopwatch.running())
         client(f"{scheme}://127.0.0.1:{stopwatch.port}", folder)
         assert sum(call.context is not None for call in upstream.calls) == steps + 1
@@ -88,7 +109,7 @@ def main() -> None:
         clients["Codex"] = codex
     rows = []
     with TemporaryDirectory() as folder:
-        tls = certificates.make(Path(folder))
+        tls = make_certificates(Path(folder))
         with mock.patch.dict(os.environ, SSL_CERT_FILE=str(tls.authority)):
             for name, client in clients.items():
                 rows.append([f"{name}, {STEPS} steps", *row(client, STEPS, rounds, tls)])
