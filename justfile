@@ -146,8 +146,10 @@ servers:
     [ -x ogx/bin/ogx ] || { python3 -m venv ogx && ogx/bin/pip install -q ogx==1.5.0; }
     [ -f smol.gguf ] && exit
     python3 -m venv convert && convert/bin/pip install -q huggingface_hub gguf numpy
-    HF_HUB_DISABLE_TELEMETRY=1 convert/bin/hf download HuggingFaceTB/SmolLM2-135M-Instruct \
-        config.json tokenizer.json tokenizer_config.json model.safetensors --local-dir smol
+    export HF_HUB_DISABLE_TELEMETRY=1
+    for file in config.json tokenizer.json tokenizer_config.json model.safetensors; do
+        convert/bin/hf download HuggingFaceTB/SmolLM2-135M-Instruct $file --local-dir smol
+    done
     convert/bin/python ../../shared/tools/smol2gguf.py smol smol.gguf
 
 _venv:
