@@ -35,6 +35,8 @@ _DELAYS = ("stalls", "late first events")
 _RATE_LIMIT = {"code": "rate_limit_exceeded"}
 _LATE = 1.1
 """Seconds, and more than the relay holds a keepalive back."""
+_MOST_TESTS = 8
+"""For each caller and model, as the manual promises."""
 SILENT = "silent"
 """On a socket, this model reads the parent and does not echo it."""
 
@@ -72,7 +74,7 @@ class Referee(Upstream):
         self._random = Random(seed)
         self._owners: dict[str, str] = {}
         self._made: dict[str, list[Any]] = {}
-        self._tested: set[tuple[str, str]] = set()
+        self._tests: Counter[tuple[str, str]] = Counter()
         self._mishandled: str | None = None
         self._answer = ""
 
@@ -87,14 +89,14 @@ class Referee(Upstream):
         self.items.clear()
         self._owners.clear()
         self._made.clear()
-        self._tested.clear()
+        self._tests.clear()
 
     def see_extra_call(self, turn: Turn, route: str) -> None:
-        """A caller pays once to learn that a server reads the parent without an echo."""
+        """A caller pays a few times to learn what a server with no echo keeps."""
         self.counts["extra calls to a server with no echo"] += 1
-        if (turn.key, route) in self._tested:
-            self.find("run twice to test the same server", turn)
-        self._tested.add((turn.key, route))
+        self._tests[turn.key, route] += 1
+        if self._tests[turn.key, route] > _MOST_TESTS:
+            self.find("too many tests of the same server", turn)
 
     def _model(self, context: list[Any]) -> list[Any]:
         name = f"{self._random.getrandbits(64):016x}"

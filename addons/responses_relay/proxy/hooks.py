@@ -54,12 +54,17 @@ class LastHooks:
 
     def __init__(self, runtime: Runtime, file_flows: FileFlows) -> None:
         self.open: WeakSet[http.HTTPFlow] = WeakSet()
+        self.has_stopped = False
+        """mitmproxy goes on serving until the last addon is done, but the relay cannot."""
         self._runtime = runtime
         self._file_flows = file_flows
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         """Have the body buffered, since it may be edited."""
         if not (flow.live and self._api_of(flow)):
+            return
+        if self.has_stopped:
+            flow.kill()
             return
         request = flow.request
         must_read = self._must_read(flow)
@@ -93,6 +98,9 @@ class LastHooks:
         api = self._api_of(flow)
         if api is None:
             await side_requests.answer(self._runtime, flow)
+            return
+        if self.has_stopped:
+            flow.kill()
             return
         adapter = None
         try:
@@ -246,9 +254,14 @@ class ScriptHooks:
         if not SOCKET_ADAPTER.get(flow):  # The script was loaded while this socket was open.
             self.websocket_start(flow)
         adapter = SOCKET_ADAPTER.get(flow)
-        if adapter and flow.websocket:
-            with faults.contained():
-                await adapter.see_message(flow.websocket.messages[-1])
+        if not (adapter and flow.websocket):
+            return
+        message = flow.websocket.messages[-1]
+        if self._last.has_stopped:
+            message.drop()
+            return
+        with faults.contained():
+            await adapter.see_message(message)
 
     def websocket_end(self, flow: http.HTTPFlow) -> None:
         adapter = SOCKET_ADAPTER.get(flow)
@@ -284,10 +297,12 @@ class ScriptHooks:
         reading.read_files_as_before()
         master.remove_views(ResponsesView, EventView)
         comment_column.restore()
-        ctx.master.addons.remove(self._first)
-        ctx.master.addons.remove(self._last)
         if ctx.master.should_exit.is_set():
+            self._last.has_stopped = True
             self._stop_open_exchanges()
+        else:
+            ctx.master.addons.remove(self._first)
+            ctx.master.addons.remove(self._last)
         self._file_flows.end()
 
     def _stop_open_exchanges(self) -> None:

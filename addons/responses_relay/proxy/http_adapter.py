@@ -57,6 +57,7 @@ class HttpAdapter:
         self._stream_head: http.Response | None = None
         self._copy: StreamCopy | None = None
         self._head_released: asyncio.Event | None = None
+        self._starting_over: asyncio.Task[object] | None = None
 
     # The request.
 
@@ -254,8 +255,12 @@ class HttpAdapter:
         return None
 
     def stop(self) -> None:
-        """mitmproxy is about to exit."""
-        self._flow.request = self._client_request
+        """mitmproxy is about to exit. Until it has, it would still send `flow.request`."""
+        if self._starting_over:
+            self._starting_over.cancel()
+        if CHANNEL.get(self._flow):
+            self._channel.has_stopped = True
+            self._flow.request = self._client_request
         self._can_wait = False
         self._run_now(self.driver.see_end(Cut.RELAY_STOPPED, clean=False))
 
@@ -329,7 +334,9 @@ class HttpAdapter:
         return []
 
     async def _start_over(self, dispatch: Callable[[], Awaitable[Dispatch]]) -> None:
+        self._starting_over = asyncio.current_task()
         self._dispatch(await dispatch())
+        self._starting_over = None
 
     def _write(self, data: bytes, last: bool) -> list[bytes]:
         self._release_head()

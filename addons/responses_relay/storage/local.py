@@ -134,7 +134,7 @@ class Conversations:
         request = answered.expansion.request
         name = answered.id
         try:
-            if parent is None and request.history.from_model(1):
+            if parent is None and request.history.latest_reply():
                 parent = await self._keep_history(caller, request)
                 added = b"[]"
             async with self._in_parts(caller, parent, added) as (above, last):

@@ -116,6 +116,8 @@ class Channel:
     """False for a socket that the relay has accepted itself."""
     passes_cuts: bool = False
     """mitmproxy would tell the client that a socket which broke had been closed in good order."""
+    has_stopped: bool = False
+    """mitmproxy is exiting, so nothing more may go upstream."""
     buffers: bool = False
     """A `Buffer` will be obeyed."""
     sends_messages: bool = False

@@ -182,7 +182,7 @@ class FilteredStream(layer.HttpStream):
             if command.connection is self.context.client:
                 return (yield from self._send(sent))
             cancels = isinstance(sent, layer.RequestProtocolError)
-            if self._source or (cancels and not self._upstream_open):
+            if self._source or self._channel.has_stopped or (cancels and not self._upstream_open):
                 return None
             self._upstream_open = not cancels
             command.event = replace(sent, stream_id=self._attempt)
