@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from responses_relay.api.outcome import ChatObserver, Outcome, Result, Usage
+from responses_relay.api.chat_outcome import ChatObserver
+from responses_relay.api.outcome import Outcome, Result, Usage
 from responses_relay.usage.tally import Tokens
 from tests.harness import chat
 

@@ -5,9 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from responses_relay.api import jsontext, sse
+from responses_relay.api.chat_outcome import ChatObserver
+from responses_relay.api.config import Api
 from responses_relay.api.errors import ApiError
 from responses_relay.api.jsontext import Object, integer_at, object_at, string_at
-from responses_relay.api.outcome import FINAL_EVENTS, Cut, Failure, type_of
+from responses_relay.api.outcome import (
+    FINAL_EVENTS,
+    Cut,
+    Failure,
+    Observer,
+    ResponsesObserver,
+    type_of,
+)
 
 # Despite their names, these are about the connection and may come at any time.
 _ASIDES = ("response.metadata", "response.steer")
@@ -163,3 +172,9 @@ def error_in_stream(status: int, body: bytes | None) -> bytes:
     failure = Failure.read(jsontext.load_object(body or b"") or {})
     failure = failure.completed_by(Failure(str(status), None, f"The upstream answered {status}."))
     return sse.encode(_as_error(status, failure).frame(None), "error") + failed_event(failure, {})
+
+
+def observer_for(api: Api, limit: int) -> Observer:
+    if api is Api.CHAT:
+        return ChatObserver()
+    return ResponsesObserver(limit)

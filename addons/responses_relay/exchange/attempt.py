@@ -9,18 +9,12 @@ from functools import partial
 from typing import Any
 
 from responses_relay.api import credentials, worker
+from responses_relay.api.chat_outcome import ChatObserver
 from responses_relay.api.config import Transport
-from responses_relay.api.events import Event, Filler, Received, Unread, Whole
+from responses_relay.api.events import Event, Filler, Received, Unread, Whole, observer_for
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import Object, Unparsable, dumps, string_at
-from responses_relay.api.outcome import (
-    ChatObserver,
-    Outcome,
-    ResponsesObserver,
-    Result,
-    Usage,
-    observer_for,
-)
+from responses_relay.api.outcome import Outcome, ResponsesObserver, Result, Usage
 from responses_relay.delta import checkpoints
 from responses_relay.delta.check import Check
 from responses_relay.delta.checkpoints import Delta

@@ -7,8 +7,9 @@ from typing import Any
 
 from responses_relay.api import assembly, jsontext, sse
 from responses_relay.api.config import Api
+from responses_relay.api.events import observer_for
 from responses_relay.api.jsontext import Object
-from responses_relay.api.outcome import Cut, Observer, Outcome, Usage, observer_for
+from responses_relay.api.outcome import Cut, Observer, Outcome, Usage
 
 # The output is assembled from the events, so an observer need not keep any of it.
 _NO_ROOM = 0

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from json.encoder import encode_basestring_ascii
 
+from responses_relay.api.chat_outcome import ChatUsage
 from responses_relay.api.jsontext import Object, list_at, object_at
-from responses_relay.api.outcome import ChatUsage
 from responses_relay.dialects.chat.values import encode, present
 
 # The Open Responses specification requires each of these, whether or not the request had it.
