@@ -117,18 +117,24 @@ def new_agents(relays: dict[str, Any], model: str) -> dict[str, rig.Agent]:
 
 
 def cost_of_noting(folder: Path) -> None:
-    """A turn that comes alone has a write to itself."""
-    options = {
-        "bare": rig.RELAYS["bare"],
-        "default": {},
-        "noting": {"relay_usage": folder / "live.sqlite"},
+    """A turn that comes alone has a write to itself.
+
+    With no log, the relay looks for waste only if a usage file will hold what it finds.
+    """
+    quiet: dict[str, Any] = {"termlog_verbosity": "error", "flow_detail": 0}
+    options: dict[str, dict[str, Any]] = {
+        "bare": quiet | rig.RELAYS["bare"],
+        "logging": {"flow_detail": 0},
+        "and noting": {"flow_detail": 0, "relay_usage": folder / "logged.sqlite"},
+        "quiet": quiet,
+        "quiet and noting": quiet | {"relay_usage": folder / "quiet.sqlite"},
     }
     rows = []
     with ExitStack() as stack:
         upstream = stack.enter_context(Upstream())
         upstream.model = rig.answer
         relays = {
-            name: stack.enter_context(processes.Relay(upstream.url, folder, "-q", **own))
+            name: stack.enter_context(processes.Relay(upstream.url, folder, **own))
             for name, own in options.items()
         }
         for label, (model, turns) in CASES.items():
@@ -138,10 +144,11 @@ def cost_of_noting(folder: Path) -> None:
                 cpu_of_turns(relays, agents, 1)
                 rounds += [cpu_of_turns(relays, agents, turns) for _ in range(ROUNDS)]
                 upstream.calls.clear()
-            bare, default, noting = map(median, zip(*rounds, strict=True))
-            figures = (bare, default, noting, (noting - default) / bare)
-            rows.append([label, *(f"{one:.2f}" for one in figures)])
-    rig.table(["CPU for a 100 kB turn, ms", "bare", "default", "noting", "Added, of bare"], rows)
+            cpu = dict(zip(options, map(median, zip(*rounds, strict=True)), strict=True))
+            with_log = (cpu["and noting"] - cpu["logging"]) / cpu["bare"]
+            without = (cpu["quiet and noting"] - cpu["quiet"]) / cpu["bare"]
+            rows.append([label, *(f"{one:.2f}" for one in (*cpu.values(), with_log, without))])
+    rig.table(["CPU for a 100 kB turn, ms", *options, "Added, of bare", "The same, quiet"], rows)
 
 
 def main() -> int:
