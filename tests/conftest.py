@@ -39,6 +39,7 @@ NEEDS = {
     "node": lambda: processes.tool("node") and processes.tool("opencode"),
     "redis": lambda: processes.tool("redis-server"),
     "shared": processes.SHARED.is_dir,
+    "slow": lambda: os.environ.get("RELAY_TEST_ALL"),
     "systemd": lambda: processes.tool("systemd-analyze"),
 }
 

@@ -26,6 +26,7 @@ def test_the_relay_keeps_its_promises_in_every_setting():
 
 
 @pytest.mark.parametrize("plant", PLANTS)
+@pytest.mark.slow
 def test_a_planted_fault_is_found_and_its_seed_repeats_it(plant):
     seed, finding = 0, f"FAILED: {PLANTS[plant].finding}"
     for _ in range(5):  # A plant may break another promise first.

@@ -57,6 +57,7 @@ def test_a_command_gets_deltas_and_keeps_its_output_and_status(user, upstream):
     assert "connect" not in log.read_text()
 
 
+@pytest.mark.slow
 def test_only_a_good_run_replaces_a_recording_and_it_replays_offline(user, upstream, confdir):
     (confdir / "config.yaml").write_text("relay_record: other.flows\nrelay_bridge: false\n")
     file = user.folder / "new folder" / "job.flows"
@@ -81,6 +82,7 @@ def test_only_a_good_run_replaces_a_recording_and_it_replays_offline(user, upstr
     assert "First difference" in replayed.stderr
 
 
+@pytest.mark.slow
 def test_a_new_file_to_extend_is_made_only_once_there_is_a_request(user, upstream):
     options = ["--upstream", f"{upstream.url}/v1", "--html", "run.html"]
     options += ["--record", "new.flows", "--replay", "new.flows"]

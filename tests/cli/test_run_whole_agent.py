@@ -54,6 +54,7 @@ def test_a_run_with_no_model_is_recorded_less_what_hands_out_credentials(job, up
     assert len(upstream.calls) == 3
 
 
+@pytest.mark.slow
 def test_a_run_is_broken_checked_and_forked(job, upstream, tmp_path):
     words = ["/responses=a", "/embeddings=a", "/responses=b", "/responses=c"]
     assert job("--record a.flows", *words).returncode == 0

@@ -1,6 +1,7 @@
 """Clients of the relay: the real SDKs, and plain ones that show every byte."""
 
 import json
+import ssl
 
 import httpx2
 import openai
@@ -9,16 +10,19 @@ from websockets.sync.client import connect
 from tests.harness.upstream import fingerprint, user
 
 KEY = "sk-test-0123456789"
+# The default would load every public authority for each client, and the tests need none.
+_TRUST = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def sdk(url, key=KEY, kind=openai.OpenAI):
     transport = httpx2.AsyncClient if kind is openai.AsyncOpenAI else httpx2.Client
-    http = transport(trust_env=False)
+    http = transport(trust_env=False, verify=_TRUST)
     return kind(base_url=f"{url}/v1", api_key=key, max_retries=0, timeout=30, http_client=http)
 
 
 def http(url, key=KEY, **options):
     headers = {"authorization": f"Bearer {key}"}
+    options.setdefault("verify", _TRUST)
     return httpx2.Client(base_url=url, headers=headers, timeout=30, trust_env=False, **options)
 
 

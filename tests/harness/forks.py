@@ -13,6 +13,7 @@ from unittest import mock
 
 # Each fork runs the main module again, and that is pytest's.
 _IMPORTS = ["pytest", "mitmproxy.tools.main", "mitmproxy.tools.dump", "responses_relay.proxy.hooks"]
+_IMPORTS += ["genai_prices.data"]  # For the summary at exit.
 
 
 @functools.cache
@@ -25,8 +26,13 @@ def _context():
 
 
 def _mitmdump(arguments, log, env, cwd):
+    from cryptography.hazmat.primitives import serialization
     from mitmproxy.tools.main import mitmdump
 
+    # Checking the authority's key would be half of the start.
+    serialization.load_pem_private_key = functools.partial(
+        serialization.load_pem_private_key, unsafe_skip_rsa_key_validation=True
+    )
     output = os.open(log, os.O_WRONLY | os.O_APPEND)
     for number in (1, 2):
         os.dup2(output, number)

@@ -168,6 +168,7 @@ def test_the_parent_proxy_is_used_and_no_credential_is_logged(start, upstream):
     )
 
 
+@pytest.mark.slow
 def test_fifty_conversations_with_sockets_closed_at_random(start, upstream, tmp_path):
     (tmp_path / "tasks.py").write_text(
         "import asyncio\nfrom mitmproxy import http\n"

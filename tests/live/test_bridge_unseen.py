@@ -115,6 +115,7 @@ def test_a_message_limit_is_learnt_or_read(start, upstream):
     assert [bool(call.socket) for call in upstream.calls] == ([False] * 3 + [True] * 3) * 2
 
 
+@pytest.mark.slow
 def test_a_silent_socket_is_replaced_and_a_slow_one_is_not(start, upstream):
     relay = start(relay_bridge=True)
     silent, slow = talk_to(relay, "silent"), talk_to(relay, "slow")

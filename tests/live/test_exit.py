@@ -32,13 +32,18 @@ async def done():
 
 @pytest.fixture
 def slow_relay(start, tmp_path):
+    relays = []
+
     def slow_relay(held=0, **options):
         """The upstream connection with the number `held` opens only once the relay has stopped."""
         other = tmp_path / "other.py"
         other.write_text(SLOW_TO_EXIT.format(held=held))
-        return start(scripts=[processes.SCRIPT, other], relay_store="never", **options)
+        relays.append(start(scripts=[processes.SCRIPT, other], relay_store="never", **options))
+        return relays[-1]
 
-    return slow_relay
+    yield slow_relay
+    for relay in relays:
+        relay.process.wait(20)  # A second signal could come while asyncio closes.
 
 
 def begin_exit(relay):

@@ -124,6 +124,7 @@ def every_other(faults):
     return [f"{2 * index + 1}:{fault}" for index, fault in enumerate(faults)]
 
 
+@pytest.mark.slow
 def test_the_python_sdk_meets_each_fault_live_and_in_replay(start, upstream, tmp_path):
     cases = [(ask, fault) for ask in WAYS for fault in FAULTS]
     directly = [met(ask, upstream.url, f"real {fault}") for ask, fault in cases]
@@ -144,6 +145,7 @@ def test_the_python_sdk_meets_each_fault_live_and_in_replay(start, upstream, tmp
 
 
 @pytest.mark.parametrize("name", ["job.flows", "job.yaml"])
+@pytest.mark.slow
 def test_a_recorded_cut_is_cut_again_and_a_stall_stalls_again(start, upstream, tmp_path, name):
     cases = [(ask, f"real {fault}") for ask in WAYS for fault in ("cut", "stall=60")]
     cases += [(as_stream, "real stall midway"), (on_socket, "real stall midway")]

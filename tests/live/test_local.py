@@ -170,6 +170,7 @@ def test_an_expanded_request_goes_as_a_delta_on_a_socket(start, upstream):
 
 
 @pytest.mark.parametrize("style", [Chain, Conversation])
+@pytest.mark.slow
 def test_space_grows_linearly(start, upstream, confdir, style):
     turns = 1000 if style is Chain else 200
     talk = style(clients.http(start(relay_store="local", flow_detail=0).url))

@@ -2,12 +2,14 @@
 
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import pytest
 
 from benchmarks.soak.plants import PLANTS
 from tests.harness import processes
+
+pytestmark = pytest.mark.slow
 
 LEAKS = [name for name, plant in PLANTS.items() if plant.finding.startswith("growth")]
 # Waves are measured in turns, so that a busy machine tests as much as an idle one. A leak shows
@@ -20,9 +22,10 @@ RUNS = {
 }
 
 
-def soak(arguments):
+@cache
+def soak(name):
     return subprocess.run(
-        [sys.executable, "-m", "benchmarks.soak", "--conversations", "30", *arguments.split()],
+        [sys.executable, "-m", "benchmarks.soak", "--conversations", "30", *RUNS[name].split()],
         capture_output=True,
         text=True,
         timeout=170,
@@ -31,20 +34,12 @@ def soak(arguments):
     )
 
 
-@pytest.fixture(scope="module")
-def runs():
-    """Much of a run is waiting, so they overlap."""
-    pool = ThreadPoolExecutor(3)
-    yield {name: pool.submit(soak, arguments) for name, arguments in RUNS.items()}
-    pool.shutdown(cancel_futures=True)
-
-
-def test_the_relay_keeps_its_promises_under_faults(runs):
-    done = runs["sound"].result()
+def test_the_relay_keeps_its_promises_under_faults():
+    done = soak("sound")
     assert (done.returncode, done.stdout.splitlines()[-1:]) == (0, ["Passed."]), done
 
 
 @pytest.mark.parametrize("plant", PLANTS)
-def test_the_soak_finds_a_planted_fault(runs, plant):
-    done = runs["leaks" if plant in LEAKS else plant].result()
+def test_the_soak_finds_a_planted_fault(plant):
+    done = soak("leaks" if plant in LEAKS else plant)
     assert (done.returncode, f"FAILED: {PLANTS[plant].finding}" in done.stdout) == (1, True), done

@@ -137,6 +137,7 @@ def _variables(project, upstream, gateway, monkeypatch):
     monkeypatch.setenv("OTHER", gateway.url)
 
 
+@pytest.mark.slow
 def test_every_client_of_a_marked_test_goes_through_the_relay(
     project, pytester, upstream, gateway, recorded
 ):
@@ -157,6 +158,7 @@ def test_every_client_of_a_marked_test_goes_through_the_relay(
     assert all("gzip" in request.headers["accept-encoding"] for request in over_http)
 
 
+@pytest.mark.slow
 def test_what_cannot_be_moved_is_stopped_and_fails_its_test(project, pytester, upstream, gateway):
     pytester.makepyfile(test_it=UNMOVABLE)
     result = project()
@@ -169,6 +171,7 @@ def test_what_cannot_be_moved_is_stopped_and_fails_its_test(project, pytester, u
     assert gateway.calls == []
 
 
+@pytest.mark.slow
 def test_a_server_in_the_recording_is_replayed_where_no_variable_names_it(
     project, pytester, gateway, monkeypatch
 ):

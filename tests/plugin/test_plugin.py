@@ -79,6 +79,7 @@ def test_each_test_has_its_own_recording_and_replays_offline(project, pytester, 
     assert [call.request.path for call in upstream.calls] == ["/team/api/responses"] * 4
 
 
+@pytest.mark.slow
 def test_modes_and_misses(project, pytester, upstream, monkeypatch):
     def write(**asks):
         tests = (f"def test_{name}(relay):\n    {body}\n" for name, body in asks.items())

@@ -95,6 +95,7 @@ def test_it(relay):
     assert upstream.calls == gateway.calls == []
 
 
+@pytest.mark.slow
 def test_each_variable_leads_through_the_relay_to_its_own_server(
     project, pytester, upstream, gateway, recorded, monkeypatch
 ):
@@ -140,6 +141,7 @@ def test_program(relay):
     assert upstream.calls == []
 
 
+@pytest.mark.slow
 def test_an_upstream_that_is_no_url_stops_recording_but_not_replay(project, pytester, monkeypatch):
     pytester.makepyfile(test_it=HEAD + "def test_it(relay):\n    ask('here')")
     project("--relay-mode=once").assert_outcomes(passed=1)

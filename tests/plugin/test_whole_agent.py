@@ -57,6 +57,7 @@ def recordings(pytester):
     return sorted(file.name for file in pytester.path.glob("flows/*/*"))
 
 
+@pytest.mark.slow
 def test_a_retrieval_agent_and_sockets_replay_offline_in_both_forms(
     project, pytester, upstream, monkeypatch
 ):
@@ -73,6 +74,7 @@ def test_a_retrieval_agent_and_sockets_replay_offline_in_both_forms(
     project("--relay-strict").assert_outcomes(passed=5, warnings=0)
 
 
+@pytest.mark.slow
 def test_faults_unused_replies_and_unowned_recordings(project, pytester, upstream):
     tests = """
         import os, pytest
