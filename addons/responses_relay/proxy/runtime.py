@@ -271,7 +271,9 @@ class Runtime:
         if wanted and not self.bridge:
             if importlib.util.find_spec("websockets") is None:
                 raise OptionsError("relay_bridge needs the `websockets` package")
-            importlib.import_module("responses_relay.proxy.bridge.dial")  # Not in a first turn.
+            from responses_relay.proxy.bridge import dial
+
+            dial.prepare()
             self.bridge = Bridge(time.monotonic, warn)
         elif self.bridge and not wanted:
             self.bridge.close()

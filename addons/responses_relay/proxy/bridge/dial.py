@@ -3,6 +3,7 @@
 import functools
 import logging
 import ssl
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -60,6 +61,12 @@ def _tls_for(host: str) -> ssl.SSLContext:
         _client_certificate(host),
         options.tls_version_server_min,
     )
+
+
+def prepare() -> None:
+    """Loading the authorities takes about as long as a round trip, so no turn waits for it."""
+    with suppress(OSError):  # The first dial will name the cause.
+        _tls_for("")
 
 
 def _client_certificate(host: str) -> str | None:
