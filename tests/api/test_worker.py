@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from responses_relay.api import worker
+from responses_relay.api import pacing, worker
 from responses_relay.api.coding import Body
 from responses_relay.api.prefixes import Prefixes
 
@@ -40,3 +40,17 @@ async def test_the_interpreters_settings_are_restored_even_after_a_fault():
     with pytest.raises(ZeroDivisionError):
         await worker.run(lambda: 1 / 0, large=True)
     assert (gc.get_threshold(), sys.getswitchinterval()) == before
+
+
+async def test_a_long_loop_pauses_in_a_thread_and_never_on_the_event_loop(monkeypatch):
+    paused = set()
+    monkeypatch.setattr(worker, "_SECONDS_BETWEEN_PAUSES", 0)
+    monkeypatch.setattr(worker.time, "sleep", lambda _: paused.add(threading.current_thread()))
+
+    def loop():
+        return list(pacing.with_pauses(range(100_000))), threading.current_thread()
+
+    at_once, _ = await worker.run(loop, large=False)
+    aside, thread = await worker.run(loop, large=True)
+    assert at_once == aside == list(range(100_000))
+    assert paused == {thread}

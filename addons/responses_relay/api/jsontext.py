@@ -275,7 +275,7 @@ def _member(scanner: Scanner, walk: Walk) -> Member:
     scanner.peek()
     value_start = scanner.offset()
     if key in walk and scanner.take("["):
-        for _ in scanner.parts("]"):
+        for _ in pacing.with_pauses(scanner.parts("]")):
             walk[key](scanner.value(), scanner.offset())
         return Member(key, [], start, value_start, scanner.offset())
     return Member(key, scanner.value(), start, value_start, scanner.offset())
@@ -306,7 +306,7 @@ def elements(array: bytes) -> Iterator[tuple[Any, int, int]]:
     """Each element of a JSON array, with the offsets at which it starts and ends."""
     scanner = _scanner(array)
     scanner.expect("[")
-    for _ in scanner.parts("]"):
+    for _ in pacing.with_pauses(scanner.parts("]")):
         scanner.peek()
         start = scanner.offset()
         yield scanner.value(), start, scanner.offset()

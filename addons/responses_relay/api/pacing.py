@@ -33,6 +33,24 @@ def take_time() -> None:
         raise TooMuch
 
 
+PAUSE_IF_DUE: ContextVar[Callable[[], None] | None] = ContextVar("pause_if_due", default=None)
+"""Each of the worker's threads has one."""
+
+
+def with_pauses[T](steps: Iterable[T]) -> Iterable[T]:
+    """For a long loop, so that the event loop need not wait to take the interpreter from it."""
+    pause_if_due = PAUSE_IF_DUE.get()
+    if pause_if_due is None:
+        return steps
+    return _pausing(steps, pause_if_due)
+
+
+def _pausing[T](steps: Iterable[T], pause_if_due: Callable[[], None]) -> Iterator[T]:
+    for step in steps:
+        yield step
+        pause_if_due()
+
+
 PIECE = 128 * 1024
 MOST_DEPTH = 16
 """Each level of nesting costs a piece's work again, so a deeper value is taken whole."""
@@ -55,7 +73,7 @@ def join(parts: Sequence[bytes | memoryview]) -> bytes:
 
 def collect(pieces: Iterable[bytes | memoryview]) -> bytes:
     joined = BytesIO()
-    for piece in pieces:
+    for piece in with_pauses(pieces):
         joined.write(piece)
     return joined.getvalue()
 

@@ -132,7 +132,7 @@ class Scanner:
 
     def _container(self, mark: str, depth: int) -> Any:
         if mark == "[":
-            return [self.value(depth) for _ in self.parts("]")]
+            return [self.value(depth) for _ in pacing.with_pauses(self.parts("]"))]
         pairs = ((self.key(), self.value(depth)) for _ in self.parts("}"))
         hook = self._decoder.object_pairs_hook
         if hook is not None:

@@ -2,16 +2,38 @@
 
 import asyncio
 import gc
+import time
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from responses_relay.api.pacing import PACE, Pace, TooMuch
+from responses_relay.api.pacing import PACE, PAUSE_IF_DUE, Pace, TooMuch
+
+_FULL_COLLECTIONS_RARER = 100
+_SECONDS_BETWEEN_PAUSES = 0.0005
+
+
+class _Pauses:
+    """Without them, the event loop waits 5 ms for the interpreter after each system call."""
+
+    def __init__(self) -> None:
+        self._due = 0.0
+
+    def pause_if_due(self) -> None:
+        if time.perf_counter() > self._due:
+            time.sleep(0)
+            self._due = time.perf_counter() + _SECONDS_BETWEEN_PAUSES
+
+
+def set_up_thread() -> None:
+    """For any thread that works on large bodies."""
+    PACE.set(Pace.ASIDE)
+    PAUSE_IF_DUE.set(_Pauses().pause_if_due)
+
 
 # Python runs one at a time. There are several only so that a short job need not queue.
-_THREADS = ThreadPoolExecutor(4, "relay-worker", PACE.set, (Pace.ASIDE,))
-_FULL_COLLECTIONS_RARER = 100
+_THREADS = ThreadPoolExecutor(4, "relay-worker", set_up_thread)
 
 
 async def attempt[T](work: Callable[[], T]) -> T:

@@ -188,7 +188,7 @@ class QuestionReader:
             _shorten(self._sent, shared)
             _shorten(self._read, shared)
             self._calls = {call: name for item in self._sent for call, name in item.calls.items()}
-        for item in listed[shared:]:
+        for item in pacing.with_pauses(listed[shared:]):
             self._sent.append(self._next_item(item))
             self._calls |= self._sent[-1].calls
 
@@ -211,7 +211,7 @@ class QuestionReader:
         if mask != self._mask:
             self._mask = mask
             _shorten(self._read, 0)
-        for item in self._sent[len(self._read) :]:
+        for item in pacing.with_pauses(self._sent[len(self._read) :]):
             meaning = _masked(_meaning(item.sent), _mask_for(item.sent, item.tool, mask))
             self._read.append(_ReadItem(meaning, jsontext.digest(meaning)))
         return self._read
@@ -219,7 +219,7 @@ class QuestionReader:
 
 def _shorten(held: list[Any], length: int) -> None:
     """Freeing a long history in one go would hold up every stream."""
-    while len(held) > length:
+    for _ in pacing.with_pauses(range(length, len(held))):
         held.pop()
 
 

@@ -13,10 +13,9 @@ from typing import Any
 
 from mitmproxy import http
 
-from responses_relay.api import faults, flows
+from responses_relay.api import faults, flows, worker
 from responses_relay.api.credentials import HeaderNames
 from responses_relay.api.outcome import Result
-from responses_relay.api.pacing import PACE, Pace
 from responses_relay.api.text import size
 from responses_relay.exchange.record import Decision
 from responses_relay.recording import appending
@@ -43,7 +42,7 @@ class Recorder:
         self.failure: str | None = None
         """Why a flow was first left out of the file."""
         self._failing = False
-        self._writer = ThreadPoolExecutor(1, "relay-recorder", PACE.set, (Pace.ASIDE,))
+        self._writer = ThreadPoolExecutor(1, "relay-recorder", worker.set_up_thread)
         self._waiting: deque[tuple[Future[None], int]] = deque()
         self._file: appending.Appender | None = None
         whole = appending.check(path)

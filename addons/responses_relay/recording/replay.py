@@ -216,6 +216,8 @@ class Player:
     ) -> PlayedReply:
         """`reader` has read the request ahead."""
         self._script.live_reader.take_items_from(reader)
+        # Making a response leaves this frame to the collector, which would free them in one go.
+        reader.forget_items()
         return answer()
 
     def _warm_up(self, fields: Object) -> PlayedReply:

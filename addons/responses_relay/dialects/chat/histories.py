@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from responses_relay.api import jsontext
+from responses_relay.api import jsontext, pacing
 from responses_relay.api.items import items_in
 from responses_relay.api.jsontext import Object, Unparsable
 from responses_relay.api.prefixes import ItemList, KnownRun, PrefixCache
@@ -66,7 +66,7 @@ class _ParsedBody:
         return self._add_items(earlier.fork(), first=1)
 
     def _add_items(self, conversation: ChatHistory, first: int) -> ChatHistory:
-        for index in range(first, len(self.items)):
+        for index in pacing.with_pauses(range(first, len(self.items))):
             conversation.add(self.items[index])
             self.items[index] = None  # Freeing a long history in one go would hold up streams.
         return conversation
