@@ -120,7 +120,7 @@ _REASONING = (
 )
 
 # The order is that of the suggestions: where two signs overlap, the narrower one comes first.
-_WORDS = {
+_SIGNS = {
     Workaround.END_WITH_USER: (
         r"expected last role|(?:last|final) (?:message|role).{0,40}(?:must|should).{0,30}user"
         r"|must end with a user|" + _refused("prefill")
@@ -183,7 +183,6 @@ _WORDS = {
     Workaround.NO_TOP_P: _refused("top_p") + r"|top_p\W+cannot both",
     Workaround.NO_SERVICE_TIER: r"service_tier",
 }
-_SIGNS = {workaround: re.compile(words, re.DOTALL) for workaround, words in _WORDS.items()}
 # These statuses are about the caller or the server's load, whatever their words.
 _NOT_THE_FORM = (401, 402, 403, 407, 408, 429, 503, 504)
 
@@ -195,4 +194,4 @@ def suggested_by(status: int, body: bytes) -> list[Workaround]:
     if failures.context_is_full(failures.read(body)):
         return []
     words = failures.own_words(body).lower()
-    return [workaround for workaround, sign in _SIGNS.items() if sign.search(words)]
+    return [workaround for workaround, sign in _SIGNS.items() if re.search(sign, words, re.DOTALL)]

@@ -3,6 +3,7 @@
 import functools
 import logging
 import ssl
+import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -64,7 +65,14 @@ def _tls_for(host: str) -> ssl.SSLContext:
 
 
 def prepare() -> None:
-    """Loading the authorities takes about as long as a round trip, so no turn waits for it."""
+    """Loading the authorities takes about as long as a round trip, so no turn waits for it.
+
+    Nor does start-up, since OpenSSL lets other threads run meanwhile.
+    """
+    threading.Thread(target=_load_authorities, name="relay-authorities").start()
+
+
+def _load_authorities() -> None:
     with suppress(OSError):  # The first dial will name the cause.
         _tls_for("")
 
