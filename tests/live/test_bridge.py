@@ -179,7 +179,8 @@ def test_fifty_conversations_with_sockets_closed_at_random(start, upstream, tmp_
         scripts=[processes.SCRIPT, tmp_path / "tasks.py"], relay_bridge=True, relay_bridge_idle=3
     )
     probe = clients.http(relay.url)
-    before = int(probe.get("/tasks").text), relay.usage.num_fds()
+    tasks = probe.get("/tasks").text
+    files = relay.usage.num_fds()  # The thread that loads the authorities may still hold one.
 
     def converse(number):
         dice = random.Random(number)
@@ -195,4 +196,5 @@ def test_fifty_conversations_with_sockets_closed_at_random(start, upstream, tmp_
     assert sum(call.context is not None for call in upstream.calls) == 300
     assert upstream.deltas > 100
     wait_for(lambda: not upstream.sockets)
-    wait_for(lambda: (int(probe.get("/tasks").text), relay.usage.num_fds()) == before)
+    wait_for(lambda: probe.get("/tasks").text == tasks)
+    wait_for(lambda: relay.usage.num_fds() <= files)
