@@ -171,16 +171,18 @@ def test_the_parent_proxy_is_used_and_no_credential_is_logged(start, upstream):
 @pytest.mark.slow
 def test_fifty_conversations_with_sockets_closed_at_random(start, upstream, tmp_path):
     (tmp_path / "tasks.py").write_text(
-        "import asyncio\nfrom mitmproxy import http\n"
+        "import asyncio, threading\nfrom mitmproxy import http\n"
         "def request(flow):\n    if flow.request.path == '/tasks':\n"
+        # At start-up, this thread holds a file open.
+        "        for thread in threading.enumerate():\n"
+        "            if thread.name == 'relay-authorities': thread.join()\n"
         "        flow.response = http.Response.make(200, str(len(asyncio.all_tasks())))\n"
     )
     relay = start(
         scripts=[processes.SCRIPT, tmp_path / "tasks.py"], relay_bridge=True, relay_bridge_idle=3
     )
     probe = clients.http(relay.url)
-    tasks = probe.get("/tasks").text
-    files = relay.usage.num_fds()  # The thread that loads the authorities may still hold one.
+    before = int(probe.get("/tasks").text), relay.usage.num_fds()
 
     def converse(number):
         dice = random.Random(number)
@@ -196,5 +198,4 @@ def test_fifty_conversations_with_sockets_closed_at_random(start, upstream, tmp_
     assert sum(call.context is not None for call in upstream.calls) == 300
     assert upstream.deltas > 100
     wait_for(lambda: not upstream.sockets)
-    wait_for(lambda: probe.get("/tasks").text == tasks)
-    wait_for(lambda: relay.usage.num_fds() <= files)
+    wait_for(lambda: (int(probe.get("/tasks").text), relay.usage.num_fds()) == before)
