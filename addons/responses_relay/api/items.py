@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import compress, islice
 from typing import Any
 
-from responses_relay.api import jsontext
+from responses_relay.api import jsontext, tools
 from responses_relay.api.jsontext import DIGEST_SIZE, Object, Unparsable, string_at
 
 # Clients add these for their own use, and no server reads them.
@@ -46,6 +46,8 @@ USER, SYSTEM, ASSISTANT, FUNCTION_CALL, FUNCTION_OUTPUT, OTHER_OUTPUT, REFERENCE
 FROM_MODEL = bytes((ASSISTANT, FUNCTION_CALL, REFERENCE, OTHER))
 FROM_CLIENT = bytes((USER, SYSTEM, FUNCTION_OUTPUT, OTHER_OUTPUT))
 PLAIN = bytes((USER, SYSTEM, ASSISTANT, FUNCTION_CALL, FUNCTION_OUTPUT))
+# A second letter for each item, which `trait_of` gives.
+ORDINARY, OWN, REASONING, ACTING = b"-ora"
 COMPACTIONS = frozenset({"compaction", "compaction_summary"})
 """The types of the items that stand for a compacted history."""
 _MARK_FROM_MODEL = bytes(kind in FROM_MODEL for kind in range(256))
@@ -90,6 +92,20 @@ def is_relays_own(item: Any) -> bool:
     if item.get("type") == "reasoning":
         return content.startswith(REASONING_MARK)
     return item.get("type") == "compaction" and content.startswith(SUMMARY_MARK)
+
+
+def trait_of(item: Any) -> int:
+    """What sets an item apart when it is sent.
+
+    `OWN` if the relay made it, `REASONING` if it is reasoning or may stand for some, and `ACTING`
+    if it offers a tool that acts.
+    """
+    name = type_of(item)
+    if name in ("reasoning", "item_reference") or string_at(item, "encrypted_content"):
+        return OWN if is_relays_own(item) else REASONING
+    if name in ("additional_tools", "tool_search_output"):
+        return ACTING if any(map(tools.acts, jsontext.list_at(item, "tools"))) else ORDINARY
+    return ORDINARY
 
 
 def items_in(value: Any) -> list[Any]:
@@ -219,14 +235,13 @@ class History:
     digests: bytes = b""
     kinds: bytes = b""
     details: bytes = b""
-    own: bytes = b""
-    """For each item, 1 if the relay made it, and else 0."""
+    traits: bytes = b""
 
     @classmethod
     def of(cls, items: list[Any]) -> "History":
         digests = b"".join(map(digest_of, items))
         details = b"".join(map(details_of, items))
-        return cls(digests, bytes(map(kind_of, items)), details, bytes(map(is_relays_own, items)))
+        return cls(digests, bytes(map(kind_of, items)), details, bytes(map(trait_of, items)))
 
     def __len__(self) -> int:
         return len(self.kinds)
@@ -234,12 +249,12 @@ class History:
     def __add__(self, other: "History") -> "History":
         digests = self.digests + other.digests
         details = self.details + other.details
-        return History(digests, self.kinds + other.kinds, details, self.own + other.own)
+        return History(digests, self.kinds + other.kinds, details, self.traits + other.traits)
 
     def after(self, count: int) -> "History":
         digests = self.digests[count * DIGEST_SIZE :]
         details = self.details[count * DETAILS_SIZE :]
-        return History(digests, self.kinds[count:], details, self.own[count:])
+        return History(digests, self.kinds[count:], details, self.traits[count:])
 
     @property
     def size(self) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from responses_relay.api import items, jsontext, pacing
+from responses_relay.api import items, jsontext, pacing, tools
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import Document, Member, Object
 from responses_relay.api.lru import Lru
@@ -71,6 +71,13 @@ class Request:
             return False
         return items.type_of(self.items(last)[0]) == "compaction_trigger"
 
+    @cached_property
+    def offers_acting_tool(self) -> bool:
+        """Whether running it twice may do harm. A stored `prompt` may offer any tool."""
+        offered = jsontext.list_at(self.fields, "tools")
+        in_items = items.ACTING in self.history.traits
+        return in_items or "prompt" in self.fields or any(map(tools.acts, offered))
+
     def names(self, key: str) -> bool:
         """Whether any parser would find this field set, whichever of a repeated key it takes."""
         values = (m.value for m in self.document.members if m.key == key)
@@ -121,7 +128,7 @@ class _Digester:
         self._digests = bytearray()
         self._kinds = bytearray()
         self._details = bytearray()
-        self._own = bytearray()
+        self._traits = bytearray()
         self._no_pace = Context()
 
     def visit(self, item: Any, end: int) -> None:
@@ -141,10 +148,10 @@ class _Digester:
         self._digests += items.digest_of(item)
         self._kinds.append(items.kind_of(item))
         self._details += items.details_of(item)
-        self._own.append(items.is_relays_own(item))
+        self._traits.append(items.trait_of(item))
 
     def history(self) -> History:
-        return History(*map(bytes, (self._digests, self._kinds, self._details, self._own)))
+        return History(*map(bytes, (self._digests, self._kinds, self._details, self._traits)))
 
 
 def parse(data: bytes, key: str) -> Request:

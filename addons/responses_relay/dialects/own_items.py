@@ -54,7 +54,7 @@ def readable(request: Request, start: int, keeps_reasoning: bool) -> ReadableIte
     """The items from `start` on. All but the relay's own keep the client's bytes."""
     arrays = []
     left_out = False
-    index = request.history.own.find(1, start)
+    index = request.history.traits.find(items.OWN, start)
     copied = start
     while index >= 0:
         sent = as_sent(request.items(index, index + 1)[0])
@@ -65,5 +65,5 @@ def readable(request: Request, start: int, keeps_reasoning: bool) -> ReadableIte
                 arrays.append(jsontext.dumps([sent]))
             else:
                 left_out = True
-        index = request.history.own.find(1, index + 1)
+        index = request.history.traits.find(items.OWN, index + 1)
     return ReadableItems(jsontext.concatenate(*arrays, request.items_from(copied)), left_out)

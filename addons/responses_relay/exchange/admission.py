@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from responses_relay.api import endpoints, jsontext, pacing, worker
+from responses_relay.api import endpoints, items, jsontext, pacing, worker
 from responses_relay.api.caller import Caller
 from responses_relay.api.coding import Body
 from responses_relay.api.config import Api, Config, Policy, Transport
@@ -389,7 +389,7 @@ def _in_form(
         whole = jsontext.concatenate(earlier_items, request.items_from(0))
         body = request.document.edit({"input": whole, "previous_response_id": None})
         request = _parse(services, exchange, body)
-    if 1 in request.history.own:
+    if items.OWN in request.history.traits:
         changes[request.key] = own_items.readable(request, 0, keeps_reasoning=form.chat).array
     dialects.request(exchange.target, request.document.edit(changes))
     return dialects

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from responses_relay.api import credentials, worker
+from responses_relay.api import credentials, items, worker
 from responses_relay.api.chat_outcome import ChatObserver
 from responses_relay.api.config import Transport
 from responses_relay.api.events import Event, Filler, Received, Unread, Whole, observer_for
@@ -89,7 +89,7 @@ def _send(admitted: Admitted, transport: Transport, delta: Delta | None) -> Send
         changes["input"] = request.items_from(start)
         changes["previous_response_id"] = dumps(delta.parent)
     remarks: tuple[str, ...] = ()
-    if request.history.own.find(1, start) >= 0:
+    if items.OWN in request.history.traits[start:]:
         readable = own_items.readable(request, start, keeps_reasoning=False)
         changes[request.key] = readable.array
         if readable.reasoning_left_out:
