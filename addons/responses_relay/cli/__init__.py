@@ -24,7 +24,8 @@ commands:
   [options]           keep a relay running, with one log line for each exchange
 
 options of the last two:
-  --mode reverse:URL@127.0.0.1:8080   the upstream, and where to listen
+  --mode reverse:URL  the upstream; the relay listens on 127.0.0.1:8080
+  -p PORT             listen on another port
   --set NAME=VALUE    set an option, such as relay_store=never
   --options           list every option; the relay's begin with relay_
   --mitmproxy-help    list mitmproxy's other arguments, which all work here

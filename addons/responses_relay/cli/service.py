@@ -22,6 +22,7 @@ from responses_relay.proxy.service.exposure import Exposure
 from responses_relay.proxy.service.signals import Signals
 from responses_relay.proxy.service.stopping import Stopping
 
+_LOOPBACK = "127.0.0.1"
 _LISTENER_OPTIONS = ("mode", "listen_host", "listen_port")
 _FILTERED_OUTPUTS = ("rfile", "save_stream_file", "flow_detail")
 _FILTER_OPTIONS = ("save_stream_filter", "readfile_filter", "dumper_filter")
@@ -52,25 +53,41 @@ def _web_parser(options: Options) -> ArgumentParser:
     return parser
 
 
-def _configure_web(_: Namespace) -> dict[str, str]:
+def _configure_web(parsed: Namespace) -> dict[str, str]:
+    _set_options(parsed)
     _add_addons()
     return {}
 
 
 def _configure_dump(arguments: list[str], parsed: Namespace) -> dict[str, str]:
     """Runs once config.yaml has been read, and before anything listens. Gives options to set."""
-    _add_addons()
     words = parsed.filter_args
-    if not words:
-        return {}
-    if mistyped.is_meant_as_command(
+    if words and mistyped.is_meant_as_command(
         words,
         first=words == arguments,
         has_listener=_any_is_set(_LISTENER_OPTIONS),
         uses_filter=_any_is_set(_FILTERED_OUTPUTS),
     ):
         sys.exit(mistyped.refuse(words[0]))
-    return dict.fromkeys(_FILTER_OPTIONS, " ".join(words))
+    _set_options(parsed)
+    _add_addons()
+    return dict.fromkeys(_FILTER_OPTIONS, " ".join(words)) if words else {}
+
+
+def _set_options(parsed: Namespace) -> None:
+    """Listen on loopback by default, and set again what config.yaml may have overwritten.
+
+    mitmproxy applies `--set`, then the file, and then the flags, which win over both.
+    """
+    if not ctx.options.listen_host and parsed.listen_host is None:
+        ctx.options.listen_host = _LOOPBACK
+    settings = []
+    for setting in parsed.setoptions:
+        name, _, value = setting.partition("=")
+        has_flag = name in ctx.options and getattr(parsed, name, None) is not None
+        if not has_flag and value != "toggle":  # A second toggle would undo the first.
+            settings.append(setting)
+    ctx.options.set(*settings, defer=True)
 
 
 def _any_is_set(options: tuple[str, ...]) -> bool:
