@@ -19,6 +19,7 @@ def host():
         "chain": [type(addon).__name__ for addon in ctx.master.addons.chain],
         "addons": sorted(ctx.master.addons.lookup),
         "views": contentviews.registry.available_views(),
+        "dumper": sorted(vars(ctx.master.addons.get("dumper"))),
         "make_stream": id(HttpLayer.make_stream),
         "gc": [gc.isenabled(), gc.get_threshold(), gc.get_freeze_count() > 10_000],
         "switch": sys.getswitchinterval(),
@@ -49,7 +50,7 @@ def test_the_host_is_left_as_it_was_found(start, upstream, tmp_path):
         talk.say("small")
         loaded = host()
         changed = {name for name in before if loaded[name] != before[name]}
-        assert changed >= {"options", "chain", "views", "make_stream"}
+        assert changed >= {"options", "chain", "views", "make_stream", "dumper", "filters"}
         client.post("/scripts", json=[])
         assert host() == before
     assert upstream.deltas == 2

@@ -192,6 +192,17 @@ async def test_unloading_restores_the_strategy_unless_the_user_chose_one(chosen)
         assert context.options.connection_strategy == (chosen or "eager")
 
 
+@pytest.mark.parametrize("chosen", [None, 600, 5])
+async def test_unloading_restores_the_timeout_unless_the_user_chose_one(chosen):
+    runtime = Runtime()
+    with taddons.context(Proxyserver(), runtime) as context:
+        assert context.options.tcp_timeout == 24 * 3600
+        if chosen:
+            context.options.tcp_timeout = chosen
+        context.master.addons.remove(runtime)
+        assert context.options.tcp_timeout == (chosen or 600)
+
+
 @pytest.mark.parametrize("text", ["16 megabytes", "16Mebibyte", "16777216 bytes", "16384kilobytes"])
 def test_a_size_with_its_unit_spelt_out(text):
     assert values.size(text) == 16 * 1024**2

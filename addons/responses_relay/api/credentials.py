@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from enum import Enum, auto
-from functools import lru_cache
+from functools import lru_cache, partial
 from urllib.parse import unquote, unquote_plus
 
 from responses_relay.api.search import occurrences, replaced, search
@@ -53,6 +53,10 @@ _ABOUT_KEY = re.compile(
 _SCHEME = re.compile(r"(?:bearer|basic|token) +", re.IGNORECASE)
 _COOKIE = re.compile(r'(^|; *)([^;=]*="?)?([^;]*?)(?="? *(?:;|$))')
 _PARAMETER = re.compile(r"(?<=[?&])([^=&]+)=([^&]+)")
+# In running text, a URL ends at a space, a quote or a terminal's escape.
+_PARAMETER_IN_TEXT = re.compile(r'(?<=[?&])([^=&?\s]++)=([^&\s"\x1b]+)')
+# A header in a message's head, as Python writes bytes.
+_QUOTED_HEADER = re.compile(r"(?<=\\n)([\w.-]++): *+(.+?)(?=\\[rn]|$)")
 # A URL's user and password, or a part of its path that is long and neither words nor a number.
 _IN_URL = re.compile(r"(?<=/)(?:[^/?@]+(?=@)|(?=[a-z_-]*[\dA-Z])[\w=+%~-]{20,}(?=\\?/|\?|$))")
 
@@ -81,6 +85,7 @@ _PLAIN_HEADER = re.compile(
 
 # A shorter value, such as the "EMPTY" that local servers are given, is never looked for in text.
 _MIN_SEARCHED = 8
+_PIECE = re.compile(r"[\w-]{8,}", re.ASCII)
 _WORDS = re.compile(r"(?!sk-|(?i:.*secret))(\w[a-z_-]{,11}|[A-Z_-]{,12})|(sk-)?no-key-required")
 # What stands between the punctuation of a name: words with perhaps a number, a number, or "k8s".
 _NAME_PART = re.compile(
@@ -91,6 +96,7 @@ _NAME_PART = re.compile(
 # A run of consonants, or the start of a UUID.
 _UNSPEAKABLE = re.compile(r"[b-df-hj-np-tv-xz]{7}|[\da-f]{8}-[\da-f]{4}-", re.IGNORECASE)
 _LONGEST_NAME = 100
+_REDACTED = "[redacted]"
 
 
 @lru_cache(1024)
@@ -165,13 +171,14 @@ def _after_scheme(value: str, replace: Replace) -> str:
 
 
 def replace_in_target(target: str, replace: Replace) -> str:
-    def in_parameter(parameter: re.Match[str]) -> str:
-        name, value = parameter.groups()
-        if kind_of(unquote(name)):
-            return f"{name}={replace(value)}"
-        return parameter[0]
+    return _PARAMETER.sub(partial(_in_parameter, replace), target)
 
-    return _PARAMETER.sub(in_parameter, target)
+
+def _in_parameter(replace: Replace, parameter: re.Match[str]) -> str:
+    name, value = parameter.groups()
+    if kind_of(unquote(name)):
+        return f"{name}={replace(value)}"
+    return parameter[0]
 
 
 def replace_in_body(data: bytes, replace: Replace) -> bytes:
@@ -287,8 +294,29 @@ def _escaped(text: str) -> tuple[str, str]:
 
 def redacted(text: str, found: Iterable[str]) -> str:
     for secret in found:
-        text = text.replace(secret, "[redacted]")
+        text = text.replace(secret, _REDACTED)
     return text
+
+
+def redacted_pieces(text: str, found: Sequence[str]) -> str:
+    """As `redacted`, for text whose lines may have been wrapped or cut inside a credential."""
+    keys = "\n".join(secret for secret in found if not is_word(secret))
+    return _PIECE.sub(
+        lambda piece: _REDACTED if piece[0] in keys else piece[0], redacted(text, found)
+    )
+
+
+def redacted_requests(text: str, more: HeaderNames = frozenset()) -> str:
+    """Text less the credentials of any URL or request head that it quotes, found by their names."""
+
+    def hide(secret: str) -> str:
+        return _REDACTED
+
+    def in_header(header: re.Match[str]) -> str:
+        name, value = header.groups()
+        return header[0].removesuffix(value) + replace_in_header(name, value, hide, more)
+
+    return _QUOTED_HEADER.sub(in_header, _PARAMETER_IN_TEXT.sub(partial(_in_parameter, hide), text))
 
 
 def replace_in_text(data: bytes, found: Iterable[str], replace: Replace) -> bytes:

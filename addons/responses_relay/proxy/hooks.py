@@ -12,7 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 from weakref import WeakSet
 
-from mitmproxy import ctx, http
+from mitmproxy import connection, ctx, http
 from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import AddonHalt
 from mitmproxy.proxy.server_hooks import ServerConnectionHookData
@@ -28,6 +28,7 @@ from responses_relay.proxy import (
     file_reading,
     filters,
     messages,
+    redaction,
     side_recording,
     side_requests,
     supply,
@@ -47,6 +48,8 @@ logger = logging.getLogger(__name__)
 
 _ADAPTER = flows.Slot[HttpAdapter]("adapter")
 _BUFFER = flows.Slot[Buffer]("buffer")
+# To an HTTP/1 upstream, each stream of an HTTP/2 client needs a connection. mitmproxy allows five.
+_MOST_CONNECTIONS = 1000
 
 
 class LastHooks:
@@ -270,6 +273,9 @@ class ScriptHooks:
             with faults.contained():
                 adapter.end()
 
+    def client_connected(self, client: connection.Client) -> None:
+        master.allow_connections(client, _MOST_CONNECTIONS)
+
     def server_connect(self, data: ServerConnectionHookData) -> None:
         if self._runtime.offline:
             data.server.error = "relay_replay is set, so no upstream is contacted."
@@ -279,6 +285,7 @@ class ScriptHooks:
         master.add_first(self._first)
         ctx.master.addons.add(self._last)
         comment_column.widen()
+        redaction.begin()
         problem = None
         if ctx.master.addons.get("proxyserver"):
             problem = master.install_stream()
@@ -301,6 +308,7 @@ class ScriptHooks:
             self._last.has_stopped = True
             self._stop_open_exchanges()
         else:
+            redaction.end()  # At exit it stays, for the flows that are then cut and printed.
             ctx.master.addons.remove(self._first)
             ctx.master.addons.remove(self._last)
         self._file_flows.end()

@@ -42,7 +42,13 @@ from responses_relay.usage.price_file import PricesError, read_prices
 logger = logging.getLogger(__name__)
 
 DEFAULT_STORE = "responses-relay.sqlite"
-_STRATEGY = "connection_strategy"
+_HOST_DEFAULTS = {
+    # Eagerly, mitmproxy drops a client before any HTTP hook when the upstream is down.
+    "connection_strategy": "lazy",
+    # A model may be silent for hours, and it is for the client to give up on it.
+    "tcp_timeout": 24 * 3600,
+}
+"""The relay's values for those of mitmproxy's options that the user has not set."""
 
 
 @contextmanager
@@ -100,7 +106,7 @@ class Runtime:
         self._playing: object = None
         self._warned_always = False
         self._is_running = False
-        self._has_set_strategy = False
+        self._defaulted: set[str] = set()
         self.unloading: asyncio.Handle | None = None
         """Set for a moment after the script is removed, in case this is a hot reload."""
 
@@ -150,18 +156,16 @@ class Runtime:
             self._retention = DelayedRetention(self.settings.retention, self._use_retention)
         with _at_startup():
             options.coerce_pending()
-        # Eagerly, mitmproxy drops a client before any HTTP hook when the upstream is down.
-        if master.is_unset(_STRATEGY):
-            ctx.options.connection_strategy = "lazy"
-            self._has_set_strategy = True
+        for name in filter(master.is_unset, _HOST_DEFAULTS):
+            setattr(ctx.options, name, _HOST_DEFAULTS[name])
+            self._defaulted.add(name)
 
     def configure(self, updated: set[str]) -> None:
         if updated >= ctx.options.keys():  # The script has just been loaded.
             with _at_startup():
                 self._apply()
             return
-        if _STRATEGY in updated:
-            self._has_set_strategy = False
+        self._defaulted -= updated
         if updated & options.OPTIONS.keys():
             self._apply()
 
@@ -183,11 +187,9 @@ class Runtime:
         self._close_state()
         if self.bridge:
             self.bridge.close()
-        self._restore_strategy()
-
-    def _restore_strategy(self) -> None:
-        if self._has_set_strategy and not ctx.master.should_exit.is_set():
-            master.unset(_STRATEGY)
+        if not ctx.master.should_exit.is_set():
+            for name in list(self._defaulted):
+                master.unset(name)
 
     def _apply(self) -> None:
         """If this raises, mitmproxy restores the old values and it runs again with those."""

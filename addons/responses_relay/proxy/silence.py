@@ -6,8 +6,8 @@ from mitmproxy import ctx
 
 
 def limit() -> int:
-    """In seconds. Early releases of mitmproxy 12 have no option for it."""
-    return int(getattr(ctx.options, "tcp_timeout", 600))
+    """The seconds for which a connection may be silent."""
+    return int(ctx.options.tcp_timeout)
 
 
 def timed_out(last_heard: float) -> bool:

@@ -1,5 +1,7 @@
 """What the relay needs of mitmproxy's master: its addon chain, its options and its connections."""
 
+import asyncio
+from collections import defaultdict
 from typing import Any
 
 from mitmproxy import connection, contentviews, ctx, hooks, http, optmanager
@@ -49,6 +51,13 @@ def handler_of(client: connection.Client) -> server.ConnectionHandler | None:
     connections = getattr(ctx.master.addons.get("proxyserver"), "connections", {})
     handler: server.ConnectionHandler | None = connections.get(client.id)
     return handler
+
+
+def allow_connections(client: connection.Client, most: int) -> None:
+    """Let a client that has just connected have this many connections to one upstream at once."""
+    handler = handler_of(client)
+    if handler:
+        handler.max_conns = defaultdict(lambda: asyncio.Semaphore(most))
 
 
 async def before_connecting(flow: http.HTTPFlow, upstream: connection.Server) -> None:
