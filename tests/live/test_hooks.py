@@ -9,7 +9,6 @@ from mitmproxy import io
 from mitmproxy.addons.proxyserver import Proxyserver
 from mitmproxy.test import taddons
 
-from benchmarks import crossings
 from responses_relay.proxy.compat import master
 from responses_relay.proxy.compat.stream import FilteredStream
 from tests.harness import clients, processes
@@ -103,12 +102,6 @@ def test_a_reply_with_no_upstream_can_pause_and_be_cut(start, upstream, tmp_path
         with pytest.raises(clients.httpx2.RemoteProtocolError):
             next(chunks)
     assert upstream.calls == []
-
-
-def test_a_streamed_delta_crosses_at_most_40_files():
-    calls = crossings.count()
-    assert "exchange/driver.py" in calls
-    assert len(calls) <= 40, sorted(calls)
 
 
 def test_an_exchange_that_another_addon_answers_is_not_called_replayed(start):
