@@ -56,6 +56,24 @@ def test_a_terminal_failure_costs_one_upstream_call(start, upstream, tmp_path, t
     assert "No model can take this job." in output.splitlines()[-1]
 
 
+@pytest.mark.parametrize("transport", ["direct", "http", "socket", "bridge"])
+def test_a_job_outlives_a_gateways_passing_trouble(start, upstream, tmp_path, transport):
+    fail = failing("upstream_error", "The model is overloaded, try again later.")
+    turns = []
+
+    def fail_twice(call, events):
+        if call.body.get("generate") is False:
+            return events
+        turns.append(call)
+        return fail(call, events) if len(turns) <= 2 else events
+
+    upstream.model = lambda context: [said("The job is done.")]
+    upstream.tamper = fail_twice
+    server = upstream if transport == "direct" else start(relay_bridge=transport == "bridge")
+    status, output = codex(server.url, tmp_path / "codex", sockets=transport == "socket")
+    assert (status, len(turns), "The job is done." in output) == (0, 3, True), output
+
+
 def test_codex_keeps_its_own_deltas_on_a_socket_under_never(start, upstream, tmp_path):
     upstream.model = tool_loop(3)
     relay = start(relay_store="never")

@@ -17,6 +17,7 @@ from responses_relay.api.jsontext import list_at, string_at
 from responses_relay.api.outcome import Failure, Observer, ResponsesObserver
 from responses_relay.api.request import Request
 from responses_relay.api.text import clip
+from responses_relay.exchange import passing
 from responses_relay.storage.notes import Note, Notes
 
 MAX_CODE = 100
@@ -26,19 +27,18 @@ _MOST_FINISHED = 1024
 
 # Codex stamps `client_metadata` anew on each attempt. The rest only address a message on a socket.
 _INCIDENTAL = frozenset({"client_metadata", "type", "stream_id"})
-# A gateway may wrap any of these in a general terminal type, yet another try or a trim cures them.
-_CURABLE = re.compile(
-    r"rate.?limit|overload|slow.?down|unavailable|context.?(length|size)|408|429|50[234]"
-    r"|time.?(d.?)?out|deadline|connect|conn(reset|refused|abort)|network|socket|transport|epipe"
-    r"|(?<!up)stream|read.?(error|fail)|broken.?pipe|reset|closed|interrupt|(?<![a-z])eof",
-    re.IGNORECASE,
-)
 
 
-def is_terminal(failure: Failure, codes: frozenset[str]) -> bool:
-    names = {name for name in (failure.code, failure.type) if name}
-    curable = any(map(_CURABLE.search, names - codes))
-    return bool(names & codes) and not curable
+def _names(failure: Failure) -> set[str]:
+    return {name for name in (failure.code, failure.type) if name}
+
+
+def _may_pass(failure: Failure, codes: frozenset[str]) -> bool:
+    """Whether another try may cure a failure, whatever listed name it or its stream carries."""
+    signs = set(filter(passing.is_named, _names(failure)))
+    if signs:  # A user who lists such a name wants even that trouble stopped.
+        return not signs <= codes
+    return passing.is_told(failure)
 
 
 def stops_a_client(failure: Failure, status: int | None) -> bool:
@@ -91,10 +91,13 @@ class Retries:
         self, observer: Observer, status: int | None, config: Config, secrets: list[str]
     ) -> list[Note]:
         """Empty unless a retry cannot cure the failure. `status` is of an error frame, if any."""
+        codes = config.terminal_codes
+        if any(_may_pass(failure, codes) for failure in observer.failures):
+            codes = frozenset()
         incurable = [
             failure
             for failure in observer.failures
-            if is_terminal(failure, config.terminal_codes) or stops_a_client(failure, status)
+            if _names(failure) & codes or stops_a_client(failure, status)
         ]
         if not incurable:
             return []
