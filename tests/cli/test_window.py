@@ -1,11 +1,13 @@
 """`run` tells Codex the model's window, so that it compacts in time."""
 
 import json
+import re
 import threading
 
 import pytest
 
 from responses_relay.checking.models import read_models, window_of
+from responses_relay.launch.codex.catalog import USUAL_WINDOW
 from responses_relay.launch.codex.command_line import CodexCommand
 from responses_relay.launch.codex.config import CodexConfig
 from responses_relay.launch.codex.providers import Providers
@@ -86,6 +88,73 @@ def test_codex_is_told_the_window_of_the_model_that_it_will_use(limits, tmp_path
     (tmp_path / "project" / ".codex").mkdir(parents=True)
     (tmp_path / "project" / ".codex" / "config.toml").write_text('model = "large"')
     assert limits(CUSTOM, "exec -C project")[0] == "model_context_window=200000"
+
+
+@pytest.mark.parametrize("window", [272_000, 400_000, 1_050_000])
+def test_a_window_that_may_be_above_codexs_own_is_not_passed_on(limits, relay, tmp_path, window):
+    relay.reply = json_reply(200, {"data": [{"id": "small", "context_length": window}]})
+    assert limits(CUSTOM, PATH=str(tmp_path)) == []
+
+
+def test_a_wrapper_is_not_run_to_ask_what_codex_assumes(limits, relay, tmp_path):
+    wrapper = tmp_path / "codex"
+    wrapper.write_text(f"#!/bin/sh\n: > {tmp_path}/ran\n")
+    wrapper.chmod(0o700)
+    relay.reply = json_reply(200, {"data": [{"id": "small", "context_length": 400_000}]})
+    assert (limits(CUSTOM, PATH=str(tmp_path)), (tmp_path / "ran").exists()) == ([], False)
+
+
+@pytest.mark.codex
+def test_a_window_that_would_be_raised_after_a_change_of_model_only_sets_when_to_compact(
+    limits, relay, user
+):
+    relay.reply = json_reply(200, {"data": [{"id": "gpt-6.2-sol", "context_length": 400_000}]})
+    path = make_home(user, relay.url)["PATH"]
+    assert limits(CUSTOM, "-m gpt-6.2-sol", PATH=path) == ["model_auto_compact_token_limit=300000"]
+
+
+def windows_in(home):
+    """Those that Codex has noted for its turns. It keeps a twentieth of a window in reserve."""
+    [log] = home.glob("sessions/**/*.jsonl")
+    found = re.findall(r'"model_context_window":(\d+)', log.read_text())
+    return {int(number) * 20 // 19 for number in found}
+
+
+@pytest.mark.codex
+@pytest.mark.parametrize(
+    ("model", "listed", "window"),
+    [
+        ("gpt-5.6-sol", 1_050_000, 272_000),
+        ("openai/gpt-5.6-sol", 400_000, 272_000),
+        ("gpt-5.6-sol", 200_000, 200_000),
+        ("gpt-6.2-sol", 1_050_000, 500_000),
+        ("openai/gpt-6.2-sol-2027", 400_000, 400_000),
+        ("unheard-of", 1_050_000, USUAL_WINDOW),
+    ],
+)
+def test_codexs_window_is_only_ever_lowered(user, model, listed, window):
+    with SmallWindow(listed, steps=0) as server:
+        variables = make_home(user, f"{server.url}/v1")
+        done = user.run("--", CODEX, *JOB.split(), "-m", model, env=variables)
+    assert (done.returncode, windows_in(user.folder / ".codex")) == (0, {window}), done.stderr
+
+
+@pytest.mark.codex
+def test_a_limit_for_compacting_cannot_put_off_codexs_own(user):
+    """So that limit is safe to give for a model that the user may yet change."""
+
+    def nearly_full(call, events):
+        events[-1]["response"]["usage"] |= {"input_tokens": 250_000, "total_tokens": 250_005}
+        return events
+
+    with SmallWindow(10**6, steps=1) as server:
+        server.command = "true"
+        server.tamper = lambda call, events: (
+            events if server.summaries else nearly_full(call, events)
+        )
+        words = ["-m", "gpt-5.6-sol", "-c", "model_auto_compact_token_limit=300000"]
+        done = user.run("--", CODEX, *JOB.split(), *words, env=make_home(user, f"{server.url}/v1"))
+    assert (done.returncode, server.summaries) == (0, 1), done.stderr
 
 
 def test_a_limit_that_the_user_has_set_stays(limits):

@@ -1,13 +1,18 @@
-"""Telling Codex the model's window. It assumes a large one, and a job dies when that is wrong."""
+"""Lowering Codex's window to the model's. It assumes a large one, and a job dies if that is wrong.
+
+It is never raised: Codex may stay below the model's own because input costs more above that.
+"""
 
 import hashlib
 import json
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from urllib.parse import SplitResult, urlencode
 
 from responses_relay.launch import exits
-from responses_relay.launch.codex import listing
+from responses_relay.launch.codex import catalog, listing
 from responses_relay.launch.codex.providers import Providers
 from responses_relay.launch.codex.tables import Table, table_at, text_at
 
@@ -60,11 +65,32 @@ class Window:
                 f"Give Codex -c {_WINDOW}=TOKENS, or put that in its config.toml."
             )
             return {}
+        if not self._is_lower(window):
+            self._say_once(f"the upstream lists {window:,} tokens; Codex's window is not raised")
+            return {}
         message = f"the model's window is {window:,} tokens"
         if window < _TOO_SMALL:
             message += ", which is little: Codex's usual prompt takes about 10,000"
         self._say_once(message)
-        return {key: value for key, value in limits_for(window).items() if key not in self._table}
+        limits = limits_for(window)
+        if window > catalog.USUAL_WINDOW and not self._providers.config.command.is_batch:
+            # After /model it would raise another model's. A limit for compacting cannot.
+            del limits[_WINDOW]
+        return {key: value for key, value in limits.items() if key not in self._table}
+
+    def _is_lower(self, window: int) -> bool:
+        """Whether Codex assumes more. It is asked only where the answer depends on the model.
+
+        A wrapper may do anything with its arguments, so that waits until it has started Codex.
+        """
+        if window < catalog.USUAL_WINDOW:
+            return True
+        if self._is_wrapper:
+            return False
+        config = self._providers.config
+        program = config.command.program
+        ask = partial(catalog.assumed_window, program, config.environment, self.model)
+        return window < self._noted("assumed", [program, self.model], ask)
 
     def _find(self, route: SplitResult, upstream: str) -> int | None:
         headers = {}
@@ -74,14 +100,19 @@ class Window:
             definition = self._providers.definition(self._providers.chosen)
             parameters = table_at(definition, "query_params")
         query = "&".join(filter(None, [route.query, urlencode(parameters)]))
-        note = self._note("window", [upstream, query, self.model, headers])
-        with suppress(OSError, ValueError):
-            known: int | None = json.loads(note.read_text())
-            return known
         target = f"{route.path.rstrip('/')}/models?{query}".removesuffix("?")
-        window = listing.ask_for_window(route.netloc, target, headers, self.model)
-        note.write_text(json.dumps(window))
-        return window
+        ask = partial(listing.ask_for_window, route.netloc, target, headers, self.model)
+        return self._noted("window", [upstream, query, self.model, headers], ask)
+
+    def _noted[T](self, kind: str, subject: object, ask: Callable[[], T]) -> T:
+        """The answer that an earlier start of Codex got, else a new one."""
+        note = self._note(kind, subject)
+        with suppress(OSError, ValueError):
+            known: T = json.loads(note.read_text())
+            return known
+        answer = ask()
+        note.write_text(json.dumps(answer))
+        return answer
 
     def _say_once(self, message: str) -> None:
         with suppress(FileExistsError):
