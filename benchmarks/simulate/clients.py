@@ -78,8 +78,6 @@ class Client:
         self._chains = 0.0
         if self._kept or route.wire is Wire.SOCKET:
             self._chains = random.choice((0, 0, 0.5, 1))
-        if route.wire is not Wire.HTTP:
-            self._world.on_sockets[key] += 1
         self._points = [Point()]
         self._turns = 0
         # After any of these, an id that it holds may name nothing.
@@ -209,8 +207,6 @@ class Client:
     async def _send(self, turn: Turn, api: Api = Api.RESPONSES) -> Item | None:
         world = self._world
         world.turns[turn.name] = turn
-        turn.started = world.now
-        turn.alone = world.on_sockets[self._key] < 2
         if turn.route.wire is Wire.SOCKET:
             events = await self._connection().post(turn)
         else:

@@ -22,7 +22,7 @@ def _route(random: Random) -> Route:
         return Route(Wire.HTTP, policy, "Petals")
     if draw < 0.1:
         return Route(Wire.HTTP, policy, "chat")
-    return Route(random.choice(list(Wire)), policy, cache_key=draw > 0.9)
+    return Route(random.choice(list(Wire)), policy, cache_key=draw > 0.9, as_run=draw < 0.3)
 
 
 def play(seed: int, counts: Counter[str]) -> None:
@@ -31,7 +31,7 @@ def play(seed: int, counts: Counter[str]) -> None:
     random = world.random
     http = Http(world)
     sockets: dict[str, Connection] = {}
-    counts.update(("episodes", f"episodes with a server that {world.server.habit}"))
+    counts.update(("episodes", f"episodes with {world.server}"))
     keys = random.sample(list(KEYS), 2)
     route = _route(random)
     talks = []

@@ -30,12 +30,12 @@ class Http:
 
     def __init__(self, world: World) -> None:
         self.world = world
-        self._bridge = Bridge(world.clock, world.bridge_gave_up)
+        self._bridge = Bridge(world.services, world.bridge_gave_up)
 
     async def post(self, turn: Turn, api: Api = Api.RESPONSES) -> list[Item]:
         """The events that the client gets. A JSON reply stands as one."""
         world = self.world
-        config = config_for(turn.route)
+        config = config_for(turn.route, world.server.listed)
         body = Body.read(encode(turn.body), "", config.max_request)
         arrived = Exchange(world.caller(turn.key), config, body, api, "/v1/responses")
         exchange = await admission.read(world.services, arrived)
@@ -56,7 +56,7 @@ class _Dialer:
     async def is_allowed(self) -> bool:
         return True
 
-    async def dial(self, largest_event: int) -> "_Link":
+    async def dial(self, largest_event: int, within: float, late: object) -> "_Link":
         return _Link(self._world, self._key)
 
 
@@ -70,6 +70,9 @@ class _Link:
 
     def headers(self) -> Mapping[str, str]:
         return {}
+
+    def cookies_set(self) -> set[str]:
+        return set()
 
     async def send(self, message: bytes) -> None:
         await pause()
@@ -167,7 +170,7 @@ class _Request(OfflineRequest):
             return [world.server.compact(turn, json.loads(send.body))]
         if not turn.route.dialect:
             return world.upstream(send.body, None)
-        fault = world.server.fault(turn, ("HTTP 429", "HTTP 500"))
+        fault = world.server.fault(("HTTP 429", "HTTP 500"))
         if fault:
             turn.expected_error = fault
             return [error(int(fault[-3:]), "busy")]

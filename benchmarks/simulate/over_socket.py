@@ -41,7 +41,8 @@ class Connection:
             self._asked[turn.body.get("stream_id")].append(got)
             self._busy = True
             message = encode({"type": "response.create"} | turn.body)
-            exchange = await self._session.read(message, config_for(turn.route))
+            config = config_for(turn.route, self._world.server.listed)
+            exchange = await self._session.read(message, config)
             assert exchange
             cache_key = self._world.tracker.place(exchange).conversation.cache_key
             self._run(await self._session.start(exchange, cache_key))

@@ -4,7 +4,6 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from unittest import mock
 
-from responses_relay.delta.evidence import ItemKind, Shown
 from responses_relay.exchange.socket_reply import SocketLost
 
 
@@ -34,13 +33,14 @@ PLANTS = {
     "changed-detail": Plant("wrong context", "api.items.details_of", lambda _: bytes(8)),
     "compaction": Plant("wrong context", "delta.plan._why_unusable", _nothing),
     "no-echo": Plant("wrong context", "delta.check.Check.response", _nothing),
-    "lost-history": Plant("wrong context", "delta.check.Check.lost_history", _nothing),
+    "unlisted": Plant("a delta in doubt", "delta.plan.keeps_history", lambda *_: True),
+    "acting-tool": Plant("a delta in doubt", "api.tools.acts", _nothing),
+    "reasoning": Plant("wrong context", "delta.check.holds_reasoning", _nothing),
+    "timeout": Plant("run twice", "delta.check._NOT_REFUSALS", (429,)),
     "crossing": Plant("crossing between callers", "api.caller.digest", lambda _: bytes(16)),
     "store": Plant("escape from never", "api.config.Policy.upstream_store", _ALWAYS_ONLY),
     "background": Plant("escape from never", "storage.policy.forbidden", _nothing),
     "twice": Plant("run twice", "exchange.socket_reply.SocketReply.lost", _always_lost),
-    "no-evidence": Plant("run twice", "delta.evidence.SocketEvidence.shown", lambda *_: Shown()),
-    "one-kind": Plant("wrong context", "delta.evidence.kind_of", lambda *_, **__: ItemKind("any")),
     "no-recovery": Plant("an error that no fault explains", "delta.check.Check.status", _nothing),
     "spelling": Plant("too few deltas", "api.items.CLIENT_ONLY", frozenset()),
     "no-pool": Plant("too few deltas", "delta.pool.Pool.claim", _nothing),

@@ -21,15 +21,19 @@ class Habit(StrEnum):
     FORGETS = "echoes it and loses the history"
     DROPS = "drops one kind of item, without an echo"
     ECHOES_AND_DROPS = "echoes it and drops one kind of item"
+    DROPS_REASONING = "drops reasoning on a socket, without an echo"
     REFUSES = "answers 400"
     BAD_GATEWAY = "answers 502"
     STATELESS = "stores nothing"
 
 
 _OUTAGES = ("HTTP 429", "HTTP 500", "no reply")
+_TIMEOUT = "HTTP 504 for a turn that ran"
 _ABOUT_THE_ID = ("expired id", "expired id in an event", "ignored id")
 _DURING = ("cut reply", "terminal failure", "error event", "error, then failed", "incomplete reply")
-UNECHOING = (Habit.SILENT, Habit.IGNORES, Habit.DROPS)
+_UNECHOING = (Habit.SILENT, Habit.IGNORES, Habit.DROPS, Habit.DROPS_REASONING)
+NEVER_LISTED = (Habit.IGNORES, Habit.FORGETS, Habit.DROPS, Habit.ECHOES_AND_DROPS)
+"""`check` offers no listing for these."""
 _LOSING = (Habit.IGNORES, Habit.FORGETS)
 _PLAIN_KINDS = ("user", "assistant", "function_call", "function_call_output")
 _KINDS = (*_PLAIN_KINDS, "reasoning", "web_search_call", "mcp_call", "compaction")
@@ -51,11 +55,10 @@ class Server:
         self.habit = Habit.FAITHFUL
         if random.random() >= 0.55:
             self.habit = random.choice(list(Habit))
-        self.counts_tokens = random.random() < 0.9
+        self.listed = self.habit not in NEVER_LISTED and random.random() < 0.85
+        self._counts_tokens = random.random() < 0.9
         self.made: dict[str, list[Item]] = {}
         self.stored: Memory = {}
-        self.faults: Counter[tuple[str, str]] = Counter()
-        """How often each caller has met each fault."""
         self._random = random
         self._counts = counts
         self._numbers = itertools.count(1)
@@ -64,18 +67,21 @@ class Server:
         self._renames = random.random() < 0.3
         self._omits_output = random.random() < 0.3
         self._owners: dict[str, str] = {}
-        self._tokens: dict[str, int] = {}
         self._dropped_kind = ""
         if self.habit in (Habit.DROPS, Habit.ECHOES_AND_DROPS):
             self._dropped_kind = random.choice(_KINDS)
+        if self.habit is Habit.DROPS_REASONING:
+            self._dropped_kind = "reasoning"
         self._drops_only_its_own = random.random() < 0.5
         self._damaged: set[str] = set()
 
-    def fault(self, turn: Turn, choices: tuple[str, ...]) -> str | None:
+    def __str__(self) -> str:
+        return f"{'a listed' if self.listed else 'an unlisted'} server that {self.habit}"
+
+    def fault(self, choices: tuple[str, ...]) -> str | None:
         if self._random.random() >= self._fault_rate:
             return None
         fault = self._random.choice(choices)
-        self.faults[turn.key, fault] += 1
         self._counts[f"fault: {fault}"] += 1
         return fault
 
@@ -89,17 +95,16 @@ class Server:
         if socket:
             earlier = socket.get(parent or "", earlier)
             socket.clear()
-        if parent:
-            fault = self.fault(turn, _OUTAGES + _ABOUT_THE_ID + _DURING)
-        else:
-            fault = self.fault(turn, _OUTAGES + _DURING)
+        faults = (*_OUTAGES, _TIMEOUT, *_DURING)
+        fault = self.fault(faults + _ABOUT_THE_ID if parent else faults)
         if fault in _OUTAGES:
             turn.expected_error = fault
             if fault == "no reply":
                 return []
             return [error(int(fault[-3:]), "busy")]
         habit = self.habit
-        if fault == "ignored id" and habit is Habit.FAITHFUL:
+        # On a socket, the relay must believe a listed server that does not echo.
+        if fault == "ignored id" and habit is Habit.FAITHFUL and socket is None:
             habit = Habit.IGNORES
         if parent and habit not in _LOSING:
             refusal = self._refusal(fault, earlier is not None)
@@ -110,6 +115,9 @@ class Server:
         run = self._run(body, earlier or [], habit, on_socket=socket is not None)
         turn.runs.append(run)
         self._owners[run.id] = turn.key
+        if fault == _TIMEOUT:
+            turn.expected_error = fault
+            return [error(504, "gateway_timeout")]
         return self._reply(turn, body, fault, socket)
 
     def _run(self, body: Item, earlier: list[Item], habit: Habit, on_socket: bool) -> Run:
@@ -121,17 +129,12 @@ class Server:
         if not lost:
             context = earlier + context
         name = f"resp_{next(self._numbers)}"
-        self._tokens[name] = 1
-        if self.counts_tokens:
-            self._tokens[name] = 10 * len(context)
         return Run(
             name,
             context,
             on_socket,
-            echoed=not parent or habit not in UNECHOING,
+            echoed=not parent or habit not in _UNECHOING,
             lost_history=lost or parent in self._damaged,
-            tokens_fell=self._tokens[name] < self._tokens.get(parent or "", 0),
-            cut_short="max_output_tokens" in body,
         )
 
     def _reply(
@@ -147,7 +150,7 @@ class Server:
         output = []
         if body.get("generate") is not False:
             output = self._output()
-        events = self._events(response, output, self._tokens[run.id])
+        events = self._events(response, output, 10 * len(run.context) if self._counts_tokens else 1)
         if fault in _DURING:
             turn.expected_error = fault
             events = self._with_fault(events, fault)
@@ -195,7 +198,9 @@ class Server:
             return [last]
         first: Item = {"type": "reasoning", "encrypted_content": f"sealed {number}"}
         first["summary"] = [{"type": "summary_text", "text": "Thinking."}]
-        if draw > 0.96:
+        if draw < 0.54:
+            first = {"type": "program_output", "call_id": f"program_{number}", "result": "4"}
+        elif draw > 0.96:
             first = {"type": "compaction", "encrypted_content": f"sealed {number}"}
         elif draw > 0.88:
             first = {"type": "mcp_call", "name": "read", "arguments": "{}", "output": "Private."}

@@ -20,6 +20,8 @@ class Route:
     policy: str
     dialect: str | None = None
     cache_key: bool = False
+    as_run: bool = False
+    """The bridge carries only what it would under `run`."""
 
     @property
     def private(self) -> bool:
@@ -36,9 +38,6 @@ class Run:
     echoed: bool = True
     """False if it was given a parent and its reply does not name it."""
     lost_history: bool = False
-    tokens_fell: bool = False
-    cut_short: bool = False
-    """Its request had a limit on output that the client did not set."""
 
 
 @dataclass
@@ -53,14 +52,15 @@ class Turn:
     own_parent: str | None = None
     """The client's own `previous_response_id`, where the relay is to pass it on."""
     delta_due: bool = False
-    alone: bool = True
-    """No other conversation has its caller and uses a socket."""
     expected_error: str | None = None
     """Why the client may get an error."""
-    started: float = 0
     parents: list[str | None] = field(default_factory=list)
     """Of each request that reached the upstream."""
     runs: list[Run] = field(default_factory=list)
+
+    @property
+    def may_act(self) -> bool:
+        return any(tool["type"] == "mcp" for tool in self.body.get("tools", ()))
 
     @property
     def name(self) -> str:

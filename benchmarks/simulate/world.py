@@ -13,8 +13,8 @@ from benchmarks.simulate.server import Memory, Server
 from benchmarks.simulate.turns import Route, Turn, Wire
 from responses_relay.api.caller import Caller
 from responses_relay.api.config import Config, Policy
+from responses_relay.api.delta_hosts import DeltaHost
 from responses_relay.api.prefixes import Prefixes
-from responses_relay.delta.plan import Plan, Socket
 from responses_relay.dialects.chat.histories import Histories
 from responses_relay.exchange.services import Services, raise_fault
 from responses_relay.storage.local import Conversations
@@ -45,32 +45,28 @@ def pause() -> Generator[None]:
 
 
 @cache
-def config_for(route: Route) -> Config:
+def config_for(route: Route, listed: bool) -> Config:
     petals = None
     if route.dialect == "Petals":
         petals = "http://127.0.0.1/api/v1/generate"
     return Config(
         Policy(route.policy),
+        delta_hosts=(DeltaHost("upstream" if listed else "another"),),
         cache_key=route.cache_key,
         bridge=route.wire is Wire.BRIDGE,
+        bridge_stored=not route.as_run,
         chat=route.dialect is not None,
         petals=petals,
     )
 
 
 class _Services(Services):
-    """A reply's name follows from the seed, and the one wait lets other conversations go on."""
+    """A reply's name follows from the seed."""
 
     random: Random
 
     def new_reply_stamp(self) -> tuple[str, int]:
         return self.random.randbytes(12).hex(), int(self.clock())
-
-    async def await_echo(self, plan: Plan, socket: Socket) -> None:
-        for _ in range(500):
-            if not plan.awaits_echo(socket):
-                return
-            await pause()
 
 
 class World:
@@ -80,11 +76,9 @@ class World:
         self.now = 0.0
         self.breaks: Counter[str | None] = Counter()
         """Events after which no delta is due: each caller's deletes, and long waits under None."""
-        self.on_sockets: Counter[str] = Counter()
-        """How many of each caller's conversations use a socket, or the bridge."""
         self.turns: dict[str, Turn] = {}
         self.server = Server(self.random, counts)
-        self.referee = Referee(self.server, counts, self.clock)
+        self.referee = Referee(self.server, counts)
         guard = Guard(MemoryState(self.clock))
         self.local = Conversations(guard, Retention(365 * 86400, 1024**3))
         self.services = _Services(self.clock, guard, self.local)
@@ -101,7 +95,7 @@ class World:
     def caller(self, key: str) -> Caller:
         if key not in self._callers:
             headers = KEYS.get(key, [("authorization", f"Bearer sk-{key}")])
-            self._callers[key] = Caller.of("https://upstream", "/v1/responses", headers)
+            self._callers[key] = Caller.of("https://upstream:443", "/v1/responses", headers)
         return self._callers[key]
 
     def turn_of(self, body: Item) -> Turn:

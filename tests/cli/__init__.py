@@ -9,6 +9,8 @@ PROGRAM = [sys.executable, "-m", "responses_relay.cli"]
 
 
 class User:
+    listed = processes.LOOPBACK
+
     def __init__(self, folder, confdir):
         self.folder, self.confdir = folder, confdir
         self.temporary = folder / "tmp"
@@ -21,7 +23,8 @@ class User:
         } | {"HOME": str(folder), "TMPDIR": str(self.temporary)}
 
     def command(self, *words):
-        return [*PROGRAM, "run", f"--set=confdir={self.confdir}", *map(str, words)]
+        settings = [f"--set=confdir={self.confdir}", f"--set=relay_delta_hosts={self.listed}"]
+        return [*PROGRAM, "run", *settings, *map(str, words)]
 
     def start(self, *words, env=None, **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)

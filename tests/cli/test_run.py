@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import resource
 import socket
 import sys
 import threading
@@ -44,17 +45,51 @@ def _echo(upstream):
 def test_a_command_gets_deltas_and_keeps_its_output_and_status(user, upstream):
     # The stand-in doubles as a proxy that must not be used: it would see whole URLs as paths.
     variables = {"OPENAI_BASE_URL": f"{upstream.url}/team/v1", "http_proxy": upstream.url}
-    done = user.run(*client("a", "b", "stored", status=3), env=variables)
-    assert (done.returncode, done.stdout) == (3, "A\nB\nSTORED\n"), done.stderr
+    done = user.run(*client("a", "b", "c", "stored", status=3), env=variables)
+    assert (done.returncode, done.stdout) == (3, "A\nB\nC\nSTORED\n"), done.stderr
     assert {call.request.path for call in upstream.calls} == {"/team/v1/responses"}
     sent = [(bool(call.socket), bool(call.parent)) for call in upstream.calls]
-    assert (sent, len(upstream.stored)) == ([(True, False), (True, True), (False, False)], 1)
+    assert sent == [(False, False), (True, False), (True, True), (False, False)]
+    assert len(upstream.stored) == 1
     assert f"upstream {upstream.url}/team/v1 (OPENAI_BASE_URL)" in done.stderr
     assert re.search(r"relay: summary.*deltas +1", done.stderr, re.DOTALL)
     (log,) = user.temporary.glob("*/*")
     assert str(log) in done.stderr
-    assert len(re.findall(r"relay: (whole|delta)", log.read_text())) == 3
+    assert len(re.findall(r"relay: (whole|delta)", log.read_text())) == 4
     assert "connect" not in log.read_text()
+
+
+def test_an_unlisted_server_gets_no_socket_and_no_delta_and_the_cure_is_named(user, upstream):
+    user.listed = ""
+    done = user.run("--upstream", f"{upstream.url}/v1", *client("a", "b", "c", "stored", "stored"))
+    assert [(call.socket, call.parent) for call in upstream.calls] == [(None, None)] * 5
+    assert done.stderr.count(f"responses-relay check {upstream.url}/v1 --model m`") == 1
+    assert f"--set relay_delta_hosts=127.0.0.1:{upstream.port}/m" in done.stderr
+
+
+# Its arguments are the turns of each conversation.
+MANY = """
+import json, os, sys, urllib.request
+for number in range(300):
+    items = []
+    for turn in range(int(sys.argv[1])):
+        items.append({"role": "user", "content": f"Question {number}"})
+        body = json.dumps({"model": "m", "input": items, "store": False}).encode()
+        request = urllib.request.Request(os.environ["OPENAI_BASE_URL"] + "/responses", body)
+        items += json.load(urllib.request.urlopen(request))["output"]
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("turns", [1, 2])
+def test_300_conversations_fit_in_256_open_files(user, upstream, turns):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+
+    command = ["--upstream", upstream.url, "--", sys.executable, "-c", MANY, turns]
+    done = user.run(*command, preexec_fn=limit)
+    assert (done.returncode, len(upstream.calls)) == (0, 300 * turns), done.stderr
+    assert len(upstream.upgrades) == 300 * (turns - 1)
 
 
 @pytest.mark.slow
@@ -120,7 +155,7 @@ def test_the_upstream_is_reached_through_the_users_proxy(user, upstream, stack):
                 sink.sendall(data)
 
     def tunnel():
-        for _ in range(2):
+        for _ in range(3):
             near = listener.accept()[0]
             heads.append(near.recv(65536).decode())
             far = socket.create_connection(("127.0.0.1", upstream.port))
@@ -130,9 +165,11 @@ def test_the_upstream_is_reached_through_the_users_proxy(user, upstream, stack):
 
     threading.Thread(target=tunnel, daemon=True).start()
     proxy = {"http_proxy": f"http://me:p%40ss@127.0.0.1:{listener.getsockname()[1]}"}
-    done = user.run("--upstream", "http://upstream.invalid/v1", *client("a", "stored"), env=proxy)
-    assert done.stdout == "A\nSTORED\n", done.stderr
-    assert [bool(call.socket) for call in upstream.calls] == [True, False]
+    user.listed = "upstream.invalid"
+    talk = client("a", "b", "stored")
+    done = user.run("--upstream", "http://upstream.invalid/v1", *talk, env=proxy)
+    assert done.stdout == "A\nB\nSTORED\n", done.stderr
+    assert [bool(call.socket) for call in upstream.calls] == [False, True, False]
     assert all("CONNECT upstream.invalid:80" in h and "bWU6cEBzcw==" in h for h in heads)
     assert {call.request.headers["authorization"] for call in upstream.calls} == {"Bearer sk-own"}
 

@@ -11,7 +11,8 @@ class Bridge:
     def turn(self, conversation, first=False):
         """Whether it found its socket."""
         key = b"%d" % conversation
-        found = self.pool.claim(SimpleNamespace(find=lambda held: key if key in held else None))
+        idle = self.pool.find(SimpleNamespace(find=lambda held: key if key in held else None))
+        found = idle and self.pool.claim(idle) and idle
         if place := found or self.pool.add(first):
             self.pool.release(place, {key: b""})
         return bool(found)

@@ -4,7 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from responses_relay.api.caller import Caller
 from responses_relay.api.config import Policy
+from responses_relay.storage import policy
 from tests.harness.rig import Rig, output_of
 from tests.harness.upstream import called, listed, result, said, seen, thought, user
 
@@ -214,3 +216,10 @@ def test_the_record_has_each_attempt_with_its_usage_and_cannot_be_changed():
     assert (record.outcome.result, turn.number) == ("completed", 2)
     with pytest.raises(AttributeError):
         record.model = "other"
+
+
+def test_openai_gets_no_metadata_with_a_chat_completion_that_it_may_not_store():
+    request = Rig().exchange({"store": True, "metadata": {"team": "a"}}).request
+    caller = Caller.of("https://api.openai.com:443", "/v1/chat/completions", [])
+    changes = policy.chat_changes(Policy.NEVER, request, caller)
+    assert json.loads(request.document.edit(changes)) == {"store": False}

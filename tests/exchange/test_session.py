@@ -37,15 +37,6 @@ def turn(name, parent=None, tokens=None):
     return list(zip(events, ("Deliver", "Deliver End"), strict=True))
 
 
-def unechoed(delta_tokens, whole_tokens):
-    return [
-        (create("a", "b"), "delta"),
-        (server("created", "2"), ""),
-        (server("completed", "2", None, delta_tokens), "whole"),
-        *turn("3", None, whole_tokens),
-    ]
-
-
 FIRST = [(create("a"), "whole"), *turn("1", None, 10)]
 SECOND, THIRD = (create("a", "b"), "delta"), create("a", "b", "c")
 TABLES = {
@@ -64,11 +55,13 @@ TABLES = {
     ],
     "another lane does not wait": [*FIRST, SECOND, (create("x", stream_id="other"), "whole")],
     "a server that reads the parent unechoed": [
-        *[*FIRST, *unechoed(30, 30), (THIRD, "delta"), *turn("4", None, 50)]
+        *[*FIRST, SECOND, *turn("2", None, 30), (THIRD, "delta"), *turn("3", None, 50)]
     ],
-    "a server that ignores the parent": [*FIRST, *unechoed(8, 30), (THIRD, "whole")],
-    "a server that counts the same always": [*FIRST, *unechoed(10, 10), (THIRD, "whole")],
-    "a server that counts nothing": [*FIRST, *unechoed(None, None), (THIRD, "whole")],
+    "a server that counts fewer tokens": [*FIRST, SECOND, *turn("2", None, 8), (THIRD, "whole")],
+    "a server that stops echoing": [
+        *[*FIRST, SECOND, *turn("2", "1"), (THIRD, "delta"), (server("created", "3"), "")],
+        *[(server("completed", "3"), "whole"), *turn("4")],
+    ],
     "a message that is not followed": [
         *[*FIRST, (("client", {"type": "response.steer"}), "passes"), (SECOND[0], "whole")]
     ],
@@ -76,7 +69,7 @@ TABLES = {
 
 
 def follow(rig, table):
-    session, given = Session(rig.services, Caller(b"caller")), []
+    session, given = Session(rig.services, Caller.of("http://upstream:80", "/responses", [])), []
     for (side, message), _ in table:
         data = json.dumps(message).encode()
         if side == "server":

@@ -20,6 +20,8 @@ ROOT = Path(__file__).parents[2]
 SCRIPT = ROOT / "addons" / "relay.py"
 SHARED = ROOT.parent / "shared"
 BIN = Path(sys.executable).parent
+LOOPBACK = "127.0.0.1,localhost,[::1]"
+"""For `relay_delta_hosts`. The stand-in keeps all history, unless a test says otherwise."""
 
 # `run` notes its turns in the state folder. No test or benchmark may write to the user's own.
 os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(prefix="relay-state-")
@@ -124,14 +126,15 @@ class Process:
 
 
 class Relay(Process):
-    """`target` is an upstream's URL, or a mitmproxy mode."""
+    """`target` is an upstream's URL, or a mitmproxy mode. Loopback is listed for deltas."""
 
     def __init__(
         self, target, confdir, *arguments, program=None, scripts=(SCRIPT,), forked=False, **options
     ):
         mode = f"reverse:{target}" if target.startswith("http") else target
         command = [*(program or [BIN / "mitmdump"]), *(w for s in scripts for w in ("-s", s))]
-        command += [*settings({"confdir": confdir} | options), *arguments]
+        listed = {"relay_delta_hosts": LOOPBACK} if program or SCRIPT in scripts else {}
+        command += [*settings({"confdir": confdir} | listed | options), *arguments]
         for attempts_left in (2, 1, 0):  # Another process may take the port first.
             self.port = free_port()
             listen = ["--mode", f"{mode}@127.0.0.1:{self.port}"]
@@ -190,11 +193,11 @@ env_key = "RELAY_KEY"
 """
 
 
-def codex(url, home, job="Do the job.", sockets=False):
+def codex(url, home, job="Do the job.", sockets=False, more=""):
     """Runs the Codex CLI with its calls home switched off. Returns its status and output."""
     (home / "work").mkdir(parents=True, exist_ok=True)
     provider = f'base_url = "{url}/v1"\nsupports_websockets = {str(sockets).lower()}\n'
-    (home / "config.toml").write_text(CODEX_CONFIG + provider)
+    (home / "config.toml").write_text(CODEX_CONFIG + provider + more)
     done = subprocess.run(
         [tool("codex"), "exec", "--skip-git-repo-check", "-s", "read-only", job],
         stdin=subprocess.DEVNULL,

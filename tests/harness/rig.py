@@ -6,6 +6,7 @@ from dataclasses import replace
 from responses_relay.api.caller import Caller
 from responses_relay.api.coding import Body
 from responses_relay.api.config import Config
+from responses_relay.api.delta_hosts import DeltaHost
 from responses_relay.exchange import admission
 from responses_relay.exchange.admission import Exchange
 from responses_relay.exchange.driver import Driver
@@ -59,7 +60,7 @@ class StandInRequest(OfflineRequest):
 class Rig:
     def __init__(self, **config):
         self.now = 0.0
-        self.config = replace(Config(), **config)
+        self.config = replace(Config(delta_hosts=(DeltaHost("upstream"),)), **config)
         self.upstream = Upstream()
         self.tracker = Tracker(raise_fault)
         state = Guard(MemoryState(self.clock))
@@ -70,7 +71,7 @@ class Rig:
 
     def exchange(self, body, key="key"):
         raw = body if isinstance(body, bytes) else json.dumps(body).encode()
-        caller = Caller.of("http://upstream", "/responses", [("authorization", key)])
+        caller = Caller.of("http://upstream:80", "/responses", [("authorization", key)])
         arrived = Exchange(caller, self.config, Body.read(raw, "", 10**9))
         return at_once(admission.read(self.services, arrived))
 

@@ -80,7 +80,9 @@ class Server:
     """Subclasses give `respond(request)`, and `on_message(socket, data)` if they take sockets."""
 
     upgrade_status = 101
+    """With None, an upgrade is never answered."""
     upgrade_headers = ()
+    before_upgrade = ()
     largest_message = float("inf")
 
     def __init__(self, certificate=None, alpn=("http/1.1",)):
@@ -161,6 +163,9 @@ class Server:
                 request = Request(method, path, headers, b"".join(body), "http/1.1")
                 if "upgrade" in headers:
                     self.upgrades.append(request)
+                    await play(self.before_upgrade, None)
+                    if self.upgrade_status is None:
+                        return await reader.read()
                     if self.upgrade_status == 101:
                         return await self._websocket(request, head, reader, writer)
                     reply = Reply(self.upgrade_status, {"location": self.url + "/elsewhere"})

@@ -18,7 +18,7 @@ from tests.harness.clients import (
 from tests.harness.processes import wait_for
 from tests.harness.recorded import Recording, usage
 from tests.harness.server import Reply
-from tests.harness.upstream import SSE, json_reply, said, sse, user
+from tests.harness.upstream import SSE, fingerprint, json_reply, said, sse, thought, user
 
 
 @pytest.fixture
@@ -79,6 +79,7 @@ def test_a_delta_that_was_answered_without_its_history_is_counted(start, upstrea
 def test_an_extra_call_on_a_socket_is_counted(start, upstream, recording, option):
     billed = billing(upstream)
     upstream.echoes = False
+    upstream.model = lambda context: [thought(), said(fingerprint(context))]
     relay = start(**{option: recording.path})
     with socket(relay.url) as connection:
         conversation = SocketConversation(connection)

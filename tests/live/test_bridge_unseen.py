@@ -7,9 +7,9 @@ import openai
 import pytest
 
 from tests.harness import clients, processes
-from tests.harness.clients import Conversation, SocketConversation
+from tests.harness.clients import Conversation
 from tests.harness.server import Socket
-from tests.harness.upstream import error, tool_loop
+from tests.harness.upstream import Upstream, error, said, tool_loop, user
 
 LIMITS = {
     "type": "codex.rate_limits",
@@ -136,26 +136,6 @@ def test_a_silent_socket_is_replaced_and_a_slow_one_is_not(start, upstream):
     assert len(upstream.calls) == 4
 
 
-@pytest.mark.parametrize("ignores", [False, True])
-def test_a_server_that_does_not_echo_costs_each_caller_one_call(start, upstream, stack, ignores):
-    relay, upstream.echoes = start(relay_bridge=True), False
-    upstream.refuse = "ignore" if ignores else None
-    upstream.tamper = lambda call, events: [events[0], 0.02, *events[1:]]
-    sockets = [stack.enter_context(clients.socket(relay.url, "native")) for _ in range(3)]
-    groups = [
-        [talk_to(relay, "stream") for _ in range(3)],
-        [talk_to(relay, "json", stream=False) for _ in range(3)],
-        [SocketConversation(socket, store=False) for socket in sockets],
-    ]
-    with ThreadPoolExecutor(3) as pool:
-        for talks in groups:
-            upstream.calls.clear()
-            for turn in range(4):
-                list(pool.map(lambda talk, turn=turn: talk.say(f"{id(talk)} {turn}"), talks))
-            assert len(upstream.calls) == 3 * 4 + 1
-            assert [bool(call.parent) for call in upstream.calls[-6:]] == [not ignores] * 6
-
-
 def test_another_addon_can_forbid_the_connection(start, upstream, tmp_path):
     (tmp_path / "veto.py").write_text(
         "import os\ndef server_connect(data):\n"
@@ -169,11 +149,97 @@ def test_another_addon_can_forbid_the_connection(start, upstream, tmp_path):
     assert (len(upstream.upgrades), len(upstream.calls)) == (1, 1)
 
 
-def test_stored_requests_can_be_left_to_http(start, upstream):
+def test_the_bridge_can_be_kept_to_turns_that_gain_by_it(start, upstream):
     relay = start(relay_bridge=True, relay_bridge_stored=False)
     for store in (True, False):
         talk = talk_to(relay, store=store)
-        talk.say("a")
-        talk.say("b")
-    assert [bool(call.socket) for call in upstream.calls] == [False, False, True, True]
-    assert upstream.deltas == 2
+        for text in "abc":
+            talk.say(text)
+    assert [bool(call.socket) for call in upstream.calls] == [False] * 4 + [True] * 2
+    assert [bool(call.parent) for call in upstream.calls] == [False, True, True, False, False, True]
+    examples = talk_to(relay)
+    examples.items = [user("Two and two?"), said("Four.")]
+    examples.say("Three and three?")
+    assert len(upstream.upgrades) == 1
+
+
+def sent_with(upstream, name):
+    return [call.request.headers.get(name) for call in upstream.calls]
+
+
+def test_each_turn_reaches_the_upstream_with_its_own_headers(start, upstream):
+    relay = start(relay_bridge=True)
+    keyed, guarded = talk_to(relay), talk_to(relay)
+    for number in "123":
+        keyed.client.headers["idempotency-key"] = number
+        keyed.say(number)
+    assert (sent_with(upstream, "idempotency-key"), upstream.upgrades) == (["1", "2", "3"], [])
+    upstream.calls.clear()
+    levels = ["low", "low", "high", None, "low"]
+    for level in levels:
+        guarded.client.headers.pop("x-guardrails", None)
+        guarded.client.headers.update({"x-guardrails": level} if level else {})
+        guarded.say("a")
+    assert sent_with(upstream, "x-guardrails") == levels
+    assert [bool(call.socket) for call in upstream.calls] == [True, True, False, False, True]
+    assert "a socket cannot carry the change in x-guardrails" in relay.lines(8)[5]
+
+
+def test_tracing_retry_counters_and_the_upstreams_own_cookies_keep_a_socket(start, upstream):
+    upstream.upgrade_headers = [("set-cookie", "bot=1; Path=/"), ("set-cookie", "node=2; Path=/")]
+    talk = talk_to(start(relay_bridge=True))
+    for number in "123":
+        talk.client.headers.update({"traceparent": number, "x-stainless-retry-count": number})
+        talk.say(number)
+    assert (bool(talk.client.cookies), upstream.deltas) == (True, 2)
+    talk.client.cookies["team"] = "legal"
+    talk.say("4")
+    assert "team=legal" in sent_with(upstream, "cookie")[-1]
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"ciphers_server": "ECDHE-RSA-AES128-GCM-SHA256"},
+        {"tls_ecdh_curve_server": "secp384r1"},
+        {"tls_version_server_max": "TLS1_2"},
+        {"scripts": [processes.SCRIPT, "pin.py"]},
+    ],
+)
+def test_a_tls_setting_that_the_bridge_cannot_apply_means_http(start, stack, tls, confdir, setting):
+    (confdir / "pin.py").write_text("def tls_start_server(data):\n    pass\n")
+    upstream = stack.enter_context(Upstream(tls.server))
+    relay = start(target=upstream.url, relay_bridge=True, ssl_insecure=True, **setting)
+    talk = talk_to(relay)
+    talk.say("a")
+    talk.say("b")
+    assert (upstream.upgrades, relay.log.count("it cannot apply")) == ([], 1)
+
+
+def test_an_upgrade_that_gets_no_answer_is_not_waited_for_again(start, upstream):
+    upstream.upgrade_status = None
+    relay = start(relay_bridge=True)
+    talk = talk_to(relay)
+    for text in "abc":
+        talk.say(text)
+    assert len(upstream.upgrades) == 1
+    assert "(no answer within a second); using HTTP for 15 s." in relay.log
+
+
+def test_a_socket_that_opens_too_late_for_its_turn_carries_the_next(start, upstream):
+    opens = threading.Event()
+    upstream.before_upgrade = [opens]
+    talk = talk_to(start(relay_bridge=True))
+    talk.say("a")
+    opens.set()
+    processes.wait_for(lambda: talk.say("b") and upstream.calls[-1].socket)
+    talk.say("c")
+    assert (len(upstream.upgrades), upstream.deltas, upstream.calls[0].socket) == (1, 1, None)
+
+
+@pytest.mark.codex
+def test_codex_goes_on_over_http_after_one_upgrade_with_no_answer(start, upstream, tmp_path):
+    upstream.upgrade_status = None
+    patience = "websocket_connect_timeout_ms = 1500\n"
+    status, output = processes.codex(start().url, tmp_path, sockets=True, more=patience)
+    assert (status, len(upstream.upgrades), len(upstream.calls)) == (0, 1, 1), output

@@ -213,6 +213,7 @@ def test_a_later_addon_sees_and_edits_the_whole_request(start, upstream, tmp_pat
 def test_public_recordings_make_deltas_without_a_fault():
     command = [processes.SHARED / "tools" / "check_recordings.py", "--min-deltas", "160", "--"]
     command += [processes.BIN / "mitmdump", "-s", processes.SCRIPT]
+    command += ["--set", "relay_delta_hosts=127.0.0.1"]
     done = subprocess.run([sys.executable, *command], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.endswith(" 0 faults\n")

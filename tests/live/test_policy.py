@@ -6,8 +6,8 @@ import pytest
 
 from tests.harness import clients, processes
 from tests.harness.clients import Conversation
-from tests.harness.server import Reply
-from tests.harness.upstream import JSON, SSE, Upstream, sse
+from tests.harness.server import Canned, Reply
+from tests.harness.upstream import JSON, SSE, Upstream, json_reply, sse, user
 
 
 @pytest.mark.parametrize(("policy", "store"), [("never", False), ("always", True)])
@@ -79,6 +79,36 @@ def test_stream_large_bodies_lets_nothing_past(start, upstream, chunked):
     assert post(400_000).status_code == 413
     assert post(200_000).status_code == 200
     assert [call.body["store"] for call in upstream.calls] == [False]
+
+
+@pytest.mark.parametrize("policy", ["never", "local"])
+def test_neither_chat_nor_conversations_can_store(start, stack, policy):
+    upstream = stack.enter_context(Canned())
+    upstream.reply = json_reply(200, {"choices": []})
+    relay = start(target=upstream.url, relay_store=policy, stream_large_bodies="1k")
+    client = clients.http(relay.url)
+    chat = {"messages": [user("x" * 5000)], "metadata": {"team": "a"}}
+    for asked in ({"store": True}, {"store": "true"}, {}, {"store": False}):
+        assert client.post("/v1/chat/completions", json=chat | asked).status_code == 200
+    sent = [json.loads(request.raw) for request in upstream.requests]
+    assert sent == [chat | {"store": False}] * 2 + [chat, chat | {"store": False}]
+
+    upstream.requests.clear()
+    unreadable = client.post("/v1/chat/completions", content=b'{"store": true')
+    assert unreadable.status_code == 400
+    for path in ("conversations", "Conversations/", "conversations/c", "conversations/c/items?a"):
+        reply = client.post(f"/v1/{path}", json={"items": chat["messages"]})
+        assert (reply.status_code, f"relay_store={policy}" in reply.text) == (400, True)
+    for method in ("GET", "DELETE"):
+        assert client.request(method, "/v1/conversations/c").status_code == 200
+    assert [request.method for request in upstream.requests] == ["GET", "DELETE"]
+
+    upstream.reply = Reply(307, {"location": "http://127.0.0.1:1/v1/chat/completions"})
+    statuses = [
+        client.post("/v1/chat/completions", json=chat | asked).status_code
+        for asked in ({"store": True}, {})
+    ]
+    assert statuses == [400, 307]
 
 
 def test_body_size_limit_still_applies(start, upstream):

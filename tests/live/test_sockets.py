@@ -33,12 +33,12 @@ def test_the_sdks_socket_client_gets_deltas_without_storage(start, upstream):
 def test_refused_delta_is_resent_whole(start, upstream, talk_to, refusal):
     talk = talk_to(start(), store=False)
     talk.say("a")
+    talk.say("b")  # This shows that the server echoes.
     upstream.refuse = refusal
     talk.say("é" * 9000)
     upstream.refuse = None
     talk.say("c")
-    tried_again = refusal != "ignore"  # Each try at a server that ignores costs a model call.
-    assert [bool(call.parent) for call in upstream.calls] == [False, True, False, tried_again]
+    assert [bool(call.parent) for call in upstream.calls] == [False, True, True, False, True]
 
 
 def test_an_error_that_is_no_refusal_reaches_the_client(start, upstream, talk_to):
@@ -143,6 +143,7 @@ def test_each_lane_is_followed(start, upstream, talk_to):
 def test_pipelined_turns_keep_their_order_through_a_resend(start, upstream, talk_to):
     talk = talk_to(start(relay_store="never"))
     talk.say("a")
+    talk.say("This shows that the server echoes.")
     both_sent = threading.Event()
     upstream.refuse = "ignore"
     upstream.tamper = lambda call, events: [both_sent, *events]

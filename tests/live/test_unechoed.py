@@ -1,4 +1,4 @@
-"""A socket server that does not echo the parent is believed only for what it has shown."""
+"""A socket server that does not echo the parent is believed, except about reasoning."""
 
 import json
 
@@ -54,35 +54,25 @@ def work(relay, upstream, stack, native, thinks_from):
 
 
 @pytest.mark.parametrize("native", [False, True])
-@pytest.mark.parametrize(
-    ("kind", "thinks_from"),
-    [
-        ("reasoning", 0),
-        ("reasoning", 2),
-        *((kind, 99) for kind in ("developer", "assistant", "function_call_output")),
-    ],
-)
-def test_the_model_sees_every_item_whatever_the_server_drops(
-    start, stack, native, kind, thinks_from
+@pytest.mark.parametrize(("thinks_from", "extra", "deltas"), [(0, 1, 0), (4, 0, 2), (99, 0, 6)])
+def test_a_listed_server_gets_deltas_unless_they_rest_on_reasoning(
+    start, stack, native, thinks_from, extra, deltas
 ):
-    upstream = stack.enter_context(Forgetful(is_a(kind)))
+    upstream = stack.enter_context(Forgetful(is_a("reasoning")))
     relay = start(target=upstream.url, relay_bridge=True)
     lines = work(relay, upstream, stack, native, thinks_from)
-    extra = len(upstream.calls) - STEPS
-    assert 1 <= extra <= 3
-    assert sum("extra model call" in line for line in lines) == extra
-    assert lines[-1].startswith("whole (deltas paused: the upstream has not shown that it keeps")
+    assert len(upstream.calls) == STEPS + extra
+    assert sum(line.startswith("delta") for line in lines) == deltas
+    assert ("so it may drop reasoning" in lines[-1]) == (thinks_from < 99)
 
 
 @pytest.mark.parametrize("native", [False, True])
-def test_each_new_kind_costs_one_short_call_and_then_goes_as_a_delta(start, stack, native):
-    upstream = stack.enter_context(Forgetful(lambda item: False))
-    lines = work(start(target=upstream.url, relay_bridge=True), upstream, stack, native, 99)
-    decisions = [line.split()[0].rstrip(",") for line in lines]
-    assert decisions == ["whole", "whole", "whole", "delta", "whole", "delta", "delta"]
-    assert "keeps function_call_output" in lines[2]
-    limits = [call.body.get("max_output_tokens") for call in upstream.calls]
-    assert limits == [None, None, None, 16, None, None, 16, None, None, None]
+@pytest.mark.parametrize("kind", ["reasoning", "developer", "assistant", "function_call_output"])
+def test_an_unlisted_server_gets_each_turn_once_and_whole(start, stack, native, kind):
+    upstream = stack.enter_context(Forgetful(is_a(kind)))
+    relay = start(target=upstream.url, relay_bridge=True, relay_delta_hosts=[])
+    work(relay, upstream, stack, native, 4)
+    assert [call.parent for call in upstream.calls] == [None] * STEPS
 
 
 def statusless(**error):

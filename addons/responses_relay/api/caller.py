@@ -24,6 +24,7 @@ _SELECTS_MODEL = "azureml-model-deployment"
 # Subagents share a session but not a thread.
 _CONVERSATION_HEADERS = ("thread-id", "session-id", "session_id")
 _ADDRESS = re.compile(r"[\d.]+|.*:.*")
+_NAME = re.compile(r"[\w.-]+", re.ASCII)
 _EARLIER_HEADERS = re.compile(
     r"(?!proxy-).*(authorization|api-?key|subscription-key|auth-token)"
     r"|chatgpt-account-id|openai-organization|openai-project"
@@ -73,6 +74,21 @@ class Caller:
         if _ADDRESS.fullmatch(host):  # In transparent mode only the Host header has the name.
             host = named_host or host
         return f"{scheme}://{host.lower()}{_base(self._target)}"
+
+    @cached_property
+    def base_url(self) -> str:
+        """The base URL of the server that is asked, with its port and without its query.
+
+        A Host header names that server only where a certificate has to bear the name out.
+        """
+        address, _, named_host = self._origin.partition(" ")
+        scheme, _, authority = address.partition("://")
+        host, _, port = authority.rpartition(":")
+        if scheme == "https" and _ADDRESS.fullmatch(host) and _NAME.fullmatch(named_host):
+            host = named_host
+        if ":" in host:
+            host = f"[{host}]"
+        return f"{scheme}://{host}:{port}{_base(self._target).rpartition('/')[0]}"
 
     def redact(self, text: str) -> str:
         """`text` without this caller's credentials, which upstreams quote in their errors."""

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from responses_relay.api.delta_hosts import DeltaHost
+
 TERMINAL_CODES = (
     "upstream_error",
     "jev_no_fallback",
@@ -51,9 +53,11 @@ class Transport(StrEnum):
 class Config:
     store: Policy = Policy.CLIENT
     delta: bool = True
+    delta_hosts: tuple[DeltaHost, ...] = ()
     cache_key: bool = False
     bridge: bool = False
     bridge_stored: bool = True
+    """If False, the bridge opens a socket only where that alone would allow a delta."""
     chat: bool = False
     chat_fallback: bool = False
     chat_body: bytes | None = None

@@ -10,6 +10,7 @@ from responses_relay.api.config import Api
 
 _STORED = re.compile(r"(.*/responses)/([^/]+)(/input_items)?", re.DOTALL | re.IGNORECASE)
 _CANCEL = re.compile(r"/responses/[^/]+/cancel$")
+_CONVERSATION = re.compile(r"/conversations(/[^/]+(/items)?)?$")
 _PARAMETERS = re.compile(r"[;\0][^/]*|\s+(?=/|$)")
 _CREDENTIALS = re.compile(
     r"/(client_secrets|\w*api_keys|external_keys|service_accounts|credentials|rotate_secret"
@@ -67,6 +68,11 @@ def counts_tokens(target: str) -> bool:
     if api_at(target):  # That answer is cached.
         return False
     return _routed(target).endswith("/responses/input_tokens")
+
+
+def is_conversation(target: str) -> bool:
+    """Whether this is the API's list of stored conversations, one of them, or its items."""
+    return _CONVERSATION.search(_routed(target)) is not None
 
 
 def stored_response_at(target: str) -> StoredResponse | None:

@@ -54,10 +54,19 @@ def api_of(request: http.Request) -> Api | None:
     return endpoints.api_at(request.path)
 
 
+def writes_conversation(request: http.Request) -> bool:
+    return request.method == "POST" and endpoints.is_conversation(request.path)
+
+
 def is_upgrade(request: http.Request) -> bool:
     """Whether this opens a Responses WebSocket."""
     upgrade = "websocket" in request.headers.get("upgrade", "").lower()
     return upgrade and endpoints.api_at(request.path) is Api.RESPONSES
+
+
+def is_from_codex(request: http.Request) -> bool:
+    """Whether the client is Codex, the one that goes on over HTTP when an upgrade gets 426."""
+    return "originator" in request.headers
 
 
 def header_pairs(headers: http.Headers) -> list[tuple[str, str]]:

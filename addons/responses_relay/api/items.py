@@ -51,6 +51,7 @@ ORDINARY, OWN, REASONING, ACTING = b"-ora"
 COMPACTIONS = frozenset({"compaction", "compaction_summary"})
 """The types of the items that stand for a compacted history."""
 _MARK_FROM_MODEL = bytes(kind in FROM_MODEL for kind in range(256))
+_MARK_IN_REPLY = bytes(kind in FROM_MODEL or kind == OTHER_OUTPUT for kind in range(256))
 _ROLES = {"user": USER, "assistant": ASSISTANT}
 _TYPES = {
     "function_call": FUNCTION_CALL,
@@ -296,9 +297,12 @@ class History:
         replied = self.kinds[:before].rstrip(FROM_CLIENT)
         return range(len(replied.rstrip(FROM_MODEL)), len(replied))
 
-    def from_model(self, most: int) -> list[int]:
-        """The indexes of the latest items that a model may have made, latest first."""
-        marks = reversed(self.kinds.translate(_MARK_FROM_MODEL))
+    def from_model(self, most: int, or_outputs: bool = False) -> list[int]:
+        """The indexes of the latest items that a model may have made, latest first.
+
+        `or_outputs` adds the outputs that a server's own tool may have made, as `program_output`.
+        """
+        marks = reversed(self.kinds.translate(_MARK_IN_REPLY if or_outputs else _MARK_FROM_MODEL))
         return list(islice(compress(reversed(range(len(self))), marks), most))
 
     def shared_with(self, other: "History", exactly: bool = False) -> int:

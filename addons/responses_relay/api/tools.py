@@ -19,5 +19,5 @@ def acts(tool: Any) -> bool:
     if kind == "namespace":
         return any(map(acts, list_at(tool, "tools")))
     if kind == "shell":
-        return object_at(tool, "environment").get("type", "local") != "local"
+        return string_at(object_at(tool, "environment"), "type") not in (None, "local")
     return not (kind in _RUN_BY_CLIENT or kind in _CHANGE_NOTHING or "search" in kind.split("_"))

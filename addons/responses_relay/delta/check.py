@@ -12,9 +12,7 @@ from responses_relay.api.jsontext import Object, list_at, string_at
 from responses_relay.api.lru import Lru
 from responses_relay.api.outcome import Usage
 from responses_relay.api.request import Request
-from responses_relay.delta import evidence
 from responses_relay.delta.checkpoints import Delta
-from responses_relay.delta.evidence import ItemKind, SocketEvidence
 
 REFUSALS_BEFORE_PAUSE = 3
 PAUSE = 600
@@ -50,26 +48,16 @@ class Backoff:
 
 
 NO_ECHO = "the reply does not name its parent"
-# The whole request would get these too, unless they are about the parent.
-_NOT_REFUSALS = (401, 403, 408, 429)
-
-
-def tool_types(request: Request) -> set[str | None]:
-    return {string_at(tool, "type") for tool in list_at(request.fields, "tools")}
-
-
-def can_test(request: Request, kinds: frozenset[ItemKind]) -> bool:
-    """With MCP tools there is no test, because what they do would be done twice."""
-    return all(kind.testable for kind in kinds) and "mcp" not in tool_types(request)
+# The whole request would get these too, unless they are about the parent. After a timeout, the
+# turn may also have run.
+_NOT_REFUSALS = (401, 403, 408, 429, 504, 524)
 
 
 class Check:
-    """For a server that is expected to echo the parent."""
+    """The check of a delta over HTTP, whose reply must echo the parent's id."""
 
     def __init__(self, backoff: Backoff, caller: bytes, delta: Delta, request: Request) -> None:
         self.delta = delta
-        self.finding = ""
-        """What an extra model call showed, in words for the log."""
         self._backoff = backoff
         self._caller = caller
         self._request = request
@@ -89,48 +77,36 @@ class Check:
             return None
         return NO_ECHO
 
-    def worth_finishing(self) -> bool:
-        """Whether this refused reply's token count may show that the parent was read after all."""
-        return False
-
     def lost_history(self, usage: Usage) -> bool:
         """With reasoning, hosted tools or compaction, servers rightly count fewer tokens."""
         before = self.delta.parent_tokens
         if not before or usage.input is None or usage.input >= before:
             return False
         plain = not self._request.history.kinds.translate(None, items.PLAIN)
-        return plain and tool_types(self._request) <= {"function"}
+        tools = list_at(self._request.fields, "tools")
+        return plain and all(string_at(tool, "type") == "function" for tool in tools)
 
     def stop_deltas(self) -> None:
         """The upstream has lost history, and the client has had the reply."""
         self._backoff.stop(self._caller)
 
-    def replaced(self, usage: Usage) -> None:
-        """The delta is given up. `usage` is its own, as far as it was read."""
-
-    def conclude(self, usage: Usage | None, refused: bool) -> None:
-        """`usage` is of the answer that the client got, and None if there was none.
-
-        A refusal counts only if the whole request fared better.
-        """
-        if usage and refused:
+    def answered(self, refused: bool) -> None:
+        """The client has its answer. So a refusal counts only if the whole request fared better."""
+        if refused:
             self._backoff.refused(self._caller)
-        elif usage:
+        else:
             self._backoff.accepted(self._caller)
 
 
-class ProvenCheck(Check):
-    """For a server that does not echo, but has shown that it keeps all that this delta rests on."""
-
-    def response(self, response: Object) -> str | None:
-        return None
+def holds_reasoning(request: Request, held: int | None) -> bool:
+    """Whether so many of its first items include reasoning, or what may stand for it."""
+    return items.REASONING in request.history.traits[:held]
 
 
-class TestingCheck(Check):
-    """For a delta that finds out whether a socket server echoes, or else whether it keeps `kinds`.
+class SocketCheck(Check):
+    """The check of a delta on a socket, where some servers read the parent and do not echo its id.
 
-    Without an echo the client does not get its reply. Its token count is compared with that of the
-    whole request, which follows.
+    Those are believed unless the parent holds reasoning, which one of them is known to drop.
     """
 
     def __init__(
@@ -139,63 +115,20 @@ class TestingCheck(Check):
         caller: bytes,
         delta: Delta,
         request: Request,
-        servers: SocketEvidence,
+        echoes: Lru[bytes, bool],
         server: bytes,
-        kinds: frozenset[ItemKind],
     ) -> None:
+        """`echoes` says for each server whether it echoes, once a delta has shown that."""
         super().__init__(backoff, caller, delta, request)
-        self._servers = servers
+        self._echoes = echoes
         self._server = server
-        self._kinds = kinds
-        self._is_running = True
-        self._made_call = False
-        self._tokens: int | None = None
 
     def response(self, response: Object) -> str | None:
-        echoed = super().response(response) is None
-        if echoed:
-            self._servers.saw_echo(self._server)
-        else:
-            self._servers.made_extra_call(self._server)
-        if echoed and not self.delta.is_test:
-            self._end_test()
+        named = response.get("previous_response_id")
+        if named == self.delta.parent:
+            self._echoes.put(self._server, True)
             return None
-        self._made_call = True
-        self.finding = "an extra model call showed nothing"
-        if not self.worth_finishing():
-            self.finding = "that cost an extra model call"
-        if echoed:
-            return "it was only a test"
-        return NO_ECHO
-
-    def worth_finishing(self) -> bool:
-        return can_test(self._request, self._kinds)
-
-    def replaced(self, usage: Usage) -> None:
-        self._tokens = usage.input
-        if not self._made_call:
-            self._end_test()
-
-    def conclude(self, usage: Usage | None, refused: bool) -> None:
-        if not self._made_call:
-            super().conclude(usage, refused)
-        elif usage and self.worth_finishing():
-            self._compare(usage)
-        self._end_test()
-
-    def _compare(self, whole: Usage) -> None:
-        names = evidence.names_of(self._kinds)
-        # A server that gives every request the same count shows nothing by it.
-        telling = self._tokens and self._tokens != self.delta.parent_tokens
-        if telling and self._tokens == whole.input:
-            self._servers.passed(self._server, self._kinds)
-            self.finding = f"an extra model call showed that the upstream keeps {names}"
-        elif self._tokens is not None or whole.input is None:
-            self._servers.failed(self._server)
-            self.finding = f"an extra model call did not show that the upstream keeps {names}"
-
-    def _end_test(self) -> None:
-        """Only once: by the second time, another turn may be the one that is testing."""
-        if self._is_running:
-            self._is_running = False
-            self._servers.end_test(self._server)
+        if named or self._echoes.get(self._server):
+            return NO_ECHO
+        self._echoes.put(self._server, False)
+        return NO_ECHO if holds_reasoning(self._request, self.delta.held) else None

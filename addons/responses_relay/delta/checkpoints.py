@@ -11,7 +11,7 @@ Invariants:
 `EarlierRequests` says why no checkpoint fits. It only explains: no decision rests on it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -48,12 +48,6 @@ class Delta:
     held: int
     """How many of the request's items the upstream already has."""
     parent_tokens: int | None
-    reply_start: int = 0
-    """The index of the first item of the parent's reply."""
-    believed: int = 0
-    """How many items the parent itself left out, as a delta that was accepted."""
-    is_test: bool = False
-    """Only its token count is wanted, so it asks for the shortest reply."""
 
 
 def settings_of(request: Request, store: bool | None) -> dict[str, bytes]:
@@ -105,7 +99,7 @@ class Checkpoints:
     def possible(self) -> dict[bytes, int]:
         """Keys for wherever else a reply may start, latest first."""
         history = self._request.history
-        starts = history.from_model(_MOST_MODEL_ITEMS)
+        starts = history.from_model(_MOST_MODEL_ITEMS, or_outputs=True)
         keys = self._keys(starts[:_MOST_PARSED])
         # Further back, the one mark that needs no parsing serves for most clients.
         far = history.exact_prefixes(starts[_MOST_PARSED:])
@@ -124,7 +118,7 @@ class Checkpoints:
                 keys[self._stem + digest + mark] = start
         return keys
 
-    def find(self, held: Notes | dict[bytes, Any]) -> bytes | None:
+    def find(self, held: Mapping[bytes, Any] | Lru[bytes, Any]) -> bytes | None:
         """The best of this request's keys that is among these."""
         if not held:
             return None
@@ -156,8 +150,7 @@ class Checkpoints:
             return Miss(Cause.ITEM_DIFFERS, changed)
         if held >= len(self._request.history):
             return Miss.of(Cause.NOTHING_NEW)
-        believed = integer_at(note, "believed") or 0
-        return Delta(key, parent, held, integer_at(note, "tokens"), start, believed)
+        return Delta(key, parent, held, integer_at(note, "tokens"))
 
     def make(self, history: History, note: Object, first_items: list[Any]) -> list[Note]:
         """`first_items` has each form of the reply's first item."""

@@ -16,6 +16,8 @@ class Cause(StrEnum):
     DROPPED = "checkpoint dropped"
     OWN_STATE = "client's own state"
     OFF = "deltas off"
+    NOT_LISTED = "server not listed"
+    ACTING_TOOL = "a tool may act"
     PAUSED = "deltas paused"
     NOT_READ = "request not read"
     STATE_DOWN = "state unavailable"
@@ -29,6 +31,8 @@ class Cause(StrEnum):
 class Miss:
     cause: Cause
     text: str
+    advice: str = ""
+    """What the user could do about it, if this is the turn to say so."""
 
     @classmethod
     def of(cls, cause: Cause, detail: str = "") -> "Miss":

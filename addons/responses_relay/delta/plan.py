@@ -1,18 +1,22 @@
 """One request's part in the delta rules: choosing a delta, and leaving a checkpoint."""
 
+import shlex
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from responses_relay.api import items
 from responses_relay.api.caller import Caller
 from responses_relay.api.config import Config, Policy
+from responses_relay.api.delta_hosts import DeltaHost, keeps_history
 from responses_relay.api.items import History
-from responses_relay.api.jsontext import Object, dumps, string_at
+from responses_relay.api.jsontext import dumps, string_at
+from responses_relay.api.lru import Lru
 from responses_relay.api.outcome import ResponsesObserver, Result
 from responses_relay.api.request import Request
-from responses_relay.delta import check, checkpoints, echo, evidence
-from responses_relay.delta.check import Backoff, Check, ProvenCheck, TestingCheck
+from responses_relay.delta import checkpoints, echo
+from responses_relay.delta.check import Backoff, Check, SocketCheck, holds_reasoning
 from responses_relay.delta.checkpoints import (
     Checkpoints,
     Delta,
@@ -20,20 +24,24 @@ from responses_relay.delta.checkpoints import (
     EarlierRequests,
     opening_of,
 )
-from responses_relay.delta.evidence import SocketEvidence
 from responses_relay.delta.misses import Cause, Miss
 from responses_relay.storage.notes import Note, Notes
 
 _OWN_STATE = ("previous_response_id", "conversation", "background")
 _MAX_ID = 2048
 _MAX_THREAD = 64
+_MAX_MODEL = 200
+_MOST_SERVERS = 4096
+_MOST_REPLIES = 8192
+_UNECHOED_REASONING = Miss.of(
+    Cause.PAUSED, "the upstream does not name a parent on a socket, so it may drop reasoning"
+)
 
 
 @dataclass(frozen=True)
 class Socket:
     """The socket that will carry a request."""
 
-    identity: object = field(default_factory=object)
     checkpoints: Notes = field(default_factory=dict)
     obstacle: str | None = None
     """Why it can take no delta just now."""
@@ -54,7 +62,15 @@ class DeltaMemory:
         self, clock: Callable[[], float], report_fault: Callable[[Exception], None]
     ) -> None:
         self.backoff = Backoff(clock)
-        self.servers = SocketEvidence(clock)
+        self.echoes: Lru[bytes, bool] = Lru(_MOST_SERVERS)
+        """By caller and model: whether a reply on a socket names its parent."""
+        self.replies: Lru[bytes, bool] = Lru(_MOST_REPLIES)
+        """The checkpoint keys of recent replies, whether or not they could leave a checkpoint.
+
+        They show that a request could have been a delta, with a socket or on a listed server.
+        """
+        self.advised: Lru[DeltaHost, bool] = Lru(_MOST_SERVERS)
+        """The servers that the user has been told how to list."""
         self.earlier_requests = EarlierRequests()
         self.report_fault = report_fault
         """Gets a fault in `earlier_requests`, which only explain."""
@@ -73,12 +89,14 @@ class Plan:
         """`inherited` is the conversation behind the request's own parent id, where it is known."""
         self._memory = memory
         self._caller = caller.digest
+        self._base_url = caller.base_url
         self._request = request
         self._config = config
         self._recorded = recorded
         self._own_state = next(filter(request.names, _OWN_STATE), None)
         self._settings = checkpoints.settings_of(request, config.store.upstream_store)
         self._server = caller.digest + self._settings.get("model", b"")
+        self._is_listed = bool(recorded) or keeps_history(self._host, config.delta_hosts)
         self._generation = ""
         self.checkpoints = Checkpoints(caller.digest, self._settings, request)
         thread = (caller.conversation or "").encode(errors="replace")[:_MAX_THREAD]
@@ -90,17 +108,44 @@ class Plan:
         elif not self._own_state:
             self._history = request.history
 
+    @cached_property
+    def _host(self) -> DeltaHost:
+        model = string_at(self._request.fields, "model") or ""
+        return DeltaHost.at(self._base_url, model[:_MAX_MODEL] or None)
+
     @property
     def suits_bridge(self) -> bool:
-        """A request that rests on the upstream's storage gains nothing from a socket."""
-        if self._own_state or not self._config.bridge:
+        """Whether the request may go on a socket of the bridge's.
+
+        One that rests on the upstream's storage gains nothing there. One whose tools act could not
+        be resent if its socket were lost.
+        """
+        if self._own_state or not self._config.bridge or self._request.offers_acting_tool:
             return False
-        return self._config.bridge_stored or self._told_not_to_store() is not None
+        if self._config.bridge_stored:
+            return True
+        return self._told_not_to_store() is not None and not self._barred()
+
+    def is_worth_a_socket(self) -> bool:
+        """Whether the bridge should open one. A question may be the only one that is asked."""
+        return self._config.bridge_stored or (
+            self._continues_a_reply() and not self._may_drop_reasoning()
+        )
+
+    @property
+    def is_new_to_bridge(self) -> bool:
+        """Whether no earlier turn of the conversation can have had a socket."""
+        history = self._request.history
+        before = None if self._config.bridge_stored else history.latest_reply().start
+        return not history.latest_reply(before)
+
+    def _continues_a_reply(self) -> bool:
+        return self.checkpoints.find(self._memory.replies) is not None
 
     # Before the request.
 
     def wanted(self) -> list[bytes]:
-        if not self._config.delta:
+        if not (self._config.delta and self._is_listed):
             return []
         keys = [checkpoints.generation_key(self._caller)]
         if not (self._own_state or self._config.store.fails_closed):
@@ -113,20 +158,13 @@ class Plan:
             return []
         return list(self.checkpoints.possible)
 
-    def awaits_echo(self, socket: Socket) -> bool:
-        """Whether another socket's first event is about to show if this upstream takes deltas."""
-        if not self._memory.servers.echo_is_awaited(self._server, socket.identity):
-            return False
-        return bool(socket.checkpoints) and not self._barred()
-
-    def when_echo_is_known(self, callback: Callable[[], None]) -> None:
-        self._memory.servers.when_echo_is_known(self._server, callback)
-
     def choose(self, notes: Notes | None, socket: Socket | None) -> Check | Miss:
         """`notes` is None if the state is down."""
         held = notes or {}
         self._generation = held.get(checkpoints.generation_key(self._caller), b"").decode()
         barred = self._barred()
+        if barred and barred.cause is Cause.NOT_LISTED:
+            return self._not_listed()
         if barred:
             return barred
         if socket and socket.obstacle:
@@ -145,26 +183,35 @@ class Plan:
         return self._explain(self._told_not_to_store())
 
     def _checked(self, delta: Delta, socket: Socket | None) -> Check | Miss:
-        servers = self._memory.servers
         backoff = self._memory.backoff
-        request = self._request
+        echoes = self._memory.echoes
         if socket is None or self._recorded:
-            return Check(backoff, self._caller, delta, request)
-        shown = servers.shown(self._server)
-        if shown.echoes:
-            return Check(backoff, self._caller, delta, request)
-        kinds = evidence.unproven(request, delta, shown.kept)
-        if shown.echoes is False:
-            if not kinds:
-                return ProvenCheck(backoff, self._caller, delta, request)
-            if not (shown.tests_left and check.can_test(request, kinds)):
-                why = f"the upstream has not shown that it keeps {evidence.names_of(kinds)}"
-                return Miss.of(Cause.PAUSED, why)
-            delta = replace(delta, is_test=True)
-        if servers.is_testing(self._server):
-            return Miss.of(Cause.SOCKET, "another turn is testing whether deltas are read")
-        servers.begin_test(self._server, socket.identity)
-        return TestingCheck(backoff, self._caller, delta, request, servers, self._server, kinds)
+            return Check(backoff, self._caller, delta, self._request)
+        if self._may_drop_reasoning(delta.held):
+            return _UNECHOED_REASONING
+        return SocketCheck(backoff, self._caller, delta, self._request, echoes, self._server)
+
+    def _not_listed(self) -> Miss:
+        """The first turn that could have been a delta gets advice on how to list its server."""
+        if not self._request.history.latest_reply():
+            return Miss.of(Cause.FIRST_TURN)
+        if self._host in self._memory.advised or not self._continues_a_reply():
+            return Miss.of(Cause.NOT_LISTED)
+        self._memory.advised.put(self._host, True)
+        model = ["--model", self._host.model] if self._host.model else []
+        command = shlex.join(["responses-relay", "check", self._base_url, *model])
+        option = shlex.quote(f"relay_delta_hosts={self._host}")
+        advice = (
+            "this server is not known to keep a conversation's history, so every request goes "
+            f"whole. To upload less, run `{command}`, and if it finds all history kept, "
+            f"add --set {option}"
+        )
+        return Miss(Cause.NOT_LISTED, Cause.NOT_LISTED, advice)
+
+    def _may_drop_reasoning(self, held: int | None = None) -> bool:
+        """Whether so many first items hold reasoning, for a socket server that does not echo."""
+        is_silent = self._memory.echoes.get(self._server) is False
+        return is_silent and holds_reasoning(self._request, held)
 
     def _explain(self, unstored: Miss | None) -> Miss:
         earlier = self._memory.earlier_requests
@@ -179,6 +226,10 @@ class Plan:
             return Miss.of(Cause.OFF)
         if self._own_state:
             return Miss(Cause.OWN_STATE, f"the client sent its own {self._own_state}")
+        if self._request.offers_acting_tool:
+            return Miss.of(Cause.ACTING_TOOL)
+        if not self._is_listed:
+            return Miss.of(Cause.NOT_LISTED)
         why = self._memory.backoff.why_paused(self._caller)
         if why:
             return Miss.of(Cause.PAUSED, why)
@@ -195,7 +246,7 @@ class Plan:
         else:
             return None
         if self._config.bridge:
-            advice = "the bridge got no socket"
+            advice = "the bridge did not carry it"
         return Miss.of(Cause.NOT_STORED, f"{who}; {advice}")
 
     # After the reply.
@@ -209,31 +260,26 @@ class Plan:
 
     def checkpoint(self, observer: ResponsesObserver) -> list[Note]:
         """The notes that a response leaves in the state."""
-        return self._checkpoint(observer, self._unstored(observer), {})
+        return self._checkpoint(observer, self._unstored(observer))
 
-    def socket_checkpoint(self, observer: ResponsesObserver, delta: Delta | None) -> Notes:
-        """The notes that a response leaves with its socket. `delta` is what asked for it."""
-        believed = 0
-        if delta:
-            believed = delta.held
-        notes = self._checkpoint(observer, None, {"believed": believed})
-        return {note.key: note.value for note in notes}
+    def socket_checkpoint(self, observer: ResponsesObserver) -> Notes:
+        """The notes that a response leaves with its socket."""
+        return {note.key: note.value for note in self._checkpoint(observer, None)}
 
-    def _checkpoint(
-        self, observer: ResponsesObserver, unstored: Miss | None, more: Object
-    ) -> list[Note]:
+    def _checkpoint(self, observer: ResponsesObserver, unstored: Miss | None) -> list[Note]:
         """If a response leaves no notes, the reason is remembered."""
-        if self._history is None or not self._config.delta:
+        if self._history is None or not self._config.delta or self._request.offers_acting_tool:
+            return []
+        if not self._is_listed and self._host in self._memory.advised:
             return []
         output = observer.output()
-        unusable = _why_unusable(observer, output) or unstored
+        unusable = _why_unusable(observer, output)
         output = output or []
-        finished = []
-        if output:
-            finished = observer.finished_items()
+        finished = observer.finished_items() if output else []
         shape = echo.shape_of(output, finished)
-        self._remember(EarlierRequest(self._history, self._settings, dumps(shape), unusable))
-        if unusable:
+        why = unusable or unstored
+        self._remember(EarlierRequest(self._history, self._settings, dumps(shape), why))
+        if unusable or (unstored and not (self._config.bridge and self._told_not_to_store())):
             return []
         note = {
             "id": observer.response["id"],
@@ -244,7 +290,11 @@ class Plan:
         first_items = output[:1]
         if finished[:1] != first_items:
             first_items += finished[:1]
-        return self.checkpoints.make(self._history, note | more, first_items)
+        notes = self.checkpoints.make(self._history, note, first_items)
+        if not (self._is_listed and self._config.bridge_stored):
+            for each in notes:
+                self._memory.replies.put(each.key, True)
+        return notes if self._is_listed and not unstored else []
 
     def _remember(self, earlier: EarlierRequest) -> None:
         try:

@@ -6,6 +6,7 @@ Checkpoint keys start with the caller, so a socket is never offered to another o
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from responses_relay.api.credentials import Headers
 from responses_relay.delta.checkpoints import Checkpoints
 from responses_relay.storage.notes import Notes
 
@@ -19,34 +20,44 @@ class PooledSocket:
     """What the pool knows of one socket."""
 
     opened: float
+    headers: Headers = ()
+    """Those of its upgrade that a turn must share."""
     checkpoints: Notes = field(default_factory=dict)
     idle_since: float = 0
     expires: float = 0
 
 
+def spare_key(caller: bytes) -> bytes:
+    """What stands in place of a checkpoint on a socket that has carried no turn."""
+    return caller + b"s"
+
+
 class Pool:
     def __init__(self, clock: Callable[[], float], close: Callable[[PooledSocket], None]) -> None:
         self.idle_seconds = 300
+        self.most_sockets = MOST_SOCKETS
         self._clock = clock
         self._close = close
         self._places: set[PooledSocket] = set()
         self._idle: dict[bytes, PooledSocket] = {}  # Longest idle first.
 
-    def find(self, checkpoints: Checkpoints) -> bytes | None:
-        """This changes nothing, so a thread may call it. The next call is then quick."""
-        return checkpoints.find(self._idle)
+    def find(self, checkpoints: Checkpoints) -> PooledSocket | None:
+        """The idle socket that this request continues on.
 
-    def claim(self, checkpoints: Checkpoints) -> PooledSocket | None:
-        """Take the idle socket that this request continues on."""
-        key = self.find(checkpoints)
-        if key is None:
-            return None
-        place = self._idle[key]
+        This changes nothing, so a thread may call it. The next call is then quick.
+        """
+        return self._idle.get(checkpoints.find(self._idle) or b"")
+
+    def spare(self, caller: bytes) -> PooledSocket | None:
+        return self._idle.get(spare_key(caller))
+
+    def claim(self, place: PooledSocket) -> bool:
+        """Take an idle socket for a turn. False if its time is up."""
         if place.expires <= self._clock():
             self.discard(place)
-            return None
+            return False
         self._wake(place)
-        return place
+        return True
 
     def add(self, first_turn: bool) -> PooledSocket | None:
         """A place for a new socket, if there is room.
@@ -54,7 +65,7 @@ class Pool:
         In a full pool, a conversation that has lost its socket does not take one that is still in
         use. Otherwise more conversations than places would each close the next one's socket.
         """
-        if len(self._places) >= MOST_SOCKETS:
+        if len(self._places) >= self.most_sockets:
             oldest = next(iter(self._idle.values()), None)
             if oldest is None:
                 return None

@@ -94,6 +94,8 @@ class Admitted:
     """What the state had for the plan. None if it is down."""
     retries: Callable[[], Retries] | None = None
     """Called only after a failure. None if failures are not remembered."""
+    remark: str = ""
+    """Why it does not go on the bridge, where the user could change that."""
 
     @cached_property
     def large(self) -> bool:
@@ -120,6 +122,10 @@ class Admitted:
         changes: dict[str, bytes | None] = {}
         if self.storage and self.storage.policy.upstream_store is not None:
             changes["store"] = dumps(self.storage.policy.upstream_store)
+        if self.exchange.api is Api.CHAT and self.request:
+            changes |= policy.chat_changes(
+                self.exchange.config.store, self.request, self.exchange.caller
+            )
         if self.cache_key and self.request and "prompt_cache_key" not in self.request.fields:
             changes["prompt_cache_key"] = dumps(self.cache_key)
         return changes
@@ -235,7 +241,7 @@ def _dialects_for(services: Services, exchange: Exchange, form: Form) -> Stack |
 
 
 def _policy_of(exchange: Exchange) -> Policy:
-    if exchange.api is Api.RESPONSES:
+    if exchange.api in (Api.RESPONSES, Api.CHAT):
         return exchange.config.store
     return Policy.CLIENT
 

@@ -47,8 +47,6 @@ from responses_relay.exchange.services import Services
 from responses_relay.exchange.states import Stage, StateMachine
 from responses_relay.storage.notes import Note, Notes
 
-_SHORTEST_REPLY = b"16"  # OpenAI takes no lower limit.
-
 
 @dataclass(frozen=True)
 class _Conclusion:
@@ -94,8 +92,6 @@ def _send(admitted: Admitted, transport: Transport, delta: Delta | None) -> Send
         changes[request.key] = readable.array
         if readable.reasoning_left_out:
             remarks = ("left out a chat server's reasoning",)
-    if delta and delta.is_test:
-        changes["max_output_tokens"] = _SHORTEST_REPLY
     body = request.document.edit(changes)
     if transport is Transport.HTTP:
         body = exchange.body.encode(body)
@@ -179,11 +175,6 @@ class Attempt:
         following._retries = self._retries
         return following, send
 
-    def withdraw(self) -> None:
-        """Its body will not be sent after all."""
-        if self._check:
-            self._check.conclude(None, refused=False)
-
     def lose_track(self) -> None:
         """The events that follow may be another request's: remember no failure, keep no turn."""
         self._retries = None
@@ -247,7 +238,6 @@ class Attempt:
 
         yield Wait(take_step)
         if self.changes_form:
-            self.withdraw()
             self.machine.replace()
             yield Resend()
         return self.changes_form
@@ -287,8 +277,6 @@ class Attempt:
         slow = None
         if self.machine.stage is Stage.REPLACED:
             notes = self._drop("its delta was refused")
-            if self._check and self._delta:
-                self._check.replaced(observer.usage)
         else:
             failed = observer.outcome is not None and observer.outcome.failure is not None
             if failed and self.admitted.large:
@@ -317,9 +305,11 @@ class Attempt:
         """Leave a checkpoint, or drop the one that has not served."""
         plan = self.admitted.plan
         answered = observer.outcome is not None and observer.outcome.answered
-        if self._check and not self.admitted.exchange.recorded:
-            self._conclude_check(self._check, answered)
-            if answered and self._delta and self._check.lost_history(observer.usage):
+        if answered and self._check and not self.admitted.exchange.recorded:
+            refused = self._miss is not None and self._miss.cause is Cause.REFUSED
+            if refused or self._delta:
+                self._check.answered(refused)
+            if self._delta and self._check.lost_history(observer.usage):
                 self._check.stop_deltas()
                 self._kept_as(None)
                 return _Conclusion(self._drop("the upstream lost history"), {}, lost_history=True)
@@ -327,19 +317,10 @@ class Attempt:
             return _Conclusion(self._drop("its last delta did not complete"), {})
         if self.transport is Transport.HTTP:
             return _Conclusion(plan.checkpoint(observer), {})
-        for_socket = plan.socket_checkpoint(observer, self._delta)
+        for_socket = plan.socket_checkpoint(observer)
         if self.transport is Transport.BRIDGE:
             return _Conclusion([], for_socket)
         return _Conclusion([], for_socket, plan.conversation_after(observer))
-
-    def _conclude_check(self, check: Check, answered: bool) -> None:
-        refused = self._miss is not None and self._miss.cause is Cause.REFUSED
-        usage = None
-        if answered and (refused or self._delta):
-            usage = self.observer.usage
-        check.conclude(usage, refused)
-        if check.finding and self._miss:
-            self._miss = Miss(self._miss.cause, f"{self._miss.text}; {check.finding}")
 
     def _failure_notes(self) -> list[Note]:
         """Clients know what to do with an HTTP status, so only a failure inside a 200 counts."""
@@ -461,6 +442,8 @@ class Attempt:
 
     def _all_remarks(self) -> tuple[str, ...]:
         remarks = self._remarks
+        if self.admitted.remark:
+            remarks += (self.admitted.remark,)
         if self.admitted.forms:
             remarks += tuple(self.admitted.forms.remarks)
         if self.admitted.dialects:

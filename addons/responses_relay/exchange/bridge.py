@@ -2,39 +2,45 @@
 
 import codecs
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Protocol
 
 from responses_relay.api import worker
 from responses_relay.api.config import Transport
+from responses_relay.api.credentials import Headers
 from responses_relay.api.events import Lost
 from responses_relay.api.lru import Lru
-from responses_relay.delta.checkpoints import Checkpoints
+from responses_relay.api.text import some_of
 from responses_relay.delta.plan import Plan, Socket
-from responses_relay.delta.pool import Pool, PooledSocket
-from responses_relay.exchange.admission import Admitted
+from responses_relay.delta.pool import Pool, PooledSocket, spare_key
+from responses_relay.exchange import socket_headers
+from responses_relay.exchange.admission import Admitted, Exchange
 from responses_relay.exchange.attempt import Attempt, first_attempt
 from responses_relay.exchange.commands import Send, Supply
 from responses_relay.exchange.services import Services
+from responses_relay.exchange.socket_pauses import AFTER_REFUSAL, AFTER_TROUBLE
 from responses_relay.exchange.socket_reply import LOST, SocketLost, SocketReply
 from responses_relay.exchange.sources import BrokenOff, ReplyPart
 from responses_relay.storage.notes import Notes
 
-REFUSAL_MEMORY = 300
-TROUBLE_MEMORY = 15
-"""For an upstream that is busy or unreachable, rather than without sockets."""
+MOST_WAIT = 0.9
+"""The seconds that one turn may spend in opening sockets, which leaves it under a second late."""
 _LIMIT_HEADER = "x-codex-websocket-max-message-bytes"
 _DETAILS_WAIT = 0.5
 _MOST_CALLERS = 4096
 
 
 class NoSocket(Exception):
-    """`cause` never quotes the URL, which may hold a key. `status` is 0 if no reply came."""
+    """`cause` never quotes the URL, which may hold a key.
 
-    def __init__(self, cause: str, status: int = 0) -> None:
+    `for_good` if the upstream seems to have no sockets, rather than passing trouble.
+    """
+
+    def __init__(self, cause: str, for_good: bool = False, timed_out: bool = False) -> None:
         self.cause = cause
-        self.status = status
+        self.pause = AFTER_REFUSAL if for_good else AFTER_TROUBLE
+        self.timed_out = timed_out
 
 
 class SocketClosed(Exception):
@@ -52,6 +58,9 @@ class Link(Protocol):
 
     def headers(self) -> Mapping[str, str]:
         """Of the reply to the upgrade, as far as they hold for the next turn."""
+
+    def cookies_set(self) -> Collection[str]:
+        """The names of the cookies that the reply to the upgrade set."""
 
     async def send(self, message: bytes) -> None:
         """Raises `SocketClosed`."""
@@ -73,68 +82,87 @@ class Dialer(Protocol):
 
     async def is_allowed(self) -> bool: ...
 
-    async def dial(self, largest_event: int) -> Link:
-        """Raises `NoSocket`."""
+    async def dial(self, largest_event: int, within: float, late: Callable[[Link], None]) -> Link:
+        """Open a socket within so many seconds, or raise `NoSocket`.
+
+        If it opens after that, `late` gets it.
+        """
 
 
 class Bridge:
     """The sockets of one relay, and what it has learnt of each caller's upstream."""
 
-    def __init__(self, clock: Callable[[], float], warn: Callable[[str], None]) -> None:
-        self.pool = Pool(clock, self._close)
+    def __init__(self, services: Services, warn: Callable[[str], None]) -> None:
+        self.pool = Pool(services.clock, self._close)
         self.links: dict[PooledSocket, Link] = {}
-        self._clock = clock
+        self._pauses = services.socket_pauses
         self._warn = warn
-        self._http_until: Lru[bytes, float] = Lru(_MOST_CALLERS)
         self._largest: Lru[bytes, int] = Lru(_MOST_CALLERS)
         self._unsaid: Lru[bytes, str] = Lru(_MOST_CALLERS)
         self._is_closed = False
 
-    async def claim(self, checkpoints: Checkpoints) -> PooledSocket | None:
-        """Take the idle socket that a request continues on."""
-        await worker.attempt(partial(self.pool.find, checkpoints))
-        place = self.pool.claim(checkpoints)
-        if place is None or await self.links[place].wake():
-            return place
+    async def claim(self, place: PooledSocket) -> bool:
+        """Take an idle socket for a turn. False if it has closed."""
+        if self.pool.claim(place) and await self.links[place].wake():
+            return True
         self.pool.discard(place)
-        return None
+        return False
 
-    async def open(self, dialer: Dialer, admitted: Admitted) -> PooledSocket | None:
-        """A new socket, or None if the request should use plain HTTP."""
-        caller = admitted.exchange.caller.digest
-        config = admitted.exchange.config
-        if self._is_closed or self._uses_http(caller):
+    def differing(self, place: PooledSocket, headers: Headers) -> list[str]:
+        """The names of those of a request's headers that keep it off this socket."""
+        return socket_headers.differing(place.headers, headers, self.links[place].cookies_set())
+
+    async def open(
+        self, dialer: Dialer, exchange: Exchange, headers: Headers, is_new: bool, within: float
+    ) -> PooledSocket | None:
+        """A new socket, or None if the request should use plain HTTP.
+
+        `is_new` if the conversation has had no socket before.
+        """
+        caller = exchange.caller.digest
+        config = exchange.config
+        if self._is_closed or self._pauses.running(caller):
             return None
-        is_first_turn = not (admitted.request and admitted.request.history.latest_reply())
-        place = self.pool.add(is_first_turn)
+        spare = self.pool.spare(caller)
+        if spare and not self.differing(spare, headers) and await self.claim(spare):
+            return spare
+        place = self.pool.add(is_new)
         if place is None:
             return None
+        largest = max(config.max_event, config.max_request)
         try:
-            self.links[place] = await dialer.dial(max(config.max_event, config.max_request))
+            link = await dialer.dial(largest, within, partial(self._keep_spare, caller, headers))
+            self._opened(place, link, caller, headers)
         except NoSocket as refusal:
-            pause = TROUBLE_MEMORY
-            if 0 < refusal.status < 500 and refusal.status != 429:
-                pause = REFUSAL_MEMORY
-            self.use_http(caller, refusal.cause, pause, warns_later=config.chat_fallback)
+            self.use_http(caller, refusal, warns_later=config.chat_fallback)
             return None
         finally:
             if place not in self.links:
                 self.pool.discard(place)
-        limit = self.links[place].headers().get(_LIMIT_HEADER, "")
-        if limit.isdecimal():
-            self._largest.put(caller, int(limit[:15]))
         return place
 
-    def _uses_http(self, caller: bytes) -> bool:
-        until = self._http_until.get(caller)
-        return until is not None and until > self._clock()
+    def _opened(self, place: PooledSocket, link: Link, caller: bytes, headers: Headers) -> None:
+        self.links[place] = link
+        place.headers = headers
+        self._pauses.socket_opened(caller)
+        limit = link.headers().get(_LIMIT_HEADER, "")
+        if limit.isdecimal():
+            self._largest.put(caller, int(limit[:15]))
 
-    def use_http(self, caller: bytes, cause: str, pause: int, warns_later: bool = False) -> None:
-        if not self._uses_http(caller):
-            self._unsaid.put(
-                caller, f"the bridge got no socket ({cause}); using HTTP for {pause} s."
-            )
-        self._http_until.put(caller, self._clock() + pause)
+    def _keep_spare(self, caller: bytes, headers: Headers, link: Link) -> None:
+        """Keep a socket that opened too late for its turn, for the caller's next."""
+        place = self.pool.add(first_turn=False)
+        if place is None:
+            link.close()
+            return
+        self._opened(place, link, caller, headers)
+        self.release(place, {spare_key(caller): b""})
+
+    def use_http(self, caller: bytes, why: NoSocket, warns_later: bool = False) -> None:
+        pause = self._pauses.begin(caller, why.pause, why.timed_out)
+        if pause:
+            warning = f"the bridge got no socket ({why.cause}); using HTTP for {pause.seconds} s."
+            self._unsaid.put(caller, warning)
         if not warns_later:
             self.settle_warning(caller, as_chat=False)
 
@@ -187,6 +215,13 @@ class BridgedRequest:
         self._unsent: bytes | None = None
         self._size = 0
         self._new_sockets_lost = 0
+        self._wait_left = MOST_WAIT
+        assert admitted.request
+        self._headers = socket_headers.for_upgrade(
+            admitted.exchange.caller.headers, admitted.request
+        )
+        self.obstacle = ""
+        """Why the request's headers keep it off the bridge, if they do."""
 
     @property
     def has_begun(self) -> bool:
@@ -200,34 +235,61 @@ class BridgedRequest:
 
     async def first_attempt(self) -> tuple[Attempt, Supply] | None:
         """None if it is to use HTTP."""
+        if self._headers is None:
+            self.obstacle = "a socket cannot carry a header that is about one request alone"
+            return None
         if not await self._dialer.is_allowed():
             return None
-        self._place = await self._bridge.claim(self._plan.checkpoints)
-        if self._place is None and self._whole_request_fits():
-            self._place = await self._bridge.open(self._dialer, self._admitted)
+        await self._find_socket(self._headers)
         place = self._place
         if place is None:
             return None
-        socket = Socket(checkpoints=place.checkpoints)
-        if self._plan.awaits_echo(socket):
-            await self._services.await_echo(self._plan, socket)
+        socket = Socket(place.checkpoints)
         begin = partial(first_attempt, self._services, self._admitted, Transport.BRIDGE, socket)
         attempt, send = await worker.run(begin, self._admitted.large)
         if len(send.body) <= self._bridge.largest_message(self._caller):
             return attempt, self._supply(place, send)
-        attempt.withdraw()
         self.release({})
         return None
+
+    async def _find_socket(self, headers: Headers) -> None:
+        """Take the socket that the request continues on, or else open one if that is worth it."""
+        bridge = self._bridge
+        find = partial(bridge.pool.find, self._plan.checkpoints)
+        await worker.attempt(find)
+        idle = find()
+        if idle:
+            changed = bridge.differing(idle, headers)
+            if changed:
+                self.obstacle = f"a socket cannot carry the change in {some_of(changed, 3)}"
+                return
+            if await bridge.claim(idle):
+                self._place = idle
+                return
+        if self._whole_request_fits() and await worker.attempt(self._plan.is_worth_a_socket):
+            await self._open()
+
+    async def _open(self) -> None:
+        exchange = self._admitted.exchange
+        started = self._services.clock()
+        self._place = await self._bridge.open(
+            self._dialer,
+            exchange,
+            self._headers or (),
+            self._plan.is_new_to_bridge,
+            self._wait_left,
+        )
+        self._wait_left -= self._services.clock() - started
 
     async def next_attempt(self, replaced: Attempt) -> tuple[Attempt, Supply] | None:
         """The second attempt gets a new socket. If that is lost as well, the third uses HTTP."""
         self.leave()
         if self._new_sockets_lost == 2:  # Or every turn would be uploaded three times.
-            cause = "two closed at their first message"
-            self._bridge.use_http(self._caller, cause, REFUSAL_MEMORY)
+            why = NoSocket("two closed at their first message", for_good=True)
+            self._bridge.use_http(self._caller, why)
         is_second = replaced.transport is Transport.BRIDGE and not replaced.earlier
         if is_second and self._whole_request_fits() and await self._dialer.is_allowed():
-            self._place = await self._bridge.open(self._dialer, self._admitted)
+            await self._open()
         place = self._place
         if place is None:
             return None

@@ -109,6 +109,7 @@ class Driver:
             if begun:
                 self._attempt, supply = begun
                 return supply
+            admitted = replace(admitted, remark=self._bridged.obstacle)
         begin = partial(first_attempt, self._services, admitted, Transport.HTTP)
         self._attempt, send = await worker.run(begin, admitted.large)
         return send

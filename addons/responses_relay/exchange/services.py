@@ -1,17 +1,15 @@
 """What the exchanges of one relay share. What it holds in memory is bounded, and safe to lose."""
 
-import asyncio
 import secrets
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 from responses_relay.api.prefixes import Prefixes
 from responses_relay.delta.checkpoints import forget_checkpoints
-from responses_relay.delta.evidence import FIRST_EVENT_WAIT
-from responses_relay.delta.plan import DeltaMemory, Plan, Socket
+from responses_relay.delta.plan import DeltaMemory
 from responses_relay.dialects.chat.histories import Histories
 from responses_relay.exchange.lessons import Lessons
+from responses_relay.exchange.socket_pauses import SocketPauses
 from responses_relay.storage.local import Conversations
 from responses_relay.storage.state.guard import Guard
 
@@ -36,18 +34,12 @@ class Services:
         self.prefixes = Prefixes()
         self.histories = Histories()
         self.lessons = Lessons()
+        self.socket_pauses = SocketPauses(clock)
         self.deltas = DeltaMemory(clock, report_fault)
 
     def new_reply_stamp(self) -> tuple[str, int]:
         """A random name and the Unix time, for a reply that a dialect writes."""
         return secrets.token_hex(12), int(time.time())
-
-    async def await_echo(self, plan: Plan, socket: Socket) -> None:
-        """Another socket's first event will soon show whether this upstream takes deltas."""
-        heard = asyncio.Event()
-        plan.when_echo_is_known(heard.set)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(heard.wait(), FIRST_EVENT_WAIT)
 
     async def forget(self, caller: bytes) -> None:
         """Drop a caller's checkpoints."""

@@ -123,7 +123,6 @@ class Session:
         self._config = Config()
         self._has_lost_track = False
         self._missed_an_echo = False
-        self._identity = object()
 
     @property
     def open_exchanges(self) -> int:
@@ -169,8 +168,6 @@ class Session:
                 self._services, exchange, cache_key, self._known, items
             )
         lane = self._lane(exchange.lane)
-        if admitted.plan and admitted.plan.awaits_echo(self._socket_for(lane)):
-            await self._services.await_echo(admitted.plan, self._socket_for(lane))
         if self.open_exchanges >= _MOST_OPEN:
             if not admitted.refusal:
                 admitted = admission.refused(exchange, _BUSY)
@@ -194,7 +191,7 @@ class Session:
             obstacle = "it carried a message that the relay does not follow"
         elif lane.running:
             obstacle = "an earlier turn is still running"
-        return Socket(self._identity, lane.latest, obstacle)
+        return Socket(lane.latest, obstacle)
 
     def _advance(self, lane: _Lane) -> _Steps:
         """Start the waiting exchanges that may start."""
@@ -216,13 +213,8 @@ class Session:
             return not lane.running
         if lane.stage in _UNDECIDED:
             return False
-        if any(attempt.admitted.forms for attempt in lane.running):  # It may be sent again.
-            return False
-        # Another lane's first event may be about to show whether this upstream takes deltas.
-        is_checking = any(other.stage is Stage.CHECKING for other in self._lanes.values())
-        if is_checking and admitted.plan:
-            return not admitted.plan.awaits_echo(Socket(checkpoints=lane.latest))
-        return True
+        # One that has other forms may be sent again.
+        return not any(attempt.admitted.forms for attempt in lane.running)
 
     def _answer(self, admitted: Admitted, lane: _Lane) -> _Steps:
         error = admitted.refusal
@@ -295,7 +287,6 @@ class Session:
     def _receive(self, lane: _Lane, received: Received, shown: bool = True) -> _Steps:
         attempt = lane.running[0]
         exchange = attempt.admitted.exchange
-        was_awaited = lane.stage is Stage.CHECKING
         withholds = attempt.admitted.needs_whole_reply
         for command in attempt.receive(received):
             match command:
@@ -320,11 +311,7 @@ class Session:
                         lane.held_end = (exchange, command)
                     else:
                         yield exchange, command
-        freed = [lane]
-        if was_awaited:
-            freed = list(self._lanes.values())
-        for each in freed:
-            yield from self._advance(each)
+        yield from self._advance(lane)
 
     def _finish(self, lane: _Lane, end: End) -> None:
         attempt = lane.running.popleft()

@@ -44,7 +44,7 @@ class Sign(Enum):
     """The event or body that decides the outcome."""
     REFUSAL = auto()
     DOUBT = auto()
-    """A refusal whose reply cannot be cancelled, or may yet prove that the parent was read."""
+    """A refusal whose reply cannot be cancelled."""
     LOST = auto()
     CUT = auto()
 
@@ -88,7 +88,6 @@ TABLE: dict[Stage, dict[Sign, tuple[Stage, tuple[type, ...]]]] = {
     Stage.DISCARDING: {
         Sign.ERROR: (Stage.REPLACED, _REPLACE),
         Sign.LAST: (Stage.REPLACED, _REPLACE),
-        Sign.REFUSAL: (Stage.REPLACED, _REPLACE),
         Sign.CUT: (Stage.ENDED, _STOP),
     },
     Stage.REPLACED: {Sign.CUT: (Stage.ENDED, _STOP)},
@@ -96,7 +95,6 @@ TABLE: dict[Stage, dict[Sign, tuple[Stage, tuple[type, ...]]]] = {
 }
 
 _UNREADABLE = "its reply could not be read"
-_CUT_BY_UPSTREAM = (Cut.BETWEEN_EVENTS, Cut.INSIDE_EVENT, Cut.UNREADABLE)
 
 
 class StateMachine:
@@ -169,10 +167,7 @@ class StateMachine:
         if check and (is_error or event.kind == "response.failed"):
             return self._read_first_error(event, check)
         if check and of_response and self._is_refused(check.response(event.response)):
-            runs_on = check.worth_finishing() or not self._cancellable
-            if runs_on and not event.is_last:
-                return Sign.DOUBT
-            return Sign.REFUSAL
+            return Sign.REFUSAL if self._cancellable or event.is_last else Sign.DOUBT
         if event.is_last:
             return Sign.LAST
         if is_error:
@@ -236,9 +231,6 @@ class StateMachine:
             self.refusal = NO_ECHO
             if ended.cut is Cut.UNREADABLE:
                 self.refusal = _UNREADABLE
-            return Sign.REFUSAL
-        can_resend = self.stage is Stage.DISCARDING and self._cancellable
-        if can_resend and ended.cut in _CUT_BY_UPSTREAM:
             return Sign.REFUSAL
         self._observer.end(ended.cut, overruling=self.stage is Stage.REPLACED)
         return Sign.CUT

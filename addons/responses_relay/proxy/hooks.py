@@ -64,7 +64,7 @@ class LastHooks:
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         """Have the body buffered, since it may be edited."""
-        if not (flow.live and self._api_of(flow)):
+        if not (flow.live and (self._api_of(flow) or self._may_not_store(flow))):
             return
         if self.has_stopped:
             flow.kill()
@@ -135,13 +135,19 @@ class LastHooks:
                 return Api.COMPACT
         return api
 
+    def _may_not_store(self, flow: http.HTTPFlow) -> bool:
+        """Whether this would write to a conversation at the upstream, against the policy."""
+        if not flows.writes_conversation(flow.request):
+            return False
+        return self._runtime.config_for(flow, None).store.fails_closed
+
     def _must_read(self, flow: http.HTTPFlow) -> bool:
         """Whether this request is turned down, rather than sent on, if it cannot be read."""
         config = self._runtime.config_for(flow, None)
         if self._runtime.offline:
             return True
         if flows.api_of(flow.request) is Api.CHAT:
-            return bool(config.petals)
+            return bool(config.petals) or config.store.fails_closed
         return config.chat or config.store.fails_closed
 
     def _was_dropped(self, flow: http.HTTPFlow) -> bool:
@@ -203,6 +209,8 @@ class FirstHooks:
         adapter = _ADAPTER.get(flow)
         if adapter:
             await _halt_if_given_up(adapter, adapter.see_error)
+        else:
+            side_requests.see_unanswered_upgrade(self._runtime, flow)
 
     async def relay_job(self, job: "Job") -> None:
         """The work of a command to the stream."""
@@ -213,10 +221,10 @@ class FirstHooks:
         raise AddonHalt  # No other addon has this hook, and asking each costs more than the job.
 
     def _see_redirect(self, flow: http.HTTPFlow, adapter: HttpAdapter | None) -> None:
-        body = None
-        if adapter:
-            body = adapter.driver.exchange.body.data
-        if flows.api_of(flow.request) is Api.RESPONSES or flows.is_upgrade(flow.request):
+        body = adapter.driver.exchange.body.data if adapter else None
+        sets_store = adapter is not None and "store" in adapter.driver.attempt.admitted.changes()
+        is_responses = flows.api_of(flow.request) is Api.RESPONSES or flows.is_upgrade(flow.request)
+        if is_responses or sets_store:
             messages.keep_redirect_here(flow, partial(self._runtime.config_for, body=body))
 
 

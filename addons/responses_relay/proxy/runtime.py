@@ -276,7 +276,8 @@ class Runtime:
             from responses_relay.proxy.bridge import dial
 
             dial.prepare()
-            self.bridge = Bridge(time.monotonic, warn)
+            self.bridge = Bridge(self.services, warn)
+            self.bridge.pool.most_sockets = dial.most_sockets()
         elif self.bridge and not wanted:
             self.bridge.close()
             self.bridge = None

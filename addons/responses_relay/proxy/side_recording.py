@@ -62,7 +62,7 @@ def refuses_socket(runtime: Runtime, flow: http.HTTPFlow) -> bool:
     is_readable = ctx.options.websocket and headers.get("sec-websocket-version") == "13"
     if not (is_readable and CHANNEL.get(flow) and "sec-websocket-key" in headers):
         return True
-    return "originator" in headers and not runtime.player.has_sockets
+    return flows.is_from_codex(flow.request) and not runtime.player.has_sockets
 
 
 def own_socket(runtime: Runtime, flow: http.HTTPFlow) -> http.Response | None:

@@ -8,11 +8,13 @@ from responses_relay.api import endpoints, flows
 from responses_relay.api.config import Policy
 from responses_relay.api.errors import ApiError
 from responses_relay.api.events import says_sse
+from responses_relay.exchange.socket_pauses import AFTER_TROUBLE
 from responses_relay.proxy import filters, health, side_recording, supply
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.proxy.sinks import SYNTHETIC
 from responses_relay.recording import billing
 from responses_relay.recording.turns import RecordedTurn
+from responses_relay.storage import policy
 
 _USE_HTTP = ApiError(426, "The relay cannot serve this WebSocket. Use HTTP.", "use_http")
 _LEFT_TO_CLIENT = (101, 401, 407, 426, 429)
@@ -30,7 +32,7 @@ async def answer(runtime: Runtime, flow: http.HTTPFlow) -> None:
         _mark(flow, reply.status_code)
         return
     reply = reply or _refusal_of_upgrade(runtime, flow) or side_recording.own_socket(runtime, flow)
-    reply = reply or await _stored_response(runtime, flow)
+    reply = reply or _refusal_of_storage(runtime, flow) or await _stored_response(runtime, flow)
     if isinstance(reply, ApiError):
         reply = flows.error_response(reply)
     if reply:
@@ -49,6 +51,14 @@ def _mark(flow: http.HTTPFlow, status: int) -> None:
     flow.comment = flow.comment or f"relay: answered by the relay, HTTP {status}"
 
 
+def _refusal_of_storage(runtime: Runtime, flow: http.HTTPFlow) -> ApiError | None:
+    if not flows.writes_conversation(flow.request):
+        return None
+    body = flows.body_of(flow.request, runtime.settings.base.max_request)
+    store = runtime.config_for(flow, body.data).store
+    return policy.conversation_refused(store) if store.fails_closed else None
+
+
 def _refusal_of_upgrade(runtime: Runtime, flow: http.HTTPFlow) -> ApiError | None:
     if not flows.is_upgrade(flow.request):
         return None
@@ -60,6 +70,9 @@ def _refusal_of_upgrade(runtime: Runtime, flow: http.HTTPFlow) -> ApiError | Non
     if runtime.offline:  # The relay serves it, whatever the upstream would have done.
         return None
     if config.chat or (config.store.fails_closed and not is_readable):
+        return _USE_HTTP
+    pause = runtime.services.socket_pauses.running(flows.caller_of(flow.request).digest)
+    if pause and pause.unanswered and flows.is_from_codex(flow.request):
         return _USE_HTTP
     chat_only = runtime.services.lessons.chat_only
     if config.chat_fallback and chat_only.get(flows.caller_of(flow.request).digest):
@@ -77,6 +90,13 @@ def see_upgrade_reply(runtime: Runtime, flow: http.HTTPFlow) -> None:
     if runtime.config_for(flow, None).chat_fallback:
         flow.response = flows.error_response(_USE_HTTP)
         _mark(flow, _USE_HTTP.status)
+
+
+def see_unanswered_upgrade(runtime: Runtime, flow: http.HTTPFlow) -> None:
+    """A client has given up waiting for its socket. Codex would wait as long five times more."""
+    if flows.is_upgrade(flow.request) and not (flow.response or flow.client_conn.connected):
+        caller = flows.caller_of(flow.request).digest
+        runtime.services.socket_pauses.begin(caller, AFTER_TROUBLE, unanswered=True)
 
 
 async def _stored_response(

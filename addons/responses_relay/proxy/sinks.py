@@ -79,6 +79,8 @@ class LogSink:
         if is_logged(logging.INFO):
             whose = f"caller {record.caller.name}, {report.conversation[-8:]}"
             say(f"{report.line} [{report.brief}, {whose}]")
+        if record.miss and record.miss.advice:
+            self.warn_once(inert(record.caller.redact(record.miss.advice)))
         if record.lost_history:
             warn(_LOST_HISTORY)
         for finding in finished.findings:

@@ -62,11 +62,14 @@ class _SilentLink:
     async def is_allowed(self) -> bool:
         return True
 
-    async def dial(self, largest_event: int) -> "_SilentLink":
+    async def dial(self, largest_event: int, within: float, late: object) -> "_SilentLink":
         return self
 
     def headers(self) -> Mapping[str, str]:
         return {}
+
+    def cookies_set(self) -> set[str]:
+        return set()
 
     async def send(self, message: bytes) -> None:
         raise SocketClosed
@@ -112,7 +115,7 @@ class DryRun:
         self._now = 0.0
         notes = Guard(MemoryState(self._clock))
         self._services = Services(self._clock, notes, None, report_fault)
-        self._bridge = Bridge(self._clock, lambda warning: None)
+        self._bridge = Bridge(self._services, lambda warning: None)
         self._sessions: Lru[str, Session] = Lru(_MOST_SESSIONS)
 
     def _clock(self) -> float:

@@ -5,7 +5,9 @@ from contextlib import suppress
 from urllib.parse import SplitResult, urljoin, urlsplit, urlunsplit
 
 from responses_relay.api import endpoints, items, jsontext
-from responses_relay.api.config import Api, Policy, Transport
+from responses_relay.api.caller import Caller
+from responses_relay.api.config import Policy, Transport
+from responses_relay.api.delta_hosts import DeltaHost, is_openais
 from responses_relay.api.errors import ApiError, unreadable_request
 from responses_relay.api.jsontext import dumps, string_at
 from responses_relay.api.outcome import ResponsesObserver
@@ -45,6 +47,20 @@ def forbidden(policy: Policy, request: Request, transport: Transport) -> ApiErro
     return None
 
 
+def chat_changes(policy: Policy, request: Request, caller: Caller) -> dict[str, bytes | None]:
+    """The changes that keep a chat completion from being stored, which it is only if it asks."""
+    if not (policy.fails_closed and request.names("store")):
+        return {}
+    if is_openais(DeltaHost.at(caller.base_url, None).host):
+        return {"store": b"false", "metadata": None}  # OpenAI takes that only for what it stores.
+    return {"store": b"false"}
+
+
+def conversation_refused(policy: Policy) -> ApiError:
+    """The error for a request that would make a conversation at the upstream, or add to one."""
+    return _needs_storage(policy, "conversation", "writing to `/conversations`")
+
+
 def _needs_storage(policy: Policy, field: str, what: str, other_cure: str = "") -> ApiError:
     message = (
         f"relay_store={policy} forbids {what}, which needs the upstream to store the "
@@ -62,7 +78,8 @@ def redirect(url: str, location: str, reverse: bool, holds_at: Callable[[str], b
         there = urlsplit(urljoin(url, location))
         target = urlunsplit(("", "", "/" + there.path.lstrip("/\\"), there.query, ""))
         is_same_server = _origin(urlsplit(url)) == _origin(there)
-        if endpoints.api_at(target) is not Api.RESPONSES or not holds_at(there.geturl()):
+        is_same_api = endpoints.api_at(target) is endpoints.api_at(urlsplit(url).path)
+        if not (is_same_api and holds_at(there.geturl())):
             return None
         if not reverse:
             return location

@@ -1,9 +1,12 @@
 """Opening an upstream WebSocket the way mitmproxy would reach that upstream."""
 
+import asyncio
 import functools
 import logging
 import ssl
+import sys
 import threading
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,16 +18,21 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.extensions.permessage_deflate import ClientPerMessageDeflateFactory
 
-from responses_relay.api import flows
-from responses_relay.exchange.bridge import NoSocket
+from responses_relay.api import flows, worker
+from responses_relay.delta.pool import MOST_SOCKETS
+from responses_relay.exchange.bridge import Link, NoSocket
+from responses_relay.exchange.socket_headers import ABOUT_THIS_HOP
 from responses_relay.proxy.bridge.link import WebSocketLink
 from responses_relay.proxy.compat import master
 
 _BETA = "responses_websockets=2026-02-06"  # The ChatGPT backend asks for it.
-_ABOUT_THIS_HOP = frozenset(
-    {"accept", "accept-encoding", "connection", "expect", "host", "keep-alive", "te", "trailer"}
-    | {"transfer-encoding", "upgrade"}
-)
+# mitmproxy's settings for TLS towards a server that the bridge cannot apply, with the values of
+# each that it need not.
+_OTHER_TLS_OPTIONS = {
+    "ciphers_server": (None, ""),
+    "tls_ecdh_curve_server": (None, ""),
+    "tls_version_server_max": ("UNBOUNDED", "TLS1_3"),
+}
 # At debug level, which mitmweb shows, the library logs the handshake's credentials.
 _SILENT = logging.Logger("relay-bridge", logging.CRITICAL + 1)
 
@@ -62,6 +70,27 @@ def _tls_for(host: str) -> ssl.SSLContext:
         _client_certificate(host),
         options.tls_version_server_min,
     )
+
+
+def _unapplied_tls_setting() -> str | None:
+    """The name of an option or an addon that has a say in mitmproxy's TLS, and none in ours."""
+    for name, harmless in _OTHER_TLS_OPTIONS.items():
+        if getattr(ctx.options, name) not in harmless:
+            return name
+    for name, addon in ctx.master.addons.lookup.items():
+        if hasattr(addon, "tls_start_server") and name != "tlsconfig":
+            return "an addon's tls_start_server"
+    return None
+
+
+def most_sockets() -> int:
+    """How many sockets the bridge may keep. Most of the files that may be open are left to HTTP."""
+    if sys.platform == "win32":
+        return MOST_SOCKETS
+    import resource
+
+    files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return MOST_SOCKETS if files == resource.RLIM_INFINITY else min(MOST_SOCKETS, files // 4)
 
 
 def prepare() -> None:
@@ -103,7 +132,21 @@ class FlowDialer:
         await master.before_connecting(flow, self._server)
         return not self._server.error
 
-    async def dial(self, largest_event: int) -> WebSocketLink:
+    async def dial(self, largest_event: int, within: float, late: Callable[[Link], None]) -> Link:
+        opening = asyncio.create_task(self._connect(largest_event))
+        try:
+            return await asyncio.wait_for(asyncio.shield(opening), within)
+        except TimeoutError:
+            worker.start(_hand_over(opening, late))
+            raise NoSocket("no answer within a second", timed_out=True) from None
+        except asyncio.CancelledError:
+            worker.start(_hand_over(opening, late))
+            raise
+
+    async def _connect(self, largest_event: int) -> Link:
+        unapplied = _unapplied_tls_setting()
+        if unapplied:
+            raise NoSocket(f"it cannot apply {unapplied}", for_good=True)
         request = self._flow.request
         scheme = {"https": "wss"}.get(request.scheme, "ws")
         host = request.host_header or flows.authority(request.scheme, request.host, request.port)
@@ -122,7 +165,7 @@ class FlowDialer:
             )
         except InvalidStatus as error:
             status = error.response.status_code
-            raise NoSocket(f"HTTP {status}", status) from None
+            raise NoSocket(f"HTTP {status}", for_good=status < 500 and status != 429) from None
         except (OSError, ValueError, WebSocketException) as error:
             raise NoSocket(type(error).__name__) from None
         return WebSocketLink(socket)
@@ -143,12 +186,16 @@ class FlowDialer:
         return route
 
 
+async def _hand_over(opening: Awaitable[Link], late: Callable[[Link], None]) -> None:
+    with suppress(NoSocket):
+        late(await opening)
+
+
 def _headers(request: http.Request) -> list[tuple[str, str]]:
     headers = [
         (name, value)
         for name, value in flows.header_pairs(request.headers)
-        if name.lower() not in _ABOUT_THIS_HOP
-        and not name.lower().startswith(("content-", "proxy-", "sec-websocket-"))
+        if not ABOUT_THIS_HOP.fullmatch(name.lower())
     ]
     if "responses_websockets" not in request.headers.get("openai-beta", ""):
         headers.append(("OpenAI-Beta", _BETA))

@@ -31,6 +31,7 @@ class WebSocketLink:
     def __init__(self, socket: ClientConnection) -> None:
         self._socket = socket
         self._turns = 0
+        self._has_rested = False
         self._last_size = 0
         self._sent_at = 0.0
         self._heard_at = 0.0
@@ -49,13 +50,18 @@ class WebSocketLink:
             return headers
         return {name: headers[name] for name in headers if not _OF_ONE_MOMENT.fullmatch(name)}
 
+    def cookies_set(self) -> set[str]:
+        assert self._socket.response
+        cookies = self._socket.response.headers.get_all("set-cookie")
+        return {cookie.partition("=")[0].strip() for cookie in cookies}
+
     async def send(self, message: bytes) -> None:
         self._last_size = len(message)
         self._sent_at = time.monotonic()
         self._heard_at = self._sent_at
         # mitmproxy's own timeout is off while a stream waits for us.
         limit = silence.limit()
-        if self._turns:
+        if self._has_rested:
             self._watch(min(PING_AFTER, limit), limit)
         else:
             self._watch(limit, limit)
@@ -107,6 +113,7 @@ class WebSocketLink:
 
     def rest(self, seconds: float, ended: Callable[[], None]) -> None:
         self._stop_watching()
+        self._has_rested = True
         self._resting = asyncio.get_running_loop().create_task(self._rest(seconds, ended))
 
     async def _rest(self, seconds: float, ended: Callable[[], None]) -> None:

@@ -13,6 +13,7 @@ from mitmproxy import ctx, http
 from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 
+from responses_relay.api import delta_hosts
 from responses_relay.api.config import TERMINAL_CODES, Config, Policy
 from responses_relay.api.text import words
 from responses_relay.proxy.compat import master
@@ -38,6 +39,12 @@ class Option:
 # mitmweb shows no error text, so the help of each field that is typed gives its format.
 OPTIONS = {
     "relay_delta": Option(bool, True, "Send only the new items when the upstream holds the rest."),
+    "relay_delta_hosts": Option(
+        _LIST,
+        [],
+        "Servers besides OpenAI's that keep a parent's whole history, and so get deltas. Each is "
+        "HOST, HOST:PORT or HOST:PORT/MODEL, as `responses-relay check` gives it.",
+    ),
     "relay_store": Option(
         str,
         "client",
@@ -144,7 +151,9 @@ OPTIONS = {
     ),
     "relay_bridge": Option(bool, False, "Carry HTTP requests over an upstream WebSocket."),
     "relay_bridge_stored": Option(
-        bool, True, "With relay_bridge, also carry the requests that the upstream will store."
+        bool,
+        True,
+        "With relay_bridge, carry every turn. If false, only where a socket allows a delta.",
     ),
     "relay_bridge_idle": Option(
         int, 300, "Seconds that a bridge's socket waits for another turn. A whole number above 0."
@@ -304,6 +313,7 @@ def read() -> Settings:
     base = Config(
         store=_parsed("relay_store", values.policy),
         delta=ctx.options.relay_delta,
+        delta_hosts=_parsed("relay_delta_hosts", delta_hosts.parse),
         cache_key=ctx.options.relay_cache_key,
         bridge=ctx.options.relay_bridge,
         bridge_stored=ctx.options.relay_bridge_stored,
