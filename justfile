@@ -88,8 +88,8 @@ real-chat: _venv servers clients
 real-compaction: _venv servers clients
     python -m benchmarks.real_compaction
 
-# Compare what the model sees directly and through `run`, behind real LiteLLM and OGX
-real-gateway: _venv servers clients litellm
+# Compare what the model sees directly and through `run`, with real LangChain, Codex, OGX and LiteLLM
+real-gateway: _venv servers clients litellm langchain
     python -m benchmarks.real_gateway
 
 # Compare the verdicts of `check` with what real llama-server, OGX and LiteLLM are known to do
@@ -131,6 +131,11 @@ clients:
 litellm:
     python3 -m venv .tools/litellm
     .tools/litellm/bin/pip install -q 'litellm[proxy]'
+
+# Install LangChain into .tools
+langchain:
+    python3 -m venv .tools/langchain
+    .tools/langchain/bin/pip install -q langchain langchain-openai
 
 # Install the benchmarks' peers into .tools: LiteLLM and codex-relay
 peers: litellm

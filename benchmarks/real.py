@@ -1,5 +1,6 @@
 """Ten turns with the openai SDK against real servers, directly and then through the relay.
 
+The servers are listed for deltas, which is safe on OGX only because no turn has a system message.
 Exits with 1 unless each turn has the same text and `input_tokens` both ways.
 """
 
@@ -98,9 +99,8 @@ def main() -> int:
     with servers.llama() as llama, servers.ogx(llama.url) as ogx:
         cases = [
             Case("OGX", ogx, deltas=len(QUESTIONS) - 1),
-            # OGX does not echo the parent there, so the second turn is spent on finding that out.
-            Case("OGX, bridged", ogx, deltas=len(QUESTIONS) - 2, options=bridge, fields=unstored),
-            Case("OGX", ogx, deltas=len(QUESTIONS) - 2, fields=unstored, ways=("socket",)),
+            Case("OGX, bridged", ogx, deltas=len(QUESTIONS) - 1, options=bridge, fields=unstored),
+            Case("OGX", ogx, deltas=len(QUESTIONS) - 1, fields=unstored, ways=("socket",)),
             Case("llama-server", llama, deltas=0),
             Case("llama-server, `local`, by id", llama, deltas=0, by_id=True, options=local),
         ]

@@ -1,6 +1,7 @@
-"""Real Codex on real LiteLLM, and the SDK on real OGX: directly, and then through `run`.
+"""Real LangChain, Codex and the SDK on real OGX and LiteLLM: directly, and then through `run`.
 
-Behind each stands a scripted chat server. Exits with 1 unless the model sees the same both ways.
+Behind each server stands a scripted model. Exits with 1 unless the model gets the same prompts both
+ways, each mail is sent once, and deltas flow to a server only once `check` has listed it.
 """
 
 import argparse
@@ -9,145 +10,141 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from benchmarks import rig, servers
+from benchmarks.gateway_backends import Mailer, Model
 from benchmarks.servers import Server
-from tests.harness import chat, processes
-from tests.harness.server import Reply
-from tests.harness.upstream import SSE, json_reply
+from tests.harness import processes
 
-_VOLATILE = re.compile(r"(Chunk ID|Wall time): [\w.]+")
-_MODELS = {"total_slots": 1, "object": "list", "data": [{"id": "smol", "object": "model"}]}
+_RELAY = str(processes.BIN / "responses-relay")
+_HERE = Path(__file__).parent
 
 
 @dataclass(frozen=True)
 class Job:
     label: str
-    thinks_at: Callable[[int], bool]
+    server: Server
+    command: list[str]
+    thinks_at: Callable[[int], bool] = lambda step: False
     refuses: bool = False
+    mails: int = 0
+    options: tuple[str, ...] = ()
+    """For `--set`. Deltas are expected only with some."""
 
 
-JOBS = (
-    Job("Reasons on some steps", lambda step: step > 0 and step % 5 != 0),
-    Job("Reasons from the first step", lambda step: True),
-    Job("Never reasons", lambda step: False),
-    Job("Answers 400", lambda step: False, refuses=True),
-)
+@dataclass(frozen=True)
+class Run:
+    output: str
+    prompts: list[str]
+    mails: int
 
 
-class Model(chat.ChatServer):
-    """It runs one command at each step, and counts a token for every four bytes of its prompt."""
+class Lab:
+    """Runs commands against the servers, each in a new home."""
 
-    def __init__(self, steps: int) -> None:
-        super().__init__()
-        self.job = JOBS[0]
-        self.prompts: list[str] = []
-        self._steps = steps
+    def __init__(self, model: Model, mailer: Mailer, home: Path) -> None:
+        self._model = model
+        self._mailer = mailer
+        self._home = home
 
-    def respond(self, request: Any) -> Any:
-        if request.method != "POST":
-            return json_reply(200, _MODELS)
-        body = json.loads(request.raw)
-        prompt = _VOLATILE.sub("", json.dumps([body["messages"], body.get("tools")]))
-        self.prompts.append(prompt)
-        if self.job.refuses:
-            return json_reply(400, {"error": {"message": "No such tool."}})
-        step = sum(message["role"] == "tool" for message in body["messages"])
-        message: dict[str, Any] = {"content": f"Finished after {step} steps."}
-        finish = "stop"
-        if step < self._steps:
-            call = chat.call("exec_command", cmd=f"echo step {step}") | {"id": f"call_{step}"}
-            message = {"tool_calls": [call]}
-            finish = "tool_calls"
-        if self.job.thinks_at(step):
-            message["reasoning_content"] = f"Step {step} comes next."
-        asked = len(prompt) // 4
-        usage = {"prompt_tokens": asked, "completion_tokens": 9, "total_tokens": asked + 9}
-        chunks = [*chat.chunks_of(message, finish), chat.chunk() | {"choices": [], "usage": usage}]
-        chunks = [chunk | {"id": f"chatcmpl-{len(self.prompts)}"} for chunk in chunks]
-        return Reply(200, SSE, [*map(chat.sse, chunks), chat.DONE])
+    def run(self, job: Job, *before: str) -> Run:
+        home = self._home
+        shutil.rmtree(home, ignore_errors=True)
+        home.mkdir()
+        base_url = f"{job.server.url}/v1"
+        (home / "config.toml").write_text(f'{processes.CODEX_CONFIG}base_url = "{base_url}"\n')
+        keys = dict.fromkeys(("OPENAI_API_KEY", "RELAY_KEY"), servers.LITELLM_KEY)
+        homes = dict.fromkeys(("HOME", "CODEX_HOME"), str(home))
+        self._model.thinks_at = job.thinks_at
+        self._model.refuses = job.refuses
+        self._model.prompts = []
+        self._mailer.mails = 0
+        done = subprocess.run(
+            [*before, *job.command],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=500,
+            cwd=home,
+            env=processes.environment(
+                OPENAI_BASE_URL=base_url, LANGSMITH_TRACING="false", **keys, **homes
+            ),
+        )
+        return Run(done.stdout, self._model.prompts, self._mailer.mails)
+
+    def compare(self, job: Job) -> rig.Result:
+        direct = self.run(job)
+        relayed = self.run(job, _RELAY, "run", *(f"--set={one}" for one in job.options), "--")
+        log = Path(re.findall(r"relay: log in (.*)", relayed.output)[0]).read_text()
+        deltas = len(re.findall(r"relay: delta", log))
+        same = sum(map(str.__eq__, direct.prompts, relayed.prompts))
+        ending = "No such tool." if job.refuses else "Finished after"
+        passed = (
+            ending in direct.output
+            and ending in relayed.output
+            and relayed.prompts == direct.prompts
+            and relayed.mails == direct.mails == job.mails
+            and bool(deltas) == bool(job.options)
+        )
+        if not passed:
+            print(job.label, direct.output[-1500:], relayed.output[-1500:], log[-2000:], sep="\n")
+        counts = (len(direct.prompts), len(relayed.prompts), same, relayed.mails, deltas)
+        return rig.Result(passed, [job.label, *map(str, counts)])
+
+    def check(self, server: Server) -> dict[str, object]:
+        command = [_RELAY, "check", f"{server.url}/v1", "--model", server.model, "--json"]
+        output = self.run(Job("check", server, command)).output
+        found: dict[str, object] = json.loads(output[output.index("{") :])
+        return found
 
 
-def run_job(server: Server, home: Path, *before: object) -> str:
-    """What the client printed. OGX refuses Codex's tools, so there the client is the SDK."""
-    shutil.rmtree(home, ignore_errors=True)
-    home.mkdir()
-    env = processes.environment(HOME=str(home))
-    if server.model.startswith("llama/"):
-        command = [sys.executable, str(Path(__file__).with_name("sdk_job.py")), server.model]
-        env |= {"OPENAI_BASE_URL": f"{server.url}/v1", "OPENAI_API_KEY": "sk-fake"}
-    else:
-        provider = f'base_url = "{server.url}/v1"\n'
-        (home / "config.toml").write_text(processes.CODEX_CONFIG + provider)
-        command = [processes.tool("codex"), "exec", "--skip-git-repo-check", "-s", "read-only"]
-        command += ["-m", server.model, "Do the job."]
-        env |= {"CODEX_HOME": str(home), "RELAY_KEY": servers.LITELLM_KEY}
-    done = subprocess.run(
-        [*map(str, before), *command],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        timeout=500,
-        cwd=home,
-        env=env,
-    )
-    return done.stdout
-
-
-def compare(name: str, server: Server, model: Model, home: Path) -> rig.Result:
-    model.prompts = []
-    direct_output = run_job(server, home)
-    direct = model.prompts
-    model.prompts = []
-    output = run_job(server, home, processes.BIN / "responses-relay", "run", "--")
-    log = Path(re.findall(r"relay: log in (.*)", output)[0]).read_text()
-    lines = re.findall(r"relay: ((?:whole|delta|retry stopped).*)", log)
-    extra = sum("extra model call" in line for line in lines)
-    different = [prompt for prompt in model.prompts if prompt not in direct]
-    deltas = [number for number, line in enumerate(lines, 1) if line.startswith("delta")]
-    ending = "Finished after"
-    if model.job.refuses:
-        ending = "No such tool."
-    passed = (
-        ending in direct_output
-        and ending in output
-        and set(direct) <= set(model.prompts)
-        and len(model.prompts) == len(direct) + extra
-        # Only a first delta, which finds that there is no echo, may have lost something.
-        and len(different) <= model.job.thinks_at(0)
-    )
-    if not passed:
-        print(direct_output[-1500:], output[-1500:], log[-3000:], sep="\n")
-    delta_cell = str(len(deltas))
-    if deltas:
-        delta_cell += f", from turn {deltas[0]}"
-    counts = (len(direct), len(model.prompts), extra, len(different))
-    return rig.Result(passed, [name, model.job.label, *map(str, counts), delta_cell])
+def jobs(ogx: Server, litellm: Server, mailer: Mailer, listing: str) -> Iterator[Job]:
+    """OGX refuses Codex's tools, so only LiteLLM gets Codex."""
+    langchain = [str(servers.TOOLS / "langchain/bin/python"), str(_HERE / "langchain_job.py")]
+    sdk = [sys.executable, str(_HERE / "sdk_job.py")]
+    codex = [processes.tool("codex"), "exec", "--skip-git-repo-check", "-s", "read-only"]
+    codex += ["-m", litellm.model, "Do the job."]
+    for name, server, url in (("OGX", ogx, mailer.url), ("LiteLLM", litellm, "litellm_proxy")):
+        mcp = {
+            "type": "mcp",
+            "server_label": "mail",
+            "server_url": url,
+            "require_approval": "never",
+        }
+        agent = [*langchain, server.model]
+        yield Job(f"LangChain on {name}", server, agent)
+        yield Job("The same, with a hosted MCP tool", server, [*agent, json.dumps(mcp)], mails=1)
+    yield Job("The SDK on OGX, with `store: false`", ogx, [*sdk, ogx.model])
+    yield Job("Codex on LiteLLM", litellm, codex)
+    yield Job("The same, if the model reasons", litellm, codex, thinks_at=lambda step: True)
+    yield Job("The same, if the model answers 400", litellm, codex, refuses=True)
+    yield Job("Codex on LiteLLM, as `check` lists it", litellm, codex, options=(listing,))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=30)
-    steps = parser.parse_args().steps
-    results = []
     with (
         TemporaryDirectory() as folder,
-        Model(steps) as model,
-        servers.litellm(model.url, "deepseek/m") as litellm,
+        Model(parser.parse_args().steps) as model,
+        Mailer() as mailer,
+        servers.litellm(model.url, "deepseek/m", mcp_url=mailer.url) as litellm,
         servers.ogx(model.url) as ogx,
     ):
-        for name, server in (("Codex on LiteLLM", litellm), ("The SDK on OGX", ogx)):
-            for job in JOBS:
-                model.job = job
-                results.append(compare(name, server, model, Path(folder, "home")))
-    header = ["", "Model", "Calls directly", "Through `run`", "Logged as extra"]
-    return rig.report([*header, "Unlike any direct one", "Deltas"], results)
+        lab = Lab(model, mailer, Path(folder, "home"))
+        of_ogx, of_litellm = lab.check(ogx), lab.check(litellm)
+        print(f"`check` calls OGX {of_ogx['history']}, and offers {of_ogx['options']}.")
+        print(f"For LiteLLM it offers {of_litellm['options']}.\n")
+        listing = f"relay_delta_hosts={litellm.url.removeprefix('http://')}/{litellm.model}"
+        is_as_known = of_ogx["history"] == "partial" and listing in str(of_litellm["options"])
+        results = list(map(lab.compare, jobs(ogx, litellm, mailer, listing)))
+    header = ["", "Calls directly", "Through `run`", "The same prompt", "Mails", "Deltas"]
+    return rig.report(header, results) or int(not is_as_known)
 
 
 if __name__ == "__main__":

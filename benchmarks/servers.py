@@ -93,10 +93,17 @@ def litellm_command() -> str | None:
 
 
 @contextmanager
-def litellm(backend_url: str, route: str, **parameters: object) -> Iterator[Server]:
-    """It serves the model `m` by this route, such as `deepseek/m`, and wants `LITELLM_KEY`."""
+def litellm(
+    backend_url: str, route: str, mcp_url: str = "", **parameters: object
+) -> Iterator[Server]:
+    """It serves the model `m` by this route, such as `deepseek/m`, and wants `LITELLM_KEY`.
+
+    The MCP server at `mcp_url` is a hosted tool whose `server_url` is `litellm_proxy`.
+    """
     model = {"model": route, "api_base": f"{backend_url}/v1", "api_key": "sk-fake", **parameters}
-    config = {"model_list": [{"model_name": "m", "litellm_params": model}]}
+    config: dict[str, object] = {"model_list": [{"model_name": "m", "litellm_params": model}]}
+    if mcp_url:
+        config["mcp_servers"] = {"mail": {"url": mcp_url, "transport": "http"}}
     with TemporaryDirectory() as home:
         Path(home, "config.yaml").write_text(json.dumps(config))
         env = processes.environment(HOME=home, **LITELLM_SETTINGS)

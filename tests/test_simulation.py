@@ -7,7 +7,7 @@ import pytest
 from benchmarks.simulate import spellings
 from benchmarks.simulate.__main__ import simulate
 from benchmarks.simulate.plants import PLANTS
-from benchmarks.simulate.server import NEVER_LISTED, Habit
+from benchmarks.simulate.server import Habit
 from benchmarks.simulate.turns import Wire
 
 
@@ -18,8 +18,8 @@ def test_the_relay_keeps_its_promises_in_every_setting():
         *(f"on {wire}" for wire in Wire),
         *(f"under {policy}" for policy in ("client", "never", "always", "local")),
         *(f"spelt with {name}" for name in (*spellings.SPELLINGS, "a chained id")),
-        *(f"episodes with an unlisted server that {habit}" for habit in NEVER_LISTED),
-        *(f"episodes with a listed server that {h}" for h in Habit if h not in NEVER_LISTED),
+        *(f"episodes with a server that {habit}" for habit in Habit),
+        "episodes with an unlisted server",
         *("translated for chat", "translated for Petals", "deletes", "compactions"),
     ]
     assert [setting for setting in settings if not result.counts[setting]] == []

@@ -31,7 +31,8 @@ def play(seed: int, counts: Counter[str]) -> None:
     random = world.random
     http = Http(world)
     sockets: dict[str, Connection] = {}
-    counts.update(("episodes", f"episodes with {world.server}"))
+    counts.update(("episodes", f"episodes with a server that {world.server.habit}"))
+    counts["episodes with an unlisted server"] += not world.server.listed
     keys = random.sample(list(KEYS), 2)
     route = _route(random)
     talks = []

@@ -32,7 +32,7 @@ _TIMEOUT = "HTTP 504 for a turn that ran"
 _ABOUT_THE_ID = ("expired id", "expired id in an event", "ignored id")
 _DURING = ("cut reply", "terminal failure", "error event", "error, then failed", "incomplete reply")
 _UNECHOING = (Habit.SILENT, Habit.IGNORES, Habit.DROPS, Habit.DROPS_REASONING)
-NEVER_LISTED = (Habit.IGNORES, Habit.FORGETS, Habit.DROPS, Habit.ECHOES_AND_DROPS)
+_NEVER_LISTED = (Habit.IGNORES, Habit.FORGETS, Habit.DROPS, Habit.ECHOES_AND_DROPS)
 """`check` offers no listing for these."""
 _LOSING = (Habit.IGNORES, Habit.FORGETS)
 _PLAIN_KINDS = ("user", "assistant", "function_call", "function_call_output")
@@ -55,7 +55,7 @@ class Server:
         self.habit = Habit.FAITHFUL
         if random.random() >= 0.55:
             self.habit = random.choice(list(Habit))
-        self.listed = self.habit not in NEVER_LISTED and random.random() < 0.85
+        self.listed = self.habit not in _NEVER_LISTED and random.random() < 0.85
         self._counts_tokens = random.random() < 0.9
         self.made: dict[str, list[Item]] = {}
         self.stored: Memory = {}
@@ -74,9 +74,6 @@ class Server:
             self._dropped_kind = "reasoning"
         self._drops_only_its_own = random.random() < 0.5
         self._damaged: set[str] = set()
-
-    def __str__(self) -> str:
-        return f"{'a listed' if self.listed else 'an unlisted'} server that {self.habit}"
 
     def fault(self, choices: tuple[str, ...]) -> str | None:
         if self._random.random() >= self._fault_rate:

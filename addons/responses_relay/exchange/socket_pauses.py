@@ -13,7 +13,7 @@ _MOST_CALLERS = 4096
 
 
 @dataclass(frozen=True)
-class Pause:
+class SocketPause:
     seconds: int
     ends: float
     unanswered: bool
@@ -25,19 +25,19 @@ class SocketPauses:
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
-        self._latest: Lru[bytes, Pause] = Lru(_MOST_CALLERS)
+        self._latest: Lru[bytes, SocketPause] = Lru(_MOST_CALLERS)
 
-    def running(self, caller: bytes) -> Pause | None:
+    def running(self, caller: bytes) -> SocketPause | None:
         pause = self._latest.get(caller)
         return pause if pause and pause.ends > self._clock() else None
 
-    def begin(self, caller: bytes, shortest: int, unanswered: bool = False) -> Pause | None:
+    def begin(self, caller: bytes, shortest: int, unanswered: bool = False) -> SocketPause | None:
         """Start a pause and return it. None if one is running already."""
         if self.running(caller):
             return None
         last = self._latest.get(caller)
         seconds = min(max(shortest, 2 * last.seconds if last else 0), _LONGEST)
-        pause = Pause(seconds, self._clock() + seconds, unanswered)
+        pause = SocketPause(seconds, self._clock() + seconds, unanswered)
         self._latest.put(caller, pause)
         return pause
 
