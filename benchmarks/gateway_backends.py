@@ -9,15 +9,16 @@ from tests.harness import chat
 from tests.harness.server import Reply, Server
 from tests.harness.upstream import SSE, json_reply
 
-_VOLATILE = re.compile(r"(Chunk ID|Wall time): [\w.]+")
+_VOLATILE = re.compile(r"(Chunk ID|Wall time): [\w.]+|fc_[0-9a-f-]{36}")  # OGX names a call anew.
 _MODELS = {"total_slots": 1, "object": "list", "data": [{"id": "smol", "object": "model"}]}
 _MAIL = {"name": "send_mail", "description": "Send a mail.", "inputSchema": {"type": "object"}}
 
 
 class Model(Server):
-    """A chat server that runs one command at each step, and sends a mail when it is told to.
+    """A chat server that runs one command at each step, or else sends a mail when it is told to.
 
-    It counts a token for every four bytes of its prompt.
+    It does not do both, since LiteLLM takes every call for one to the MCP server. It counts a token
+    for every four bytes of its prompt.
     """
 
     def __init__(self, steps: int) -> None:
@@ -58,7 +59,7 @@ class Model(Server):
         offered = [tool["function"]["name"] for tool in body.get("tools") or ()]
         mail = next((name for name in offered if name.endswith("send_mail")), None)
         message: dict[str, Any] = {"content": f"Finished after {step} steps."}
-        if step < self._steps and "exec_command" in offered:
+        if step < self._steps and "exec_command" in offered and not mail:
             call = chat.call("exec_command", cmd=f"seq {step} {step + 200}")
             message = {"tool_calls": [call | {"id": f"call_{step}"}]}
         elif mail and "harbour master" in json.dumps(body["messages"][-1]):
@@ -71,7 +72,9 @@ class Model(Server):
 class Mailer(Server):
     """An MCP server with one tool, which counts the mails that it is asked to send."""
 
-    mails = 0
+    def __init__(self) -> None:
+        super().__init__()
+        self.mails = 0
 
     def respond(self, request: Any) -> Any:
         if request.method != "POST":
