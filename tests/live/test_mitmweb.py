@@ -2,7 +2,9 @@ import json
 import os
 import re
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 from mitmproxy import io
@@ -37,8 +39,8 @@ def test_options_change_live_and_a_bad_value_changes_nothing(web, upstream):
     talk = Conversation(clients.http(relay.url))
     talk.say("a")
     assert set_options(ui, relay_store="never", relay_bridge=True).status_code == 200
-    assert "relay_store takes" in set_options(ui, relay_store="sometimes").text
     talk.say("b")
+    assert "relay_store takes" in set_options(ui, relay_store="sometimes").text
     talk.say("c")
     assert [(call.body.get("store"), bool(call.parent)) for call in upstream.calls] == [
         (None, False),
@@ -49,6 +51,76 @@ def test_options_change_live_and_a_bad_value_changes_nothing(web, upstream):
     assert (last["request"]["port"], "bridged" in last["comment"]) == (upstream.port, True)
     set_options(ui, relay_bridge=False)
     processes.wait_for(lambda: not upstream.sockets)
+
+
+def value_of(ui, option):
+    return ui.get("/options").json()[option]["value"]
+
+
+def test_a_refused_text_cancels_the_change_of_its_own_option_alone(web, upstream, confdir):
+    relay, ui = web
+    (confdir / "notes").write_text("Mine.")
+    assert set_options(ui, relay_store="never").status_code == 200
+    for option, good, refused in [
+        ("relay_max_request", "6", "6x"),
+        ("relay_local_days", 3, None),  # What the page sends for an empty number.
+        ("relay_record", "note", "notes"),
+        ("relay_state", "sqlite:///note", "sqlite:///notes"),
+        ("relay_replay", str(processes.ROOT / "flows" / "agent-loop.flows"), "missing"),
+        ("relay_prices", None, "missing"),
+    ]:
+        before = value_of(ui, option)
+        statuses = [set_options(ui, **{option: text}).status_code for text in (good, refused)]
+        assert (statuses, value_of(ui, option)) == ([200, 400], before)
+    Conversation(clients.http(relay.url)).say("a")
+    assert upstream.calls[0].body["store"] is False
+    assert not (confdir / "note").exists()
+
+
+def test_a_turn_on_an_open_socket_waits_for_a_change_and_health_does_not(web, upstream):
+    relay, ui = web
+    with clients.socket(relay.url) as connection:
+        talk = SocketConversation(connection)
+        talk.say("a")
+        set_options(ui, relay_store="always")
+        talk.send("b")
+        assert clients.http(relay.url).get("/_relay/health").status_code == 200
+        set_options(ui, relay_store="never")
+        clients.until_final(connection)
+    assert [call.body.get("store") for call in upstream.calls] == [None, False]
+    assert "store=always" not in relay.log
+
+
+def test_a_turn_in_flight_ends_under_the_options_in_effect(start, upstream, confdir, background):
+    port, file, go_on = processes.free_port(), confdir / "a.flows", threading.Event()
+    options = {"web_port": port, "web_open_browser": False, "web_password": "look"}
+    relay = start(
+        program=[processes.BIN / "mitmweb"],
+        relay_record=file,
+        relay_credential_headers="x-team",
+        **options,
+    )
+    relay.until(lambda: processes.listens(port))
+    ui, client = clients.http(f"http://127.0.0.1:{port}", "look"), clients.http(relay.url)
+    client.headers["x-team"] = "Zq8Xw3LmT5vB7nK2"
+    upstream.tamper = lambda call, events: [go_on, *events]
+    asked = background(Conversation(client).say, "a")
+    relay.until(lambda: upstream.calls)
+    set_options(ui, relay_credential_headers=["x-tea"], relay_record="a.flow")
+    go_on.set()
+    asked.result()
+    relay.stop()
+    (flow,) = io.read_flows_from_paths([file])
+    assert flow.request.headers["x-team"].startswith("redacted-")
+
+
+def test_a_change_that_fails_as_it_applies_is_undone_and_the_others_hold(web, upstream, confdir):
+    relay, ui = web
+    set_options(ui, relay_record="a.flows", relay_store="never")
+    (confdir / "a.flows").mkdir()
+    Conversation(clients.http(relay.url)).say("a")
+    assert (value_of(ui, "relay_record"), upstream.calls[0].body["store"]) == (None, False)
+    assert "relay_record: cannot write" in relay.log
 
 
 def test_each_turn_on_a_socket_has_a_readable_view(web):
@@ -100,13 +172,13 @@ class Page:
             self.page.get_by_role("button", name="Edit Options").click()
         return self.page.locator(f"[name={name}]")
 
-    def type(self, name, text, over=True):
+    def type(self, name, text, over=True, pause=30):
         field = self.option(name)
         field.press("Control+a" if over else "End")
         for key in text:
             with self.page.expect_response("**/options"):
                 field.press(key)
-            self.page.wait_for_timeout(30)
+            self.page.wait_for_timeout(pause)
 
     def search(self, text):
         self.page.get_by_text("Flow List", exact=True).click()
@@ -364,7 +436,7 @@ def test_a_translated_request_shows_what_the_chat_server_got(web, page):
 
 
 @pytest.mark.browser
-def test_a_typed_option_applies_at_once_and_makes_no_stray_file(web, page, upstream, confdir):
+def test_typed_options_apply_together_and_make_no_stray_file(web, page, upstream, confdir):
     relay, ui = web
     before, talk = set(confdir.iterdir()), Conversation(clients.http(relay.url))
     set_options(ui, relay_store=" Never ")
@@ -393,8 +465,92 @@ def test_a_typed_option_applies_at_once_and_makes_no_stray_file(web, page, upstr
     # Only the new state costs a delta.
     assert [bool(call.parent) for call in upstream.calls] == [0, 1, 0, 1]
     now = {name: option["value"] for name, option in ui.get("/options").json().items()}
-    assert (now["relay_max_request"], now["relay_max_event"]) == ("8m", "2kilobytes")
+    assert (now["relay_max_request"], now["relay_max_event"]) == ("64m", "2kilobytes")
     assert page.page.locator(".has-error [name=relay_max_request]").count() == 1
+
+
+@contextmanager
+def traffic(relay, page):
+    """Requests flow one after another. Gives their statuses, and ends with one sent afterwards."""
+    statuses, enough = [], threading.Event()
+    page.option("relay_store").wait_for()
+
+    def talk():
+        for _ in range(300):
+            is_last = enough.is_set()
+            statuses.append(ask(relay, user(f"Question {len(statuses)}."), store=True).status_code)
+            if is_last:
+                return
+            time.sleep(0.2)
+
+    with ThreadPoolExecutor(1) as pool:
+        talking = pool.submit(talk)
+        try:
+            processes.wait_for(lambda: len(statuses) > 5)
+            # A page that is still drawing its flows would take seconds over a key.
+            page.rows.nth(5).wait_for()
+            yield statuses
+        finally:
+            enough.set()
+        talking.result()
+
+
+@pytest.mark.browser
+def test_typing_a_recordings_name_under_traffic_makes_that_file_alone(web, page, confdir):
+    relay, _ = web
+    good = (processes.ROOT / "flows" / "agent-loop.flows").read_bytes()
+    (confdir / "today").write_bytes(good)
+    before = set(confdir.iterdir())
+    with traffic(relay, page) as statuses:
+        page.type("relay_record", "today.flows", pause=250)
+    relay.stop()
+    assert set(statuses) == {200}
+    assert set(confdir.iterdir()) - before == {confdir / "today.flows"}
+    assert (confdir / "today").read_bytes() == good
+    assert "already holds" not in relay.log
+    last = io.read_flows_from_paths([confdir / "today.flows"])[-1]
+    assert f"Question {len(statuses) - 1}." in last.request.text
+
+
+@pytest.mark.browser
+def test_typing_a_limit_under_traffic_stops_the_run_only_at_the_whole_number(web, page):
+    relay, ui = web
+    set_options(ui, relay_max_turns="9000")  # Turns count only under a limit.
+    with traffic(relay, page) as statuses:
+        page.type("relay_max_turns", "5000", pause=250)
+    assert set(statuses) == {200}
+    page.type("relay_max_turns", "5")
+    assert ask(relay, user("One more.")).json()["error"]["code"] == "limit_reached"
+
+
+@pytest.mark.browser
+def test_arrowing_from_never_to_local_under_traffic_stores_nothing_upstream(web, page, upstream):
+    relay, ui = web
+    set_options(ui, relay_store="never")
+    with traffic(relay, page) as statuses:
+        for passed in ("always", "local"):
+            with page.page.expect_response("**/options"):
+                page.option("relay_store").press("ArrowDown")
+            assert value_of(ui, "relay_store") == passed
+            page.page.wait_for_timeout(500)
+    assert set(statuses) == {200}
+    assert {call.body["store"] for call in upstream.calls} == {False}
+    kept = ask(relay, user("Keep this.")).json()["id"]
+    assert clients.http(relay.url).get(f"/v1/responses/{kept}").json()["id"] == kept
+
+
+@pytest.mark.browser
+def test_emptying_a_number_cancels_the_digits_on_the_way(web, page):
+    relay, ui = web
+    field = page.option("relay_local_days")
+    field.press("End")
+    for status in (200, 400):
+        with page.page.expect_response("**/options") as answer:
+            field.press("Backspace")
+        assert answer.value.status == status
+    assert ask(relay, user("Still here?")).status_code == 200
+    assert value_of(ui, "relay_local_days") == 30
+    assert "will be deleted" not in relay.log
 
 
 @pytest.mark.browser

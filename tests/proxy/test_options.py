@@ -58,8 +58,8 @@ async def test_a_bad_value_names_its_option_and_changes_nothing(name, value):
     assert "secret" not in str(raised.value)
 
 
-class Web:
-    """The options of a running relay, which get a value at every keystroke as in mitmweb."""
+class Live:
+    """The options of a running relay outside mitmweb, where each value applies at once."""
 
     def __init__(self, runtime, options):
         self.runtime = runtime
@@ -79,50 +79,50 @@ class Web:
 
 
 @pytest.fixture
-async def web(monkeypatch, tmp_path):
+async def live(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     runtime = Runtime()
     with taddons.context(runtime) as context:
         context.options.confdir = str(tmp_path)
         runtime.running()
-        yield Web(runtime, context.options)
+        yield Live(runtime, context.options)
         runtime.done()
         await asyncio.sleep(0.01)
 
 
-async def test_a_value_applies_at_once_and_a_refused_one_leaves_the_last(web):
-    web.options.relay_store = " Never "
-    web.type("relay_store", "sometimes")
-    web.type("relay_max_event", "2kilobytes")
-    web.type("relay_max_request", "3 megabytes!")
-    base = web.runtime.settings.base
-    assert (web.options.relay_store, base.store) == ("never", "never")
-    assert (web.options.relay_max_event, base.max_event) == ("2kilobytes", 2048)
-    assert (web.options.relay_max_request, base.max_request) == ("3 megabytes", 3 * 1024**2)
+async def test_a_value_applies_at_once_and_a_refused_one_leaves_the_last(live):
+    live.options.relay_store = " Never "
+    live.type("relay_store", "sometimes")
+    live.type("relay_max_event", "2kilobytes")
+    live.type("relay_max_request", "3 megabytes!")
+    base = live.runtime.settings.base
+    assert (live.options.relay_store, base.store) == ("never", "never")
+    assert (live.options.relay_max_event, base.max_event) == ("2kilobytes", 2048)
+    assert (live.options.relay_max_request, base.max_request) == ("3 megabytes", 3 * 1024**2)
 
 
-async def test_typing_a_path_makes_no_file_and_nor_does_reading(web, tmp_path):
-    web.options.relay_store = "local"
-    web.type("relay_record", "new/folder/today.flows")
-    web.type("relay_state", "sqlite:///other/state.db")
-    assert not await web.has_turn()
-    assert await web.runtime.services.notes.get([b"key"]) == {}
-    assert not await web.runtime.services.notes.take(b"key")
+async def test_typing_a_path_makes_no_file_and_nor_does_reading(live, tmp_path):
+    live.options.relay_store = "local"
+    live.type("relay_record", "new/folder/today.flows")
+    live.type("relay_state", "sqlite:///other/state.db")
+    assert not await live.has_turn()
+    assert await live.runtime.services.notes.get([b"key"]) == {}
+    assert not await live.runtime.services.notes.take(b"key")
     assert not list(tmp_path.iterdir())
-    await web.keep_turn()
-    assert await web.has_turn()
+    await live.keep_turn()
+    assert await live.has_turn()
     assert [path.name for path in tmp_path.iterdir()] == ["other"]
     assert (tmp_path / "other" / "state.db").stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize("content", [b"", b"\n", b"Mine.", b"900:4:type;cut short"])
-async def test_a_file_on_the_way_to_a_name_is_left_alone(web, tmp_path, content):
+async def test_a_file_on_the_way_to_a_name_is_left_alone(live, tmp_path, content):
     file = tmp_path / "notes"
     file.write_bytes(content)
     file.chmod(0o644)
-    web.type("relay_record", "notes.flows")
-    web.type("relay_state", "sqlite:///notes.db")
-    assert web.runtime.reports.recorder.path.name == "notes.flows"
+    live.type("relay_record", "notes.flows")
+    live.type("relay_state", "sqlite:///notes.db")
+    assert live.runtime.reports.recorder.path.name == "notes.flows"
     assert (file.read_bytes(), file.stat().st_mode & 0o777) == (content, 0o644)
     assert list(tmp_path.iterdir()) == [file]
 
@@ -139,39 +139,39 @@ async def test_relays_that_make_one_state_at_the_same_moment_share_it(tmp_path):
         await state.close()
 
 
-async def test_conversations_in_memory_outlast_a_slip_in_the_state(web):
-    web.options.update(relay_store="local", relay_state="memory")
-    await web.keep_turn()
-    web.options.relay_state = ""
-    web.type("relay_state", "sqlite:///slip")
-    assert not await web.has_turn()
-    web.type("relay_state", "memory")
-    assert await web.has_turn()
+async def test_conversations_in_memory_outlast_a_slip_in_the_state(live):
+    live.options.update(relay_store="local", relay_state="memory")
+    await live.keep_turn()
+    live.options.relay_state = ""
+    live.type("relay_state", "sqlite:///slip")
+    assert not await live.has_turn()
+    live.type("relay_state", "memory")
+    assert await live.has_turn()
 
 
-async def test_a_half_typed_route_never_switches_storage_on(web):
-    web.options.relay_store = "never"
+async def test_a_half_typed_route_never_switches_storage_on(live):
+    live.options.relay_store = "never"
     route = "|~d a|delta=false,store=never"
     for end in range(len(route) + 1):
         with contextlib.suppress(OptionsError):
-            web.options.relay_route = [route[:end]]
-        assert {config.store for config in web.runtime.settings.configs} == {"never"}
-    assert len(web.runtime.settings.routes) == 1
+            live.options.relay_route = [route[:end]]
+        assert {config.store for config in live.runtime.settings.configs} == {"never"}
+    assert len(live.runtime.settings.routes) == 1
 
 
-async def test_a_lower_retention_deletes_only_after_its_wait(web, monkeypatch, caplog):
-    web.options.update(relay_store="local", relay_state="memory")
-    await web.keep_turn()
+async def test_a_lower_retention_deletes_only_after_its_wait(live, monkeypatch, caplog):
+    live.options.update(relay_store="local", relay_state="memory")
+    await live.keep_turn()
     monkeypatch.setattr(retention, "WAIT_SECONDS", 0)
-    web.type("relay_local_size", "2g")
+    live.type("relay_local_size", "2g")
     await asyncio.sleep(0.01)
-    assert await web.has_turn()
-    web.options.relay_local_size = "2"
-    web.options.relay_delta = False
-    assert await web.has_turn()  # Memory answers without giving the timer a turn.
+    assert await live.has_turn()
+    live.options.relay_local_size = "2"
+    live.options.relay_delta = False
+    assert await live.has_turn()  # Memory answers without giving the timer a turn.
     assert "will be deleted" in caplog.text
     await asyncio.sleep(0.01)
-    assert not await web.has_turn()
+    assert not await live.has_turn()
 
 
 async def test_one_limit_rises_at_once_while_the_other_waits():

@@ -2,18 +2,18 @@
 
 from mitmproxy import ctx, http
 from mitmproxy.net.http.url import hostport
+from mitmproxy.websocket import WebSocketMessage
 
-from responses_relay.api import endpoints
+from responses_relay.api import endpoints, jsontext
 from responses_relay.api.caller import Caller
 from responses_relay.api.coding import Body, coding_of
 from responses_relay.api.config import Api
 from responses_relay.api.errors import ApiError
 from responses_relay.api.jsontext import Object
-from responses_relay.api.text import words
 
 
 class Slot[T]:
-    """Keeps an object with a flow, whose `metadata` takes only plain data, or a connection."""
+    """Keeps an object with a connection, the master or a flow, whose `metadata` is plain data."""
 
     def __init__(self, name: str) -> None:
         self._name = f"_relay_{name}"
@@ -69,6 +69,13 @@ def is_from_codex(request: http.Request) -> bool:
     return "originator" in request.headers
 
 
+def starts_turn(message: WebSocketMessage) -> bool:
+    """Whether a client asks for a response. An injected message may be the relay's own resend."""
+    if message.injected or not message.from_client:
+        return False
+    return jsontext.string_at(jsontext.load_object(message.content), "type") == "response.create"
+
+
 def header_pairs(headers: http.Headers) -> list[tuple[str, str]]:
     return list(headers.items(multi=True))
 
@@ -109,10 +116,16 @@ def caller_on(flow: http.HTTPFlow) -> Caller:
     return last[1]
 
 
+_CREDENTIAL_HEADERS = Slot[frozenset[str]]("credential_headers")
+
+
 def credential_headers() -> frozenset[str]:
-    """`relay_credential_headers`. A recording can be read and written with no mitmproxy running."""
-    names = getattr(getattr(ctx, "options", None), "relay_credential_headers", None)
-    return frozenset(map(str.lower, words(names or ())))
+    """The `relay_credential_headers` in effect. There are none with no mitmproxy running."""
+    return _CREDENTIAL_HEADERS.get(getattr(ctx, "master", None)) or frozenset()
+
+
+def use_credential_headers(names: frozenset[str]) -> None:
+    _CREDENTIAL_HEADERS.set(ctx.master, names)
 
 
 def content_coding(message: http.Message) -> str:

@@ -27,6 +27,7 @@ from responses_relay.exchange.admission import Exchange
 from responses_relay.proxy import (
     file_reading,
     filters,
+    health,
     messages,
     redaction,
     side_recording,
@@ -62,8 +63,9 @@ class LastHooks:
         self._runtime = runtime
         self._file_flows = file_flows
 
-    def requestheaders(self, flow: http.HTTPFlow) -> None:
+    async def requestheaders(self, flow: http.HTTPFlow) -> None:
         """Have the body buffered, since it may be edited."""
+        await self._wait_for_options(flow)
         if not (flow.live and (self._api_of(flow) or self._may_not_store(flow))):
             return
         if self.has_stopped:
@@ -93,6 +95,7 @@ class LastHooks:
         if flow.intercepted:  # mitmproxy itself would wait only after this hook.
             master.refresh(flow)
             await flow.wait_for_resume()
+        await self._wait_for_options(flow)
         if not (flow.live or buffer):
             await self._file_flows.add(flow)
             return
@@ -125,6 +128,11 @@ class LastHooks:
             adapter.open_reply()
         except Exception as error:
             faults.report(error)
+
+    async def _wait_for_options(self, flow: http.HTTPFlow) -> None:
+        changes = self._runtime.changes
+        if changes.are_waiting and flow.live and not health.is_asked_for(flow):
+            await changes.wait()
 
     def _api_of(self, flow: http.HTTPFlow) -> Api | None:
         """Under `local`, a count of tokens needs its ids expanded just as a compaction does."""
@@ -268,6 +276,8 @@ class ScriptHooks:
         if not (adapter and flow.websocket):
             return
         message = flow.websocket.messages[-1]
+        if self._runtime.changes.are_waiting and flows.starts_turn(message):
+            await self._runtime.changes.wait()
         if self._last.has_stopped:
             message.drop()
             return

@@ -1,15 +1,10 @@
-"""The addon that owns the options, and whatever they open.
-
-A value applies at once, and mitmweb submits one at every keystroke. So setting an option destroys
-nothing: files are made at their first write, a lower retention waits, and memory is kept.
-"""
+"""The addon that owns the options, and whatever they open."""
 
 import asyncio
 import importlib.util
 import logging
-import os.path
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,27 +12,27 @@ from mitmproxy import ctx, http
 from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 
-from responses_relay.api import endpoints, faults, worker
+from responses_relay.api import endpoints, faults, flows, worker
 from responses_relay.api.config import Config, Policy
 from responses_relay.api.text import inert
 from responses_relay.exchange.bridge import Bridge, Dialer
 from responses_relay.exchange.services import Services
-from responses_relay.proxy.compat import master
+from responses_relay.proxy.compat import master, mitmweb
+from responses_relay.proxy.options import checks
 from responses_relay.proxy.options import settings as options
+from responses_relay.proxy.options.pending import PendingChanges
 from responses_relay.proxy.options.retention import DelayedRetention
 from responses_relay.proxy.options.settings import Settings
 from responses_relay.proxy.sinks import Reports, warn
 from responses_relay.proxy.spans.sink import SpanSink
 from responses_relay.proxy.usage_sink import UsageSink
-from responses_relay.recording.files import FlowFileError
 from responses_relay.recording.injection import Injector
 from responses_relay.recording.recorder import Recorder
 from responses_relay.recording.replay import Player
 from responses_relay.storage.local import Conversations
 from responses_relay.storage.state import location
 from responses_relay.storage.state.guard import Guard
-from responses_relay.storage.state.interface import StateError
-from responses_relay.usage.price_file import PricesError, read_prices
+from responses_relay.usage.price_file import read_prices
 
 logger = logging.getLogger(__name__)
 
@@ -58,18 +53,6 @@ def _at_startup() -> Iterator[None]:
         yield
     except OptionsError as error:
         logger.error(f"relay: {inert(str(error))}")
-
-
-@contextmanager
-def _opening(option: str) -> Iterator[None]:
-    try:
-        yield
-    except (StateError, FlowFileError, PricesError) as error:
-        raise OptionsError(f"{option}: {error}") from None
-
-
-def _file_being_read() -> str | None:
-    return getattr(ctx.options, "rfile", None)
 
 
 class UnixClock:
@@ -102,6 +85,8 @@ class Runtime:
         self.player: Player | None = None
         self.injector = Injector()
         self.bridge: Bridge | None = None
+        self.changes = PendingChanges(self._apply)
+        self._stop_hearing_refusals: Callable[[], None] | None = None
         self._state_url = ""
         self._playing: object = None
         self._warned_always = False
@@ -151,9 +136,10 @@ class Runtime:
             self.unloading.cancel()
             self.unloading = None
         options.declare(loader)
+        if self._is_running:  # This is a hot reload, which changes no option.
+            return
         self.settings = options.read()
-        if not self._is_running:
-            self._retention = DelayedRetention(self.settings.retention, self._use_retention)
+        self._retention = DelayedRetention(self.settings.retention, self._use_retention)
         with _at_startup():
             options.coerce_pending()
         for name in filter(master.is_unset, _HOST_DEFAULTS):
@@ -163,13 +149,20 @@ class Runtime:
     def configure(self, updated: set[str]) -> None:
         if updated >= ctx.options.keys():  # The script has just been loaded.
             with _at_startup():
-                self._apply()
+                self._see(updated)
             return
         self._defaulted -= updated
         if updated & options.OPTIONS.keys():
-            self._apply()
+            self._see(updated)
+
+    def _see(self, updated: set[str]) -> None:
+        self.changes.see(updated)
+        options.respell_choices()
 
     def running(self) -> None:
+        if mitmweb.is_host() and not self._is_running:
+            self.changes.begin()
+            self._stop_hearing_refusals = mitmweb.report_refusals(self.changes.cancel)
         self._is_running = True
         with _at_startup():
             options.check_spelling()
@@ -182,6 +175,9 @@ class Runtime:
 
     def _close(self) -> None:
         self.unloading = None
+        self.changes.end()
+        if self._stop_hearing_refusals:
+            self._stop_hearing_refusals()
         self._retention.cancel()
         self.reports.close()
         self._close_state()
@@ -195,23 +191,23 @@ class Runtime:
         """If this raises, mitmproxy restores the old values and it runs again with those."""
         settings = options.read()
         self.settings = settings
+        flows.use_credential_headers(settings.credential_headers)
         # A dry run has state of its own, and must leave the real one alone.
-        if ctx.options.server or not _file_being_read():
-            with _opening("relay_state"):
+        if ctx.options.server or not checks.file_being_read():
+            with checks.opening("relay_state"):
                 self._open_state(settings)
             self._open_bridge(settings)
             self._warn_of_always(settings)
             self._open_sinks(settings)
-        with _opening("relay_prices"):
+        with checks.opening("relay_prices"):
             self.reports.counts.prices = read_prices(settings.prices)
         self.reports.limits.use(settings.limits, self.reports.counts.prices)
-        with _opening("relay_replay"):
+        with checks.opening("relay_replay"):
             self._open_player(settings)
-        with _opening("relay_record"):
+        with checks.opening("relay_record"):
             self._open_recorder(settings)
         if settings.inject != self.injector.planned:  # The count starts anew.
             self.injector = Injector(settings.inject)
-        options.respell_choices()
 
     def _open_sinks(self, settings: Settings) -> None:
         """A sink hears of no turn until it is first switched on."""
@@ -311,7 +307,5 @@ class Runtime:
         if current and current.path == path:
             current.misses_only = settings.records_misses
             return
-        reading = _file_being_read()
-        if reading and os.path.realpath(reading) == os.path.realpath(path):
-            raise FlowFileError(f"{path} is also the file that is being read")
+        checks.check_is_not_being_read(path)
         self.reports.recording.use(Recorder(path, settings.records_misses))

@@ -1,15 +1,43 @@
 """What the relay needs of mitmweb's page."""
 
 import sys
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from mitmproxy import ctx, http
 
 from responses_relay.api import flows
 
+_APP = "mitmproxy.tools.web.app"
+
+
+def is_host() -> bool:
+    """Whether the relay runs in mitmweb."""
+    return hasattr(ctx.master, "web_url")
+
+
+def report_refusals(on_refused: Callable[[Iterable[str]], None]) -> Callable[[], None]:
+    """Have the names of the options that the page is refused reported. Returns the undoing.
+
+    No hook hears of a value of the wrong type, which is what the page sends for an empty number.
+    """
+    handler = sys.modules[_APP].Options
+    stock = handler.put
+
+    def put(request: Any) -> None:
+        try:
+            stock(request)
+        except Exception:
+            if isinstance(request.json, dict):
+                on_refused(request.json)
+            raise
+
+    handler.put = put
+    return lambda: setattr(handler, "put", stock)
+
 
 def _page_is_open() -> bool:
-    app = sys.modules.get("mitmproxy.tools.web.app")
-    pages = getattr(app, "ClientConnection", None)
+    pages = getattr(sys.modules.get(_APP), "ClientConnection", None)
     return bool(getattr(pages, "connections", None))
 
 

@@ -1,4 +1,7 @@
-"""A lower retention waits a minute, since mitmweb submits `9` on the way to `90`."""
+"""A lower retention waits a minute, since what it deletes cannot be brought back.
+
+Someone who hesitates in mitmweb on the way to `2g` has set a size of two bytes.
+"""
 
 import asyncio
 import logging

@@ -184,6 +184,7 @@ class Settings:
     replay_ignore: tuple[re.Pattern[str], ...]
     replay_until: int | None
     inject: tuple[injection.InjectedFault, ...]
+    credential_headers: frozenset[str]
     prices: Path | None
     usage: Path | None
     otel: bool
@@ -217,6 +218,11 @@ class Settings:
 def declare(loader: Loader) -> None:
     for name, option in OPTIONS.items():
         loader.add_option(name, option.type, option.default, option.help, option.choices)
+
+
+def typed() -> dict[str, Any]:
+    """Each option's value as mitmproxy holds it."""
+    return {name: getattr(ctx.options, name) for name in OPTIONS}
 
 
 def respell_choices() -> None:
@@ -330,7 +336,6 @@ def read() -> Settings:
     def parse_routes(specs: Sequence[str]) -> tuple[routes.Route, ...]:
         return tuple(routes.parse_route(spec, base) for spec in specs if spec.strip())
 
-    _parsed("relay_credential_headers", values.header_names)  # `flows` reads it where it is needed.
     days = _parsed("relay_local_days", values.positive)
     return Settings(
         base=base,
@@ -346,6 +351,7 @@ def read() -> Settings:
         replay_ignore=_parsed("relay_replay_ignore", values.patterns),
         replay_until=_parsed("relay_replay_until", _whole_number_if_any),
         inject=_parsed("relay_inject", injection.parse_faults),
+        credential_headers=_parsed("relay_credential_headers", values.header_names),
         prices=_parsed("relay_prices", values.file_path),
         usage=_parsed("relay_usage", values.file_path),
         otel=ctx.options.relay_otel,

@@ -112,12 +112,10 @@ class Stopping:
             return
         socket.hooks = asyncio.current_task()
         message = flow.websocket.messages[-1]
-        # An injected message may be the relay's own resend, for a turn that is in flight.
-        if self._begun and message.from_client and not message.injected:
-            fields = jsontext.load_object(message.content)
-            if jsontext.string_at(fields, "type") == "response.create":
-                message.drop()
-                socket.refusals.append(_REFUSAL.frame(jsontext.string_at(fields, "stream_id")))
+        if self._begun and flows.starts_turn(message):
+            message.drop()
+            lane = jsontext.string_at(jsontext.load_object(message.content), "stream_id")
+            socket.refusals.append(_REFUSAL.frame(lane))
 
     def websocket_end(self, flow: http.HTTPFlow) -> None:
         self._sockets.pop(flow.id, None)
