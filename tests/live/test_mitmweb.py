@@ -123,6 +123,18 @@ def test_a_change_that_fails_as_it_applies_is_undone_and_the_others_hold(web, up
     assert "relay_record: cannot write" in relay.log
 
 
+def test_unloading_the_script_lets_a_waiting_request_go_on(web, upstream, background):
+    relay, ui = web
+    set_options(ui, relay_record="a.flows")
+    asked = background(Conversation(clients.http(relay.url)).say, "a")
+    relay.until(lambda: ui.get("/flows").json())
+    set_options(ui, scripts=[])
+    asked.result()
+    # The page's refusals are no longer the relay's to cancel.
+    statuses = [set_options(ui, relay_local_days=days).status_code for days in (3, None)]
+    assert (statuses, value_of(ui, "relay_local_days")) == ([200, 400], 3)
+
+
 def test_each_turn_on_a_socket_has_a_readable_view(web):
     relay, ui = web
     with clients.socket(relay.url) as connection:

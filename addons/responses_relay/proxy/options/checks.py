@@ -29,13 +29,14 @@ def opening(option: str) -> Iterator[None]:
 
 def check(settings: Settings, names: set[str]) -> None:
     """Raise `OptionsError` if what one of these options names could not be opened."""
+    if names:
+        with opening("relay_prices"):  # Any change has the prices read again.
+            read_prices(settings.prices)
     for name in names:
         with opening(name):
             match name:
                 case "relay_state":
                     worker.start(location.open_state(settings.state).close())
-                case "relay_prices":
-                    read_prices(settings.prices)
                 case "relay_replay" if settings.replay:
                     Player(settings.replay, record_misses=settings.records_misses).close()
                 case "relay_record" if settings.record:

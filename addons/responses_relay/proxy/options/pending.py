@@ -37,6 +37,7 @@ class PendingChanges:
 
     def begin(self) -> None:
         """Have changes wait from now on. Until then, each applies at once."""
+        self._in_effect = options.typed()
         self._waits = True
 
     def end(self) -> None:
@@ -48,7 +49,6 @@ class PendingChanges:
         """Take in a change of these options. Raises `OptionsError` if it is refused."""
         if not self._waits:
             self._apply()
-            self._in_effect = options.typed()
             return
         changed = self._changed()
         checks.check(options.read(), updated & changed.keys())
@@ -75,7 +75,7 @@ class PendingChanges:
         changed = self._changed()
         self.end()
         try:
-            self.see(set(changed))
+            self._apply()
         except OptionsError:
             self._apply_one_by_one(changed)
         finally:
