@@ -36,7 +36,7 @@ def request(flow):
 def test_the_host_is_left_as_it_was_found(start, upstream, tmp_path):
     probe = tmp_path / "probe.py"
     probe.write_text(PROBE)
-    client = clients.http(start(scripts=[probe]).url)
+    client = clients.http(start(scripts=[probe], relay_delta_hosts=processes.LOOPBACK).url)
 
     def host():
         return client.get("/host").json()
