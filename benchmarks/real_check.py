@@ -10,6 +10,7 @@ from typing import Any
 from benchmarks import rig, servers
 from benchmarks.real_gateway import JOBS, Model
 from benchmarks.servers import Server
+from responses_relay.api.delta_hosts import entry_for
 from tests.harness import processes
 
 COLUMNS = ("responses", "chat", "tools", "context_window", "history", "socket_history", "options")
@@ -25,18 +26,20 @@ def on_llama() -> Iterator[Case]:
         label = "llama-server, with a template for tools"
         yield label, llama, [True, True, True, 4096, "refused", None, options]
         with servers.ogx(llama.url) as ogx:
-            yield "OGX, in front of that", ogx, [True, True, True, None, "kept", "kept", []]
+            expected = [True, True, True, None, "partial", "kept", []]
+            yield "OGX, in front of that", ogx, expected
 
 
 def on_litellm() -> Iterator[Case]:
     with Model(steps=2) as model, servers.litellm(model.url, "deepseek/m") as litellm:
-        # With no database, it has no parent to find over HTTP.
-        common = [True, True, True, None, "refused"]
+        # With no database it has no parent to find over HTTP. It says so, unless the new items
+        # hold a call, as they do for this model when it has reasoned and made none.
+        common = [True, True, True, None]
         model.job = JOBS[1]
-        options = ["relay_store=local", "relay_bridge=false"]
-        yield "LiteLLM, on a scripted model that reasons", litellm, [*common, "partial", options]
+        yield "LiteLLM, on a scripted model that reasons", litellm, [*common, "lost", "partial", []]
         model.job = JOBS[2]
-        yield "LiteLLM, on one that does not", litellm, [*common, "kept", ["relay_bridge=true"]]
+        options = [f"relay_delta_hosts={entry_for(litellm.url, 'm')}", "relay_bridge=true"]
+        yield "LiteLLM, on one that does not", litellm, [*common, "refused", "kept", options]
 
 
 def check(server: Server) -> str:
@@ -64,6 +67,9 @@ def main() -> int:
             found: dict[str, Any] = json.loads(check(server) or "{}")
             verdicts = [found.get(column) for column in COLUMNS]
             results.append(rig.Result(verdicts == expected, [label, *map(json.dumps, verdicts)]))
+            for note in found.get("notes", []):
+                if note.startswith("A delta"):
+                    print(f"{label}: {note}")
             if verdicts != expected:
                 print(f"{label} should give {expected}, and gave {found}")
     return rig.report(["", *COLUMNS], results)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shlex
 import ssl
 import subprocess
 import threading
@@ -10,6 +11,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from responses_relay.api import delta_hosts
 from responses_relay.checking.client import ProbeClient, Target
 from responses_relay.checking.survey import CannotCheck, Survey
 from responses_relay.cli import check as command
@@ -20,7 +22,7 @@ from tests.harness.server import RESET, Reply
 from tests.harness.upstream import SSE, called, json_reply, said, sse, thought
 
 KEY = "sk-fake-check-key-0123456789"
-NO_DELTAS = ["relay_delta=false"]
+LISTED = ["relay_delta_hosts=ADDRESS/m"]
 CHAT = ["relay_chat=true"]
 GOOD = {
     "responses": True,
@@ -30,11 +32,13 @@ GOOD = {
     "context_window": 32768,
     "history": "kept",
     "socket_history": "kept",
-    "options": [],
+    "options": LISTED,
 }
-UNKNOWN = {"tools": None, "history": None, "socket_history": None, "options": NO_DELTAS}
-LOST = {"history": "lost", "socket_history": "lost", "options": NO_DELTAS}
+UNKNOWN = {"tools": None, "history": None, "socket_history": None, "options": []}
+LOST = {"history": "lost", "socket_history": "lost", "options": []}
 ONLY_CHAT = {"history": None, "socket_history": None, "cached_tokens": False, "options": CHAT}
+BRIDGED = [*LISTED, "relay_bridge=true"]
+UNPROVEN = {"history": None, "socket_history": None, "options": []}
 
 
 def refusing(when, message="No.", status=400):
@@ -44,6 +48,31 @@ def refusing(when, message="No.", status=400):
         return None
 
     return intercept
+
+
+SMALL_WINDOW = refusing(
+    lambda request, _: len(request.raw) > 5000, "The request exceeds the available context size."
+)
+
+
+def unless(is_lost):
+    return lambda held: None if is_lost(held) else held.item
+
+
+def cut_at(length):
+    def cut(value):
+        if isinstance(value, dict):
+            return {key: cut(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return list(map(cut, value))
+        return value[:length] if isinstance(value, str) else value
+
+    return lambda held: cut(held.item)
+
+
+def until_the_user_speaks(items):
+    last = max((i for i, item in enumerate(items) if item.get("role") == "user"), default=0)
+    return [item for i, item in enumerate(items) if i > last or item.get("type") != "reasoning"]
 
 
 def clever(context):
@@ -70,7 +99,52 @@ def check(monkeypatch, capsys):
 
 SERVERS = {
     "keeps all": ({}, {}),
-    "keeps all and echoes no id": ({"echoes": False}, {}),
+    "keeps all and echoes no id": ({"echoes": False}, {"options": BRIDGED}),
+    "echoes no id, and has no socket": (
+        {"echoes": False, "upgrade_status": 404},
+        {"socket_history": None, "options": []},
+    ),
+    "has no socket": ({"upgrade_status": 426}, {"socket_history": None}),
+    "is too busy for a socket": ({"upgrade_status": 503}, {"socket_history": None, "options": []}),
+    "never reasons": ({"model": lambda context: [said("Hm.")]}, {}),
+    "shows reasoning only until the user speaks": ({"template": until_the_user_speaks}, {}),
+    "refuses an effort": (
+        {
+            "model": lambda context: [said("Hm.")],
+            "intercept": refusing(lambda _, body: "reasoning" in body, "No reasoning_effort here."),
+        },
+        {},
+    ),
+    "cannot be made to call": (
+        {"intercept": refusing(lambda _, body: "tool_choice" in body, "Bad tool_choice.")},
+        {},
+    ),
+    "takes no instructions with an id": (
+        {"intercept": refusing(lambda _, body: "instructions" in body, "No instructions, please.")},
+        {},
+    ),
+    "takes a system message only at the start": (
+        {"intercept": refusing(lambda request, _: request.raw.count(b'"system"') > 1)},
+        {},
+    ),
+    "takes no developer message": (
+        {"intercept": refusing(lambda request, _: b'"developer"' in request.raw)},
+        UNPROVEN,
+    ),
+    "has no room for a long text": ({"intercept": SMALL_WINDOW}, UNPROVEN),
+    "cuts a prompt to its window": ({"count": lambda tokens: min(tokens, 1000)}, UNPROVEN),
+    "cuts a prompt to its window, and keeps one turn": (
+        {"count": lambda tokens: min(tokens, 300), "recalls": unless(lambda h: h.turns_back > 1)},
+        UNPROVEN,
+    ),
+    "shows a delta more than it was sent": (
+        {"recalls": lambda held: held.item | {"again": "x" * 20}},
+        UNPROVEN,
+    ),
+    "refuses the id only later": (
+        {"refusal": lambda call: "400" if "instructions" in call.body else None},
+        UNPROVEN,
+    ),
     "calls the tool": ({"model": lambda context: [thought(), called("tide_table")]}, {}),
     "echoes the id and loses the history": ({"refuse": "forget"}, LOST),
     "loses the call that it made": (
@@ -96,25 +170,17 @@ SERVERS = {
     ),
     "stores nothing": (
         {"intercept": refusing(lambda _, body: body.get("store"), "Store must be false")},
-        {"history": "refused", "options": ["relay_bridge=true"]},
+        {"history": "refused", "options": BRIDGED},
     ),
     "is overloaded at the delta": (
         {"intercept": refusing(lambda _, body: "previous_response_id" in body, status=503)},
-        {"history": None, "options": NO_DELTAS},
-    ),
-    "drops reasoning on a socket": (
-        {"sees": lambda call, item: not call.socket or item["type"] != "reasoning"},
-        {"socket_history": "partial", "options": ["relay_bridge=false"]},
-    ),
-    "drops the outputs of tools": (
-        {"sees": lambda call, item: item["type"] != "function_call_output"},
-        {"history": "partial", "socket_history": "partial", "options": NO_DELTAS},
+        {"history": None, "options": []},
     ),
     "counts nothing": ({"count": lambda tokens: None}, UNKNOWN | {"cached_tokens": False}),
     "counts 0": ({"count": lambda tokens: 0}, UNKNOWN),
     "counts the same": ({"count": lambda tokens: 7, "refuse": "forget"}, UNKNOWN),
-    "counts items": ({"tamper": lambda call, events: events}, {"tools": None}),
-    "counts the same, and recalls": ({"count": lambda tokens: 7, "model": clever}, {"tools": None}),
+    "counts items": ({"tamper": lambda call, events: events}, UNKNOWN),
+    "counts the same, and recalls": ({"count": lambda tokens: 7, "model": clever}, UNKNOWN),
     "counts the same, and forgets": (
         {"count": lambda tokens: 7, "model": clever, "refuse": "forget"},
         LOST | {"tools": None},
@@ -122,12 +188,22 @@ SERVERS = {
     "drops every tool": ({"offers": lambda tool: False}, {"tools": False}),
     "drops tools but by chat": (
         {"offers": lambda tool: "function" in tool},
-        {"tools": False, "options": CHAT},
+        {"tools": False, "options": CHAT + LISTED},
     ),
-    "drops custom tools": ({"offers": lambda tool: tool["type"] != "custom"}, {"options": CHAT}),
+    "drops custom tools": (
+        {"offers": lambda tool: tool["type"] != "custom"},
+        {"options": CHAT + LISTED},
+    ),
     "refuses tools": ({"intercept": refusing(lambda _, body: "tools" in body)}, {"tools": False}),
-    "refuses calls that are not its own": (
+    "refuses calls that are not its own, and makes none": (
         {"intercept": refusing(lambda request, _: b"function_call" in request.raw)},
+        UNPROVEN,
+    ),
+    "refuses calls that are not its own": (
+        {
+            "intercept": refusing(lambda request, _: b'"tide0' in request.raw),
+            "model": lambda context: [called("tide_table")],
+        },
         {},
     ),
     "has only chat": ({"apis": ["/v1/chat/completions"]}, ONLY_CHAT | {"responses": False}),
@@ -153,19 +229,140 @@ SERVERS = {
 @pytest.mark.parametrize("name", SERVERS)
 def test_each_kind_of_server_gets_its_verdict(check, name):
     changes, differences = SERVERS[name]
-    with Checked(**changes) as server:
+    found = findings_on(check, Checked(**changes))
+    assert {key: found[key] for key in GOOD} == GOOD | differences
+
+
+def findings_on(check, server):
+    with server:
         done = check(f"{server.url}/v1", "--json")
     assert done.returncode == 0, done.stderr
-    found = json.loads(done.stdout)
-    assert {key: found[key] for key in GOOD} == GOOD | differences
-    assert server.spent <= 15
+    assert server.spent <= 25
     assert server.stored == {}
     assert len(server.upgrades) <= 1
-    assert max(len(request.raw) for request in server.requests) < 3000
+    assert max(len(request.raw) for request in server.requests) < 10_000
+    return json.loads(done.stdout.replace(f"127.0.0.1:{server.port}", "ADDRESS"))
+
+
+class Reluctant(Checked):
+    """Its model reasons and calls only when the request tells it to."""
+
+    def events_for(self, call, remembered):
+        output = [thought()] if "reasoning" in call.body else []
+        output.append(called("tide_table") if "tool_choice" in call.body else said("Hm."))
+        self.model = lambda context: output
+        return super().events_for(call, remembered)
+
+
+def kind(*names):
+    return unless(lambda held: held.kind in names)
+
+
+LOSSES = {
+    "system messages": kind("system"),
+    "later system messages": unless(lambda held: held.kind == "system" and held.place > 0),
+    "developer messages": kind("developer"),
+    "calls and their results": kind("function_call", "function_call_output"),
+    "the results of calls": kind("function_call_output"),
+    "the model's messages": kind("assistant"),
+    "reasoning": kind("reasoning"),
+    "some reasoning": unless(lambda held: held.kind == "reasoning" and held.made),
+    "its own replies": unless(lambda held: held.made),
+    "a part of a long text (a guess from the counts)": cut_at(2048),
+    "what is 2 turns back": unless(lambda held: held.turns_back > 1),
+    "what is 3 turns back": unless(lambda held: held.turns_back > 2),
+}
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("where", ["over HTTP", "on a socket"])
+def test_a_loss_by_either_way_is_named_and_gets_no_listing(check, loss, where):
+    def recalls(held):
+        return LOSSES[loss](held) if held.on_socket == (where == "on a socket") else held.item
+
+    found = findings_on(check, Checked(recalls=recalls, template=until_the_user_speaks))
+    verdicts = ["partial", "kept"] if where == "over HTTP" else ["kept", "partial"]
+    assert ([found["history"], found["socket_history"]], found["options"]) == (verdicts, [])
+    assert f"A delta {where} loses {loss}." in found["notes"]
+
+
+@pytest.mark.parametrize(
+    ("server", "words"),
+    [
+        (lambda: Checked(recalls=cut_at(4096)), ["long text"]),
+        (lambda: Checked(recalls=kind("system"), intercept=SMALL_WINDOW), ["system"]),
+        (lambda: Checked(recalls=kind("system", "reasoning")), ["system", "reasoning"]),
+        (
+            lambda: Checked(
+                recalls=kind("system", "reasoning", "function_call", "function_call_output")
+            ),
+            ["system", "reasoning", "calls"],
+        ),
+        (lambda: Checked(recalls=unless(lambda held: held.place == 0)), ["opening system"]),
+        (
+            lambda: Checked(recalls=unless(lambda h: h.kind == "reasoning" and not h.made)),
+            ["some reasoning"],
+        ),
+        (lambda: Reluctant(recalls=kind("reasoning")), ["reasoning"]),
+        (
+            lambda: Reluctant(recalls=unless(lambda h: h.made and h.kind == "function_call")),
+            ["some calls"],
+        ),
+    ],
+)
+def test_a_loss_that_could_hide_is_found(check, server, words):
+    found = findings_on(check, server())
+    [note] = [note for note in found["notes"] if note.startswith("A delta over HTTP loses")]
+    assert (found["history"], found["options"]) == ("partial", [])
+    assert [word for word in words if word not in note] == [], note
+
+
+def test_a_listing_that_is_offered_covers_just_that_model_and_is_safe_to_paste(check):
+    class AnyModel(Checked):
+        def respond(self, request):
+            request.raw = request.raw.replace(name.encode(), b"m")
+            return super().respond(request)
+
+    name = "org/big$(x):7b"
+    with AnyModel() as server:
+        last = check(f"{server.url}/v1", "--model", name).stdout.splitlines()[-1]
+    option, _, entry = shlex.split(last)[-1].partition("=")
+    assert (option, last[-1]) == ("relay_delta_hosts", "'")
+    assert delta_hosts.parse([entry]) == (delta_hosts.DeltaHost("127.0.0.1", server.port, name),)
+    name = "a,elsewhere.test"
+    with AnyModel() as server:
+        assert "relay_delta_hosts" not in check(f"{server.url}/v1", "--model", name).stdout
+
+
+@pytest.mark.parametrize(("refuse", "options"), [(None, []), ("forget", ["relay_delta=false"])])
+def test_a_host_of_openais_needs_no_listing_and_is_told_to_stop_deltas_only_at_a_loss(
+    check, monkeypatch, refuse, options
+):
+    monkeypatch.setattr(delta_hosts, "is_openais", lambda host: True)
+    assert findings_on(check, Checked(refuse=refuse))["options"] == options
+
+
+def test_what_a_socket_stores_unasked_is_deleted(check):
+    class StoringOnSockets(Checked):
+        def events_for(self, call, remembered):
+            call.body["store"] |= bool(call.socket)
+            return super().events_for(call, remembered)
+
+    server = StoringOnSockets()
+    assert findings_on(check, server)["history"] == "kept"
+    assert any(call.socket for call in server.calls)
+
+
+def test_a_server_that_speaks_only_http_1_0_has_no_socket(check):
+    class Old(Checked):
+        async def _websocket(self, request, head, reader, writer):
+            writer.write(b"HTTP/1.0 404 Not Found\r\nContent-Length: 0\r\n\r\n")
+
+    assert findings_on(check, Old())["options"] == LISTED
 
 
 def test_the_command_warns_first_and_ends_with_the_options(user):
-    with Checked(refuse="forget") as server:
+    with Checked() as server:
         done = subprocess.run(
             [*PROGRAM, "check", f"{server.url}/v1"],
             env=user.environment | {"OPENAI_API_KEY": KEY},
@@ -175,7 +372,7 @@ def test_the_command_warns_first_and_ends_with_the_options(user):
         )
     lines = done.stdout.splitlines()
     assert "spends tokens" in lines[0]
-    assert lines[-1] == "Options to use: --set relay_delta=false"
+    assert lines[-1] == f"Options to use: --set relay_delta_hosts=127.0.0.1:{server.port}/m"
     keys = {request.headers["authorization"] for request in server.requests + server.upgrades}
     assert keys == {f"Bearer {KEY}"}
 
@@ -185,7 +382,7 @@ def test_the_base_url_is_found_from_what_was_typed(check, path):
     with Checked() as server:
         found = json.loads(check(server.url + path, "--json").stdout)
     assert (found["url"], found["history"]) == (f"{server.url}/v1", "kept")
-    assert server.spent <= 15
+    assert server.spent <= 25
 
 
 def test_a_named_model_needs_no_list(check):
@@ -205,22 +402,22 @@ def test_a_server_that_stores_unasked_gets_no_more_requests_and_keeps_nothing(ch
     with StoringAll(refuse="forget") as server:
         found = json.loads(check(server.url + path, "--json").stdout)
     assert (found["history"], server.stored) == ("lost", {})
-    assert server.spent <= 15
+    assert server.spent <= 25
 
 
 def test_no_requests_are_wasted_on_a_server_that_says_it_stores_all_and_cannot_delete(check):
     with StoringAll(intercept=refusing(lambda r, _: r.method == "DELETE", status=500)) as server:
         found = json.loads(check(f"{server.url}/v1", "--json").stdout)
-    assert {key: found[key] for key in GOOD} == GOOD
+    assert (found["history"], found["socket_history"]) == ("kept", "kept")
     assert "even with store: false" in found["notes"][0]
-    assert server.spent <= 15
+    assert server.spent <= 25
 
 
 def test_what_cannot_be_deleted_is_named(check):
     with Checked(intercept=refusing(lambda r, _: r.method == "DELETE", status=405)) as server:
         done = check(f"{server.url}/v1")
-    [(_, name)] = server.stored
-    assert f"{name} was not deleted" in done.stdout
+    named = [name for _, name in server.stored if f"{name} was not deleted" in done.stdout]
+    assert len(named) == len(server.stored) == 3
 
 
 def always(reply):

@@ -1,6 +1,7 @@
 """A stand-in for `check` to find out about. It has both APIs, and counts tokens by their bytes."""
 
 import json
+from dataclasses import dataclass
 
 from tests.harness import chat
 from tests.harness.upstream import Upstream, json_reply, said, thought
@@ -10,10 +11,27 @@ def tokens_in(*parts):
     return len(json.dumps(parts)) // 4
 
 
+@dataclass(frozen=True)
+class Held:
+    """An item of a delta's history."""
+
+    item: dict
+    place: int
+    turns_back: int
+    made: bool
+    """By the model. Otherwise the server was sent it."""
+    on_socket: bool
+
+    @property
+    def kind(self):
+        return self.item.get("role") or self.item["type"]
+
+
 class Checked(Upstream):
     """
-    `sees(call, item)` says whether an item of a delta's parent reaches the model, and
-    `offers(tool)` whether a tool does. `count(tokens)` gives the number to report, or None.
+    `recalls(held)` gives what reaches the model of an item in a delta's history, or None.
+    `template(items)` gives what any prompt holds of its items, and `offers(tool)` says whether it
+    holds a tool. `count(tokens)` gives the number to report, or None.
     `intercept(request, body)` may give a reply in place of the usual one.
     """
 
@@ -23,7 +41,9 @@ class Checked(Upstream):
         self.models = [{"id": "m", "context_length": 32768}]
         self.apis = ("/v1/responses", "/v1/chat/completions")
         self.model = lambda context: [thought(), said("Hm.")]
-        self.sees = lambda call, item: True
+        self.recalls = lambda held: held.item
+        self.template = lambda items: items
+        self._origins = {}
         self.offers = lambda tool: True
         self.count = lambda tokens: tokens
         self.intercept = lambda request, body: None
@@ -58,13 +78,21 @@ class Checked(Upstream):
         return json_reply(200, chat.chunk() | {"choices": [choice], "usage": usage})
 
     def _tokens(self, items, body):
-        return self.count(tokens_in(items, list(filter(self.offers, body.get("tools", [])))))
+        tools = list(filter(self.offers, body.get("tools", [])))
+        return self.count(tokens_in(body.get("instructions"), self.template(items), tools))
 
     def _counted(self, call, events):
         new = call.body["input"]
-        earlier = [item for item in call.context[: -len(new)] if self.sees(call, item)]
-        tokens = self._tokens(earlier + new, call.body)
         response = events[-1]["response"]
+        origins = self._origins[call.parent] if len(call.context) > len(new) else []
+        turn = origins[-1][0] + 1 if origins else 0
+        held = [
+            Held(call.context[place], place, turn - since, made, bool(call.socket))
+            for place, (since, made) in enumerate(origins)
+        ]
+        added = [(turn, False)] * len(new) + [(turn, True)] * len(response["output"])
+        self._origins[response["id"]] = origins + added
+        tokens = self._tokens([*filter(None, map(self.recalls, held)), *new], call.body)
         response["usage"]["input_tokens"] = tokens
         if tokens is None:
             del response["usage"]

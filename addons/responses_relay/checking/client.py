@@ -12,7 +12,7 @@ from urllib.parse import SplitResult, quote
 
 import httpx2
 from websockets.asyncio.client import ClientConnection, connect
-from websockets.exceptions import InvalidStatus, WebSocketException
+from websockets.exceptions import InvalidMessage, InvalidStatus, WebSocketException
 
 from responses_relay.api import credentials, jsontext
 from responses_relay.api.config import Api
@@ -22,7 +22,7 @@ from responses_relay.checking import probes
 from responses_relay.checking.models import ListedModel, read_models
 from responses_relay.checking.replies import LARGEST_REPLY, ProbeReader, ProbeReply, refusal
 
-MOST_REQUESTS = 15
+MOST_REQUESTS = 25
 PATHS = {Api.RESPONSES: "/responses", Api.CHAT: "/chat/completions"}
 _NO_ROOM = ProbeReply(f"not tried, to keep within {MOST_REQUESTS} requests")
 _MOST_TIMEOUTS = 2
@@ -60,6 +60,7 @@ class ProbeClient:
         self._stored: list[str] = []
         self._unasked_deletion: ProbeReply | None = None
         """How it went, the first time that the server stored a response unasked."""
+        self._stores_on_sockets = False
         self._refused_fields: dict[Api, set[str]] = {api: set() for api in PATHS}
         self._headers = {"user-agent": _USER_AGENT}
         if target.key:
@@ -112,6 +113,7 @@ class ProbeClient:
         refused = self._refused_fields[api]
         while True:
             will_delete = bool(body.get("store")) or (api is Api.RESPONSES and self._deletes_all)
+            will_delete |= bool(socket) and self._stores_on_sockets
             if not self._has_room(1 + int(will_delete)):
                 return _NO_ROOM
             if self._timeouts >= _MOST_TIMEOUTS:
@@ -146,7 +148,10 @@ class ProbeClient:
                 self._stored.append(reader.id)
         # LiteLLM calls every response stored, yet can delete none. One try shows which this is.
         is_first_unasked = reader.says_stored and not (will_delete or self._unasked_deletion)
-        if is_first_unasked and reader.id and not socket:
+        if is_first_unasked and reader.id and socket:  # The next turn may rest on it.
+            self._stores_on_sockets = True
+            self._stored.append(reader.id)
+        elif is_first_unasked and reader.id:
             self._unasked_deletion = await self._delete(reader.id)
         return reply
 
@@ -168,7 +173,13 @@ class ProbeClient:
 
         async def upgrade() -> ProbeReply:
             url = self._url(PATHS[Api.RESPONSES]).replace("http", "ws", 1)
-            opened.append(await _Unredirected(url, **self._socket_options()))
+            try:
+                opened.append(await _Unredirected(url, **self._socket_options()))
+            except InvalidMessage as error:
+                if not isinstance(error.__cause__, ValueError | NotImplementedError):
+                    raise
+                # As from a server of HTTP/1.0. The bridge would get no socket there either.
+                return ProbeReply(f"its answer is not for a socket: {error.__cause__}", 400)
             return ProbeReply()
 
         if not self._has_room(1):
@@ -207,7 +218,7 @@ class ProbeClient:
                 f"delete one ({self._unasked_deletion.problem}), so it may keep them all."
             )
         async with aclosing(self._http):
-            for name in self._stored:
+            for name in reversed(self._stored):
                 reply = await self._delete(name)
                 if reply.problem:
                     response = self.shown(name)

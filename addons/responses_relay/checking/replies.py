@@ -25,6 +25,9 @@ class ProbeReply:
     id: str | None = None
     usage: Usage = field(default_factory=Usage)
     output: tuple[Any, ...] = ()
+    says_stored: bool = False
+    parent: str | None = None
+    """The `previous_response_id` that it echoed."""
 
     @property
     def accepted(self) -> bool | None:
@@ -49,8 +52,8 @@ class ProbeReply:
         parts = [part for item in self.output for part in list_at(item, "content")]
         return any(word in (string_at(part, "text") or "").lower() for part in parts)
 
-    def objects_to(self, word: str) -> bool:
-        is_named = re.search(rf"\b{word}\b", self.problem, re.IGNORECASE)
+    def objects_to(self, words: str) -> bool:
+        is_named = re.search(rf"\b({words})\b", self.problem, re.IGNORECASE)
         return self.status in (400, 422) and bool(is_named)
 
 
@@ -74,6 +77,7 @@ class ProbeReader:
         self.id: str | None = None
         """Known from the first event, so that a response which is cut short can be deleted."""
         self.says_stored = False
+        self._first: Object = {}
         self._observer = observer_for(api, LARGEST_REPLY)
         self._framer = sse.Framer(LARGEST_REPLY)
         self._body = bytearray()
@@ -100,6 +104,7 @@ class ProbeReader:
         self._error_status = jsontext.integer_at(event, "status")
 
     def _note(self, response: Object) -> None:
+        self._first = self._first or response
         self.id = string_at(response, "id") or self.id
         if response.get("store") is True:
             self.says_stored = True
@@ -123,4 +128,10 @@ class ProbeReader:
         output: list[Any] = []
         if isinstance(observer, ResponsesObserver):
             output = observer.output() or []
-        return ProbeReply(id=self.id, usage=observer.usage, output=tuple(output))
+        return ProbeReply(
+            id=self.id,
+            usage=observer.usage,
+            output=tuple(output),
+            says_stored=self.says_stored,
+            parent=string_at(self._first, "previous_response_id"),
+        )

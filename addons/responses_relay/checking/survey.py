@@ -1,20 +1,21 @@
 """Which probes `check` sends, and in what order: the ones that matter most come first."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from responses_relay.api import delta_hosts
 from responses_relay.api.config import Api
 from responses_relay.api.jsontext import Object
 from responses_relay.api.text import some_of
-from responses_relay.checking import probes, verdicts
+from responses_relay.checking import losses, probes, verdicts
 from responses_relay.checking.client import PATHS, ProbeClient
-from responses_relay.checking.findings import Findings
+from responses_relay.checking.findings import Findings, Way
+from responses_relay.checking.history import HistoryProbe, Trial
 from responses_relay.checking.models import ListedModel, named, window_of
 from responses_relay.checking.replies import ProbeReply
-from responses_relay.checking.verdicts import Chain, Recall, ToolFate, Verdict
-
-type _Ask = Callable[[Object], Awaitable[ProbeReply]]
+from responses_relay.checking.verdicts import Recall, ToolFate, Verdict
 
 _MOST_NAMES = 5
 # LiteLLM answers a wrong key with 400, and a missing one with 500.
@@ -37,6 +38,8 @@ class Survey:
         self._replies: list[ProbeReply] = []
         self._plain: dict[Api, ProbeReply] = {}
         self._with_tool: dict[Api, ProbeReply] = {}
+        self._losses: dict[int, str] = {}
+        """What was lost, by its count of tokens. Both ways often lose the same."""
 
     async def findings(self, model: str | None) -> Findings:
         """Raises `CannotCheck`."""
@@ -132,18 +135,20 @@ class Survey:
         return CannotCheck(f"{problem}; {_SUSPECTS}")
 
     async def _probe(self) -> Findings:
-        history = Verdict[Recall](None, "it needs the Responses API")
-        socket_history = history
+        over_http = on_socket = Way(Verdict(None, "it needs the Responses API"))
         tools_by_chat = None
         if self._plain[Api.RESPONSES].accepted:
             kinds = {"function": await self._function_tool(Api.RESPONSES)}
-            history = await self._history(partial(self._ask, Api.RESPONSES), store=True)
-            socket_history = await self._socket_history()
+            probe = self._history_probe()
+            http_trial = await probe.trial(partial(self._ask, Api.RESPONSES), store=True)
+            socket_trial = await self._socket_trial(probe)
             if kinds["function"].value is ToolFate.REACHES:
                 kinds |= await self._other_tools()
             fates = {verdict.value for verdict in kinds.values()}
             if fates & {ToolFate.DROPPED, ToolFate.REFUSED} and self._plain[Api.CHAT].accepted:
                 tools_by_chat = await self._function_tool(Api.CHAT)
+            over_http = await self._way(http_trial)
+            on_socket = await self._way(socket_trial)
         else:
             kinds = {"function": await self._function_tool(Api.CHAT)}
         return Findings(
@@ -155,8 +160,10 @@ class Survey:
             tools_by_chat=tools_by_chat,
             cached_tokens=any(reply.usage.cached is not None for reply in self._replies),
             context_window=window_of(self._models, self._name),
-            history=history,
-            socket_history=socket_history,
+            over_http=over_http,
+            on_socket=on_socket,
+            is_openais=delta_hosts.is_openais(self._client.base.hostname or ""),
+            entry=self._entry(),
             requests=0,
             notes=[],
         )
@@ -171,7 +178,10 @@ class Survey:
 
     async def _function_tool(self, api: Api) -> Verdict[ToolFate]:
         plain = self._plain[api]
-        offered = await self._ask(api, probes.question(api, with_tool=True))
+        body = probes.question(api, with_tool=True)
+        if plain.items("reasoning"):  # This reply's reasoning will be sent back in the history.
+            body |= probes.ROOM_TO_REASON
+        offered = await self._ask(api, body)
         self._with_tool[api] = offered
         verdict = verdicts.of_tool(plain, offered, counts_text=False)
         if verdict.value or not (offered.tokens and plain.tokens):
@@ -189,39 +199,37 @@ class Survey:
             kinds[kind] = verdicts.of_tool(before, offered, counts_text=True)
         return kinds
 
-    async def _socket_history(self) -> Verdict[Recall]:
+    def _history_probe(self) -> HistoryProbe:
+        offered = self._with_tool[Api.RESPONSES]
+        alone = offered if offered.accepted else self._plain[Api.RESPONSES]
+        return HistoryProbe(partial(self._ask, Api.RESPONSES), alone, bool(offered.accepted))
+
+    async def _socket_trial(self, probe: HistoryProbe) -> Trial:
         async with self._client.socket() as socket:
             if isinstance(socket, ProbeReply):
-                return Verdict(None, f"no socket was opened: {socket.problem}")
+                verdict = Verdict[Recall](None, f"no socket was opened: {socket.problem}")
+                return Trial(verdict, is_closed=socket.accepted is False)
             ask = partial(self._client.ask, Api.RESPONSES, socket=socket)
-            return await self._history(ask, store=False)
+            return await probe.trial(ask, store=False)
 
-    async def _history(self, ask: _Ask, store: bool) -> Verdict[Recall]:
-        alone = self._with_tool[Api.RESPONSES]
-        with_tool = bool(alone.accepted)
-        opening = probes.opening(with_tool)
-        parent = await ask(opening | {"store": store})
-        if with_tool and parent.accepted is False and not parent.objects_to("store"):
-            # It may take no call that its own model has not made.
-            with_tool = False
-            opening = probes.opening(with_tool)
-            parent = await ask(opening | {"store": store})
-        if not with_tool:
-            alone = self._plain[Api.RESPONSES]
-        if parent.problem:
-            return verdicts.of_failure(parent)
-        if not parent.id:
-            return Verdict(Recall.REFUSED, "its responses have no id")
-        new = probes.follow_up(parent)
-        delta = await ask(probes.delta(parent.id, new, with_tool))
-        blames_parent = "previous" in delta.problem.lower()
-        if delta.accepted is False and parent.items("function_call") and not blames_parent:
-            # A server that has lost the call refuses its output, yet answers a message in silence.
-            message = await ask(probes.delta(parent.id, probes.bare_question(), with_tool))
-            verdict = verdicts.of_history(Chain(alone, parent, message, whole=ProbeReply()))
-            if verdict.value is Recall.LOST:
-                return verdict
-        if delta.problem:
-            return verdicts.of_failure(delta)
-        whole = await ask(probes.turn([*opening["input"], *parent.output, *new], with_tool))
-        return verdicts.of_history(Chain(alone, parent, delta, whole))
+    async def _way(self, trial: Trial) -> Way:
+        """The trial's result. Naming a loss takes whatever requests are left."""
+        way = Way(trial.verdict, trial.is_closed, trial.is_confirmed)
+        comparison = trial.comparison
+        if trial.verdict.value is not Recall.PARTIAL or comparison is None:
+            return way
+        if comparison.missing not in self._losses:
+            ask = partial(self._ask, Api.RESPONSES)
+            self._losses[comparison.missing] = await losses.name_loss(comparison, ask)
+        return replace(way, loss=self._losses[comparison.missing])
+
+    def _entry(self) -> str | None:
+        """The entry of `relay_delta_hosts` for just this model. None if its name fits in none."""
+        url = self._client.shown_url
+        entry = delta_hosts.entry_for(url, self._name)
+        if self._client.shown(self._name) != self._name:
+            return None
+        with suppress(ValueError):
+            if delta_hosts.parse([entry]) == (delta_hosts.DeltaHost.at(url, self._name),):
+                return entry
+        return None

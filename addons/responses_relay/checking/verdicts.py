@@ -3,14 +3,18 @@
 What they do not prove is None.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from responses_relay.checking.probes import CODE_WORD
+from responses_relay.api.jsontext import Object
+from responses_relay.checking.conversation import CODE_WORD, LONG_TEXT
 from responses_relay.checking.replies import ProbeReply
 
 # The padding has over 60 tokens, however they are counted.
 _LEAST_GROWTH = 25
+_LEAST_FOR_LONG_TEXT = len(LONG_TEXT) // 10
+_NOT_SHOWN = "the server's token counts do not show it"
 
 
 class ToolFate(StrEnum):
@@ -49,17 +53,26 @@ def of_tool(before: ProbeReply, offered: ProbeReply, counts_text: bool) -> Verdi
         return Verdict(ToolFate.REACHES, counts)
     if counts_text and offered.tokens:
         return Verdict(ToolFate.DROPPED, counts)
-    return Verdict(None, "the server's token counts do not show it")
+    return Verdict(None, _NOT_SHOWN)
 
 
 @dataclass(frozen=True)
-class Chain:
+class Comparison:
+    """A turn that was sent both by id and whole."""
+
     alone: ProbeReply
     """To one short message, with no history."""
-    parent: ProbeReply
-    delta: ProbeReply
+    replies: tuple[ProbeReply, ...]
+    """To each turn up to this one. All but the first went by id."""
+    body: Object
+    """The whole request."""
+    new_items: int
     whole: ProbeReply
-    """To the conversation that the delta stands for."""
+
+    @property
+    def missing(self) -> int:
+        """The tokens that the turn lacked when it went by id."""
+        return self.whole.tokens - self.replies[-1].tokens
 
 
 def of_failure(reply: ProbeReply) -> Verdict[Recall]:
@@ -68,36 +81,51 @@ def of_failure(reply: ProbeReply) -> Verdict[Recall]:
     return Verdict(Recall.REFUSED, reply.problem)
 
 
-def of_history(chain: Chain) -> Verdict[Recall]:
-    if not chain.delta.accepted:
-        return of_failure(chain.delta)
-    alone = chain.alone.tokens
-    parent = chain.parent.tokens
-    delta = chain.delta.tokens
-    whole = chain.whole.tokens
-    if not (0 < alone < parent and delta):
-        return _by_words(chain)
-    counts = f"{delta} tokens by id, {whole} when sent whole"
-    if whole <= parent:  # It failed, or what was cached is not counted.
-        counts = f"{delta} tokens by id, though the parent alone had {parent}"
-    # The new item need not be just as long as the message that was sent alone.
-    is_about_alone = delta - alone <= (parent - alone) // 6
-    if is_about_alone and not chain.delta.says(CODE_WORD):
+def holds_nothing(alone: ProbeReply, first: ProbeReply, delta: ProbeReply) -> bool:
+    """Whether a delta counts about as much as one short message does."""
+    if not (0 < alone.tokens < first.tokens and delta.tokens) or delta.says(CODE_WORD):
+        return False
+    return delta.tokens - alone.tokens <= (first.tokens - alone.tokens) // 6
+
+
+def has_fallen_far(alone: ProbeReply, replies: Sequence[ProbeReply]) -> bool:
+    """Whether the last turn counts less than the one before, by half of the opening."""
+    return replies[-2].tokens - replies[-1].tokens > abs(replies[0].tokens - alone.tokens) // 2
+
+
+def of_history(comparison: Comparison) -> Verdict[Recall]:
+    """Only equal counts show that all was kept, and only if they grow with the conversation.
+
+    They do not grow where the server counts no cached tokens, or cuts a prompt to fit its window.
+    """
+    alone, whole = comparison.alone, comparison.whole
+    first, before, delta = (comparison.replies[turn] for turn in (0, -2, -1))
+    counts = f"{delta.tokens} tokens by id, {whole.tokens} when sent whole"
+    is_second_turn = first is before
+    if not (0 < alone.tokens < first.tokens < whole.tokens and delta.tokens):
+        return _without_counts(comparison)
+    if is_second_turn and holds_nothing(alone, first, delta):
         return Verdict(Recall.LOST, counts)
-    if is_about_alone or whole <= parent:
-        return _by_words(chain)
-    if delta < whole:
+    if comparison.missing > 0:
         return Verdict(Recall.PARTIAL, counts)
-    if not chain.parent.items("reasoning"):
-        counts += "; the model gave no reasoning to keep"
+    if comparison.missing < 0:
+        return Verdict(None, f"the model is shown more by id: {counts}")
+    if delta.tokens <= before.tokens:
+        return Verdict(None, _NOT_SHOWN)
     return Verdict(Recall.KEPT, counts)
 
 
-def _by_words(chain: Chain) -> Verdict[Recall]:
-    """No word would show whether reasoning was kept."""
-    recalls = chain.delta.says(CODE_WORD)
-    if recalls and not chain.parent.items("reasoning"):
-        return Verdict(Recall.KEPT, "token counts do not show it, but the model recalled a word")
-    if not recalls and chain.whole.says(CODE_WORD):
+def counts_long_text(alone: ProbeReply, first: ProbeReply) -> bool:
+    """A server that counts items, or cuts the opening to fit, could hide the loss of a part."""
+    return first.tokens - alone.tokens >= _LEAST_FOR_LONG_TEXT
+
+
+def _without_counts(comparison: Comparison) -> Verdict[Recall]:
+    """A word that the model recalls can show a loss, but never that all was kept."""
+    first, delta = comparison.replies[0], comparison.replies[-1]
+    is_second_turn = len(comparison.replies) == 2
+    if is_second_turn and comparison.whole.says(CODE_WORD) and not delta.says(CODE_WORD):
         return Verdict(Recall.LOST, "the model recalled a word only when all was sent again")
-    return Verdict(None, chain.whole.problem or "the server's token counts do not show it")
+    if comparison.whole.problem and holds_nothing(comparison.alone, first, delta):
+        return Verdict(Recall.LOST, f"{delta.tokens} tokens by id, {first.tokens} before")
+    return Verdict(None, comparison.whole.problem or _NOT_SHOWN)
