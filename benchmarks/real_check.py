@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from benchmarks import rig, servers
-from benchmarks.real_gateway import JOBS, Model
+from benchmarks.gateway_backends import Model
 from benchmarks.servers import Server
 from responses_relay.api.delta_hosts import entry_for
 from tests.harness import processes
@@ -35,9 +35,9 @@ def on_litellm() -> Iterator[Case]:
         # With no database it has no parent to find over HTTP. It says so, unless the new items
         # hold a call, as they do for this model when it has reasoned and made none.
         common = [True, True, True, None]
-        model.job = JOBS[1]
+        model.thinks_at = lambda step: True
         yield "LiteLLM, on a scripted model that reasons", litellm, [*common, "lost", "partial", []]
-        model.job = JOBS[2]
+        model.thinks_at = lambda step: False
         options = [f"relay_delta_hosts={entry_for(litellm.url, 'm')}", "relay_bridge=true"]
         yield "LiteLLM, on one that does not", litellm, [*common, "refused", "kept", options]
 

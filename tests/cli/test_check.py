@@ -306,7 +306,7 @@ def test_a_loss_by_either_way_is_named_and_gets_no_listing(check, loss, where):
         (lambda: Reluctant(recalls=kind("reasoning")), ["reasoning"]),
         (
             lambda: Reluctant(recalls=unless(lambda h: h.made and h.kind == "function_call")),
-            ["some calls"],
+            ["calls"],
         ),
     ],
 )
