@@ -19,7 +19,12 @@ _MOST_TOKENS = 4096
 _TOKEN_LIMITS = ("max_new_tokens", "max_completion_tokens", "max_output_tokens", "max_tokens")
 _SAMPLING = ("temperature", "top_k", "top_p")
 _END_OF_TEXT = ("</s>", "<|endoftext|>", "<|end_of_text|>", "<|eot_id|>", "<|im_end|>")
-_NEXT_TURN = re.compile(r"###|(?:^|\n)[ \t]*User:")  # Petals' chat models end a turn with ###.
+# Petals' chat models end a turn with ###, with which Markdown also begins a heading.
+_NEXT_TURN = re.compile(
+    r"(?<!#)#{3,}+\s*+(?:(?:User|Human|Assistant|System):|\Z|"
+    + "|".join(map(re.escape, _END_OF_TEXT))
+    + r")|(?:^|\n)[ \t]*User:"
+)
 _SPEAKERS = {"user": "User", "assistant": "Assistant"}
 _ERROR_TYPES = {401: "authentication_error", 403: "authentication_error", 429: "rate_limit_error"}
 
