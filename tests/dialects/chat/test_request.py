@@ -21,6 +21,8 @@ PATCH = {
     "format": {"type": "grammar", "syntax": "lark", "definition": "start: /.+/"},
 }
 SEARCH = {"type": "tool_search", "execution": "client", "parameters": SCHEMA}
+HOSTED = ["file_search", "mcp", "code_interpreter", "image_generation", "shell", "x_search"]
+HOSTED += ["tool_search", "clock", "programmatic_tool_calling"]
 
 
 def function(name):
@@ -148,6 +150,9 @@ def test_flattened_names_are_legal_unique_and_end_in_the_tools_own(pairs):
         ),
         ({"store": True, "metadata": {"a": "b"}, "background": False, "prompt": None}, {}),
         ({"tools": [], "tool_choice": "auto", "parallel_tool_calls": True}, {}),
+        ({"reasoning": {"mode": "standard", "context": "all_turns", "experimental": None}}, {}),
+        ({"prompt_cache_options": {"prewarm": False, "ttl": "30m"}, "generate": True}, {}),
+        ({"image": {"context_compression": "disabled"}}, {}),
     ],
 )
 def test_settings_carry_over(fields, expected):
@@ -214,6 +219,18 @@ def test_numbers_and_text_arrive_exactly_at_the_same_upstream():
         ({"input": [{"type": "function_call", "name": "f"}]}, "`call_id`"),
         ({"input": [{"type": "configuration_update", "tools": {"add": []}}]}, "configuration"),
         ({"tools": [{"type": "computer"}]}, "`computer`"),
+        *(({"tools": [function("f"), {"type": kind}]}, f"`{kind}`") for kind in HOSTED),
+        ({"input": [{"type": "additional_tools", "tools": [{"type": "mcp"}]}]}, "`mcp`"),
+        ({"input": [user("a"), {"type": "mcp_call", "output": "Sent."}]}, "`mcp_call`"),
+        ({"input": [{"type": "tool_search_call", "execution": "server"}]}, "`tool_search_call`"),
+        ({"prompt_cache_options": {"prewarm": True}}, "`prompt_cache_options.prewarm`"),
+        ({"generate": False}, "`generate`"),
+        ({"reasoning": {"effort": "low", "mode": "pro"}}, "`reasoning.mode`"),
+        ({"reasoning": {"context": "current_turn"}}, "`reasoning.context`"),
+        ({"reasoning": {"experimental": {"persistent": {}}}}, "`reasoning.experimental`"),
+        ({"input": [{"type": "configuration_update", "reasoning": {"mode": "pro"}}]}, ".mode`"),
+        ({"text": {"tone": "dry"}}, "`text.tone`"),
+        ({"image": {"context_compression": "enabled"}}, "`image.context_compression`"),
         ({"tools": [{"type": "function"}]}, "`name`"),
         ({"tools": [{"type": "web_search"}], "tool_choice": {"type": "web_search"}}, "web_search"),
         ({"tools": [{"type": "web_search"}], "tool_choice": "required"}, "web_search"),

@@ -13,7 +13,7 @@ from responses_relay.api.items import type_of
 from responses_relay.api.jsontext import Object, object_at, string_at
 from responses_relay.api.text import clip
 from responses_relay.dialects.base import Untranslatable
-from responses_relay.dialects.chat import arguments, content, reasoning
+from responses_relay.dialects.chat import arguments, content, nested_fields, reasoning
 from responses_relay.dialects.chat.steps import AssistantStep, PastCall
 from responses_relay.dialects.chat.tools import CUSTOM, FUNCTION, SEARCH, Tool, Tools
 from responses_relay.dialects.chat.transcript import Transcript, UserPart, user_parts
@@ -30,14 +30,6 @@ from responses_relay.dialects.chat.workarounds import Workaround, Workarounds
 
 _CALLS = {"function_call": FUNCTION, "custom_tool_call": CUSTOM, "tool_search_call": SEARCH}
 _RESULTS = ("function_call_output", "custom_tool_call_output", "tool_search_output")
-_HOSTED = (
-    "web_search_call",
-    "file_search_call",
-    "code_interpreter_call",
-    "image_generation_call",
-    "mcp_call",
-    "mcp_list_tools",
-)
 
 
 @dataclass
@@ -122,10 +114,10 @@ class ChatHistory:
                 self.left_out["another provider's reasoning"] = None
             else:
                 self._step().add_reasoning(carried)
-        elif kind in _HOSTED or item.get("execution") == "server":
-            self.left_out[clip(kind, 40)] = None
-            if kind == "tool_search_output":
-                self.tools.offer(objects(item, "tools"))
+        elif kind == "web_search_call":
+            self.left_out[kind] = None
+        elif item.get("execution") == "server":
+            raise unsupported("type", f"a {quoted(kind)} that the server ran")
         elif kind in _CALLS:
             self._call(item, _CALLS[kind])
         elif kind in _RESULTS:
@@ -135,6 +127,7 @@ class ChatHistory:
         elif kind == "agent_message":  # From another of Codex's agents. Its text names the sender.
             self._say(self._parts(item, "content"))
         elif kind == "configuration_update" and not (item.get("text") or item.get("tools")):
+            nested_fields.check(item)
             self.effort = string_at(object_at(item, "reasoning"), "effort") or self.effort
         elif kind == "item_reference":
             raise not_stored("type", "an `item_reference`")

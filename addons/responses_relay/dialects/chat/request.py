@@ -7,6 +7,7 @@ from responses_relay.api import jsontext
 from responses_relay.api.jsontext import Object, object_at, string_at
 from responses_relay.api.text import some_of
 from responses_relay.dialects.base import Untranslatable
+from responses_relay.dialects.chat import nested_fields
 from responses_relay.dialects.chat.messages import ChatHistory
 from responses_relay.dialects.chat.tools import CUSTOM, FUNCTION, SEARCH, Tool, Tools
 from responses_relay.dialects.chat.values import (
@@ -26,15 +27,16 @@ _TRANSLATED = frozenset(
     {"instructions", "tools", "tool_choice", "parallel_tool_calls", "max_output_tokens"}
     | {"reasoning", "text", "stream", "service_tier"}
 )
-# These cannot change the answer, and strict servers refuse them.
+# Strict servers refuse these. What in them could change the answer is refused or named.
 _DROPPED = frozenset(
     {"store", "include", "stream_options", "truncation", "max_tool_calls", "storage_routing"}
     | {"metadata", "client_metadata", "user", "safety_identifier", "access_programs"}
     | {"prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"}
+    | {"image", "generate"}
 )
 _REFUSED = frozenset(
     {"previous_response_id", "conversation", "background", "background_options", "prompt"}
-    | {"context_management", "top_logprobs", "image", "messages"}
+    | {"context_management", "top_logprobs", "messages"}
 )
 _KNOWN = _TRANSLATED | _DROPPED | _REFUSED
 _LOGPROBS = "message.output_text.logprobs"
@@ -75,6 +77,9 @@ def check(fields: Object) -> None:
     for key, value in fields.items():
         if key in _REFUSED and value:
             raise unsupported(key, quoted(key))
+    nested_fields.check(fields)
+    if fields.get("generate") is False:
+        raise unsupported("generate", "a warm-up with `generate` false")
     if _LOGPROBS in (optional(fields, "include", list) or ()):
         raise unsupported("include", quoted(_LOGPROBS))
     if fields.get("n", 1) != 1:
@@ -250,6 +255,8 @@ def _remarks(fields: Object, conversation: ChatHistory) -> tuple[str, ...]:
         left_out.append("text.verbosity")
     if fields.get("truncation") == "auto":
         left_out.append("truncation")
+    if fields.get("access_programs"):
+        left_out.append("access_programs")
     found = []
     if left_out:
         found.append(f"left out {some_of(left_out, 20)}")

@@ -27,10 +27,6 @@ SEARCH = "tool_search"
 
 _LONGEST_NAME = 64
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
-_HOSTED = re.compile(
-    r"web_search.*|file_search|code_interpreter|image_generation|mcp|clock|x_search"
-    r"|programmatic_tool_calling"
-)
 _NO_PARAMETERS: Object = {"type": "object", "properties": {}}
 _ONE_STRING: Object = {
     "type": "object",
@@ -62,6 +58,7 @@ class Tools:
     offered: dict[str, bytes] = field(default_factory=dict)
     """Each function's definition. A tool that only the history mentions has a name but none."""
     hosted: dict[str, None] = field(default_factory=dict)
+    """The kinds of web search that are left out. Any other hosted tool is refused."""
 
     def copy(self, workarounds: Workarounds) -> "Tools":
         return Tools(
@@ -101,9 +98,11 @@ class Tools:
         kind = required(spec, "type", str)
         if kind == "namespace" and namespace is None:
             return self._offer_namespace(spec)
-        if _is_hosted(kind, spec):
+        if kind.startswith("web_search"):  # Codex offers it unasked, on every turn.
             self.hosted[clip(kind, 40)] = None
             return []
+        if kind == SEARCH and spec.get("execution") != "client":
+            raise unsupported("tools", "a `tool_search` that the server runs")
         if kind not in (FUNCTION, CUSTOM, SEARCH):
             raise unsupported("tools", f"a tool of type {quoted(kind)}")
         name = self.name_of(Tool.named_in(spec, kind, namespace))
@@ -150,14 +149,6 @@ class Tools:
 
 def _definition(function: Object) -> bytes:
     return encode({"type": "function", "function": function})
-
-
-def _is_hosted(kind: str, spec: Object) -> bool:
-    if kind == SEARCH:
-        return spec.get("execution") != "client"
-    if kind == "shell":
-        return (string_at(object_at(spec, "environment"), "type") or "").startswith("container")
-    return bool(_HOSTED.fullmatch(kind))
 
 
 def _input_rules(form: Object) -> str:
