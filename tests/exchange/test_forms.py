@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,17 @@ from tests.harness import chat
 from tests.harness.long_job import SEALED, TRIGGER, ChatWindow, Job, ResponsesWindow
 from tests.harness.rig import Rig, at_once, output_of, response_of
 from tests.harness.server import Reply, Request
-from tests.harness.upstream import SSE, called, error, json_reply, result, said, seen, user
+from tests.harness.upstream import (
+    SSE,
+    Upstream,
+    called,
+    error,
+    json_reply,
+    result,
+    said,
+    seen,
+    user,
+)
 
 STORED_SUMMARY = json.loads((Path(__file__).parents[1] / "fixtures/summary-1.json").read_text())
 OWN_REASONING = {"type": "reasoning", "id": "rs_1", "encrypted_content": "relay-chat-1:e30="}
@@ -94,8 +105,9 @@ def test_an_upstream_without_responses_is_served_by_chat_and_remembered(missing,
     assert text_of(client.ask(user("Hi"), stream=stream)) == "Hello there."
     assert f"as chat completions (/responses answered {missing.status})" in client.line
     assert client.attempts == 2
-    client.ask(user("Again"), stream=stream)
-    assert client.attempts == 1
+    for attempts in (2, 1):
+        client.ask(user("Again"), stream=stream)
+        assert client.attempts == attempts
     client.ask(user("Hi"), key="another caller's")
     assert client.attempts == 2
 
@@ -108,6 +120,8 @@ def test_an_upstream_without_responses_is_served_by_chat_and_remembered(missing,
         refusal(404, "Previous response with id 'resp_1' not found."),
         refusal(404, "Item with id 'rs_1' not found."),
         refusal(404, "No such thing.", code="DeploymentNotFound"),
+        refusal(404, "No endpoints found that support image input"),
+        refusal(501, "Audio input is not implemented."),
         refusal(400, "Not found"),
         refusal(500, "Not found"),
     ],
@@ -157,9 +171,81 @@ def test_a_request_that_cannot_be_translated_gets_the_first_error():
     assert "not resent" in client.line
 
 
-def test_a_responses_server_that_takes_over_the_address_is_noticed():
+class Gateway(chat.ChatServer):
+    """It has both APIs, but gives `missing` from `/responses` for the models in `lacking`."""
+
+    def __init__(self, *lacking, missing=NOT_FOUND):
+        super().__init__()
+        self.lacking = set(lacking)
+        self.missing = missing
+        self.responses = Upstream()
+
+    def respond(self, request):
+        if "chat" in request.path:
+            return super().respond(request)
+        if json.loads(request.raw)["model"] in self.lacking:
+            return self.missing
+        return self.responses.respond(request)
+
+
+@either_way
+@pytest.mark.parametrize("missing", [NOT_FOUND, refusal(501, "Not implemented")])
+def test_fallback_is_for_one_model_and_never_for_one_that_responses_has_served(missing, stream):
+    client = Client(Gateway("other", missing=missing), chat_fallback=True)
+    for _ in range(3):
+        client.ask(user("Hi"), model="other", stream=stream)
+    parent = response_of(client.ask(user("Hi"), stream=stream))["id"]
+    client.server.lacking.add("m")
+    for _ in range(3):
+        assert client.ask(user("Hi"), stream=stream) == missing.parts[0]
+    client.server.lacking.remove("m")
+    assert response_of(client.ask(user("More"), previous_response_id=parent))["output"]
+    assert [body["model"] for body in client.server.bodies] == ["other"] * 3
+
+
+def test_one_404_costs_only_its_own_turn():
+    client = Client(Gateway("m"), chat_fallback=True)
+    client.ask(user("Hi"))
+    client.server.lacking.clear()
+    client.ask(user("Hi"))
+    assert (client.attempts, client.record.translation) == (1, None)
+
+
+def test_responses_is_tried_again_after_a_pause_that_grows_to_ten_minutes():
+    client = Client(Gateway("m"), chat_fallback=True)
+    tried = []
+    for seconds in range(0, 2200, 5):
+        client.ask(user("Hi"))
+        if client.attempts == 2:
+            tried.append(seconds)
+        client.rig.now += 5
+    assert [b - a for a, b in pairwise(tried)] == [5, 15, 30, 60, 120, 240, 480, 600, 600]
+
+
+def test_what_chat_cannot_serve_is_still_offered_to_responses():
+    client = Client(Gateway("m"), chat_fallback=True)
+    for _ in range(2):
+        client.ask(user("Hi"))
+    search = [{"type": "file_search", "vector_store_ids": ["vs_1"]}]
+    error = json.loads(client.ask(user("Hi"), tools=search))["error"]
+    assert (error["code"], "`file_search`" in error["message"]) == ("unsupported_parameter", True)
+    client.server.lacking.clear()
+    assert response_of(client.ask(user("Hi"), tools=search))["status"] == "completed"
+    client.ask(user("Hi"))
+    assert len(client.server.bodies) == 2
+
+
+def test_a_known_chat_servers_error_is_not_hidden_by_another_try_of_responses():
     client = Client(ChatOnly(), chat_fallback=True)
     client.ask(user("Hi"))
+    client.server.model = lambda body: refusal(500, "Oh.")
+    assert b"Oh." in client.ask(user("Hi"))
+
+
+def test_a_responses_server_that_takes_over_the_address_is_noticed():
+    client = Client(ChatOnly(), chat_fallback=True)
+    for _ in range(2):
+        client.ask(user("Hi"))
     upstream = client.rig.upstream
     client.server.respond = lambda r: NOT_FOUND if "chat" in r.path else upstream.respond(r)
     for attempts in (2, 1):
@@ -197,7 +283,7 @@ def test_a_workaround_is_found_named_and_remembered_for_that_model(how, stream):
     client = Client(ChatOnly(), chat_fallback=True)
     client.server.model = fussy(how)
     fields = {"stream": stream, "reasoning": {"effort": "low"}}
-    for model, attempts in (("m", 3), ("m", 1), ("other", 2)):
+    for model, attempts in (("m", 3), ("m", 2), ("m", 1), ("other", 3)):
         shown = client.ask(user("Hi"), model=model, **fields)
         assert (text_of(shown), client.attempts) == ("Fine.", attempts)
         assert "reasoning_effort" in client.line
@@ -233,7 +319,7 @@ def no_compaction(kind, job):
 def test_an_upstream_with_no_compaction_is_asked_for_a_summary(kind, stream):
     client = no_compaction(kind, Job(steps=2))
     tools = [{"type": "function", "name": "exec_command"}]
-    for attempts in (2, 1):
+    for attempts in (2, 1 + (kind == "chat"), 1):
         shown = client.ask(*steps(2), TRIGGER, stream=stream, tools=tools)
         [item] = output_of(shown)
         assert (item["type"], client.attempts) == ("compaction", attempts)
@@ -253,6 +339,7 @@ def test_an_ignored_trigger_is_in_the_record_with_its_usage():
 @pytest.mark.parametrize(("count", "size"), [(3, 9000), (200, 10)])
 def test_a_history_too_long_to_summarise_is_shortened(kind, count, size):
     client = no_compaction(kind, Job(window=3000, steps=count))
+    client.ask(*steps(1), TRIGGER)
     [item] = output_of(client.ask(*steps(count, size), TRIGGER, stream=True))
     assert "of the history to fit the window" in client.line
     assert text_of(client.ask(item)) == f"Finished after {count} steps."
@@ -290,21 +377,75 @@ def test_an_upstream_that_compacts_keeps_its_own_compaction(stream):
     assert client.server.calls[-1].body["input"][0] == SEALED
 
 
-@pytest.mark.parametrize("status", [401, 429, 500, 503])
-def test_a_passing_error_does_not_cost_an_upstream_its_compaction(status):
+@either_way
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        *(error(status) for status in (400, 401, 404, 413, 422, 429, 500, 501, 502, 503)),
+        error(400, "context_length_exceeded", "The input exceeds the context window."),
+        error(400, "invalid_value", "Invalid type for 'input[1].id': expected a string."),
+        error(500, "server_error", "The worker died while it served compaction_trigger."),
+        error(503, "server_error", "Compaction is unavailable. Try again later."),
+    ],
+)
+def test_passing_trouble_does_not_cost_an_upstream_its_compaction(trouble, stream):
     client = Client(ResponsesWindow(Job(), "compacts"))
     usual = client.server.tamper
-    client.server.tamper = lambda call, events: [error(status)]
-    assert b"It went wrong" in client.ask(*steps(1), TRIGGER)
+    client.server.tamper = lambda call, events: [trouble]
+    for _ in range(3):
+        assert "error" in json.loads(client.ask(*steps(1), TRIGGER, stream=stream))
+        assert client.attempts == 1
     client.server.tamper = usual
-    assert output_of(client.ask(*steps(1), TRIGGER)) == [SEALED]
+    assert output_of(client.ask(*steps(1), TRIGGER, stream=stream)) == [SEALED]
 
 
-def test_a_server_that_crashes_on_every_trigger_is_served_at_the_clients_retry():
+def test_a_compaction_that_a_limit_cut_short_is_not_an_ignored_one():
+    client = Client(ResponsesWindow(Job(), "compacts"))
+    cut = {"object": "response", "id": "resp_1", "status": "incomplete", "output": []}
+    client.server.respond = lambda request: json_reply(200, cut)
+    assert (json.loads(client.ask(*steps(1), TRIGGER)), client.attempts) == (cut, 1)
+
+
+def refusing_triggers(reply):
     client = no_compaction("ignores", Job())
-    client.server.tamper = lambda call, events: [error(500)] if TRIGGER in call.context else events
-    assert b"It went wrong" in client.ask(*steps(1), TRIGGER)
+    usual = client.server.respond
+    client.server.respond = lambda r: reply if b"compaction_trigger" in r.raw else usual(r)
+    return client
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        refusal(400, "Invalid value: 'compaction_trigger'. Supported values are: 'message'."),
+        refusal(400, "This server does not support compaction."),
+        refusal(400, "Cannot determine type of 'item'"),
+        refusal(400, "Unsupported input item type"),
+        refusal(500, "Unknown item type: compaction_trigger"),
+        refusal(500, "KeyError: 'compaction_trigger'"),
+        json_reply(422, {"detail": [{"msg": "Field required", "input": TRIGGER}]}),
+    ],
+)
+def test_a_trigger_that_is_refused_by_name_gets_a_summary(reply):
+    client = refusing_triggers(reply)
     assert output_of(client.ask(*steps(1), TRIGGER))[0]["type"] == "compaction"
+
+
+@pytest.mark.parametrize(
+    ("reply", "attempts"),
+    [
+        (refusal(400, "Unknown item type: compaction_trigger"), 2),
+        (refusal(500, "Unknown item type: compaction_trigger"), 1),
+        (None, 1),
+    ],
+)
+def test_a_request_whose_hosted_tool_may_have_run_is_not_sent_again(reply, attempts):
+    client = refusing_triggers(reply) if reply else no_compaction("ignores", Job())
+    tools = [{"type": "mcp", "server_label": "mail", "server_url": "http://127.0.0.1:9"}]
+    client.ask(*steps(1), TRIGGER, tools=tools)
+    assert client.attempts == attempts
+    [item] = output_of(client.ask(*steps(1), TRIGGER, tools=tools))
+    assert (item["type"], client.attempts) == ("compaction", 1)
+    assert "tools" not in client.server.calls[-1].body
 
 
 def test_a_summary_in_the_first_stored_format_is_still_read():

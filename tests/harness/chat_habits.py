@@ -26,7 +26,7 @@ REQUEST = {
         *(ONE, TWO, result(ONE, ""), result(TWO, [IMAGE]), user("Hurry."), said("Soon.")),
     ],
     "tools": [
-        {"type": "function", "name": "f", "parameters": SCHEMA, "strict": True},
+        {"type": "function", "name": "f", "parameters": SCHEMA},
         {"type": "function", "name": "g", "parameters": EITHER},
     ],
     "tool_choice": "required",
@@ -163,9 +163,6 @@ HABITS = {
         "tools.function.parameters is not a valid moonshot flavored json schema",
         "JSON schema conversion failed: Pattern must start with '^' and end with '$'",
     ),
-    Workaround.NO_STRICT: habit(
-        anywhere('"strict"'), "tools.0.function.strict: Extra inputs are not permitted"
-    ),
     Workaround.DECLARE_PAST_TOOLS: habit(
         lambda body: "tools" not in body and anywhere("tool_calls")(body),
         "The toolConfig field must be defined when using toolUse and toolResult content blocks.",
@@ -174,34 +171,7 @@ HABITS = {
         field("max_tokens"),
         "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.",
     ),
-    Workaround.COMMON_EFFORT: habit(
-        anywhere("xhigh"), "reasoning_effort: unknown variant `xhigh`, expected `low` or `high`"
-    ),
-    Workaround.NO_REASONING_EFFORT: habit(
-        field("reasoning_effort"),
-        "openai does not support parameters: ['reasoning_effort']",
-        "Model grok-4 does not support parameter reasoningEffort.",
-        '"llama3" does not support thinking',
-    ),
     Workaround.NO_STREAM_OPTIONS: habit(
         field("stream_options"), "Unrecognized request argument supplied: stream_options"
-    ),
-    Workaround.NO_PARALLEL_TOOL_CALLS: habit(
-        field("parallel_tool_calls"), "'parallel_tool_calls' is not supported with this model."
-    ),
-    Workaround.NO_TOOL_CHOICE: habit(
-        field("tool_choice"), "tool_choice 'required' is incompatible with thinking enabled"
-    ),
-    Workaround.NO_TEMPERATURE: habit(
-        field("temperature"),
-        "Unsupported value: 'temperature' does not support 0.5 with this model.",
-        "invalid temperature: only 1 is allowed for this model",
-    ),
-    Workaround.NO_TOP_P: habit(
-        field("top_p"), "`temperature` and `top_p` cannot both be specified for this model."
-    ),
-    Workaround.NO_SERVICE_TIER: habit(field("service_tier"), "Invalid service_tier argument"),
-    Workaround.FORMAT_IN_PROMPT: habit(
-        anywhere("json_schema"), "This response_format type is unavailable now"
     ),
 }

@@ -8,7 +8,7 @@ from websockets.exceptions import InvalidStatus
 from tests.harness import chat, clients
 from tests.harness.long_job import SEALED, TRIGGER, ChatWindow, Job, ResponsesWindow
 from tests.harness.server import RESET, Reply
-from tests.harness.upstream import SSE, json_reply, result, user
+from tests.harness.upstream import SSE, error, json_reply, result, said, user
 
 AS_UNDER_RUN = {"relay_chat_fallback": True, "relay_bridge": True, "relay_bridge_stored": False}
 OWN_REASONING = {"type": "reasoning", "summary": [], "encrypted_content": "relay-chat-1:e30="}
@@ -33,11 +33,10 @@ def test_a_chat_server_is_found_with_no_warning_and_sockets_are_sent_to_http(sta
     server = stack.enter_context(ChatWindow(Job(steps=0)))
     relay = start(target=server.url, **AS_UNDER_RUN)
     assert upgrade_status(relay) == 426
-    for _ in range(2):
+    for _ in range(3):
         assert output(relay, user("Hi"))[0]["content"][0]["text"] == "Finished after 0 steps."
     assert upgrade_status(relay) == 426
-    assert server.paths == ["/v1/responses", *["/v1/chat/completions"] * 2]
-    assert len(server.upgrades) == 2  # The client's first, and the bridge's.
+    assert server.paths == [*["/v1/responses", "/v1/chat/completions"] * 2, "/v1/chat/completions"]
     assert "/responses answered 404" in relay.lines(2)[0]
     assert "no socket" not in relay.log
     assert "relay_chat=true" not in relay.log
@@ -74,11 +73,48 @@ def test_an_error_that_opens_a_stream_is_cured_unseen_and_a_loss_is_warned_of_on
     relay = start(target=server.url, relay_chat=True)
     image = user([{"type": "input_image", "image_url": "data:image/png;base64,AAAA"}])
     for _ in range(2):
-        events = chat.check_events(post(relay, image).content)
+        events = chat.check_events(post(relay, image, said("Hm."), user("Well?")).content)
         assert events[-1]["response"]["output"][0]["content"][0]["text"] == "I see nothing."
     lines = relay.lines(2)
     assert len(server.bodies) == 3
     assert sum("image" in line for line in relay.log.splitlines()) == len(lines) + 1
+    *_, last = chat.check_events(post(relay, image).content)
+    assert last["response"]["error"]["message"] == "image input is not supported"
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_what_a_chat_server_cannot_do_is_an_error_with_its_reason(start, stack, stream):
+    server = stack.enter_context(chat.ChatServer())
+    relay = start(target=server.url, **AS_UNDER_RUN)
+    searching = {"tools": [{"type": "file_search"}], "stream": stream}
+    assert post(relay, user("Hi"), **searching).status_code == 404
+    relay.lines(1)
+    assert "a request was not resent: relay_chat cannot serve a tool of type `file" in relay.log
+    output(relay, user("Hi"))
+    reply = post(relay, user("Hi"), **searching)
+    assert (reply.status_code, reply.headers["content-type"]) == (400, "application/json")
+    assert "`file_search`" in reply.json()["error"]["message"]
+    assert len(server.bodies) == 1
+
+
+@pytest.mark.parametrize("on_socket", [True, False])
+def test_server_errors_in_a_row_do_not_tie_a_thread_to_the_relay(start, stack, on_socket):
+    server = stack.enter_context(ResponsesWindow(Job(), "compacts"))
+    relay = start(target=server.url, **AS_UNDER_RUN)
+
+    def compact():
+        if not on_socket:
+            return post(relay, user("Work."), TRIGGER).text
+        message = {"type": "response.create", "model": "m", "input": [user("Work."), TRIGGER]}
+        with clients.socket(relay.url) as socket:
+            socket.send(json.dumps(message))
+            return json.dumps(clients.until_final(socket))
+
+    usual, server.tamper = server.tamper, lambda call, events: [error(500)]
+    assert all("It went wrong." in compact() for _ in range(3))
+    server.tamper = usual
+    assert SEALED["id"] in compact()
+    assert server.job.summaries == 0
 
 
 @pytest.mark.parametrize("trigger", ["refuses", "ignores", "compacts"])

@@ -8,10 +8,11 @@ passes through them in the opposite order.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from responses_relay.api.errors import ApiError, unreadable_request
 from responses_relay.api.events import Event
+from responses_relay.api.jsontext import Object
 from responses_relay.api.outcome import Served, Usage
 
 
@@ -43,6 +44,12 @@ class Outgoing:
     """The hosted tools that it left out, which the user is warned of."""
     warnings: tuple[str, ...] = ()
     """Whole sentences that the user must see once, such as that an image was left out."""
+    has_notes: bool = False
+    """A note stands in the place of an image, a file or audio."""
+    settings: Object = field(default_factory=dict)
+    """A chat request's fields, before any substitute."""
+    ruled_out: frozenset[str] = frozenset()
+    """The workarounds that it could not use, because they would have hidden what is asked."""
 
 
 @dataclass(frozen=True)

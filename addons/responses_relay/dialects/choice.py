@@ -6,6 +6,7 @@ from responses_relay.api.config import Api, Config
 from responses_relay.dialects.base import Dialect
 from responses_relay.dialects.chat import histories
 from responses_relay.dialects.chat.dialect import Chat
+from responses_relay.dialects.chat.substitutes import Substitutes
 from responses_relay.dialects.chat.workarounds import Workaround
 from responses_relay.dialects.petals import Petals
 from responses_relay.dialects.summary import SHARES, Summary
@@ -17,6 +18,7 @@ class Form:
 
     chat: bool = False
     workarounds: frozenset[Workaround] = frozenset()
+    substitutes: Substitutes = ()
     summary: bool = False
     """The model is asked for a summary, in place of the upstream's own compaction."""
     overflows: int = 0
@@ -35,7 +37,7 @@ def dialects_for(
     if form.summary:
         dialects.append(Summary(config.max_request, name, SHARES[form.overflows]))
     if form.chat:
-        dialects.append(Chat(config, name, now, read, form.workarounds))
+        dialects.append(Chat(config, name, now, read, form.workarounds, form.substitutes))
     if config.petals and (form.chat or api is Api.CHAT):
         dialects.append(Petals(config.petals, name, now))
     return dialects

@@ -23,6 +23,7 @@ from responses_relay.dialects import own_items
 from responses_relay.dialects.base import Stack, Untranslatable
 from responses_relay.dialects.choice import Form, dialects_for
 from responses_relay.exchange.forms import Asking, Forms
+from responses_relay.exchange.lessons import server_of
 from responses_relay.exchange.record import Decision
 from responses_relay.exchange.retries import Retries
 from responses_relay.exchange.services import Services
@@ -362,11 +363,12 @@ def _translate(
     exchange = admitted.exchange
     in_form = partial(_in_form, services, admitted, request, earlier_items)
     asking = Asking(
-        caller=exchange.caller.digest,
-        model=request.field_digests.get("model", b""),
+        server=server_of(exchange.caller.digest, request),
+        now=exchange.started,
         config=exchange.config,
         compacts=request.asks_for_compaction,
         over_http=exchange.transport is Transport.HTTP,
+        acts=request.offers_acting_tool,
     )
     try:
         if exchange.api is Api.CHAT:

@@ -206,8 +206,10 @@ class Driver:
         return self.attempt.admitted.needs_whole_reply
 
     def _first_error_to_give(self) -> Reply | None:
-        """The reply from `/responses`, for as long as chat completions have done no better."""
+        """The reply from `/responses` while chat has done no better, or why chat cannot."""
         forms = self.attempt.admitted.forms
+        if forms and forms.refusal:
+            return Reply(forms.refusal.status, forms.refusal.body())
         if forms and forms.missing_endpoint:
             return self._first_error
         return None

@@ -1,12 +1,13 @@
 """The forms that one exchange goes through, until its upstream takes one.
 
-    as sent ──no /responses──▶ chat ──an error that names a cure──▶ chat with a workaround
-    a compaction as sent ──refused or ignored──▶ a summary ──too long──▶ of less history
+    as sent ──no /responses──▶ chat ──an error that names a cure──▶ a workaround or a substitute
+    a compaction as sent ──refused by name, or ignored──▶ a summary ──too long──▶ of less history
 
 Invariants:
 - A form is left only while the client has nothing of its reply.
-- The API changes once at most, no workaround is added twice, and there are few sizes of summary.
-  So the attempts are bounded.
+- A form that offers a tool which acts is left only if it is certain that it did not run.
+- The API changes once at most, no workaround or substitute is added twice, and there are few sizes
+  of summary. So the attempts are bounded.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,26 +15,33 @@ from dataclasses import dataclass, replace
 
 from responses_relay.api import items
 from responses_relay.api.config import Config
+from responses_relay.api.errors import ApiError
+from responses_relay.api.jsontext import Object
 from responses_relay.api.outcome import ResponsesObserver, Result
 from responses_relay.dialects.base import Stack, Untranslatable
-from responses_relay.dialects.chat.workarounds import suggested_by
+from responses_relay.dialects.chat import substitutes, workarounds
 from responses_relay.dialects.choice import Form
 from responses_relay.dialects.summary import SHARES
 from responses_relay.exchange.lessons import Lessons
 from responses_relay.exchange.rejections import Rejection
+
+NOT_RESENT = "not resent: "
+"""It opens the remark that says why the request could not take the form that it needs."""
 
 
 @dataclass(frozen=True)
 class Asking:
     """What the choice of a form goes by."""
 
-    caller: bytes
-    model: bytes
-    """A digest."""
+    server: bytes
+    """The caller and the model, as `server_of` gives them."""
+    now: float
     config: Config
     compacts: bool
     """The request ends in a `compaction_trigger`."""
     over_http: bool
+    acts: bool
+    """It offers a tool that acts on the server's side."""
 
 
 class Forms:
@@ -45,27 +53,44 @@ class Forms:
         self._lessons = lessons
         self._asking = asking
         self._translate = translate
-        self._server = asking.caller + asking.model
+        self._server = asking.server
         self._may_change_api = config.chat_fallback and asking.over_http and not config.chat
-        is_chat_only = self._may_change_api and bool(lessons.chat_only.get(asking.caller))
-        self.form = self._form_on(chat=is_chat_only or (config.chat and asking.over_http))
+        self._chat_only = lessons.chat_only.get(self._server)
+        skips_responses = self._may_change_api and lessons.skips_responses(self._server, asking.now)
+        self.form = self._form_on(chat=skips_responses or (config.chat and asking.over_http))
         self.dialects: Stack | None = None
         self.remarks: list[str] = []
         self.missing_endpoint: Rejection | None = None
         """The error from `/responses`, for as long as chat completions have done no better."""
+        self.refusal: ApiError | None = None
+        """Why a server that has only chat cannot serve the request. It replaces that error."""
         self._trigger_was_refused = False
 
     def _form_on(self, chat: bool) -> Form:
         compacts = self._asking.compacts
-        if chat:
-            workarounds = self._lessons.workarounds.get(self._server) or frozenset()
-            return Form(chat=True, workarounds=workarounds, summary=compacts)
-        return Form(summary=compacts and self._lessons.compacts.get(self._server) is False)
+        if not chat:
+            return Form(summary=compacts and self._lessons.compacts.get(self._server) is False)
+        return Form(
+            chat=True,
+            workarounds=self._lessons.workarounds.get(self._server) or frozenset(),
+            substitutes=self._lessons.substitutes.get(self._server) or (),
+            summary=compacts,
+        )
 
     def begin(self) -> Stack | None:
         """The request in its first form. Raises `Untranslatable`."""
-        self.dialects = self._translate(self.form)
+        try:
+            self.dialects = self._translate(self.form)
+        except Untranslatable:
+            if not (self.form.chat and self._may_change_api):
+                raise
+            self.form = self._form_on(chat=False)  # `/responses` may be back.
+            self.dialects = self._translate(self.form)
         return self.dialects
+
+    @property
+    def _settings(self) -> Object:
+        return self.dialects.outgoing.settings if self.dialects and self.dialects.outgoing else {}
 
     @property
     def _tries_compaction(self) -> bool:
@@ -82,10 +107,14 @@ class Forms:
     # Each of these returns whether the exchange has moved on to another form.
 
     def after_rejection(self, rejection: Rejection) -> bool:
-        if self.missing_endpoint and rejection.shows_endpoint:
+        if self.missing_endpoint and self._shows_chat(rejection):
             self._found_chat()
         if not self._asking.config.resends:
             return False
+        if self._tries_compaction and rejection.refuses_trigger:
+            self.remarks.append("the upstream refused compaction_trigger")
+            self._trigger_was_refused = True
+            return self._summarise(may_have_run=not rejection.came_before_running)
         if rejection.lacks_endpoint and self._may_change_api:
             return self._change_api(rejection)
         return any(map(self._move_to, self._cures_for(rejection)))
@@ -94,71 +123,84 @@ class Forms:
         output = observer.output()
         if not self._tries_compaction or output is None or observer.outcome is None:
             return False
-        kinds = map(items.type_of, [*output, *observer.finished_items()])
+        kinds = set(map(items.type_of, [*output, *observer.finished_items()]))
         if not items.COMPACTIONS.isdisjoint(kinds):
             self._lessons.compacts.put(self._server, True)
             return False
         if observer.outcome.result is Result.COMPLETED:
             self._lessons.compacts.put(self._server, False)
+        elif "message" not in kinds:  # A limit may have cut a true compaction short.
+            return False
         self.remarks.append("the upstream ignored compaction_trigger")
-        return self._move_to(Form(summary=True))
+        return self._summarise(may_have_run=True)
+
+    def _summarise(self, may_have_run: bool) -> bool:
+        if not (may_have_run and self._asking.acts):
+            return self._move_to(Form(summary=True))
+        # The client's own retry goes as a summary request, which offers no tools.
+        self._lessons.compacts.put(self._server, False)
+        self.remarks.append(f"{NOT_RESENT}a tool of the server's may have run.")
+        return False
 
     def _change_api(self, rejection: Rejection) -> bool:
+        """No request with a tool that acts has a chat form, so none is sent again here."""
         self._may_change_api = False
         if self.form.chat:  # Another server now has this address.
-            self._lessons.chat_only.pop(self._asking.caller)
+            self._lessons.chat_only.pop(self._server)
             return self._move_to(self._form_on(chat=False))
-        if not self._move_to(self._form_on(chat=True)):
+        if self._server in self._lessons.served:
             return False
+        form = self._form_on(chat=True)
+        try:
+            self.dialects = self._translate(form)
+        except Untranslatable as refusal:
+            self.remarks.append(NOT_RESENT + refusal.error.message)
+            self.refusal = refusal.error if self._chat_only else None
+            return False
+        self.form = form
         self.missing_endpoint = rejection
         self.remarks.append(f"/responses answered {rejection.status}")
+        if self._chat_only:
+            self._found_chat()
         return True
 
     def _cures_for(self, rejection: Rejection) -> Iterator[Form]:
         form = self.form
-        if form.chat and not rejection.is_full_context:
-            for workaround in suggested_by(rejection.status or 400, rejection.body):
+        if form.chat:
+            words = rejection.refusal
+            for workaround in workarounds.suggested_by(words):
                 if workaround not in form.workarounds:
                     yield replace(form, workarounds=form.workarounds | {workaround})
+            for substitute in substitutes.suggested_by(words, self._settings, form.substitutes):
+                if substitute not in form.substitutes:
+                    yield replace(form, substitutes=(*form.substitutes, substitute))
         if form.summary and rejection.may_be_of_size and form.overflows + 1 < len(SHARES):
             yield replace(form, overflows=form.overflows + 1)
-        if self._tries_compaction and self._gives_up_on_trigger(rejection):
-            self.remarks.append("the upstream refused compaction_trigger")
-            yield Form(summary=True)
-
-    def _gives_up_on_trigger(self, rejection: Rejection) -> bool:
-        """An upstream that compacts has errors too, and those must not cost it its compaction."""
-        if rejection.may_be_of_size:
-            return True
-        if rejection.may_be_of_trigger:
-            self._trigger_was_refused = True
-            return True
-        if not rejection.is_servers_fault:
-            return False
-        if self._lessons.failed_compactions.pop(self._server):
-            return True
-        self._lessons.failed_compactions.put(self._server, True)  # The client will retry.
-        return False
 
     def _move_to(self, form: Form) -> bool:
         try:
             dialects = self._translate(form)
         except Untranslatable as refusal:
-            self.remarks.append(f"not resent: {refusal.error.message}")
+            self.remarks.append(NOT_RESENT + refusal.error.message)
             return False
-        is_workaround = self.form.chat and form.chat and form.overflows == self.form.overflows
-        if is_workaround and _body_of(dialects) == _body_of(self.dialects):
+        is_cure = self.form.chat and form.chat and form.overflows == self.form.overflows
+        if is_cure and _body_of(dialects) == _body_of(self.dialects):
             return False
-        if is_workaround:
-            self._found_chat()
         self.form = form
         self.dialects = dialects
         return True
 
+    def _shows_chat(self, rejection: Rejection) -> bool:
+        """Whether only a chat endpoint that has read the request could give this error."""
+        words = rejection.refusal
+        names_a_part = workarounds.suggested_by(words)
+        names_a_setting = substitutes.field_named_in(words, self._settings)
+        return bool(rejection.shows_endpoint or names_a_part or names_a_setting)
+
     def _found_chat(self) -> None:
         if self.missing_endpoint:
             self.missing_endpoint = None
-            self._lessons.chat_only.put(self._asking.caller, True)
+            self._lessons.note_chat_only(self._server, self._chat_only, self._asking.now)
 
     def conclude(self, began: bool, answered: bool) -> None:
         """Remember what worked. `began` if the reply had any event."""
@@ -166,11 +208,22 @@ class Forms:
             self._found_chat()
         if self.missing_endpoint:
             self.remarks.append("the client got that error")
-        if answered and self.form.workarounds:
-            known = self._lessons.workarounds.get(self._server) or frozenset()
-            self._lessons.workarounds.put(self._server, known | self.form.workarounds)
+        if answered and self.form.chat:
+            self._remember_cures()
+        if not self.form.chat and (answered or (began and self._asking.over_http)):
+            self._lessons.served.put(self._server, True)
         if answered and self._trigger_was_refused:
             self._lessons.compacts.put(self._server, False)
+
+    def _remember_cures(self) -> None:
+        assert self.dialects and self.dialects.outgoing
+        if self.form.workarounds:
+            known = self._lessons.workarounds.get(self._server) or frozenset()
+            needed = (known | self.form.workarounds) - self.dialects.outgoing.ruled_out
+            self._lessons.workarounds.put(self._server, needed)
+        taken = substitutes.in_force(self.form.substitutes, self._settings)
+        if taken:
+            self._lessons.note_substitutes(self._server, tuple(taken.values()))
 
 
 def _body_of(dialects: Stack | None) -> bytes | None:

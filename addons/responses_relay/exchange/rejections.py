@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from responses_relay.api import jsontext, sse, statuses
 from responses_relay.api.errors import ApiError
 from responses_relay.api.outcome import Failure
-from responses_relay.dialects.chat import failures
+from responses_relay.dialects.chat import failures, wording
 
 _LONGEST_TEXT = 4000
 _LONGEST_OPENING = 64 * 1024
@@ -20,10 +20,25 @@ _STORED = re.compile(
     re.IGNORECASE,
 )
 _SIZE = re.compile(r"\btokens\b|too.(long|large|big)", re.IGNORECASE)
-_UNKNOWN_ITEM = re.compile(
-    r"compaction_trigger|(unknown|unsupported|invalid|determine).{0,30}(item|type|input)",
+_MEDIA = re.compile(r"(?<![a-z/-])(images?|audio|multi.?modal)(?![a-z/-])", re.IGNORECASE)
+_DEMAND = re.compile(r"\btool|response_format|schema|\bstrict\b|max_\w*tokens", re.IGNORECASE)
+_NO_SUCH = (
+    r"unknown|unsupported|unrecognized|unexpected|invalid\b|keyerror|not a valid"
+    r"|(?:not|n't) (?:\w+ ){0,2}(?:support|allow|permit|accept|implement|recogni[sz]e|know)"
+)
+_NO_SUCH_TRIGGER = re.compile(
+    rf"(?:{_NO_SUCH}).{{0,40}}compaction|compaction.{{0,40}}(?:{_NO_SUCH})", re.IGNORECASE
+)
+# Some servers name only the item's type. A summary request has every item but the trigger, so it
+# is taken only if the trigger was the one.
+_NO_SUCH_ITEM = re.compile(
+    rf"compaction_trigger|(?:{_NO_SUCH}) (?:(?:input )?item|input).(?:type|kind)"
+    r"|determine (?:the )?(?:type|kind) of|\binput\W+\d+\W+type\b|any variant.{0,40}(?:input|item)",
     re.IGNORECASE,
 )
+_ECHOED_TRIGGER = re.compile(rb"input(?:_value)?\W+(?:type\W+)?compaction_trigger")
+# A timeout, a hosted tool's failure and a client that left all come after the request has begun.
+_IN_MID_RUN = (408, 424, 499)
 
 
 @dataclass(frozen=True)
@@ -32,6 +47,8 @@ class Rejection:
     """None for an error in a stream that implies no status."""
     body: bytes
     failure: Failure
+    is_in_stream: bool = False
+    """It had no status of its own."""
 
     @classmethod
     def of_reply(cls, status: int, body: bytes) -> "Rejection":
@@ -41,7 +58,7 @@ class Rejection:
     def of_failure(cls, status: int | None, failure: Failure) -> "Rejection":
         """For an error inside a reply. `status` is that of a socket's error frame."""
         body = ApiError(0, failure.message, failure.code, failure.type).body()
-        return cls(status or statuses.implied_by(failure), body, failure)
+        return cls(status or statuses.implied_by(failure), body, failure, not status)
 
     def as_error(self) -> ApiError:
         failure = self.failure
@@ -68,30 +85,46 @@ class Rejection:
 
     @property
     def lacks_endpoint(self) -> bool:
-        """A server that has the endpoint answers 404 too, for an unknown model, parent or item."""
+        """A server that has the endpoint answers 404 too, as for a model, a parent or an image."""
+        if _MEDIA.search(self._words):
+            return False
         if self.status != 404:
             return self.status in _NO_SUCH_ENDPOINT
         return not any(about.search(self._words) for about in (_MODEL, _PARENT, _STORED))
 
     @property
     def shows_endpoint(self) -> bool:
-        """Whether it tells of the caller's key, limits, model or context, as only an API can."""
+        """Whether it tells of the caller's key, limits or request, as only an API can."""
         if self.status in _ABOUT_THE_CALLER or self.is_full_context:
+            return True
+        if _MEDIA.search(self._words) or _DEMAND.search(self._words):
             return True
         return self.status in (400, 404) and bool(_MODEL.search(self._words))
 
     @property
-    def may_be_of_trigger(self) -> bool:
-        """Whether the same request without its `compaction_trigger` might be accepted."""
-        if _PARENT.search(self._words) or "websocket_connection" in self._words:
-            return False
-        if self.status in _ABOUT_THE_CALLER:
-            return False
-        return self.status in _ABOUT_THE_REQUEST or bool(_UNKNOWN_ITEM.search(self._words))
+    def refusal(self) -> str:
+        """All its own words. Empty if no other form of a chat request could cure it."""
+        return wording.of_refusal(self.status or 400, self.body)
 
     @property
-    def is_servers_fault(self) -> bool:
-        return self.status in (None, 500)
+    def refuses_trigger(self) -> bool:
+        """Whether it says that the server does not know a `compaction_trigger`."""
+        if self.is_full_context:
+            return False
+        words = f"{self._words} {failures.own_words(self.body)}"
+        if self.status in (None, 500):  # A server that compacts has these too.
+            return bool(_NO_SUCH_TRIGGER.search(words))
+        if self.status not in _ABOUT_THE_REQUEST:
+            return False
+        named = _NO_SUCH_TRIGGER.search(words) or _NO_SUCH_ITEM.search(words)
+        return bool(named or _ECHOED_TRIGGER.search(self.body))
+
+    @property
+    def came_before_running(self) -> bool:
+        """Whether it is certain that the server has not run the request."""
+        if self.is_in_stream or self.status in (None, *_IN_MID_RUN):
+            return False
+        return self.status in range(400, 500)
 
 
 class StreamOpening:

@@ -74,9 +74,6 @@ def _refusal_of_upgrade(runtime: Runtime, flow: http.HTTPFlow) -> ApiError | Non
     pause = runtime.services.socket_pauses.running(flows.caller_of(flow.request).digest)
     if pause and pause.unanswered and flows.is_from_codex(flow.request):
         return _USE_HTTP
-    chat_only = runtime.services.lessons.chat_only
-    if config.chat_fallback and chat_only.get(flows.caller_of(flow.request).digest):
-        return _USE_HTTP
     return None
 
 

@@ -14,6 +14,7 @@ from responses_relay.api.errors import ApiError
 from responses_relay.api.outcome import Result
 from responses_relay.api.text import inert
 from responses_relay.exchange.admission import Exchange
+from responses_relay.exchange.forms import NOT_RESENT
 from responses_relay.exchange.record import FORWARDED, Decision, Record, Translation
 from responses_relay.recording.recorder import Recorder
 from responses_relay.usage.conversations import CountedTurn, Place, Tracker
@@ -94,6 +95,9 @@ class LogSink:
                 self.warn_once(inert(record.caller.redact(warning)))
         elif _lacks_endpoint(record, report):
             self.warn_once(_NOT_FOUND)
+        for remark in record.remarks:
+            if remark.startswith(NOT_RESENT):
+                self.warn_once(inert(record.caller.redact(f"a request was {remark}")))
 
     def _name_hosted_tools(self, record: Record, translation: Translation) -> None:
         new = [name for name in translation.hosted if name not in self._hosted_tools]

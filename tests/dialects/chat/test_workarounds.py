@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from responses_relay.dialects.chat import reasoning
-from responses_relay.dialects.chat.workarounds import Workaround, suggested_by
+from responses_relay.dialects.chat import reasoning, wording, workarounds
+from responses_relay.dialects.chat.workarounds import Workaround
 from tests.harness.chat import check_request, translate
 from tests.harness.chat_habits import HABITS, IMAGE, ONE, REQUEST, THOUGHT, out_of_turn
 from tests.harness.upstream import result, said, user
@@ -16,6 +16,10 @@ REPORTS = [(workaround, words) for workaround in Workaround for words in HABITS[
 
 def error(words, **fields):
     return json.dumps({"error": {"message": words, "type": "invalid_request_error", **fields}})
+
+
+def suggested_by(status, body):
+    return workarounds.suggested_by(wording.of_refusal(status, body))
 
 
 def sent(*workarounds, **fields):
@@ -73,10 +77,11 @@ def test_roles_that_must_alternate_have_a_second_cure():
 
 
 def test_what_a_validator_repeats_of_the_request_suggests_nothing():
-    echo = {"content": "Images are not supported", "stream_options": {}}
-    report = [{"type": "extra_forbidden", "loc": ("body", "top_p"), "msg": "No.", "input": echo}]
+    echo = {"content": "Images are not supported"}
+    place = ("body", "stream_options")
+    report = [{"type": "extra_forbidden", "loc": place, "msg": "No.", "input": echo}]
     for body in (json.dumps({"message": {"detail": report}}), error(str(report * 2))):
-        assert suggested_by(422, body.encode()) == [Workaround.NO_TOP_P]
+        assert suggested_by(422, body.encode()) == [Workaround.NO_STREAM_OPTIONS]
 
 
 @pytest.mark.parametrize(
@@ -89,6 +94,9 @@ def test_what_a_validator_repeats_of_the_request_suggests_nothing():
         (400, "temperature must be between 0 and 2."),
         (400, "You uploaded an unsupported image. Please make sure that it is a PNG."),
         (400, "Unsupported image format."),
+        (400, "image/gif is not supported."),
+        (400, "Unsupported value for image detail."),
+        (400, "Unsupported value: max_tokens=9000."),
         (400, "Invalid parameter: 'temperature' must be between 0 and 2."),
         (404, "Unknown model llama-3.2-vision-preview."),
         (400, "llama3 does not support tools"),
@@ -102,17 +110,11 @@ def test_other_errors_suggest_nothing(status, words):
 
 def test_a_note_stands_where_an_image_was_with_a_warning():
     items = [user([{"type": "input_text", "text": "Look."}, IMAGE]), ONE, result(ONE, [IMAGE])]
-    _, outgoing = translate(workarounds=[Workaround.TEXT_ONLY], input=items)
-    asked, _, answer = json.loads(outgoing.body)["messages"]
+    _, outgoing = translate(workarounds=[Workaround.TEXT_ONLY], input=[*items, user("Go on.")])
+    asked, _, answer, _ = json.loads(outgoing.body)["messages"]
     assert asked["content"] == f"Look.\n{answer['content']}"
     assert "image was left out" in answer["content"]
     assert "takes only text" in outgoing.warnings[0]
-
-
-def test_a_choice_that_cannot_be_sent_is_kept_or_warned_of():
-    assert "tools" not in sent(Workaround.NO_TOOL_CHOICE, **REQUEST | {"tool_choice": "none"})
-    _, outgoing = translate(workarounds=[Workaround.NO_TOOL_CHOICE], **REQUEST)
-    assert "without the required call" in outgoing.warnings[0]
 
 
 def test_renumbered_calls_are_unique_and_keep_their_signatures():

@@ -4,8 +4,9 @@
 
 - The request: `request` translates its fields, and `tools` and `schemas` its tools. `messages`
   reads its items, with `content`, `arguments` and `steps`, and `transcript` writes them.
-  `histories` spares a continuing conversation the work. `workarounds` names the forms that only
-  some servers need.
+  `histories` spares a continuing conversation the work. `nested_fields` refuses what chat cannot
+  serve. `workarounds` and `substitutes` have the forms that only some servers need, and `wording`
+  the words in which they ask for them.
 - The reply: `reply` reads it, `output`, `think_tags` and `tool_calls` make items of it, `events`
   writes them, and `failures` words its errors.
 - `reasoning` and `values` serve both.

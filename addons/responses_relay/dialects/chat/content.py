@@ -15,10 +15,10 @@ _MEDIA = {"image_url": "An image", "file": "A file", "input_audio": "Audio"}
 _CIPHERTEXT = "gAAAAA"  # How all of OpenAI's begins.
 
 
-def parts_of(item: Object, key: str, workarounds: Workarounds) -> list[Object]:
+def parts_of(item: Object, key: str) -> list[Object]:
     if isinstance(item.get(key), str):
         return [text_part(item[key])]
-    return [_taken(_part(part), workarounds) for part in objects(item, key)]
+    return [_part(part) for part in objects(item, key)]
 
 
 def text_part(text: str) -> Object:
@@ -38,17 +38,23 @@ def as_result(call_id: str, parts: list[Object]) -> list[Object]:
     return [text_part(f"The result of tool call {call_id}:"), *parts]
 
 
-def _taken(part: Object, workarounds: Workarounds) -> Object:
-    """The part, or a note in its place if the server does not take its kind."""
-    kind = part["type"]
-    if kind == "text":
-        return part
-    left_out = workarounds.use(Workaround.TEXT_ONLY)
-    if not left_out and kind != "image_url":
-        left_out = workarounds.use(Workaround.NO_FILES)
-    if left_out:
-        return text_part(f"[{_MEDIA[kind]} was left out here, since this model cannot take it.]")
-    return part
+def with_notes(parts: list[Object], workarounds: Workarounds) -> list[Object]:
+    """The parts, with a note in the place of each whose kind the server does not take."""
+    return [_note(part) if any(map(workarounds.use, leaving_out(part))) else part for part in parts]
+
+
+def leaving_out(part: Object) -> tuple[Workaround, ...]:
+    """The workarounds that would put a note in this part's place."""
+    if part["type"] == "text":
+        return ()
+    if part["type"] == "image_url":
+        return (Workaround.TEXT_ONLY,)
+    return (Workaround.TEXT_ONLY, Workaround.NO_FILES)
+
+
+def _note(part: Object) -> Object:
+    what = _MEDIA[part["type"]]
+    return text_part(f"[{what} was left out here, since this model cannot take it.]")
 
 
 def _part(part: Object) -> Object:

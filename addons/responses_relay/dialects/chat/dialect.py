@@ -9,6 +9,7 @@ from responses_relay.dialects.base import Dialect, Outgoing, Reply, Untranslatab
 from responses_relay.dialects.chat import failures, histories, request
 from responses_relay.dialects.chat.events import new_response
 from responses_relay.dialects.chat.reply import Translator
+from responses_relay.dialects.chat.substitutes import Substitutes
 from responses_relay.dialects.chat.values import encode
 from responses_relay.dialects.chat.workarounds import Workaround
 
@@ -27,12 +28,14 @@ class Chat(Dialect):
         now: int,
         read: histories.ReadHistory = histories.read,
         workarounds: frozenset[Workaround] = frozenset(),
+        substitutes: Substitutes = (),
     ) -> None:
         self._config = config
         self._name = name
         self._now = now
         self._read = read
         self._workarounds = workarounds
+        self._substitutes = substitutes
 
     @property
     def usage(self) -> Usage:
@@ -49,7 +52,10 @@ class Chat(Dialect):
         try:
             fields, conversation = self._read(outgoing.body, self._workarounds)
             request.check(fields)
-            chat = request.translate(fields, conversation, changes)
+            ruled_out = self._workarounds & conversation.ruled_out
+            if ruled_out:  # The user must get the server's error, or an answer about the image.
+                _, conversation = self._read(outgoing.body, self._workarounds - ruled_out)
+            chat = request.translate(fields, conversation, changes, self._substitutes)
             started = new_response(fields, self._name, self._now)
             self._translator = Translator(started, conversation.tools, self._config)
         except RecursionError:
@@ -57,10 +63,15 @@ class Chat(Dialect):
         except jsontext.Unparsable as error:
             raise self._unreadable(str(error)) from None
         self._streams = fields.get("stream", False)
-        target = _chat_target(outgoing.target)
-        hosted = tuple(conversation.tools.hosted)
         return Outgoing(
-            target, chat.body, remarks=chat.remarks, hosted=hosted, warnings=chat.warnings
+            _chat_target(outgoing.target),
+            chat.body,
+            remarks=chat.remarks,
+            hosted=tuple(conversation.tools.hosted),
+            warnings=chat.warnings,
+            has_notes=chat.has_notes,
+            settings=chat.settings,
+            ruled_out=ruled_out,
         )
 
     def _unreadable(self, problem: str) -> Untranslatable:

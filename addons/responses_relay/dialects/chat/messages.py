@@ -40,6 +40,8 @@ class ChatHistory:
     system: list[str] = field(default_factory=list)
     effort: str | None = None
     """Set by an item, in place of the request's."""
+    ruled_out: frozenset[Workaround] = frozenset()
+    """The workarounds that would hide an image or a file of the newest user message."""
     left_out: dict[str, None] = field(default_factory=dict)
     stray_results: list[str] = field(default_factory=list)
     invalid_calls: list[str] = field(default_factory=list)
@@ -135,7 +137,7 @@ class ChatHistory:
             raise unsupported("type", f"an item of type {quoted(kind)}")
 
     def _parts(self, item: Object, key: str) -> list[Object]:
-        return content.parts_of(item, key, self._written.workarounds)
+        return content.with_notes(content.parts_of(item, key), self._written.workarounds)
 
     def _step(self) -> AssistantStep:
         if self._open is None:
@@ -151,7 +153,12 @@ class ChatHistory:
 
     def _message(self, item: Object, after_text: bool) -> None:
         role = required(item, "role", str)
-        parts = self._parts(item, "content")
+        parts = content.parts_of(item, "content")
+        if role == "user":
+            self.ruled_out = frozenset()
+        if role != "assistant":
+            self.ruled_out = self.ruled_out.union(*map(content.leaving_out, parts))
+        parts = content.with_notes(parts, self._written.workarounds)
         media = content.media_of(parts)
         if role == "assistant":
             if media:

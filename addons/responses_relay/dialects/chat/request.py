@@ -9,6 +9,7 @@ from responses_relay.api.text import some_of
 from responses_relay.dialects.base import Untranslatable
 from responses_relay.dialects.chat import nested_fields
 from responses_relay.dialects.chat.messages import ChatHistory
+from responses_relay.dialects.chat.substitutes import FORMAT, Substitute, Substitutes, in_force
 from responses_relay.dialects.chat.tools import CUSTOM, FUNCTION, SEARCH, Tool, Tools
 from responses_relay.dialects.chat.values import (
     encode,
@@ -41,18 +42,9 @@ _REFUSED = frozenset(
 _KNOWN = _TRANSLATED | _DROPPED | _REFUSED
 _LOGPROBS = "message.output_text.logprobs"
 _NAMED = 3
-_LEFT_OUT_BY = {
-    "reasoning_effort": Workaround.NO_REASONING_EFFORT,
-    "stream_options": Workaround.NO_STREAM_OPTIONS,
-    "parallel_tool_calls": Workaround.NO_PARALLEL_TOOL_CALLS,
-    "tool_choice": Workaround.NO_TOOL_CHOICE,
-    "temperature": Workaround.NO_TEMPERATURE,
-    "top_p": Workaround.NO_TOP_P,
-    "service_tier": Workaround.NO_SERVICE_TIER,
-}
-_NEAREST_EFFORT = {"minimal": "low", "xhigh": "high"}
-_UNFORCED = (
-    "The chat server refuses tool_choice, so the model may answer without the required call."
+_UNENFORCED = (
+    "The chat server refuses the JSON schema for its reply. "
+    "The model is asked to follow the schema, but nothing enforces it."
 )
 
 
@@ -61,6 +53,9 @@ class ChatRequest:
     body: bytes
     remarks: tuple[str, ...]
     warnings: tuple[str, ...]
+    settings: Object
+    """Its fields as the client meant them, before any substitute."""
+    has_notes: bool
 
 
 @dataclass(frozen=True)
@@ -88,19 +83,29 @@ def check(fields: Object) -> None:
         raise Untranslatable("model", "`model` is missing.", "missing_required_parameter")
 
 
-def translate(fields: Object, conversation: ChatHistory, changes: Object) -> ChatRequest:
+def translate(
+    fields: Object, conversation: ChatHistory, changes: Object, substitutes: Substitutes = ()
+) -> ChatRequest:
     """`changes` is `relay_chat_body`, which has the last word."""
     transcript = conversation.transcript()
     workarounds = transcript.workarounds
-    chat = _settings(fields, conversation)
+    settings = _settings(fields, conversation)
     offer = _offer(fields.get("tool_choice"), conversation.tools)
     if offer.names:  # Without tools, strict servers refuse these.
         parallel = optional(fields, "parallel_tool_calls", bool)
-        chat |= present(tool_choice=offer.choice, parallel_tool_calls=parallel)
-    tools = _definitions(offer, conversation.tools, workarounds)
+        settings |= present(tool_choice=offer.choice, parallel_tool_calls=parallel)
+    chat = dict(settings)
+    replaced = in_force(substitutes, settings)
+    substituted = [_substitute(chat, substitute) for substitute in replaced.values()]
+    names = offer.names
+    if offer.choice == "none" and "tool_choice" in replaced:
+        names = []  # That is the only other way to say it.
+        chat.pop("parallel_tool_calls", None)
+    tools = _definitions(names, conversation.tools, workarounds)
     _respell(chat, workarounds)
-    texts = (optional(fields, "instructions", str), *conversation.system)
-    system = "\n\n".join(filter(None, (*texts, _format_as_text(chat, workarounds))))
+    rule = _format_as_text(settings[FORMAT]) if FORMAT in replaced else None
+    texts = (optional(fields, "instructions", str), *conversation.system, rule)
+    system = "\n\n".join(filter(None, texts))
     parts = [encode(_merged(chat, changes))[:-1]]
     if "messages" not in changes:
         parts += (b',"messages":[', *_with_commas(transcript.finish(system)), b"]")
@@ -109,40 +114,44 @@ def translate(fields: Object, conversation: ChatHistory, changes: Object) -> Cha
     if parts[0] == b"{" and len(parts) > 1:
         parts[1] = parts[1].removeprefix(b",")
     remarks = (*_remarks(fields, conversation), *offer.remarks, *workarounds.remarks())
-    warnings = workarounds.warnings()
-    if offer.choice == "required" and "tool_choice" not in chat:
-        warnings += (_UNFORCED,)
-    return ChatRequest(b"".join([*parts, b"}"]), remarks, warnings)
+    return ChatRequest(
+        body=b"".join([*parts, b"}"]),
+        remarks=(*remarks, *sorted(substituted)),
+        warnings=workarounds.warnings() + ((_UNENFORCED,) if rule else ()),
+        settings=settings,
+        has_notes=workarounds.made_notes,
+    )
 
 
-def _definitions(offer: _Offer, tools: Tools, workarounds: Workarounds) -> list[bytes]:
-    names = offer.names
-    if names and offer.choice == "none" and workarounds.use(Workaround.NO_TOOL_CHOICE):
-        names = []  # That is the only other way to say it.
+def _definitions(names: list[str], tools: Tools, workarounds: Workarounds) -> list[bytes]:
     if not names and tools.names and workarounds.use(Workaround.DECLARE_PAST_TOOLS):
         return tools.placeholders()
     return [tools.offered[name] for name in names]
 
 
+def _substitute(chat: Object, substitute: Substitute) -> str:
+    """Changes the field in `chat`, and returns the remark that names the change."""
+    field = substitute.field
+    if field == FORMAT:
+        chat[field] = {"type": "json_object"}
+        return "put the reply's JSON schema in the prompt"
+    asked = chat.pop(field)
+    if substitute.level is None:
+        return f"left out {field}"
+    chat[field] = substitute.level
+    return f"sent {field} {substitute.level} for {asked}"
+
+
 def _respell(chat: Object, workarounds: Workarounds) -> None:
-    if chat.get("tool_choice") == "none" and Workaround.NO_TOOL_CHOICE in workarounds.in_force:
-        chat.pop("parallel_tool_calls", None)  # The tools are left out too.
-    for key, workaround in _LEFT_OUT_BY.items():
-        if key in chat and workarounds.use(workaround):
-            del chat[key]
+    if "stream_options" in chat and workarounds.use(Workaround.NO_STREAM_OPTIONS):
+        del chat["stream_options"]
     if "max_tokens" in chat and workarounds.use(Workaround.MAX_COMPLETION_TOKENS):
         chat["max_completion_tokens"] = chat.pop("max_tokens")
-    nearest = _NEAREST_EFFORT.get(string_at(chat, "reasoning_effort") or "")
-    if nearest and workarounds.use(Workaround.COMMON_EFFORT):
-        chat["reasoning_effort"] = nearest
 
 
-def _format_as_text(chat: Object, workarounds: Workarounds) -> str | None:
-    """Takes the reply's schema out of `chat` if the server refuses it, and words it as a rule."""
-    form = object_at(object_at(chat, "response_format"), "json_schema")
-    if not form or not workarounds.use(Workaround.FORMAT_IN_PROMPT):
-        return None
-    chat["response_format"] = {"type": "json_object"}
+def _format_as_text(response_format: Object) -> str:
+    """The reply's schema, worded as a rule for the model."""
+    form = object_at(response_format, "json_schema")
     schema = encode(form.get("schema")).decode()
     rule = f"Give your final answer as JSON alone, which must match this JSON Schema: {schema}"
     return "\n".join(filter(None, (rule, string_at(form, "description"))))

@@ -19,7 +19,7 @@ from responses_relay.dialects.chat.values import (
     required,
     unsupported,
 )
-from responses_relay.dialects.chat.workarounds import Workaround, Workarounds
+from responses_relay.dialects.chat.workarounds import Workarounds
 
 FUNCTION = "function"
 CUSTOM = "custom"
@@ -112,12 +112,9 @@ class Tools:
             parameters = _ONE_STRING
         else:
             parameters = optional(spec, "parameters", dict) or _NO_PARAMETERS
-        sent = schemas.parameters(parameters, self.workarounds)
         strict = optional(spec, "strict", bool) or None  # False is the default, and some refuse it.
-        if sent is not parameters:
-            strict = None  # The new schema need not keep the rules of strict mode.
-        if strict and self.workarounds.use(Workaround.NO_STRICT):
-            strict = None
+        # A strict schema is a demand on the arguments, which a simpler one would not keep.
+        sent = schemas.parameters(parameters, Workarounds() if strict else self.workarounds)
         description = "\n\n".join(filter(None, texts)) or None
         function = present(name=name, description=description, parameters=sent, strict=strict)
         self.offered[name] = _definition(function)
