@@ -1,5 +1,7 @@
 """The real Codex finishes a job three times the window, with no flag but `--upstream`."""
 
+import re
+
 import pytest
 
 from tests.cli.codex_setup import CODEX, JOB, make_home
@@ -41,6 +43,9 @@ def test_codex_finishes_a_job_three_times_the_window(user, stack, provider, kind
     assert job.summaries >= 3
     assert "Reconnecting" not in done.stderr
     assert "got no socket" not in done.stderr
+    thread = re.search(r"session id: (\S+)", done.stderr)[1]
+    how_to_resume = f"responses-relay run -- codex resume {thread}"
+    assert done.stderr.rstrip().endswith(how_to_resume) == (provider == "openai")
     if kind == "chat":
-        assert server.paths.count("/v1/responses") == 1
+        assert 2 <= server.paths.count("/v1/responses") <= 8
         assert len(server.upgrades) <= 2

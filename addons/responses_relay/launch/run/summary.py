@@ -1,16 +1,21 @@
-"""What `run` says at its end: the cost first, and ten lines at most. The log has the rest."""
+"""What `run` says at its end: the cost first, and twelve lines at most. The log has the rest."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 
+from responses_relay.api import items
 from responses_relay.api.outcome import Result
-from responses_relay.api.text import counted, dollars, share, size, some_of
-from responses_relay.exchange.record import Decision
+from responses_relay.api.text import counted, dollars, inert, share, size, some_of
+from responses_relay.exchange.record import Decision, Record
 from responses_relay.proxy.sinks import Finished, Reports
 from responses_relay.usage.tally import Tally
 
 _MOST_NAMED = 3
 _MOST_FINDINGS = 2
+_MOST_KEPT = 100
+_NOTES = "older images or files, and those in tools' outputs (the model got notes)"
+_THREAD_ID = re.compile(r"\w[\w-]{0,63}", re.ASCII)  # It goes into a command that may be pasted.
 
 
 class RunSummary:
@@ -21,6 +26,10 @@ class RunSummary:
         self._live = Tally()
         self._replayed = Tally()
         self._conversations = 0
+        self._hosted: dict[str, None] = {}
+        self._made_notes = False
+        self._summarised: dict[str, None] = {}
+        """The ids of the threads that hold a summary of the relay's."""
 
     def add(self, finished: Finished) -> None:
         turn = finished.turn
@@ -30,6 +39,20 @@ class RunSummary:
             turn.add_to(self._live)
         if turn.number == 1:
             self._conversations += 1
+        if finished.record.outcome and finished.record.outcome.answered:
+            self._see_changes(finished.record)
+
+    def _see_changes(self, record: Record) -> None:
+        """Note what the model did not get, and whether the thread now needs the relay."""
+        translation = record.translation
+        if translation and len(self._hosted) < _MOST_KEPT:
+            names = [inert(record.caller.redact(name)) for name in translation.hosted]
+            self._hosted |= dict.fromkeys(names[:_MOST_KEPT])
+        if translation and translation.outgoing and translation.outgoing.has_notes:
+            self._made_notes = True
+        if any(map(_is_summary, record.output)) and len(self._summarised) < _MOST_KEPT:
+            thread = record.caller.redact(record.caller.conversation or "")
+            self._summarised[thread if _THREAD_ID.fullmatch(thread) else "ID"] = None
 
     def close(self) -> None:
         pass
@@ -47,6 +70,8 @@ class RunSummary:
             *(("finding", finding) for finding in self._findings()),
             ("quota", self._reports.quota.line()),
             ("stopped", self._reports.limits.reached),
+            ("left out", self._left_out()),
+            ("resume", self._how_to_resume()),
         ]
         lines = [f"  {label:<8} {value}" for label, value in rows if value]
         return "\n".join([f"summary: cost {self._cost()}", *lines])
@@ -113,6 +138,22 @@ class RunSummary:
         breaks = counted(totals.breaks.total(), "break")
         return f"{breaks} lost {totals.lost_tokens.total():,} tokens ({causes})"
 
+    def _left_out(self) -> str:
+        hosted = some_of(list(self._hosted), _MOST_NAMED)
+        return "; ".join(filter(None, (hosted, _NOTES if self._made_notes else "")))
+
+    def _how_to_resume(self) -> str:
+        threads = list(self._summarised)
+        if not threads:
+            return ""
+        what = "this thread, so it now needs"
+        if len(threads) > 1:
+            what = f"the threads {some_of(threads, _MOST_NAMED)}, so they now need"
+        return (
+            f"The relay summarised {what} the relay. Resume with this run's options, as in: "
+            f"responses-relay run -- codex resume {threads[0]}"
+        )
+
     def _findings(self) -> list[str]:
         """The dearest."""
         prices = self._reports.counts.prices
@@ -122,3 +163,7 @@ class RunSummary:
         if len(costs) > _MOST_FINDINGS:
             lines[-1] += f"; and {len(costs) - _MOST_FINDINGS:,} more"
         return lines
+
+
+def _is_summary(item: object) -> bool:
+    return items.type_of(item) == "compaction" and items.is_relays_own(item)
