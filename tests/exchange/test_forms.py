@@ -122,6 +122,7 @@ def test_an_upstream_without_responses_is_served_by_chat_and_remembered(missing,
         refusal(404, "No such thing.", code="DeploymentNotFound"),
         refusal(404, "No endpoints found that support image input"),
         refusal(501, "Audio input is not implemented."),
+        json_reply(200, {"id": "resp_1", "status": "failed", "error": {"code": "not_found"}}),
         refusal(400, "Not found"),
         refusal(500, "Not found"),
     ],
@@ -446,6 +447,13 @@ def test_a_request_whose_hosted_tool_may_have_run_is_not_sent_again(reply, attem
     [item] = output_of(client.ask(*steps(1), TRIGGER, tools=tools))
     assert (item["type"], client.attempts) == ("compaction", 1)
     assert "tools" not in client.server.calls[-1].body
+
+
+@pytest.mark.parametrize(("status", "attempts"), [(404, 2), (501, 1)])
+def test_a_compaction_with_a_hosted_tool_goes_to_chat_only_if_it_did_not_run(status, attempts):
+    client = Client(ChatOnly(Reply(status)), chat_fallback=True)
+    client.ask(*steps(1), TRIGGER, tools=[{"type": "code_interpreter"}])
+    assert client.attempts == attempts
 
 
 def test_a_summary_in_the_first_stored_format_is_still_read():

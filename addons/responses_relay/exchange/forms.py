@@ -93,6 +93,11 @@ class Forms:
         return self.dialects.outgoing.settings if self.dialects and self.dialects.outgoing else {}
 
     @property
+    def _may_act(self) -> bool:
+        """A chat request offers only functions, which the client runs."""
+        return self._asking.acts and not self.form.chat
+
+    @property
     def _tries_compaction(self) -> bool:
         """Whether the upstream gets a trigger, and has yet to show that it knows one."""
         if not self._asking.compacts or self.form.summary or not self._asking.config.resends:
@@ -111,10 +116,13 @@ class Forms:
             self._found_chat()
         if not self._asking.config.resends:
             return False
+        may_have_acted = self._may_act and not rejection.came_before_running
         if self._tries_compaction and rejection.refuses_trigger:
             self.remarks.append("the upstream refused compaction_trigger")
             self._trigger_was_refused = True
-            return self._summarise(may_have_run=not rejection.came_before_running)
+            return self._summarise(may_have_acted)
+        if may_have_acted:
+            return False
         if rejection.lacks_endpoint and self._may_change_api:
             return self._change_api(rejection)
         return any(map(self._move_to, self._cures_for(rejection)))
@@ -132,10 +140,10 @@ class Forms:
         elif "message" not in kinds:  # A limit may have cut a true compaction short.
             return False
         self.remarks.append("the upstream ignored compaction_trigger")
-        return self._summarise(may_have_run=True)
+        return self._summarise(may_have_acted=self._may_act)
 
-    def _summarise(self, may_have_run: bool) -> bool:
-        if not (may_have_run and self._asking.acts):
+    def _summarise(self, may_have_acted: bool) -> bool:
+        if not may_have_acted:
             return self._move_to(Form(summary=True))
         # The client's own retry goes as a summary request, which offers no tools.
         self._lessons.compacts.put(self._server, False)
@@ -143,7 +151,6 @@ class Forms:
         return False
 
     def _change_api(self, rejection: Rejection) -> bool:
-        """No request with a tool that acts has a chat form, so none is sent again here."""
         self._may_change_api = False
         if self.form.chat:  # Another server now has this address.
             self._lessons.chat_only.pop(self._server)

@@ -86,7 +86,7 @@ class Rejection:
     @property
     def lacks_endpoint(self) -> bool:
         """A server that has the endpoint answers 404 too, as for a model, a parent or an image."""
-        if _MEDIA.search(self._words):
+        if self.is_in_stream or _MEDIA.search(self._words):
             return False
         if self.status != 404:
             return self.status in _NO_SUCH_ENDPOINT
