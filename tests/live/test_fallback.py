@@ -47,8 +47,8 @@ def test_a_responses_server_without_sockets_costs_no_retries_either(start, upstr
     for given, shown in ((403, 426), (404, 426), (401, 401)):
         upstream.upgrade_status = given
         assert upgrade_status(relay) == shown
-    output(relay, user("Hi"))
-    relay.lines(1)
+    output(relay, user("Hi"), *output(relay, user("Hi")), user("More"))
+    relay.lines(2)
     assert "the bridge got no socket" in relay.log
 
 
@@ -127,8 +127,10 @@ def test_compaction_on_the_bridge_is_followed_by_deltas(start, stack, trigger):
     assert (item == SEALED) == (trigger == "compacts")
     items = [user("Work."), OWN_REASONING, item]
     [call] = output(relay, *items)
-    output(relay, *items, call, result(call, "step 2 is done"))
-    assert relay.lines(4)[-1].startswith("delta, bridged")
+    items += [call, result(call, "step 2 is done")]
+    [call] = output(relay, *items)
+    output(relay, *items, call, result(call, "step 3 is done"))
+    assert relay.lines(5)[-1].startswith("delta, bridged")
     assert server.job.commands == [1, 1 if trigger == "compacts" else 2, 3]
 
 
