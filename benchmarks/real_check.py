@@ -26,7 +26,7 @@ def on_llama() -> Iterator[Case]:
         label = "llama-server, with a template for tools"
         yield label, llama, [True, True, True, 4096, "refused", None, options]
         with servers.ogx(llama.url) as ogx:
-            expected = [True, True, True, None, "partial", "kept", []]
+            expected: list[object] = [True, True, True, None, "partial", "kept", []]
             yield "OGX, in front of that", ogx, expected
 
 

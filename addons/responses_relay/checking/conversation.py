@@ -26,7 +26,7 @@ _LATER_SYSTEM = "It is now Tuesday."
 _LATER_DEVELOPER = "The old ferry steps are closed today, so leave them out of what you say."
 
 
-class Piece(StrEnum):
+class Refusable(StrEnum):
     """A piece of the conversation that a server may refuse."""
 
     LONG_TEXT = "a long text"
@@ -36,24 +36,24 @@ class Piece(StrEnum):
     EFFORT = "an effort for reasoning"
 
 
-def opening(left_out: frozenset[Piece], earlier: ProbeReply) -> list[Object]:
+def opening(left_out: frozenset[Refusable], earlier: ProbeReply) -> list[Object]:
     """The first turn's items. A server may treat a role differently at the start and later on.
 
     If the model reasoned in an `earlier` reply, that is among them: a server may keep the reasoning
     that it made, and not what it was sent.
     """
     items = []
-    if Piece.ROLES not in left_out:
+    if Refusable.ROLES not in left_out:
         items += [message("system", _SYSTEM), message("developer", _DEVELOPER)]
-    text = PADDING if Piece.LONG_TEXT in left_out else LONG_TEXT
+    text = PADDING if Refusable.LONG_TEXT in left_out else LONG_TEXT
     items.append(message("user", f"The code word is {CODE_WORD}. {text}"))
-    if Piece.CALL not in left_out:
+    if Refusable.CALL not in left_out:
         items += call_with_result(0)
     items.append(message("assistant", "I have noted that."))
-    if Piece.LATER_ROLES not in left_out:
+    if Refusable.LATER_ROLES not in left_out:
         items += [message("system", _LATER_SYSTEM), message("developer", _LATER_DEVELOPER)]
     items.append(message("user", "Look up the south pier, and after that tell me the code word."))
-    if earlier.items("reasoning") and Piece.CALL not in left_out:
+    if earlier.items("reasoning") and Refusable.CALL not in left_out:
         items += [*earlier.output, *(results_for(earlier) or call_with_result(1))]
     return items
 

@@ -11,24 +11,25 @@ from itertools import pairwise
 from responses_relay.api.jsontext import Object
 from responses_relay.api.outcome import Failure
 from responses_relay.checking import conversation, probes, verdicts
-from responses_relay.checking.conversation import Piece
+from responses_relay.checking.conversation import Refusable
 from responses_relay.checking.replies import ProbeReply
-from responses_relay.checking.verdicts import Comparison, Recall, Verdict
+from responses_relay.checking.verdicts import ComparedTurn, Recall, Verdict
 from responses_relay.dialects.chat.failures import context_is_full
 
 type Ask = Callable[[Object], Awaitable[ProbeReply]]
 
 _COMPARED_TURNS = (2, 4)
 _LAST_TURN = 4
+_ROOM_TO_CALL = 64
 _TOO_LARGE = 413
 
 
 @dataclass(frozen=True)
-class Trial:
+class HistoryTrial:
     """What one way of sending deltas came to."""
 
     verdict: Verdict[Recall]
-    comparison: Comparison | None = None
+    comparison: ComparedTurn | None = None
     """The last one, from which a loss can be named."""
     is_confirmed: bool = False
     """Each parent said that it was stored, and each delta's reply named its parent."""
@@ -43,21 +44,21 @@ class HistoryProbe:
         self._ask_whole = ask_whole
         self._alone = alone
         self._with_tool = with_tool
-        self._left_out: frozenset[Piece] = frozenset()
+        self._left_out: frozenset[Refusable] = frozenset()
         """What the server refused in an opening that it then took."""
         self._refusal = ""
 
-    async def trial(self, ask: Ask, store: bool) -> Trial:
+    async def trial(self, ask: Ask, store: bool) -> HistoryTrial:
         first = await self._open(ask, store)
         if first.problem:
-            return Trial(verdicts.of_failure(first))
+            return HistoryTrial(verdicts.of_failure(first))
         items = conversation.opening(self._left_out, self._alone)
         replies = [first]
         fields = self._fields(self._left_out)
         while True:
             parent = replies[-1]
             if not parent.id:
-                return Trial(Verdict(Recall.REFUSED, "its responses have no id"))
+                return HistoryTrial(Verdict(Recall.REFUSED, "its responses have no id"))
             turn = len(replies) + 1
             new = self._follow_up(replies)
             items = [*items, *parent.output, *new]
@@ -67,47 +68,51 @@ class HistoryProbe:
                 fields = fields | {"instructions": conversation.INSTRUCTIONS}
             reply = await self._go_on(ask, fields | link | {"input": new}, replies)
             if reply.problem and turn == 2:
-                return Trial(await self._of_first_refusal(ask, fields | link, new, first, reply))
+                return HistoryTrial(
+                    await self._of_first_refusal(ask, fields | link, new, first, reply)
+                )
             if reply.problem:
-                return Trial(Verdict(None, f"turn {turn} failed: {reply.problem}"))
+                return HistoryTrial(Verdict(None, f"turn {turn} failed: {reply.problem}"))
             replies.append(reply)
             # A fall may be a loss, or only reasoning that the prompt no longer holds.
             if turn not in _COMPARED_TURNS and not verdicts.has_fallen_far(self._alone, replies):
                 continue
             body = fields | {"input": items}
             whole = await self._ask_whole(probes.for_its_count(body))
-            comparison = Comparison(self._alone, tuple(replies), body, len(new), whole)
+            comparison = ComparedTurn(self._alone, tuple(replies), body, len(new), whole)
             verdict = verdicts.of_history(comparison)
             if verdict.value is not Recall.KEPT:
-                return Trial(verdict, comparison)
+                return HistoryTrial(verdict, comparison)
             if turn == _LAST_TURN:
-                return Trial(self._if_all_was_tried(verdict, replies), None, _confirm(replies))
+                return HistoryTrial(
+                    self._if_all_was_tried(verdict, replies), None, _confirm(replies)
+                )
 
-    def _fields(self, left_out: frozenset[Piece]) -> Object:
+    def _fields(self, left_out: frozenset[Refusable]) -> Object:
         """All of a turn but its items. A model that has not reasoned yet may do so if asked."""
         fields = probes.turn([], self._with_tool) | probes.ROOM_TO_REASON
-        if Piece.LONG_TEXT in left_out:  # Long replies would not fit either.
+        if Refusable.LONG_TEXT in left_out:  # Long replies would not fit either.
             fields = probes.for_its_count(fields)
-        if not self._alone.items("reasoning") and Piece.EFFORT not in left_out:
+        if not self._alone.items("reasoning") and Refusable.EFFORT not in left_out:
             fields["reasoning"] = {"effort": "medium"}
         return fields
 
     async def _open(self, ask: Ask, store: bool) -> ProbeReply:
         """The reply to the first turn. One that is refused is tried again with less in it."""
 
-        async def send(left_out: frozenset[Piece]) -> ProbeReply:
+        async def send(left_out: frozenset[Refusable]) -> ProbeReply:
             items = conversation.opening(left_out, self._alone)
             return await ask(self._fields(left_out) | {"input": items, "store": store})
 
         refused = await send(self._left_out)
         if _is_too_long(refused):
-            suspects = [Piece.LONG_TEXT]
+            suspects = [Refusable.LONG_TEXT]
         elif refused.accepted is False and not refused.objects_to("store"):
-            suspects = [Piece.LATER_ROLES, Piece.CALL]
+            suspects = [Refusable.LATER_ROLES, Refusable.CALL]
         else:
             return refused
         reply = refused
-        for left_out in (*(self._left_out | {piece} for piece in suspects), frozenset(Piece)):
+        for left_out in (*(self._left_out | {piece} for piece in suspects), frozenset(Refusable)):
             reply = await send(left_out)
             if reply.accepted:
                 self._left_out = left_out
@@ -124,20 +129,22 @@ class HistoryProbe:
         reasoned, the user speaks only in the third turn, and only if the second has tried that.
         """
         turn = len(replies) + 1
-        has_reasoned = any(reply.items("reasoning") for reply in (self._alone, *replies))
+        has_reasoned = _has_reasoned([self._alone, *replies])
         is_tried = turn == 3 and bool(replies[0].items("reasoning"))
         results = conversation.results_for(replies[-1])
         if results:
             return results
-        if has_reasoned and not is_tried and Piece.CALL not in self._left_out:
+        if has_reasoned and not is_tried and Refusable.CALL not in self._left_out:
             return conversation.call_with_result(turn)
         return conversation.question()
 
     async def _go_on(self, ask: Ask, body: Object, replies: list[ProbeReply]) -> ProbeReply:
         """In the third turn, a model that has made no call of its own is told to."""
-        if len(replies) == 2 and self._with_tool and not _has_called(replies):
-            return await ask(body | {"tool_choice": "required"})
-        return await ask(body)
+        if len(replies) != 2 or not self._with_tool or _has_called(replies):
+            return await ask(body)
+        if not _has_reasoned(replies):  # A small model that cannot call would write on and on.
+            body = body | {"max_output_tokens": _ROOM_TO_CALL}
+        return await ask(body | {"tool_choice": "required"})
 
     async def _of_first_refusal(
         self, ask: Ask, fields: Object, new: list[Object], first: ProbeReply, reply: ProbeReply
@@ -159,19 +166,23 @@ class HistoryProbe:
         self, kept: Verdict[Recall], replies: list[ProbeReply]
     ) -> Verdict[Recall]:
         """What a server refuses in a whole request too is no loss, if it is known what that is."""
-        only_own_calls = self._left_out == {Piece.CALL} and _has_called(replies[:-1])
-        if self._left_out - {Piece.LATER_ROLES} and not only_own_calls:
-            untried = ", ".join(piece for piece in Piece if piece in self._left_out)
+        only_own_calls = self._left_out == {Refusable.CALL} and _has_called(replies[:-1])
+        if self._left_out - {Refusable.LATER_ROLES} and not only_own_calls:
+            untried = ", ".join(piece for piece in Refusable if piece in self._left_out)
             return Verdict(None, f"it could not be tried with {untried}: {self._refusal}")
         if not verdicts.counts_long_text(self._alone, replies[0]):
             return Verdict(None, "the server's token counts do not show a long text")
-        if not any(reply.items("reasoning") for reply in replies[:-1]):
+        if not _has_reasoned(replies[:-1]):
             return replace(kept, evidence=f"{kept.evidence}; the model did not reason")
         return kept
 
 
 def _has_called(replies: list[ProbeReply]) -> bool:
     return any(reply.items("function_call") for reply in replies)
+
+
+def _has_reasoned(replies: list[ProbeReply]) -> bool:
+    return any(reply.items("reasoning") for reply in replies)
 
 
 def _is_too_long(reply: ProbeReply) -> bool:

@@ -11,7 +11,7 @@ from itertools import combinations
 from responses_relay.api.jsontext import Object, list_at, string_at
 from responses_relay.checking import probes, verdicts
 from responses_relay.checking.history import Ask
-from responses_relay.checking.verdicts import Comparison
+from responses_relay.checking.verdicts import ComparedTurn
 
 type _Rules = list[tuple[str, Callable[[Object], bool]]]
 
@@ -34,7 +34,7 @@ class _Suspect:
 class _Scales:
     """The tokens that each item takes: an estimate by its size, until its kind is weighed."""
 
-    def __init__(self, comparison: Comparison, ask: Ask) -> None:
+    def __init__(self, comparison: ComparedTurn, ask: Ask) -> None:
         self.weighed: dict[_Suspect, int] = {}
         self._comparison = comparison
         self._ask = ask
@@ -69,7 +69,7 @@ class _Scales:
         return weight == self._comparison.missing
 
 
-async def name_loss(comparison: Comparison, ask: Ask) -> str:
+async def name_loss(comparison: ComparedTurn, ask: Ask) -> str:
     """What the delta lacked, in words. `ask` refuses once there is no room for more requests."""
     turn = len(comparison.replies)
     if turn > 2 and verdicts.has_fallen_far(comparison.alone, comparison.replies):
@@ -107,7 +107,7 @@ def _kind(item: Object) -> str | None:
     return string_at(item, "role") if name == "message" else name
 
 
-def _suspects(comparison: Comparison) -> tuple[list[_Suspect], list[_Suspect]]:
+def _suspects(comparison: ComparedTurn) -> tuple[list[_Suspect], list[_Suspect]]:
     """The kinds of item in the history, and the parts of them that a server may lose alone."""
     items = comparison.body["input"]
     held = items[: len(items) - comparison.new_items]

@@ -12,7 +12,7 @@ from responses_relay.api.text import some_of
 from responses_relay.checking import losses, probes, verdicts
 from responses_relay.checking.client import PATHS, ProbeClient
 from responses_relay.checking.findings import Findings, Way
-from responses_relay.checking.history import HistoryProbe, Trial
+from responses_relay.checking.history import HistoryProbe, HistoryTrial
 from responses_relay.checking.models import ListedModel, named, window_of
 from responses_relay.checking.replies import ProbeReply
 from responses_relay.checking.verdicts import Recall, ToolFate, Verdict
@@ -204,15 +204,15 @@ class Survey:
         alone = offered if offered.accepted else self._plain[Api.RESPONSES]
         return HistoryProbe(partial(self._ask, Api.RESPONSES), alone, bool(offered.accepted))
 
-    async def _socket_trial(self, probe: HistoryProbe) -> Trial:
+    async def _socket_trial(self, probe: HistoryProbe) -> HistoryTrial:
         async with self._client.socket() as socket:
             if isinstance(socket, ProbeReply):
                 verdict = Verdict[Recall](None, f"no socket was opened: {socket.problem}")
-                return Trial(verdict, is_closed=socket.accepted is False)
+                return HistoryTrial(verdict, is_closed=socket.accepted is False)
             ask = partial(self._client.ask, Api.RESPONSES, socket=socket)
             return await probe.trial(ask, store=False)
 
-    async def _way(self, trial: Trial) -> Way:
+    async def _way(self, trial: HistoryTrial) -> Way:
         """The trial's result. Naming a loss takes whatever requests are left."""
         way = Way(trial.verdict, trial.is_closed, trial.is_confirmed)
         comparison = trial.comparison

@@ -57,7 +57,7 @@ def of_tool(before: ProbeReply, offered: ProbeReply, counts_text: bool) -> Verdi
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ComparedTurn:
     """A turn that was sent both by id and whole."""
 
     alone: ProbeReply
@@ -93,7 +93,7 @@ def has_fallen_far(alone: ProbeReply, replies: Sequence[ProbeReply]) -> bool:
     return replies[-2].tokens - replies[-1].tokens > abs(replies[0].tokens - alone.tokens) // 2
 
 
-def of_history(comparison: Comparison) -> Verdict[Recall]:
+def of_history(comparison: ComparedTurn) -> Verdict[Recall]:
     """Only equal counts show that all was kept, and only if they grow with the conversation.
 
     They do not grow where the server counts no cached tokens, or cuts a prompt to fit its window.
@@ -120,7 +120,7 @@ def counts_long_text(alone: ProbeReply, first: ProbeReply) -> bool:
     return first.tokens - alone.tokens >= _LEAST_FOR_LONG_TEXT
 
 
-def _without_counts(comparison: Comparison) -> Verdict[Recall]:
+def _without_counts(comparison: ComparedTurn) -> Verdict[Recall]:
     """A word that the model recalls can show a loss, but never that all was kept."""
     first, delta = comparison.replies[0], comparison.replies[-1]
     is_second_turn = len(comparison.replies) == 2
