@@ -35,9 +35,7 @@ lowest *arguments: _venv
         tests/plugin/test_sdks.py
         tests/storage/test_contract.py
     )
-    # mitmproxy 12.0 has no tcp_timeout, and its decoders give larger pieces than later ones.
-    too_new='a_silent_socket_times_out or each_way_a_chat_stream or inflated_only_up_to'
-    "$lowest/bin/pytest" -o "testpaths=${paths[*]}" -k "not ($too_new)" "$@"
+    "$lowest/bin/pytest" -o "testpaths=${paths[*]}" "$@"
 
 # Check style and types
 lint: _venv

@@ -61,7 +61,8 @@ class Client:
         random = self._random
         self._settings: Item = {"model": random.choice("aab"), "instructions": "Be brief."}
         if route.dialect != "Petals":
-            self._settings["tools"] = random.choice(_TOOLS)
+            tools = random.choice(_TOOLS)
+            self._settings["tools"] = tools[:1] if route.dialect else tools  # Chat refuses MCP.
         store = random.choice((None, None, True, False))
         if store is not None:
             self._settings["store"] = store

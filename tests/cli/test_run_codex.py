@@ -41,7 +41,7 @@ def turns(upstream):
         (["-c", "model_provider=ollama"], "/local/v1/responses"),
     ],
 )
-def test_codex_gets_deltas_with_no_option_and_no_storage(user, upstream, words, path):
+def test_codex_gets_deltas_from_a_listed_server_with_no_storage(user, upstream, words, path):
     upstream.model = tool_loop(3)
     variables = codex_home(user, upstream)
     variables |= {"CODEX_API_KEY": "sk-fake", "CODEX_OSS_BASE_URL": f"{upstream.url}/local/v1"}
@@ -55,7 +55,7 @@ def test_codex_gets_deltas_with_no_option_and_no_storage(user, upstream, words, 
     assert (done.returncode, done.stdout) == (0, "Finished after 3 steps.\n"), done.stderr
     assert f"relay: upstream {upstream.url}{path.partition('/responses')[0]} " in done.stderr
     assert [call.request.path for call in turns(upstream)] == [path] * 4
-    assert (all(call.parent for call in turns(upstream)[1:]), upstream.stored) == (True, {})
+    assert (all(call.parent for call in turns(upstream)[2:]), upstream.stored) == (True, {})
     assert re.search(r"turns +[45]", done.stderr)
     assert before == {file: file.read_bytes() for file in before}
 

@@ -11,7 +11,7 @@ from tests.harness.upstream import SSE
 
 PIECE = b'data: {"choices":[{"delta":{"content":"a"}}]}\n\n'
 FINISH = b'data: {"choices":[{"delta":{},"finish_reason":"stop"}]}\n\n'
-BODY = b'{"stream": true, "store": true, "messages": [{"role": "user", "content": "a"}]}'
+BODY = b'{"stream": true, "messages": [{"role": "user", "content": "a"}]}'
 
 
 @pytest.fixture

@@ -52,6 +52,16 @@ def test_a_responses_server_without_sockets_costs_no_retries_either(start, upstr
     assert "the bridge got no socket" in relay.log
 
 
+def test_a_model_that_was_served_on_the_clients_socket_never_falls_back(start, upstream):
+    relay = start(relay_chat_fallback=True)
+    with clients.socket(relay.url) as socket:
+        socket.send(json.dumps({"type": "response.create", "model": "m", "input": "Hi"}))
+        clients.until_final(socket)
+    upstream.tamper = lambda call, events: [error(404)]
+    assert post(relay, user("Hi")).status_code == 404
+    assert "as chat completions" not in relay.lines(2)[-1]
+
+
 def test_the_client_gets_the_first_error_if_chat_fails_too(start, stack):
     server = stack.enter_context(chat.ChatServer())
     relay = start(target=server.url, **AS_UNDER_RUN)

@@ -12,7 +12,7 @@ from responses_relay.storage.local import Conversations
 from responses_relay.storage.state.interface import Retention
 from tests.harness.rig import Rig, at_once, response_of
 
-CALLER = Caller.of("http://upstream", "/responses", [("authorization", "key")])
+CALLER = Caller.of("http://upstream:80", "/responses", [("authorization", "key")])
 
 
 @pytest.fixture

@@ -127,10 +127,17 @@ class Plan:
         return self._told_not_to_store() is not None and not self._barred()
 
     def is_worth_a_socket(self) -> bool:
-        """Whether the bridge should open one. A question may be the only one that is asked."""
-        return self._config.bridge_stored or (
-            self._continues_a_reply() and not self._may_drop_reasoning()
-        )
+        """Whether the bridge should open one. A first question may be the only one.
+
+        Replies that hold only plain messages and calls may be examples that a person wrote.
+        """
+        history = self._request.history
+        if self._config.bridge_stored:
+            return True
+        if not history.latest_reply() or self._may_drop_reasoning():
+            return False
+        has_real_reply = items.REASONING in history.traits or items.OWN in history.traits
+        return has_real_reply or self._continues_a_reply()
 
     @property
     def is_new_to_bridge(self) -> bool:
@@ -246,7 +253,7 @@ class Plan:
         else:
             return None
         if self._config.bridge:
-            advice = "the bridge did not carry it"
+            advice = "deltas begin once two turns share a socket"
         return Miss.of(Cause.NOT_STORED, f"{who}; {advice}")
 
     # After the reply.

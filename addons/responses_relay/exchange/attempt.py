@@ -34,6 +34,7 @@ from responses_relay.exchange.commands import (
     Send,
     Wait,
 )
+from responses_relay.exchange.lessons import server_of
 from responses_relay.exchange.record import (
     FORWARDED,
     AttemptRecord,
@@ -305,6 +306,10 @@ class Attempt:
         """Leave a checkpoint, or drop the one that has not served."""
         plan = self.admitted.plan
         answered = observer.outcome is not None and observer.outcome.answered
+        if answered and self.transport is Transport.SOCKET and self.admitted.request:
+            # A turn on a client's socket has no forms to note this.
+            server = server_of(self.admitted.exchange.caller.digest, self.admitted.request)
+            self._services.lessons.served.put(server, True)
         if answered and self._check and not self.admitted.exchange.recorded:
             refused = self._miss is not None and self._miss.cause is Cause.REFUSED
             if refused or self._delta:

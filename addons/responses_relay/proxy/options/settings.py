@@ -136,7 +136,7 @@ OPTIONS = {
     ),
     "relay_chat": Option(bool, False, "Serve /responses from the upstream's /chat/completions."),
     "relay_chat_fallback": Option(
-        bool, False, "Use /chat/completions for a caller whose upstream has no /responses."
+        bool, False, "Use /chat/completions for a model whose upstream has no /responses."
     ),
     "relay_chat_body": Option(
         _MAYBE,
