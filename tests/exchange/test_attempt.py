@@ -102,6 +102,7 @@ def test_a_delta_over_http(steps):
         ("bridged", True, [(UNECHOED, "Deliver"), (TEXT, "Deliver")]),
         ("bridged", True, [(event("response.created", response=response("r", "other")), "Resend")]),
         ("socket", True, [(event("error", status=504), "Deliver End")]),
+        ("bridged", True, [(PING, "Hold"), (event("error", status=504), "Deliver End")]),
         ("socket", True, [(event("error", status_code=429), "Deliver End")]),
         ("socket", True, [(event("error", status=500), "Resend")]),
         ("socket", True, [(Unread(True), ""), (TEXT, ""), (ERROR, "Resend")]),

@@ -179,9 +179,9 @@ class StateMachine:
         return Sign.FILLER
 
     def _read_first_error(self, event: Event, check: Check) -> Sign:
-        """On a client's own socket, an error's status counts as it would over HTTP."""
+        """On a socket, an error's status counts as it would over HTTP."""
         why: str | None = "its first event is an error"
-        if event.status and not self._cancellable:
+        if event.status:
             why = check.status(event.status, event.data)
         if self._is_refused(why):
             return Sign.REFUSAL
