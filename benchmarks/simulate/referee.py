@@ -8,7 +8,7 @@ from benchmarks.simulate.server import Habit, Server
 from benchmarks.simulate.turns import Finding, Run, Turn, Wire
 
 _RELAYS_OWN = frozenset({"input", "previous_response_id", "store", "type", "stream"})
-_MAY_BE_REASONING = ("reasoning", "item_reference", "compaction")
+_REASONING = ("reasoning", "item_reference", "compaction")
 _USABLE = ("completed", "incomplete")
 _REFUSALS_BEFORE_PAUSE = 3
 MOST_CONVERSATIONS = 6
@@ -112,6 +112,8 @@ class Referee:
         if turn.may_act or not server.listed or self._resends[turn.key] >= _REFUSALS_BEFORE_PAUSE:
             return False
         if server.habit in (Habit.SILENT, Habit.DROPS_REASONING):
-            reasons = any(reading.kind(item) in _MAY_BE_REASONING for item in turn.context)
+            reasons = any(
+                reading.kind(i) in _REASONING or "encrypted_content" in i for i in turn.context
+            )
             return turn.route.wire is not Wire.HTTP and not reasons
         return server.habit is Habit.FAITHFUL
