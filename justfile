@@ -62,11 +62,11 @@ bench: _venv
 
 # Take the driver through a million turns with no sockets, against a model of each client
 simulate *arguments: _venv
-    python -m benchmarks.simulate "$@"
+    python -m tests.simulation "$@"
 
 # Run conversations under seeded faults, for three minutes unless told otherwise
 soak *arguments: _venv
-    python -m benchmarks.soak "$@"
+    python -m tests.soak "$@"
 
 # Fuzz the SSE framer, the JSON editor and the chat translation, each for this many seconds
 fuzz seconds="600": _venv

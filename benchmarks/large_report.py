@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import rig
-from responses_relay.api.text import size
+from responses_relay.support.text import size
 from tests.harness import processes
 from tests.harness.recorded import Recording, usage
 from tests.harness.upstream import called, result, user

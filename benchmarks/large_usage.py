@@ -16,8 +16,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks import rig
-from responses_relay.api.text import size
-from responses_relay.proxy.usage_sink import GATHER_SECONDS
+from responses_relay.proxy.sinks.usage import GATHER_SECONDS
+from responses_relay.support.text import size
 from responses_relay.usage.file.rows import FindingRow, RowBatch, TurnRow
 from responses_relay.usage.file.sums import GROUPINGS
 from responses_relay.usage.file.writer import UsageWriter

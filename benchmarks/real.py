@@ -14,7 +14,7 @@ from typing import Any
 
 from benchmarks import rig, servers
 from benchmarks.servers import Server
-from responses_relay.api.outcome import FINAL_EVENTS
+from responses_relay.api.observers import FINAL_EVENTS
 from tests.harness import clients, processes
 from tests.harness.upstream import user
 

@@ -10,7 +10,7 @@ from typing import Any
 from benchmarks import rig, servers
 from benchmarks.gateway_backends import Model
 from benchmarks.servers import Server
-from responses_relay.api.delta_hosts import entry_for
+from responses_relay.config.delta_hosts import entry_for
 from tests.harness import processes
 
 COLUMNS = ("responses", "chat", "tools", "context_window", "history", "socket_history", "options")

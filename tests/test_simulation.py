@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from benchmarks.simulate import spellings
-from benchmarks.simulate.__main__ import simulate
-from benchmarks.simulate.plants import PLANTS
-from benchmarks.simulate.server import Habit
-from benchmarks.simulate.turns import Wire
+from tests.simulation import spellings
+from tests.simulation.__main__ import simulate
+from tests.simulation.plants import PLANTS
+from tests.simulation.server import Habit
+from tests.simulation.turns import Wire
 
 
 def test_the_relay_keeps_its_promises_in_every_setting():

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from responses_relay.api import credentials
-from responses_relay.api.search import PIECE
+from responses_relay.support.search import PIECE
 
 
 def hidden(value, **style):

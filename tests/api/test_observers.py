@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from responses_relay.api.outcome import Cut, Failure, Outcome, ResponsesObserver, Result
+from responses_relay.api.observers import ResponsesObserver
+from responses_relay.api.outcome import Cut, Failure, Outcome, Result
 
 COMPLETED = {"type": "response.completed", "response": {"id": "r"}}
 FAILED = {"type": "response.failed", "response": {"error": {"code": "c", "message": "m"}}}

@@ -7,8 +7,8 @@ import pytest
 
 from responses_relay.api import items
 from responses_relay.delta import echo
-from responses_relay.recording import question
-from responses_relay.recording.volatile import RunNames
+from responses_relay.replay import question
+from responses_relay.replay.volatile import RunNames
 
 PINNED = json.loads(Path(__file__).with_name("stored_digests.json").read_text())
 

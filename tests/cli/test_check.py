@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from responses_relay.api import delta_hosts
 from responses_relay.checking.client import ProbeClient, Target
 from responses_relay.checking.survey import CannotCheck, Survey
 from responses_relay.cli import check as command
+from responses_relay.config import delta_hosts
 from tests.cli import PROGRAM
 from tests.harness import certificates, processes
 from tests.harness.checked import Checked

@@ -56,7 +56,7 @@ def test_the_display_is_restored_on_unload_but_for_what_the_user_has_chosen():
 
 def test_a_warning_is_passed_on_for_its_logger_and_not_for_its_text():
     notices = Notices()
-    for name, text in [("responses_relay.proxy.sinks", "Ours."), ("other", "relay: theirs.")]:
+    for name, text in [("responses_relay.proxy.log", "Ours."), ("other", "relay: theirs.")]:
         notices.handle(logging.LogRecord(name, logging.WARNING, "", 0, text, None, None))
     assert notices.take_warnings() == ["Ours."]
     assert notices.take_warnings() == []

@@ -7,7 +7,7 @@ import pytest
 
 from responses_relay.api.caller import Caller
 from responses_relay.api.coding import Body
-from responses_relay.api.config import Config
+from responses_relay.config.values import Config
 from responses_relay.exchange.admission import Exchange
 from responses_relay.usage.conversations import Tracker
 from tests.harness import processes

@@ -6,7 +6,7 @@ import pytest
 from openai.types import responses
 from pydantic import BaseModel
 
-from responses_relay.api.config import Policy
+from responses_relay.config.values import Policy
 from tests.harness.rig import Rig, output_of, response_of
 from tests.harness.upstream import called, result, said, thought, user
 

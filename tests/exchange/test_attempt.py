@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from responses_relay.api.config import Transport
-from responses_relay.api.events import Ended, Event, Filler, Head, Lost, Unread, Whole
+from responses_relay.api.events import Ended, Event, Filler, Head, Lost, Transport, Unread, Whole
 from responses_relay.api.outcome import Cut
 from responses_relay.delta.plan import Socket
 from responses_relay.exchange.attempt import first_attempt, save

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from responses_relay.api.caller import Caller
-from responses_relay.api.config import Policy
+from responses_relay.config.values import Policy
 from responses_relay.storage import policy
 from tests.harness.rig import Rig, output_of
 from tests.harness.upstream import called, listed, result, said, seen, thought, user

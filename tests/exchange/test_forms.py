@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from responses_relay.api.config import Policy
+from responses_relay.config.values import Policy
 from responses_relay.dialects.shortening import shortened
 from responses_relay.exchange.driver import Driver
 from responses_relay.exchange.offline import OfflineRequest
 from responses_relay.exchange.sources import ReplyEnd, ReplyHead, ScriptedReply
-from responses_relay.usage.facts import report_of
+from responses_relay.usage.exchange_report import report_of
 from tests.harness import chat
 from tests.harness.long_job import SEALED, TRIGGER, ChatWindow, Job, ResponsesWindow
 from tests.harness.rig import Rig, at_once, output_of, response_of

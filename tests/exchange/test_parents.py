@@ -2,7 +2,7 @@
 
 import json
 
-from responses_relay.api.config import Policy
+from responses_relay.config.values import Policy
 from tests.exchange.test_session import FIRST, THIRD, create, follow, name, turn
 from tests.harness.rig import Rig, output_of
 from tests.harness.upstream import thought, user

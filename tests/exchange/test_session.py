@@ -5,7 +5,7 @@ import json
 import pytest
 
 from responses_relay.api.caller import Caller
-from responses_relay.api.config import Policy
+from responses_relay.config.values import Policy
 from responses_relay.exchange.commands import Send
 from responses_relay.exchange.session import Session
 from tests.harness.rig import Rig, at_once

@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from responses_relay.api import jsontext
-from responses_relay.api.config import Policy, Transport
+from responses_relay.api.events import Transport
+from responses_relay.config.values import Policy
 from responses_relay.exchange import stream
 from responses_relay.exchange.attempt import first_attempt
 from responses_relay.exchange.commands import Deliver

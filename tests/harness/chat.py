@@ -5,7 +5,7 @@ import json
 import re
 import subprocess
 
-from responses_relay.api.config import Config
+from responses_relay.config.values import Config
 from responses_relay.dialects.base import Outgoing
 from responses_relay.dialects.chat.dialect import Chat
 from tests.harness import processes

@@ -5,7 +5,7 @@ import itertools
 import json
 from functools import partial
 
-from responses_relay.api.config import Config
+from responses_relay.config.values import Config
 from responses_relay.dialects.base import Outgoing, Reply, Untranslatable
 from responses_relay.dialects.chat.dialect import Chat
 from responses_relay.dialects.chat.histories import Histories

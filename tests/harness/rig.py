@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from responses_relay.api.caller import Caller
 from responses_relay.api.coding import Body
-from responses_relay.api.config import Config
-from responses_relay.api.delta_hosts import DeltaHost
+from responses_relay.config.delta_hosts import DeltaHost
+from responses_relay.config.values import Config
 from responses_relay.exchange import admission
 from responses_relay.exchange.admission import Exchange
 from responses_relay.exchange.driver import Driver
@@ -18,7 +18,7 @@ from responses_relay.storage.state.guard import Guard
 from responses_relay.storage.state.interface import Retention
 from responses_relay.storage.state.memory import MemoryState
 from responses_relay.usage.conversations import Tracker
-from responses_relay.usage.facts import report_of
+from responses_relay.usage.exchange_report import report_of
 from tests.harness.clients import events_in
 from tests.harness.server import Request
 from tests.harness.upstream import Upstream

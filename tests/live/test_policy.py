@@ -171,7 +171,7 @@ def test_a_fault_lets_traffic_through_unless_it_could_be_stored(
     (tmp_path / "fault.py").write_text(
         "from responses_relay.delta.plan import Plan\n"
         "from responses_relay.api.events import Event\n"
-        "from responses_relay.usage.facts import Totals\n"
+        "from responses_relay.usage.totals import Totals\n"
         "from responses_relay.storage.state.memory import MemoryState\n"
         f"{broken} = lambda *_: 1 / 0\n"
     )

@@ -9,7 +9,7 @@ from mitmproxy import io
 
 from responses_relay.recording.files import FlowFileError
 from responses_relay.recording.recorder import Recorder
-from responses_relay.recording.replay import Player
+from responses_relay.replay.player import Player
 from tests.harness import clients
 from tests.harness.clients import Conversation, SocketConversation
 from tests.harness.processes import run_mitmdump

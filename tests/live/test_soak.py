@@ -6,8 +6,8 @@ from functools import cache
 
 import pytest
 
-from benchmarks.soak.plants import PLANTS
 from tests.harness import processes
+from tests.soak.plants import PLANTS
 
 pytestmark = pytest.mark.slow
 
@@ -25,7 +25,7 @@ RUNS = {
 @cache
 def soak(name):
     return subprocess.run(
-        [sys.executable, "-m", "benchmarks.soak", "--conversations", "30", *RUNS[name].split()],
+        [sys.executable, "-m", "tests.soak", "--conversations", "30", *RUNS[name].split()],
         capture_output=True,
         text=True,
         timeout=170,

@@ -8,7 +8,7 @@ from mitmproxy.addons.proxyserver import Proxyserver
 from mitmproxy.exceptions import OptionsError
 from mitmproxy.test import taddons
 
-from responses_relay.api.config import Config
+from responses_relay.config.values import Config
 from responses_relay.proxy.options import retention, routes, values
 from responses_relay.proxy.options import settings as options
 from responses_relay.proxy.runtime import Runtime

@@ -13,7 +13,7 @@ from mitmproxy import ctx, http
 from mitmproxy.exceptions import OptionsError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from responses_relay.proxy.spans import sender
+from responses_relay.proxy.sinks.spans import sender
 from tests.harness import clients
 from tests.harness.hooks import hooks, request
 from tests.harness.server import Reply, Server

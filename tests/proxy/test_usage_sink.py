@@ -11,7 +11,7 @@ from datetime import date, timedelta
 import pytest
 from mitmproxy import ctx, http
 
-from responses_relay.proxy import usage_sink
+from responses_relay.proxy.sinks import usage
 from responses_relay.usage.file import noting, schema
 from responses_relay.usage.prices import Prices
 from responses_relay.usage.tally import Rate, Tokens
@@ -31,7 +31,7 @@ def file(tmp_path):
 
 @pytest.fixture
 def quick(monkeypatch):
-    monkeypatch.setattr(usage_sink, "GATHER_SECONDS", 0)
+    monkeypatch.setattr(usage, "GATHER_SECONDS", 0)
     monkeypatch.setattr(schema, "_LOCK_SECONDS", 0.01)
     monkeypatch.setattr(noting, "LAST_LOCKED_SECONDS", 0.05)
 
@@ -176,8 +176,8 @@ async def test_a_file_that_cannot_be_used_costs_one_warning(tmp_path, quick, cap
 
 
 async def test_turns_that_wait_are_bounded(file, monkeypatch, caplog):
-    monkeypatch.setattr(usage_sink, "MOST_GATHERED", 2)
-    monkeypatch.setattr(usage_sink, "GATHER_SECONDS", 60)
+    monkeypatch.setattr(usage, "MOST_GATHERED", 2)
+    monkeypatch.setattr(usage, "GATHER_SECONDS", 60)
     with hooks(relay_usage=str(file)) as relay:
         for _ in range(4):
             await ask(relay)

@@ -8,13 +8,13 @@ import threading
 import pytest
 
 from responses_relay.api import jsontext
-from responses_relay.api.pacing import LARGE
-from responses_relay.recording.body_parser import BodyParser
-from responses_relay.recording.question import QuestionReader
 from responses_relay.recording.recorder import Recorder
-from responses_relay.recording.replay import Player
+from responses_relay.replay.body_parser import BodyParser
+from responses_relay.replay.player import Player
+from responses_relay.replay.question import QuestionReader
+from responses_relay.support.pacing import LARGE
 from tests.harness.upstream import user
-from tests.recording.test_replay import asking, exchange, post
+from tests.replay.test_replay import asking, exchange, post
 
 OPENING = b'{"model":"m","input":[%b,1' % json.dumps(user("é" * 4000)).encode()
 LONG = user("tide " * (LARGE // 4))

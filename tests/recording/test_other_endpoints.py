@@ -7,11 +7,11 @@ import pytest
 from mitmproxy import http
 from mitmproxy.test import tflow
 
-from responses_relay.api import flows
-from responses_relay.recording.asking import asked_of
-from responses_relay.recording.matching import Script
+from responses_relay import flows
 from responses_relay.recording.scrub import scrubbed
-from tests.recording.test_matching import served
+from responses_relay.replay.asking import asked_of
+from responses_relay.replay.matching import Script
+from tests.replay.test_matching import served
 
 KEY = "sk-proj-Zq8Xw3LmT5vB7nK2Rj9Yd4Hs6"
 

@@ -7,9 +7,9 @@ from mitmproxy import http
 from mitmproxy.test import tflow
 from mitmproxy.websocket import WebSocketData, WebSocketMessage
 
-from responses_relay.api import pacing
 from responses_relay.recording import turns
 from responses_relay.recording.scrub import scrubbed
+from responses_relay.support import pacing
 from tests.harness.clients import events_in
 from tests.harness.hooks import pieces, request
 from tests.harness.upstream import JSON, SSE, sse

@@ -9,7 +9,7 @@ from mitmproxy import http
 from responses_relay.api.errors import ApiError
 from responses_relay.recording import files
 from responses_relay.recording.files import FlowFileError
-from responses_relay.recording.replay import Player
+from responses_relay.replay.player import Player
 from tests.harness import chat
 from tests.harness.text_form import BASE, exchange, streamed, write
 from tests.harness.upstream import called, result, said, sse, user

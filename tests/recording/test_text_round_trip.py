@@ -14,12 +14,12 @@ from mitmproxy.test import tflow
 from mitmproxy.websocket import WebSocketMessage
 from ruamel.yaml import YAML
 
-from responses_relay.api import pacing
 from responses_relay.cli import convert
 from responses_relay.recording import files
 from responses_relay.recording.text import layout, spelling
 from responses_relay.recording.text.references import packed
 from responses_relay.recording.turns import turns_in
+from responses_relay.support import pacing
 from tests.harness.processes import ROOT, SHARED
 from tests.harness.text_form import assert_comes_back, essence, exchange, streamed, write
 from tests.harness.upstream import called, result, said, thought, user

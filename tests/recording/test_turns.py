@@ -11,7 +11,7 @@ from mitmproxy.websocket import WebSocketData, WebSocketMessage
 
 from responses_relay.cli import show
 from responses_relay.recording import turns
-from responses_relay.recording.replay import Player
+from responses_relay.replay.player import Player
 from responses_relay.views.contentviews import ResponsesView
 from tests.harness.hooks import request
 from tests.harness.recorded import Recording

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from responses_relay.api.caller import Caller
-from responses_relay.api.config import Policy
 from responses_relay.api.endpoints import stored_response_at
+from responses_relay.config.values import Policy
 from responses_relay.storage import parts
 from responses_relay.storage.local import Conversations
 from responses_relay.storage.state.interface import Retention

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from responses_relay.api.config import Api
-from responses_relay.api.text import inert
+from responses_relay.api.endpoints import Api
 from responses_relay.dialects.base import Outgoing
+from responses_relay.support.text import inert
 from responses_relay.views import layout, transcript
 from tests.harness.upstream import called, said, sse, thought, user
 

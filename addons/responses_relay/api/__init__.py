@@ -1,1 +1,1 @@
-"""The Responses API as it is on the wire, and the small tools that every other folder uses."""
+"""The Responses API as it is on the wire: JSON text, SSE, codings, items, events and callers."""

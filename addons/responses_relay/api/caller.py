@@ -12,7 +12,7 @@ from responses_relay.api import credentials
 from responses_relay.api.credentials import CredentialKind, HeaderNames, Headers
 from responses_relay.api.endpoints import bare_path, stored_response_at
 from responses_relay.api.jsontext import digest
-from responses_relay.api.text import clip, inert
+from responses_relay.support.text import clip, inert
 
 MAX_NAME = 100
 # These say what to fetch of a stored response, not who is asking.

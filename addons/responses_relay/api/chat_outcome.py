@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 from responses_relay.api.jsontext import Object, integer_at, list_at, object_at, string_at
+from responses_relay.api.observers import Observer
 from responses_relay.api.outcome import (
     Cut,
     Failure,
-    Observer,
     Outcome,
     Result,
     Served,

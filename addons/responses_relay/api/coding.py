@@ -10,8 +10,8 @@ from typing import Any
 
 import brotli
 
-from responses_relay.api import pacing
-from responses_relay.api.text import size
+from responses_relay.support import pacing
+from responses_relay.support.text import size
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -11,7 +11,7 @@ from enum import Enum, auto
 from functools import lru_cache, partial
 from urllib.parse import unquote, unquote_plus
 
-from responses_relay.api.search import occurrences, replaced, search
+from responses_relay.support.search import occurrences, replaced, search
 
 type Headers = Sequence[tuple[str, str]]
 type Replace = Callable[[str], str]

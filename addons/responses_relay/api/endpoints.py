@@ -4,9 +4,17 @@ import functools
 import posixpath
 import re
 from dataclasses import dataclass
+from enum import StrEnum
 from urllib.parse import unquote
 
-from responses_relay.api.config import Api
+
+class Api(StrEnum):
+    RESPONSES = "responses"
+    CHAT = "chat"
+    COMPACT = "compact"
+    EMBEDDINGS = "embeddings"
+    """Only counted: no request is planned, edited or held."""
+
 
 _STORED = re.compile(r"(.*/responses)/([^/]+)(/input_items)?", re.DOTALL | re.IGNORECASE)
 _CANCEL = re.compile(r"/responses/[^/]+/cancel$")

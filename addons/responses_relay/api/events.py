@@ -3,20 +3,15 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 
 from responses_relay.api import jsontext, sse
 from responses_relay.api.chat_outcome import ChatObserver
-from responses_relay.api.config import Api
+from responses_relay.api.endpoints import Api
 from responses_relay.api.errors import ApiError
 from responses_relay.api.jsontext import Object, integer_at, object_at, string_at
-from responses_relay.api.outcome import (
-    FINAL_EVENTS,
-    Cut,
-    Failure,
-    Observer,
-    ResponsesObserver,
-    type_of,
-)
+from responses_relay.api.observers import FINAL_EVENTS, Observer, ResponsesObserver, type_of
+from responses_relay.api.outcome import Cut, Failure
 
 # Despite their names, these are about the connection and may come at any time.
 _ASIDES = ("response.metadata", "response.steer")
@@ -178,3 +173,9 @@ def observer_for(api: Api, limit: int) -> Observer:
     if api is Api.CHAT:
         return ChatObserver()
     return ResponsesObserver(limit)
+
+
+class Transport(StrEnum):
+    HTTP = "http"
+    SOCKET = "socket"
+    BRIDGE = "bridged"

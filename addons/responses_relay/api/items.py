@@ -123,7 +123,7 @@ class ItemRules:
     """What counts as mere spelling, for one use of `normalised`.
 
     The uses are an item's digest (here), an echo (`delta/echo.py`) and replay
-    (`recording/question.py`).
+    (`replay/question.py`).
     """
 
     item_fields: Callable[[Object], Object]

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
-from responses_relay.api import pacing
-from responses_relay.api.pacing import PACE, Pace
 from responses_relay.api.scanner import Scanner
+from responses_relay.support import pacing
+from responses_relay.support.pacing import PACE, Pace
 
 type Object = dict[str, Any]
 

@@ -16,11 +16,11 @@ from dataclasses import dataclass
 # mitmproxy requires and imports this module, so its standalone builds have it too.
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from responses_relay.api import pacing
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import Document, Member, Unparsable
-from responses_relay.api.lru import Lru
 from responses_relay.api.request import MAX_ITEMS, Request, parse
+from responses_relay.support import pacing
+from responses_relay.support.lru import Lru
 
 # A fingerprint stands for the first bytes of a body. One pass gives any number of lengths.
 # Whole blocks go through GMAC, which is ten times as fast as SHA-256 even where the processor helps

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from responses_relay.api import items, jsontext, pacing, tools
+from responses_relay.api import items, jsontext, tools
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import Document, Member, Object
-from responses_relay.api.lru import Lru
+from responses_relay.support import pacing
+from responses_relay.support.lru import Lru
 
 # Each item costs time and memory. A longer list is sent as it is.
 MAX_ITEMS = 100_000

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from json import JSONDecodeError, JSONDecoder
 from typing import Any
 
-from responses_relay.api import pacing
+from responses_relay.support import pacing
 
 _SPACE = re.compile(r"[ \t\n\r]*")
 # This near the window's end, a number or an error may be the doing of the cut.

@@ -15,12 +15,12 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidMessage, InvalidStatus, WebSocketException
 
 from responses_relay.api import credentials, jsontext
-from responses_relay.api.config import Api
+from responses_relay.api.endpoints import Api
 from responses_relay.api.jsontext import Object
-from responses_relay.api.text import clip, inert
 from responses_relay.checking import probes
 from responses_relay.checking.models import ListedModel, read_models
 from responses_relay.checking.replies import LARGEST_REPLY, ProbeReader, ProbeReply, refusal
+from responses_relay.support.text import clip, inert
 
 MOST_REQUESTS = 25
 PATHS = {Api.RESPONSES: "/responses", Api.CHAT: "/chat/completions"}

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from responses_relay.api.jsontext import Object
-from responses_relay.api.text import counted
 from responses_relay.checking.verdicts import Recall, ToolFate, Verdict
+from responses_relay.support.text import counted
 
 _WORDS: dict[object, str] = {
     True: "yes",

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from responses_relay.api.config import Api
+from responses_relay.api.endpoints import Api
 from responses_relay.api.jsontext import Object
 from responses_relay.checking.replies import ProbeReply
 

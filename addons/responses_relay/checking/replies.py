@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from responses_relay.api import jsontext, sse, statuses
-from responses_relay.api.config import Api
+from responses_relay.api.endpoints import Api
 from responses_relay.api.events import observer_for
 from responses_relay.api.jsontext import Object, list_at, object_at, string_at
-from responses_relay.api.outcome import Cut, Failure, ResponsesObserver, Usage
+from responses_relay.api.observers import ResponsesObserver
+from responses_relay.api.outcome import Cut, Failure, Usage
 
 LARGEST_REPLY = 16 * 1024**2
 # These say nothing of what the server would do with the same request at another time.

@@ -5,10 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from responses_relay.api import delta_hosts
-from responses_relay.api.config import Api
+from responses_relay.api.endpoints import Api
 from responses_relay.api.jsontext import Object
-from responses_relay.api.text import some_of
 from responses_relay.checking import losses, probes, verdicts
 from responses_relay.checking.client import PATHS, ProbeClient
 from responses_relay.checking.findings import Findings, Way
@@ -16,6 +14,8 @@ from responses_relay.checking.history import HistoryProbe, HistoryTrial
 from responses_relay.checking.models import ListedModel, named, window_of
 from responses_relay.checking.replies import ProbeReply
 from responses_relay.checking.verdicts import Recall, ToolFate, Verdict
+from responses_relay.config import delta_hosts
+from responses_relay.support.text import some_of
 
 _MOST_NAMES = 5
 # LiteLLM answers a wrong key with 400, and a missing one with 500.

@@ -5,14 +5,14 @@ from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from responses_relay.api.config import Config
-from responses_relay.api.text import counted, inert
 from responses_relay.cli.output import print_message
+from responses_relay.config.values import Config
 from responses_relay.launch.draft import Draft
 from responses_relay.launch.errors import UserError
 from responses_relay.recording import files
 from responses_relay.recording.appending import Appender
 from responses_relay.recording.scrub import scrubbed
+from responses_relay.support.text import counted, inert
 
 
 def main(argv: list[str]) -> int:

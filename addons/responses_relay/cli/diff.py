@@ -9,13 +9,13 @@ from functools import partial
 from pathlib import Path
 
 from responses_relay.api.jsontext import Unparsable
-from responses_relay.api.text import counted
 from responses_relay.cli import argument_types
 from responses_relay.cli.output import print_message, print_text
+from responses_relay.compare.comparison import compare
 from responses_relay.recording import files
-from responses_relay.recording.comparison import compare
 from responses_relay.recording.files import FlowFileError
 from responses_relay.recording.turns import RecordedTurn, turns_in
+from responses_relay.support.text import counted
 from responses_relay.usage.price_file import PricesError, read_prices
 from responses_relay.usage.prices import Prices
 from responses_relay.views import run_diff

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from responses_relay.api.text import inert
+from responses_relay.support.text import inert
 
 
 def print_text(text: str) -> None:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from responses_relay.recording import injection
+from responses_relay.replay import injection
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

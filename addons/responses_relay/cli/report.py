@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
-from responses_relay.api.text import counted
 from responses_relay.cli import argument_types
 from responses_relay.cli.output import print_message, print_text
 from responses_relay.recording.files import FlowFileError
+from responses_relay.support.text import counted
 from responses_relay.usage.price_file import PricesError, read_prices
 from responses_relay.views.report import page, text_and_json
 from responses_relay.views.report.contents import ReportContents

@@ -7,8 +7,8 @@ import sys
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
 
-from responses_relay.api.text import inert
 from responses_relay.cli.output import print_message, print_text
+from responses_relay.support.text import inert
 from responses_relay.usage.file import places
 from responses_relay.usage.file.schema import UsageFileError
 from responses_relay.usage.file.sums import GROUPINGS, UsageSums, add_up

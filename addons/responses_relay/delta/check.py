@@ -9,10 +9,10 @@ from collections.abc import Callable
 
 from responses_relay.api import items
 from responses_relay.api.jsontext import Object, list_at, string_at
-from responses_relay.api.lru import Lru
 from responses_relay.api.outcome import Usage
 from responses_relay.api.request import Request
 from responses_relay.delta.checkpoints import Delta
+from responses_relay.support.lru import Lru
 
 REFUSALS_BEFORE_PAUSE = 3
 PAUSE = 600

@@ -13,7 +13,7 @@ from typing import Any
 
 from responses_relay.api import items, jsontext
 from responses_relay.api.jsontext import Object, string_at
-from responses_relay.api.text import clip
+from responses_relay.support.text import clip
 
 type Shape = list[list[Object]]
 """For each item of an output, each form in which the server gave it."""

@@ -8,24 +8,20 @@ from typing import Any
 
 from responses_relay.api import items
 from responses_relay.api.caller import Caller
-from responses_relay.api.config import Config, Policy
-from responses_relay.api.delta_hosts import DeltaHost, keeps_history
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import dumps, string_at
-from responses_relay.api.lru import Lru
-from responses_relay.api.outcome import ResponsesObserver, Result
+from responses_relay.api.observers import ResponsesObserver
+from responses_relay.api.outcome import Result
 from responses_relay.api.request import Request
+from responses_relay.config.delta_hosts import DeltaHost, keeps_history
+from responses_relay.config.values import Config, Policy
 from responses_relay.delta import checkpoints, echo
 from responses_relay.delta.check import Backoff, Check, SocketCheck, holds_reasoning
-from responses_relay.delta.checkpoints import (
-    Checkpoints,
-    Delta,
-    EarlierRequest,
-    EarlierRequests,
-    opening_of,
-)
+from responses_relay.delta.checkpoints import Checkpoints, Delta
+from responses_relay.delta.earlier_requests import EarlierRequest, EarlierRequests, opening_of
 from responses_relay.delta.misses import Cause, Miss
 from responses_relay.storage.notes import Note, Notes
+from responses_relay.support.lru import Lru
 
 _OWN_STATE = ("previous_response_id", "conversation", "background")
 _MAX_ID = 2048

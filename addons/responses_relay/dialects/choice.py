@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from responses_relay.api.config import Api, Config
+from responses_relay.api.endpoints import Api
+from responses_relay.config.values import Config
 from responses_relay.dialects.base import Dialect
 from responses_relay.dialects.chat import histories
 from responses_relay.dialects.chat.dialect import Chat

@@ -9,9 +9,10 @@ from urllib.parse import urlencode
 from responses_relay.api import jsontext, sse
 from responses_relay.api.errors import ApiError
 from responses_relay.api.jsontext import Object, dumps, object_at, string_at
-from responses_relay.api.outcome import DONE, Failure
-from responses_relay.api.text import clip
+from responses_relay.api.observers import DONE
+from responses_relay.api.outcome import Failure
 from responses_relay.dialects.base import Dialect, Outgoing, Reply, Untranslatable
+from responses_relay.support.text import clip
 
 _DEFAULT_MODEL = "stabilityai/StableBeluga2"
 _DEFAULT_TOKENS = 256

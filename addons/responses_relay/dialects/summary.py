@@ -10,8 +10,8 @@ from responses_relay.api import items, jsontext, sse
 from responses_relay.api.errors import ApiError
 from responses_relay.api.events import Event
 from responses_relay.api.jsontext import Object, dumps, list_at, string_at
-from responses_relay.api.outcome import Cut, ResponsesObserver, Result, Usage
-from responses_relay.api.whole_stream import observe_stream
+from responses_relay.api.observers import ResponsesObserver, observe_stream
+from responses_relay.api.outcome import Cut, Result, Usage
 from responses_relay.dialects import own_items, shortening
 from responses_relay.dialects.base import Dialect, Outgoing, Reply
 from responses_relay.dialects.chat.failures import CONTEXT_FULL

@@ -9,21 +9,23 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from responses_relay.api import endpoints, items, jsontext, pacing, worker
+from responses_relay.api import endpoints, items, jsontext
 from responses_relay.api.caller import Caller
 from responses_relay.api.coding import Body
-from responses_relay.api.config import Api, Config, Policy, Transport
+from responses_relay.api.endpoints import Api
 from responses_relay.api.errors import ApiError
+from responses_relay.api.events import Transport
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import Unparsable, dumps, string_at
 from responses_relay.api.request import Request
+from responses_relay.config.values import Config, Policy
 from responses_relay.delta.misses import Cause, Miss
 from responses_relay.delta.plan import Plan, Recorded
 from responses_relay.dialects import own_items
 from responses_relay.dialects.base import Stack, Untranslatable
 from responses_relay.dialects.choice import Form, dialects_for
-from responses_relay.exchange.forms import Asking, Forms
-from responses_relay.exchange.lessons import server_of
+from responses_relay.exchange.forms import Circumstances, Forms
+from responses_relay.exchange.known_servers import server_of
 from responses_relay.exchange.record import Decision
 from responses_relay.exchange.retries import Retries
 from responses_relay.exchange.services import Services
@@ -31,6 +33,7 @@ from responses_relay.storage import kept, policy
 from responses_relay.storage.kept import Expansion
 from responses_relay.storage.notes import Notes
 from responses_relay.storage.policy import Storage
+from responses_relay.support import pacing, worker
 
 
 @dataclass(frozen=True, eq=False)
@@ -362,7 +365,7 @@ def _translate(
 ) -> Admitted:
     exchange = admitted.exchange
     in_form = partial(_in_form, services, admitted, request, earlier_items)
-    asking = Asking(
+    circumstances = Circumstances(
         server=server_of(exchange.caller.digest, request),
         now=exchange.started,
         config=exchange.config,
@@ -373,7 +376,7 @@ def _translate(
     try:
         if exchange.api is Api.CHAT:
             return replace(admitted, decision=Decision.PETALS, dialects=in_form(Form()))
-        forms = Forms(services.lessons, asking, in_form)
+        forms = Forms(services.known_servers, circumstances, in_form)
         return replace(admitted, forms=forms, dialects=forms.begin())
     except Untranslatable as refusal:
         return refused(exchange, refusal.error)

@@ -8,13 +8,21 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from responses_relay.api import credentials, items, worker
+from responses_relay.api import credentials, items
 from responses_relay.api.chat_outcome import ChatObserver
-from responses_relay.api.config import Transport
-from responses_relay.api.events import Event, Filler, Received, Unread, Whole, observer_for
+from responses_relay.api.events import (
+    Event,
+    Filler,
+    Received,
+    Transport,
+    Unread,
+    Whole,
+    observer_for,
+)
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import Object, Unparsable, dumps, string_at
-from responses_relay.api.outcome import Outcome, ResponsesObserver, Result, Usage
+from responses_relay.api.observers import ResponsesObserver
+from responses_relay.api.outcome import Outcome, Result, Usage
 from responses_relay.delta import checkpoints
 from responses_relay.delta.check import Check
 from responses_relay.delta.checkpoints import Delta
@@ -34,7 +42,7 @@ from responses_relay.exchange.commands import (
     Send,
     Wait,
 )
-from responses_relay.exchange.lessons import server_of
+from responses_relay.exchange.known_servers import server_of
 from responses_relay.exchange.record import (
     FORWARDED,
     AttemptRecord,
@@ -47,6 +55,7 @@ from responses_relay.exchange.rejections import Rejection
 from responses_relay.exchange.services import Services
 from responses_relay.exchange.states import Stage, StateMachine
 from responses_relay.storage.notes import Note, Notes
+from responses_relay.support import worker
 
 
 @dataclass(frozen=True)
@@ -309,7 +318,7 @@ class Attempt:
         if answered and self.transport is Transport.SOCKET and self.admitted.request:
             # A turn on a client's socket has no forms to note this.
             server = server_of(self.admitted.exchange.caller.digest, self.admitted.request)
-            self._services.lessons.served.put(server, True)
+            self._services.known_servers.served.put(server, True)
         if answered and self._check and not self.admitted.exchange.recorded:
             refused = self._miss is not None and self._miss.cause is Cause.REFUSED
             if refused or self._delta:

@@ -6,12 +6,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Protocol
 
-from responses_relay.api import worker
-from responses_relay.api.config import Transport
 from responses_relay.api.credentials import Headers
-from responses_relay.api.events import Lost
-from responses_relay.api.lru import Lru
-from responses_relay.api.text import some_of
+from responses_relay.api.events import Lost, Transport
 from responses_relay.delta.plan import Plan, Socket
 from responses_relay.delta.pool import Pool, PooledSocket, spare_key
 from responses_relay.exchange import socket_headers
@@ -23,6 +19,9 @@ from responses_relay.exchange.socket_pauses import AFTER_REFUSAL, AFTER_TROUBLE
 from responses_relay.exchange.socket_reply import LOST, SocketLost, SocketReply
 from responses_relay.exchange.sources import BrokenOff, ReplyPart
 from responses_relay.storage.notes import Notes
+from responses_relay.support import worker
+from responses_relay.support.lru import Lru
+from responses_relay.support.text import some_of
 
 MOST_WAIT = 0.9
 """The seconds that one turn may spend in opening sockets, which leaves it under a second late."""

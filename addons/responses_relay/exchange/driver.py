@@ -14,11 +14,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from responses_relay.api import coding, worker
+from responses_relay.api import coding
 from responses_relay.api.coding import Body
-from responses_relay.api.config import Transport
 from responses_relay.api.errors import FAULT, ApiError
-from responses_relay.api.events import Ended, Head, Lost, Whole, is_stream, says_sse
+from responses_relay.api.events import Ended, Head, Lost, Transport, Whole, is_stream, says_sse
 from responses_relay.api.outcome import Cut
 from responses_relay.delta.misses import Cause, Miss
 from responses_relay.dialects.base import Reply
@@ -48,6 +47,7 @@ from responses_relay.exchange.services import Services
 from responses_relay.exchange.sources import ReplyHead
 from responses_relay.exchange.states import Stage
 from responses_relay.exchange.stream import LateError, Outbox, Stream
+from responses_relay.support import worker
 
 _TOO_LARGE = ApiError(
     502,

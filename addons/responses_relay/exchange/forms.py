@@ -14,15 +14,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from responses_relay.api import items
-from responses_relay.api.config import Config
 from responses_relay.api.errors import ApiError
 from responses_relay.api.jsontext import Object
-from responses_relay.api.outcome import ResponsesObserver, Result
+from responses_relay.api.observers import ResponsesObserver
+from responses_relay.api.outcome import Result
+from responses_relay.config.values import Config
 from responses_relay.dialects.base import Stack, Untranslatable
 from responses_relay.dialects.chat import substitutes, workarounds
 from responses_relay.dialects.choice import Form
 from responses_relay.dialects.summary import SHARES
-from responses_relay.exchange.lessons import Lessons
+from responses_relay.exchange.known_servers import KnownServers
 from responses_relay.exchange.rejections import Rejection
 
 NOT_RESENT = "not resent: "
@@ -30,7 +31,7 @@ NOT_RESENT = "not resent: "
 
 
 @dataclass(frozen=True)
-class Asking:
+class Circumstances:
     """What the choice of a form goes by."""
 
     server: bytes
@@ -46,18 +47,23 @@ class Asking:
 
 class Forms:
     def __init__(
-        self, lessons: Lessons, asking: Asking, translate: Callable[[Form], Stack | None]
+        self,
+        known_servers: KnownServers,
+        circumstances: Circumstances,
+        translate: Callable[[Form], Stack | None],
     ) -> None:
         """`translate` gives the request in a form, or raises `Untranslatable`."""
-        config = asking.config
-        self._lessons = lessons
-        self._asking = asking
+        config = circumstances.config
+        self._known_servers = known_servers
+        self._circumstances = circumstances
         self._translate = translate
-        self._server = asking.server
-        self._may_change_api = config.chat_fallback and asking.over_http and not config.chat
-        self._chat_only = lessons.chat_only.get(self._server)
-        skips_responses = self._may_change_api and lessons.skips_responses(self._server, asking.now)
-        self.form = self._form_on(chat=skips_responses or (config.chat and asking.over_http))
+        self._server = circumstances.server
+        self._may_change_api = config.chat_fallback and circumstances.over_http and not config.chat
+        self._chat_only = known_servers.chat_only.get(self._server)
+        skips_responses = self._may_change_api and known_servers.skips_responses(
+            self._server, circumstances.now
+        )
+        self.form = self._form_on(chat=skips_responses or (config.chat and circumstances.over_http))
         self.dialects: Stack | None = None
         self.remarks: list[str] = []
         self.missing_endpoint: Rejection | None = None
@@ -67,13 +73,15 @@ class Forms:
         self._trigger_was_refused = False
 
     def _form_on(self, chat: bool) -> Form:
-        compacts = self._asking.compacts
+        compacts = self._circumstances.compacts
         if not chat:
-            return Form(summary=compacts and self._lessons.compacts.get(self._server) is False)
+            return Form(
+                summary=compacts and self._known_servers.compacts.get(self._server) is False
+            )
         return Form(
             chat=True,
-            workarounds=self._lessons.workarounds.get(self._server) or frozenset(),
-            substitutes=self._lessons.substitutes.get(self._server) or (),
+            workarounds=self._known_servers.workarounds.get(self._server) or frozenset(),
+            substitutes=self._known_servers.substitutes.get(self._server) or (),
             summary=compacts,
         )
 
@@ -95,14 +103,18 @@ class Forms:
     @property
     def _may_act(self) -> bool:
         """A chat request offers only functions, which the client runs."""
-        return self._asking.acts and not self.form.chat
+        return self._circumstances.acts and not self.form.chat
 
     @property
     def _tries_compaction(self) -> bool:
         """Whether the upstream gets a trigger, and has yet to show that it knows one."""
-        if not self._asking.compacts or self.form.summary or not self._asking.config.resends:
+        if (
+            not self._circumstances.compacts
+            or self.form.summary
+            or not self._circumstances.config.resends
+        ):
             return False
-        return not self._lessons.compacts.get(self._server)
+        return not self._known_servers.compacts.get(self._server)
 
     @property
     def needs_whole_reply(self) -> bool:
@@ -114,7 +126,7 @@ class Forms:
     def after_rejection(self, rejection: Rejection) -> bool:
         if self.missing_endpoint and self._shows_chat(rejection):
             self._found_chat()
-        if not self._asking.config.resends:
+        if not self._circumstances.config.resends:
             return False
         may_have_acted = self._may_act and not rejection.came_before_running
         if self._tries_compaction and rejection.refuses_trigger:
@@ -133,10 +145,10 @@ class Forms:
             return False
         kinds = set(map(items.type_of, [*output, *observer.finished_items()]))
         if not items.COMPACTIONS.isdisjoint(kinds):
-            self._lessons.compacts.put(self._server, True)
+            self._known_servers.compacts.put(self._server, True)
             return False
         if observer.outcome.result is Result.COMPLETED:
-            self._lessons.compacts.put(self._server, False)
+            self._known_servers.compacts.put(self._server, False)
         elif "message" not in kinds:  # A limit may have cut a true compaction short.
             return False
         self.remarks.append("the upstream ignored compaction_trigger")
@@ -146,16 +158,16 @@ class Forms:
         if not may_have_acted:
             return self._move_to(Form(summary=True))
         # The client's own retry goes as a summary request, which offers no tools.
-        self._lessons.compacts.put(self._server, False)
+        self._known_servers.compacts.put(self._server, False)
         self.remarks.append(f"{NOT_RESENT}a tool of the server's may have run.")
         return False
 
     def _change_api(self, rejection: Rejection) -> bool:
         self._may_change_api = False
         if self.form.chat:  # Another server now has this address.
-            self._lessons.chat_only.pop(self._server)
+            self._known_servers.chat_only.pop(self._server)
             return self._move_to(self._form_on(chat=False))
-        if self._server in self._lessons.served:
+        if self._server in self._known_servers.served:
             return False
         form = self._form_on(chat=True)
         try:
@@ -207,7 +219,9 @@ class Forms:
     def _found_chat(self) -> None:
         if self.missing_endpoint:
             self.missing_endpoint = None
-            self._lessons.note_chat_only(self._server, self._chat_only, self._asking.now)
+            self._known_servers.note_chat_only(
+                self._server, self._chat_only, self._circumstances.now
+            )
 
     def conclude(self, began: bool, answered: bool) -> None:
         """Remember what worked. `began` if the reply had any event."""
@@ -217,20 +231,20 @@ class Forms:
             self.remarks.append("the client got that error")
         if answered and self.form.chat:
             self._remember_cures()
-        if not self.form.chat and (answered or (began and self._asking.over_http)):
-            self._lessons.served.put(self._server, True)
+        if not self.form.chat and (answered or (began and self._circumstances.over_http)):
+            self._known_servers.served.put(self._server, True)
         if answered and self._trigger_was_refused:
-            self._lessons.compacts.put(self._server, False)
+            self._known_servers.compacts.put(self._server, False)
 
     def _remember_cures(self) -> None:
         assert self.dialects and self.dialects.outgoing
         if self.form.workarounds:
-            known = self._lessons.workarounds.get(self._server) or frozenset()
+            known = self._known_servers.workarounds.get(self._server) or frozenset()
             needed = (known | self.form.workarounds) - self.dialects.outgoing.ruled_out
-            self._lessons.workarounds.put(self._server, needed)
+            self._known_servers.workarounds.put(self._server, needed)
         taken = substitutes.in_force(self.form.substitutes, self._settings)
         if taken:
-            self._lessons.note_substitutes(self._server, tuple(taken.values()))
+            self._known_servers.note_substitutes(self._server, tuple(taken.values()))
 
 
 def _body_of(dialects: Stack | None) -> bytes | None:

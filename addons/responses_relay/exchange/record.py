@@ -6,9 +6,11 @@ from enum import StrEnum
 from typing import Any
 
 from responses_relay.api.caller import Caller
-from responses_relay.api.config import Api, Config, Transport
+from responses_relay.api.endpoints import Api
+from responses_relay.api.events import Transport
 from responses_relay.api.outcome import Outcome, Usage
 from responses_relay.api.request import Request
+from responses_relay.config.values import Config
 from responses_relay.delta.misses import Miss
 from responses_relay.dialects.base import Outgoing
 

@@ -9,16 +9,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from responses_relay.api import items, jsontext
-from responses_relay.api.config import Config
 from responses_relay.api.credentials import redacted
 from responses_relay.api.errors import ApiError
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import list_at, string_at
-from responses_relay.api.outcome import Failure, Observer, ResponsesObserver
+from responses_relay.api.observers import Observer, ResponsesObserver
+from responses_relay.api.outcome import Failure
 from responses_relay.api.request import Request
-from responses_relay.api.text import clip
+from responses_relay.config.values import Config
 from responses_relay.exchange import passing
 from responses_relay.storage.notes import Note, Notes
+from responses_relay.support.text import clip
 
 MAX_CODE = 100
 MAX_MESSAGE = 2000

@@ -8,7 +8,7 @@ from responses_relay.api.prefixes import Prefixes
 from responses_relay.delta.checkpoints import forget_checkpoints
 from responses_relay.delta.plan import DeltaMemory
 from responses_relay.dialects.chat.histories import Histories
-from responses_relay.exchange.lessons import Lessons
+from responses_relay.exchange.known_servers import KnownServers
 from responses_relay.exchange.socket_pauses import SocketPauses
 from responses_relay.storage.local import Conversations
 from responses_relay.storage.state.guard import Guard
@@ -33,7 +33,7 @@ class Services:
         self.report_fault = report_fault
         self.prefixes = Prefixes()
         self.histories = Histories()
-        self.lessons = Lessons()
+        self.known_servers = KnownServers()
         self.socket_pauses = SocketPauses(clock)
         self.deltas = DeltaMemory(clock, report_fault)
 

@@ -14,16 +14,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
-from responses_relay.api import worker
 from responses_relay.api.caller import Caller
 from responses_relay.api.coding import Body
-from responses_relay.api.config import Config, Transport
 from responses_relay.api.errors import ApiError
-from responses_relay.api.events import Ended, Event, Received, Unread, Whole, looks_final
+from responses_relay.api.events import Ended, Event, Received, Transport, Unread, Whole, looks_final
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import string_at
-from responses_relay.api.outcome import Cut, ResponsesObserver
+from responses_relay.api.observers import ResponsesObserver
+from responses_relay.api.outcome import Cut
 from responses_relay.api.request import Request
+from responses_relay.config.values import Config
 from responses_relay.delta.plan import Recorded, Socket
 from responses_relay.exchange import admission
 from responses_relay.exchange.admission import Admitted, Exchange
@@ -33,6 +33,7 @@ from responses_relay.exchange.latest_items import LatestItems
 from responses_relay.exchange.services import Services
 from responses_relay.exchange.states import Stage
 from responses_relay.storage.notes import Notes
+from responses_relay.support import worker
 
 _MOST_OPEN = 128
 _MOST_IDLE_LANES = 128

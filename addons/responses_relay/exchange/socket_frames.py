@@ -3,7 +3,7 @@
 from responses_relay.api import jsontext, sse
 from responses_relay.api.errors import ApiError
 from responses_relay.api.jsontext import Unparsable, dumps
-from responses_relay.api.outcome import DONE
+from responses_relay.api.observers import DONE
 
 
 def messages_of(status: int, body: bytes, lane: str | None) -> list[bytes]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from responses_relay.api.lru import Lru
+from responses_relay.support.lru import Lru
 
 AFTER_REFUSAL = 300
 AFTER_TROUBLE = 15

@@ -7,7 +7,8 @@ from responses_relay.api import jsontext, sse, statuses
 from responses_relay.api.errors import ApiError
 from responses_relay.api.events import Event, failed_event
 from responses_relay.api.jsontext import Object, dumps, object_at, string_at
-from responses_relay.api.outcome import Failure, ResponsesObserver
+from responses_relay.api.observers import ResponsesObserver
+from responses_relay.api.outcome import Failure
 from responses_relay.exchange.commands import MOST_HOLD
 from responses_relay.exchange.sources import ReplyEnd, ReplyHead, ReplyPart
 from responses_relay.exchange.stream import DELTA_EVENT

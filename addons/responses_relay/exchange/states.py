@@ -16,7 +16,8 @@ from enum import Enum, auto
 
 from responses_relay.api import jsontext
 from responses_relay.api.events import Ended, Event, Filler, Head, Lost, Received, Unread, Whole
-from responses_relay.api.outcome import Cut, Observer
+from responses_relay.api.observers import Observer
+from responses_relay.api.outcome import Cut
 from responses_relay.delta.check import NO_ECHO, Check
 from responses_relay.exchange.commands import Deliver, End, Hold, Resend, Save
 

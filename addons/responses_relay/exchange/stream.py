@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from responses_relay.api import coding, sse
 from responses_relay.api.coding import Body
-from responses_relay.api.config import Api
+from responses_relay.api.endpoints import Api
 from responses_relay.api.events import (
     Ended,
     Event,

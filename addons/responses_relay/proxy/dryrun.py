@@ -5,13 +5,15 @@ from pathlib import Path
 
 from mitmproxy import ctx, http
 
-from responses_relay.api import faults
-from responses_relay.api.text import counted
 from responses_relay.exchange.record import Record
-from responses_relay.proxy import side_recording, sinks
+from responses_relay.proxy import side_recording
+from responses_relay.proxy.log import say, warn
 from responses_relay.proxy.runtime import Runtime
+from responses_relay.proxy.sinks.reports import Reports
 from responses_relay.recording.dryrun import DryRun, DryRunOptions
 from responses_relay.recording.turns import RecordedTurn
+from responses_relay.support import faults
+from responses_relay.support.text import counted
 from responses_relay.usage.conversations import CountedTurn
 from responses_relay.views import comment, flow_notes
 
@@ -32,7 +34,7 @@ class FileFlows:
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._reports = sinks.Reports("dry run")
+        self._reports = Reports("dry run")
         self._dry_run = DryRun(self._reports.tracker, self._finished, faults.report)
         self._count = 0
         self._has_own_account = False
@@ -77,12 +79,12 @@ class FileFlows:
         _READER_LOG.removeFilter(_without_traceback)
         self._reports.tracker.background.release_all()
         if self._count and not self._reports.counts.totals.exchanges:
-            sinks.say(f"relay: dry run: no API request in {counted(self._count, 'flow')}.")
+            say(f"relay: dry run: no API request in {counted(self._count, 'flow')}.")
         self._reports.counts.prices = self._runtime.reports.counts.prices
         self._reports.close()
         if self._dry_run.bodiless:
             lacking = counted(self._dry_run.bodiless, "flow")
-            sinks.warn(
+            warn(
                 f"the recording lacks the streamed bodies of {lacking}, "
                 "so their outcomes, and any deltas that would follow them, are unknown. Record "
                 "with relay_record, or with store_streamed_bodies=true."

@@ -9,8 +9,8 @@ from typing import BinaryIO
 from mitmproxy.flow import Flow
 from mitmproxy.io.io import FlowReader
 
-from responses_relay.api.text import inert
 from responses_relay.recording import files
+from responses_relay.support.text import inert
 
 logger = logging.getLogger(__name__)
 

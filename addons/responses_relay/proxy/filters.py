@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from mitmproxy import http
 
-from responses_relay.api import flows
+from responses_relay import flows
 
 type Filter = Callable[[bytes], bytes | Iterable[bytes]]
 

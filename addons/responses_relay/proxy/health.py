@@ -5,7 +5,8 @@ import socket
 from mitmproxy import http
 from mitmproxy.proxy.mode_specs import ReverseMode
 
-from responses_relay.api import endpoints, flows
+from responses_relay import flows
+from responses_relay.api import endpoints
 from responses_relay.api.errors import ApiError
 from responses_relay.api.jsontext import dumps
 from responses_relay.proxy.runtime import Runtime

@@ -17,11 +17,13 @@ from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import AddonHalt
 from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 
-from responses_relay.api import endpoints, faults, flows, worker
+from responses_relay import flows
+from responses_relay.api import endpoints
 from responses_relay.api.coding import Body
-from responses_relay.api.config import Api, Config, Policy
+from responses_relay.api.endpoints import Api
 from responses_relay.api.errors import FAULT
 from responses_relay.api.outcome import Cut
+from responses_relay.config.values import Config, Policy
 from responses_relay.exchange import admission
 from responses_relay.exchange.admission import Exchange
 from responses_relay.proxy import (
@@ -30,9 +32,9 @@ from responses_relay.proxy import (
     health,
     messages,
     redaction,
+    served_replies,
     side_recording,
     side_requests,
-    supply,
 )
 from responses_relay.proxy.compat import comment_column, master, reading
 from responses_relay.proxy.compat.channel import CHANNEL, Buffer
@@ -40,6 +42,7 @@ from responses_relay.proxy.dryrun import FileFlows
 from responses_relay.proxy.http_adapter import HttpAdapter
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.proxy.socket_adapter import SOCKET_ADAPTER, SocketAdapter
+from responses_relay.support import faults, worker
 from responses_relay.views.contentviews import EventView, ResponsesView
 
 if TYPE_CHECKING:
@@ -252,7 +255,7 @@ class ScriptHooks:
         is_exchange = adapter is not None and not _counts_tokens(flow)
         try:
             if self._runtime.player or self._runtime.injector.is_counting:
-                supply.give_up(flow)
+                served_replies.give_up(flow)
             if adapter:
                 adapter.finish(report=is_exchange)
             if flow.live and not is_exchange:

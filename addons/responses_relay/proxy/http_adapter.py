@@ -7,9 +7,9 @@ from functools import partial
 
 from mitmproxy import http
 
-from responses_relay.api import faults, flows, worker
-from responses_relay.api.config import Transport
+from responses_relay import flows
 from responses_relay.api.errors import ApiError, unreadable_request
+from responses_relay.api.events import Transport
 from responses_relay.api.outcome import Cut, Result
 from responses_relay.exchange import admission
 from responses_relay.exchange.admission import Exchange
@@ -31,12 +31,13 @@ from responses_relay.exchange.commands import (
 from responses_relay.exchange.driver import Driver, Streaming
 from responses_relay.exchange.record import Decision
 from responses_relay.exchange.sources import ReplyHead
-from responses_relay.proxy import filters, messages, silence, supply, ui
+from responses_relay.proxy import filters, idle_timeout, messages, served_replies, ui
 from responses_relay.proxy.compat import channel as stream
 from responses_relay.proxy.compat.channel import CHANNEL, Channel
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.proxy.stream_copy import StreamCopy
-from responses_relay.recording.injected_replies import injected_into
+from responses_relay.replay.injected_replies import injected_into
+from responses_relay.support import faults, worker
 from responses_relay.usage import background
 from responses_relay.usage.conversations import CountedTurn
 
@@ -80,7 +81,7 @@ class HttpAdapter:
         injected = injector.is_counting and injected_into(exchange, injector)
         if injected:
             self.driver.watch(Decision.INJECTED)
-            supply.serve(flow, injected)
+            served_replies.serve(flow, injected)
             return
         recorded = None
         if player:
@@ -89,7 +90,7 @@ class HttpAdapter:
             self._dispatch(self.driver.refuse(recorded))
         elif recorded:
             self.driver.watch(Decision.REPLAYED)
-            supply.replay(flow, recorded)
+            served_replies.replay(flow, recorded)
         elif was_dropped:
             await self._refuse_unread()
         else:
@@ -114,7 +115,7 @@ class HttpAdapter:
                     flow.response.headers["connection"] = "close"
                 return
             case Supply(source, message):
-                supply.read_from(flow, source, self._socket_lost)
+                served_replies.read_from(flow, source, self._socket_lost)
                 flow.request = self._upstream_request(Send(message), Transport.BRIDGE)
             case Send():
                 flow.request = self._upstream_request(dispatch, Transport.HTTP)
@@ -168,7 +169,7 @@ class HttpAdapter:
             self._stream_head = None
         if streaming is None:
             # mitmproxy would answer 502 in place of a buffered reply that is cut on purpose.
-            response.stream = supply.breaks_off(self._flow)
+            response.stream = served_replies.breaks_off(self._flow)
             self._channel.commands.append(stream.OnLargeReply(self._see_large_reply))
             return
         _fit_headers(response, streaming)
@@ -248,7 +249,7 @@ class HttpAdapter:
     def _why_cut(self) -> Cut | None:
         if not (self._flow.error or self._channel.client_left):
             return None
-        if silence.timed_out(self._last_heard):
+        if idle_timeout.timed_out(self._last_heard):
             return Cut.IDLE
         if self._channel.client_left or not self._flow.client_conn.connected:
             return Cut.CLIENT_LEFT

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from mitmproxy import http
 from mitmproxy.proxy.mode_specs import ReverseMode
 
-from responses_relay.api import flows
-from responses_relay.api.config import Config
+from responses_relay import flows
+from responses_relay.config.values import Config
 from responses_relay.dialects.base import Outgoing, Reply
 from responses_relay.storage import policy
 

@@ -13,7 +13,7 @@ from prometheus_client.core import (
 )
 
 from responses_relay.exchange.record import Decision
-from responses_relay.usage.facts import FIRST_EVENT_BUCKETS, Totals
+from responses_relay.usage.totals import FIRST_EVENT_BUCKETS, Totals
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _TOKENS = ("input", "cached", "cache_write", "output", "reasoning")

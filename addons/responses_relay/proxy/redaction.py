@@ -7,7 +7,8 @@ import mitmproxy
 from mitmproxy import ctx, http
 from mitmproxy.flow import Flow
 
-from responses_relay.api import credentials, flows
+from responses_relay import flows
+from responses_relay.api import credentials
 from responses_relay.proxy.compat import printing
 
 _MITMPROXY = os.path.dirname(mitmproxy.__file__) + os.sep

@@ -3,7 +3,6 @@
 import asyncio
 import importlib.util
 import logging
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,26 +11,30 @@ from mitmproxy import ctx, http
 from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 
-from responses_relay.api import endpoints, faults, flows, worker
-from responses_relay.api.config import Config, Policy
-from responses_relay.api.text import inert
+from responses_relay import flows
+from responses_relay.api import endpoints
+from responses_relay.config.values import Config, Policy
 from responses_relay.exchange.bridge import Bridge, Dialer
 from responses_relay.exchange.services import Services
 from responses_relay.proxy.compat import master, mitmweb
+from responses_relay.proxy.log import warn
 from responses_relay.proxy.options import checks
 from responses_relay.proxy.options import settings as options
 from responses_relay.proxy.options.pending import PendingChanges
 from responses_relay.proxy.options.retention import DelayedRetention
 from responses_relay.proxy.options.settings import Settings
-from responses_relay.proxy.sinks import Reports, warn
-from responses_relay.proxy.spans.sink import SpanSink
-from responses_relay.proxy.usage_sink import UsageSink
-from responses_relay.recording.injection import Injector
+from responses_relay.proxy.sinks.reports import Reports
+from responses_relay.proxy.sinks.spans.sink import SpanSink
+from responses_relay.proxy.sinks.usage import UsageSink
 from responses_relay.recording.recorder import Recorder
-from responses_relay.recording.replay import Player
+from responses_relay.replay.injection import Injector
+from responses_relay.replay.player import Player
 from responses_relay.storage.local import Conversations
 from responses_relay.storage.state import location
 from responses_relay.storage.state.guard import Guard
+from responses_relay.support import faults, worker
+from responses_relay.support.clock import UnixClock
+from responses_relay.support.text import inert
 from responses_relay.usage.price_file import read_prices
 
 logger = logging.getLogger(__name__)
@@ -53,22 +56,6 @@ def _at_startup() -> Iterator[None]:
         yield
     except OptionsError as error:
         logger.error(f"relay: {inert(str(error))}")
-
-
-class UnixClock:
-    """Live exchanges' time, which prices, the usage file and spans all read as Unix time.
-
-    It follows the system's time forward, as after a sleep, but never runs backward.
-    """
-
-    def __init__(self) -> None:
-        self._offset = float("-inf")
-
-    def __call__(self) -> float:
-        unix = time.time()
-        steady = time.monotonic()
-        self._offset = max(self._offset, unix - steady)
-        return steady + self._offset
 
 
 class Runtime:

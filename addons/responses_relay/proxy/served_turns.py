@@ -8,9 +8,8 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 
-from responses_relay.api.config import Transport
 from responses_relay.api.errors import ApiError
-from responses_relay.api.events import Ended, Event, Received
+from responses_relay.api.events import Ended, Event, Received, Transport
 from responses_relay.api.outcome import Cut
 from responses_relay.exchange import admission, socket_frames
 from responses_relay.exchange.admission import Exchange

@@ -3,14 +3,16 @@
 from mitmproxy import ctx, http
 from wsproto.utilities import generate_accept_token
 
-from responses_relay.api import endpoints, flows, jsontext
+from responses_relay import flows
+from responses_relay.api import endpoints, jsontext
 from responses_relay.api.errors import ApiError
-from responses_relay.api.text import inert
-from responses_relay.proxy import filters, health, sinks
+from responses_relay.proxy import filters, health
 from responses_relay.proxy.compat.channel import CHANNEL
+from responses_relay.proxy.log import warn
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.proxy.stream_copy import StreamCopy
 from responses_relay.recording import credential_replies
+from responses_relay.support.text import inert
 
 _COPY = flows.Slot[StreamCopy]("copy")
 _INCLUDED = flows.Slot[bool]("included")
@@ -114,7 +116,7 @@ def record(runtime: Runtime, flow: http.HTTPFlow) -> None:
         return
     route = f"{flow.request.method} {endpoints.bare_path(flow.request.path)}"
     shown = inert(flows.caller_of(flow.request).redact(route))
-    sinks.warn(f"{shown} is not recorded, since {obstacle}. Replay will miss it.")
+    warn(f"{shown} is not recorded, since {obstacle}. Replay will miss it.")
 
 
 def _obstacle_to_recording(flow: http.HTTPFlow, limit: int) -> str | None:

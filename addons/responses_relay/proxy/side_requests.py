@@ -4,14 +4,15 @@ from functools import partial
 
 from mitmproxy import ctx, http
 
-from responses_relay.api import endpoints, flows
-from responses_relay.api.config import Policy
+from responses_relay import flows
+from responses_relay.api import endpoints
 from responses_relay.api.errors import ApiError
 from responses_relay.api.events import says_sse
+from responses_relay.config.values import Policy
 from responses_relay.exchange.socket_pauses import AFTER_TROUBLE
-from responses_relay.proxy import filters, health, side_recording, supply
+from responses_relay.proxy import filters, health, served_replies, side_recording
 from responses_relay.proxy.runtime import Runtime
-from responses_relay.proxy.sinks import SYNTHETIC
+from responses_relay.proxy.sinks.flow import SYNTHETIC
 from responses_relay.recording import billing
 from responses_relay.recording.turns import RecordedTurn
 from responses_relay.storage import policy
@@ -28,7 +29,7 @@ async def answer(runtime: Runtime, flow: http.HTTPFlow) -> None:
         return
     reply = _limit_reached(runtime, flow) or await side_recording.replayed(runtime, flow)
     if isinstance(reply, http.Response):
-        supply.replay(flow, reply)
+        served_replies.replay(flow, reply)
         _mark(flow, reply.status_code)
         return
     reply = reply or _refusal_of_upgrade(runtime, flow) or side_recording.own_socket(runtime, flow)

@@ -9,23 +9,27 @@ from mitmproxy import ctx, http
 from mitmproxy.websocket import WebSocketData, WebSocketMessage
 from wsproto.frame_protocol import Opcode
 
-from responses_relay.api import faults, flows, jsontext, worker
-from responses_relay.api.config import Config
+from responses_relay import flows
+from responses_relay.api import jsontext
 from responses_relay.api.errors import FAULT, ApiError
 from responses_relay.api.outcome import Cut
-from responses_relay.api.pacing import LARGE
+from responses_relay.config.values import Config
 from responses_relay.exchange.admission import Exchange
 from responses_relay.exchange.commands import Deliver, End, Send
 from responses_relay.exchange.record import FORWARDED, Decision, Record
 from responses_relay.exchange.session import Answer, Session, Step
-from responses_relay.proxy import silence, sinks, ui
+from responses_relay.proxy import idle_timeout, ui
 from responses_relay.proxy.compat.channel import CHANNEL, Channel
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.proxy.served_turns import TOO_MANY_TURNS, ServedLanes, ServedTurn
+from responses_relay.proxy.sinks.flow import annotate
+from responses_relay.proxy.sinks.reports import saves_flows
 from responses_relay.recording import endings
-from responses_relay.recording.injected_replies import injected_into
+from responses_relay.replay.injected_replies import injected_into
+from responses_relay.support import faults, worker
+from responses_relay.support.pacing import LARGE
 from responses_relay.usage.conversations import Place
-from responses_relay.usage.facts import Report
+from responses_relay.usage.exchange_report import Report
 from responses_relay.views import socket_messages
 
 # mitmproxy would keep every message for as long as the socket lives.
@@ -254,7 +258,7 @@ class SocketAdapter:
         messages[position:position] = self._answers
         self._answers = []
         if len(messages) > MOST_MESSAGES or self._retained > MOST_BYTES:
-            is_read = self._runtime.reports.has_ui or sinks.saves_flows()
+            is_read = self._runtime.reports.has_ui or saves_flows()
             room = (MOST_MESSAGES // 2, MOST_BYTES // 2)
             self._retained = socket_messages.trim(self._socket, *room, is_read)
 
@@ -279,7 +283,7 @@ class SocketAdapter:
     def _annotate(self, trace: _Trace, report: Report) -> None:
         flow = self._flow
         marked = flow.marked
-        sinks.annotate(flow, report)
+        annotate(flow, report)
         flow.marked = flow.marked or marked  # One bad turn marks the socket for good.
         first = None
         if trace.request:
@@ -312,7 +316,7 @@ class SocketAdapter:
         worker.start(self._interrupt(cut))
 
     def _why_cut(self) -> Cut:
-        if silence.timed_out(self._last_heard):
+        if idle_timeout.timed_out(self._last_heard):
             return Cut.IDLE
         if self._socket.closed_by_client:
             return Cut.CLIENT_LEFT

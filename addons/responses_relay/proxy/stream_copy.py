@@ -5,7 +5,7 @@ import time
 
 from mitmproxy import http
 
-from responses_relay.api import flows
+from responses_relay import flows
 from responses_relay.proxy.compat import master
 
 _UI_REFRESH = 0.5

@@ -1,1 +1,1 @@
-"""Recordings: their files, their turns, and replay."""
+"""Recordings: their files in each form, their turns, and keeping credentials out of them."""

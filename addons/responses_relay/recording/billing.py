@@ -10,13 +10,16 @@ from collections.abc import Callable
 from dataclasses import fields, replace
 from typing import Any
 
-from responses_relay.api import endpoints, flows, jsontext
+from responses_relay import flows
+from responses_relay.api import endpoints, jsontext
 from responses_relay.api.caller import Caller
 from responses_relay.api.coding import Body
-from responses_relay.api.config import Api, Config, Transport
+from responses_relay.api.endpoints import Api
+from responses_relay.api.events import Transport
 from responses_relay.api.jsontext import Object, integer_at, list_at, object_at, string_at
-from responses_relay.api.outcome import Outcome, ResponsesObserver, Result, Usage
-from responses_relay.api.whole_stream import observe_stream
+from responses_relay.api.observers import ResponsesObserver, observe_stream
+from responses_relay.api.outcome import Outcome, Result, Usage
+from responses_relay.config.values import Config
 from responses_relay.exchange.admission import Exchange
 from responses_relay.exchange.record import AttemptRecord, Decision, Record, UnreadEvents
 from responses_relay.recording.turns import RecordedTurn

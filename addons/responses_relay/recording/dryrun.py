@@ -10,10 +10,11 @@ from functools import partial
 
 from mitmproxy import http
 
-from responses_relay.api import endpoints, flows
-from responses_relay.api.config import Api, Config, Policy
-from responses_relay.api.lru import Lru
+from responses_relay import flows
+from responses_relay.api import endpoints
+from responses_relay.api.endpoints import Api
 from responses_relay.api.outcome import Cut
+from responses_relay.config.values import Config, Policy
 from responses_relay.delta.plan import Recorded
 from responses_relay.exchange import admission
 from responses_relay.exchange.admission import Exchange
@@ -38,6 +39,7 @@ from responses_relay.storage.local import Conversations
 from responses_relay.storage.state.guard import Guard
 from responses_relay.storage.state.interface import Retention
 from responses_relay.storage.state.memory import MemoryState
+from responses_relay.support.lru import Lru
 from responses_relay.usage import background
 from responses_relay.usage.conversations import CountedTurn, Place, Tracker
 

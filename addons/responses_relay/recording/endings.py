@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from mitmproxy import flow as mitmproxy_flow
 from mitmproxy import http
 
-from responses_relay.api import flows
+from responses_relay import flows
 from responses_relay.api.outcome import Cut, Result
 from responses_relay.exchange.sources import BrokenOff, Pause, ReplyEnd, ReplyHead, ReplyScript
 from responses_relay.recording.turns import RecordedTurn

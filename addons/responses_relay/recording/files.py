@@ -17,10 +17,10 @@ from typing import BinaryIO
 from mitmproxy import http, io
 from mitmproxy.flow import Flow
 
-from responses_relay.api.text import inert, size
 from responses_relay.recording import har
 from responses_relay.recording.text import markers, reader
 from responses_relay.recording.text.mistakes import Mistake
+from responses_relay.support.text import inert, size
 
 logger = logging.getLogger(__name__)
 

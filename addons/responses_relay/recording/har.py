@@ -11,11 +11,11 @@ from typing import Any
 from mitmproxy import http
 from mitmproxy.io.har import request_to_flow
 
-from responses_relay.api import flows
+from responses_relay import flows
 from responses_relay.api.coding import Body, coding_of
-from responses_relay.api.config import Config
 from responses_relay.api.jsontext import Object, integer_at, list_at, object_at, string_at
-from responses_relay.api.text import counted, inert
+from responses_relay.config.values import Config
+from responses_relay.support.text import counted, inert
 
 logger = logging.getLogger(__name__)
 

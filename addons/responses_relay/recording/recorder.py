@@ -13,14 +13,15 @@ from typing import Any
 
 from mitmproxy import http
 
-from responses_relay.api import faults, flows, worker
+from responses_relay import flows
 from responses_relay.api.credentials import HeaderNames
 from responses_relay.api.outcome import Result
-from responses_relay.api.text import size
 from responses_relay.exchange.record import Decision
 from responses_relay.recording import appending
 from responses_relay.recording.files import FlowFileError
 from responses_relay.recording.scrub import scrubbed
+from responses_relay.support import faults, worker
+from responses_relay.support.text import size
 
 logger = logging.getLogger(__name__)
 

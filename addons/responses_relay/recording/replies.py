@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from responses_relay.api import assembly, jsontext, sse
-from responses_relay.api.config import Api
+from responses_relay.api.endpoints import Api
 from responses_relay.api.events import observer_for
 from responses_relay.api.jsontext import Object
-from responses_relay.api.outcome import Cut, Observer, Outcome, Usage
+from responses_relay.api.observers import Observer
+from responses_relay.api.outcome import Cut, Outcome, Usage
 
 # The output is assembled from the events, so an observer need not keep any of it.
 _NO_ROOM = 0

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from heapq import merge
 from operator import attrgetter
 
-from responses_relay.api import credentials, jsontext, pacing
+from responses_relay.api import credentials, jsontext
 from responses_relay.api.jsontext import Object
-from responses_relay.api.search import PIECE, search
-from responses_relay.recording.pieces import (
+from responses_relay.recording.streamed_texts import (
     KeyPath,
     TextEdit,
     TextPiece,
@@ -17,6 +16,8 @@ from responses_relay.recording.pieces import (
     edit_text,
     strings_in,
 )
+from responses_relay.support import pacing
+from responses_relay.support.search import PIECE, search
 
 _HAS_PIECES = re.compile(rb'"(?:delta|token)"')
 # A text that ends in this much of a credential was stopped inside it. Less may be a mere prefix.

@@ -19,15 +19,17 @@ from typing import Any
 from mitmproxy import http
 from mitmproxy.websocket import WebSocketMessage
 
-from responses_relay.api import endpoints, flows, jsontext, sse
-from responses_relay.api.config import Api, Config
+from responses_relay import flows
+from responses_relay.api import endpoints, jsontext, sse
+from responses_relay.api.endpoints import Api
 from responses_relay.api.events import Event, looks_final
 from responses_relay.api.jsontext import string_at
-from responses_relay.api.outcome import ResponsesObserver
+from responses_relay.api.observers import ResponsesObserver
+from responses_relay.config.values import Config
 from responses_relay.recording import replies
-from responses_relay.recording.asking import LoadObject, asked_of
-from responses_relay.recording.question import Asked
 from responses_relay.recording.replies import RecordedReply
+from responses_relay.replay.asking import LoadObject, asked_of
+from responses_relay.replay.question import Asked
 
 LIMIT = Config.max_request
 _RESPONSE_ID = re.compile(rb'"(?:response"\s*:\s*\{[^{}]*?")?id"\s*:\s*"([^"]+)"')

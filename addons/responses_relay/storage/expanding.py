@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 
-from responses_relay.api import items, jsontext, pacing
+from responses_relay.api import items, jsontext
 from responses_relay.api.errors import ApiError
 from responses_relay.api.jsontext import Object, dumps, string_at
 from responses_relay.api.request import Request
-from responses_relay.api.text import clip, size
 from responses_relay.storage.kept import Line, size_of
+from responses_relay.support import pacing
+from responses_relay.support.text import clip, size
 
 NOT_COMPARABLE = ApiError(
     400,

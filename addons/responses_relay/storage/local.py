@@ -8,19 +8,19 @@ from contextlib import asynccontextmanager
 from functools import partial
 from itertools import batched
 
-from responses_relay.api import worker
 from responses_relay.api.caller import Caller
 from responses_relay.api.endpoints import StoredResponse
 from responses_relay.api.errors import ApiError
 from responses_relay.api.jsontext import DIGEST_SIZE, Object, dumps, string_at
-from responses_relay.api.pacing import PIECE
 from responses_relay.api.request import Request
-from responses_relay.api.text import clip
 from responses_relay.storage import expanding, kept, listing
 from responses_relay.storage.kept import Answered, Expansion, KeptTurn, Line
 from responses_relay.storage.parts import PART_ITEMS, SavedPart, parts_of
 from responses_relay.storage.state.guard import Guard
 from responses_relay.storage.state.interface import Retention, Saved, StateError
+from responses_relay.support import worker
+from responses_relay.support.pacing import PIECE
+from responses_relay.support.text import clip
 
 logger = logging.getLogger(__name__)
 

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from responses_relay.api import jsontext, pacing
+from responses_relay.api import jsontext
 from responses_relay.api.jsontext import string_at
 from responses_relay.storage.kept import KeptTurn, item_name, rows_size
+from responses_relay.support import pacing
 
 _PART_BYTES = 1024**2
 PART_ITEMS = 1000

@@ -6,12 +6,13 @@ from urllib.parse import SplitResult, urljoin, urlsplit, urlunsplit
 
 from responses_relay.api import endpoints, items, jsontext
 from responses_relay.api.caller import Caller
-from responses_relay.api.config import Policy, Transport
-from responses_relay.api.delta_hosts import DeltaHost, is_openais
 from responses_relay.api.errors import ApiError, unreadable_request
+from responses_relay.api.events import Transport
 from responses_relay.api.jsontext import dumps, string_at
-from responses_relay.api.outcome import ResponsesObserver
+from responses_relay.api.observers import ResponsesObserver
 from responses_relay.api.request import Request
+from responses_relay.config.delta_hosts import DeltaHost, is_openais
+from responses_relay.config.values import Policy
 from responses_relay.storage import expanding
 from responses_relay.storage.kept import Answered, Expansion
 

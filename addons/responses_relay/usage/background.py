@@ -7,8 +7,9 @@ as it stands, when the relay stops, runs out of room, or meets a request that bu
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from responses_relay.api.config import Api
-from responses_relay.api.outcome import ResponsesObserver, Result, Usage
+from responses_relay.api.endpoints import Api
+from responses_relay.api.observers import ResponsesObserver
+from responses_relay.api.outcome import Result, Usage
 from responses_relay.exchange.record import Record
 
 _RUNNING = ("queued", "in_progress")

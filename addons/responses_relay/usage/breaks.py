@@ -13,9 +13,9 @@ from responses_relay.api.caller import MAX_NAME
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import Object, list_at, object_at, string_at
 from responses_relay.api.outcome import Usage
-from responses_relay.api.pacing import LARGE
 from responses_relay.api.request import Request
-from responses_relay.api.text import duration, some_of
+from responses_relay.support.pacing import LARGE
+from responses_relay.support.text import duration, some_of
 
 # The settings that OpenAI's cache depends on, then the same as chat completions spell them.
 SETTINGS = (

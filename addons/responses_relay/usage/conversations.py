@@ -11,14 +11,14 @@ from typing import Any
 from responses_relay.api import items, jsontext
 from responses_relay.api.caller import MAX_NAME, Caller, shown
 from responses_relay.api.chat_outcome import ChatOpening
-from responses_relay.api.config import Api
+from responses_relay.api.endpoints import Api
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import Object, object_at, string_at
-from responses_relay.api.lru import Lru
-from responses_relay.api.pacing import LARGE
 from responses_relay.api.request import Request
 from responses_relay.exchange.admission import Exchange
 from responses_relay.exchange.record import Decision, Record
+from responses_relay.support.lru import Lru
+from responses_relay.support.pacing import LARGE
 from responses_relay.usage import breaks
 from responses_relay.usage.background import BackgroundTurns
 from responses_relay.usage.breaks import BreakCause, CacheBreak, Predecessor, Prompt

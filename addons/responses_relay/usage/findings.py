@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from responses_relay.api.caller import MAX_NAME, shown
-from responses_relay.api.config import Api
-from responses_relay.api.lru import Lru
+from responses_relay.api.endpoints import Api
 from responses_relay.exchange.record import Record
+from responses_relay.support.lru import Lru
 from responses_relay.usage import breaks
 from responses_relay.usage.breaks import BreakCause, Change
 from responses_relay.usage.conversations import CountedTurn

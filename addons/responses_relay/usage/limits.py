@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from responses_relay.api.errors import ApiError
-from responses_relay.api.lru import Lru
 from responses_relay.api.outcome import Result
-from responses_relay.api.text import counted, dollars
 from responses_relay.exchange.admission import Exchange
 from responses_relay.exchange.record import Record
+from responses_relay.support.lru import Lru
+from responses_relay.support.text import counted, dollars
 from responses_relay.usage.conversations import CountedTurn, Place
 from responses_relay.usage.loops import Loops
 from responses_relay.usage.prices import Lack, LeftOut, Prices

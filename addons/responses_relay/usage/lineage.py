@@ -19,7 +19,7 @@ from itertools import count
 
 from responses_relay.api import items
 from responses_relay.api.items import History
-from responses_relay.api.lru import Lru
+from responses_relay.support.lru import Lru
 from responses_relay.usage.breaks import CacheBreak, Predecessor
 from responses_relay.usage.tally import Tally
 

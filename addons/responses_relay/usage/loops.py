@@ -10,11 +10,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from operator import floordiv
 
-from responses_relay.api import codex_outputs, items, jsontext
+from responses_relay.api import items, jsontext
 from responses_relay.api.jsontext import DIGEST_SIZE
-from responses_relay.api.lru import Lru
 from responses_relay.api.request import Request
 from responses_relay.exchange.record import Record
+from responses_relay.support.lru import Lru
+from responses_relay.usage import codex_outputs
 from responses_relay.usage.conversations import Place
 from responses_relay.usage.portions import (
     CallDigest,

@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 from enum import Enum, StrEnum, auto
 from typing import Any
 
-from responses_relay.api import codex_outputs, items, jsontext
+from responses_relay.api import items, jsontext
 from responses_relay.api.caller import Caller, shown
 from responses_relay.api.jsontext import Object, Unparsable, list_at, object_at, string_at
+from responses_relay.usage import codex_outputs
 from responses_relay.usage.breaks import tool_name
 
 

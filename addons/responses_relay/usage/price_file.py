@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from responses_relay.api import jsontext
-from responses_relay.api.text import clip
+from responses_relay.support.text import clip
 from responses_relay.usage.prices import Price, Prices
 
 

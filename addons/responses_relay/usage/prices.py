@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
 
-from responses_relay.api.text import dollars
+from responses_relay.support.text import dollars
 from responses_relay.usage import list_prices
 from responses_relay.usage.list_prices import Dollars, NoTierPrice
 from responses_relay.usage.tally import Charge, Rate, Tokens

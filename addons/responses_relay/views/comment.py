@@ -3,7 +3,7 @@
 from mitmproxy import http
 
 from responses_relay.api.jsontext import list_at, string_at
-from responses_relay.api.text import clip, inert
+from responses_relay.support.text import clip, inert
 
 _OURS = "relay: "
 _LONGEST_ID = 100

@@ -4,10 +4,12 @@ from mitmproxy import contentviews, http
 from mitmproxy.addonmanager import Loader
 from mitmproxy.websocket import WebSocketMessage
 
-from responses_relay.api import endpoints, flows, jsontext
-from responses_relay.api.config import Api
-from responses_relay.api.outcome import FINAL_EVENTS, Failure, type_of
-from responses_relay.api.text import clip, inert
+from responses_relay import flows
+from responses_relay.api import endpoints, jsontext
+from responses_relay.api.endpoints import Api
+from responses_relay.api.observers import FINAL_EVENTS, type_of
+from responses_relay.api.outcome import Failure
+from responses_relay.support.text import clip, inert
 from responses_relay.views import flow_notes, socket_view, transcript
 from responses_relay.views.layout import WIDTH, divider, row
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import islice
 
-from responses_relay.api.text import clip
+from responses_relay.support.text import clip
 
 _WORD = re.compile(r"\S{1,80}\s*|\s+")
 _MARGIN = 400

@@ -6,7 +6,7 @@ from typing import Any
 
 from mitmproxy import http
 
-from responses_relay.api import flows
+from responses_relay import flows
 from responses_relay.dialects.base import Outgoing
 from responses_relay.views import comment
 

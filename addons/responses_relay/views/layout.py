@@ -5,7 +5,7 @@ import textwrap
 import zlib
 from unicodedata import east_asian_width
 
-from responses_relay.api.text import clip, counted, inert, size
+from responses_relay.support.text import clip, counted, inert, size
 
 WIDTH = 74
 """What fits mitmweb's pane in a window of 1,280 pixels."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from responses_relay.api import items
-from responses_relay.api.text import counted, dollars, duration, share, size
+from responses_relay.support.text import counted, dollars, duration, share, size
 from responses_relay.usage.breaks import CacheBreak
 from responses_relay.usage.prices import Prices
 from responses_relay.usage.tally import LargeItem, Tally, in_family_order

@@ -11,10 +11,10 @@ from typing import Any
 
 from responses_relay.api import endpoints
 from responses_relay.api.jsontext import Object
-from responses_relay.api.text import counted, inert
-from responses_relay.recording.question import QuestionReader
 from responses_relay.recording.turns import RecordedTurn
-from responses_relay.recording.volatile import RunNames
+from responses_relay.replay.question import QuestionReader
+from responses_relay.replay.volatile import RunNames
+from responses_relay.support.text import counted, inert
 from responses_relay.views.sections import sections_of
 
 _IDS = ("id", "call_id", "tool_call_id", "approval_request_id")

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from responses_relay.api.text import clip, counted, dollars, duration, inert, share
-from responses_relay.recording.comparison import MOST_PLACES, Comparison, Parting, Partings
-from responses_relay.recording.difference import ABSENT, Mismatch
+from responses_relay.compare.comparison import MOST_PLACES, Comparison, Parting, Partings
+from responses_relay.replay.difference import ABSENT, Mismatch
+from responses_relay.support.text import clip, counted, dollars, duration, inert, share
 from responses_relay.usage.prices import Cost
 from responses_relay.usage.tally import Tally
 from responses_relay.views import diff

@@ -4,9 +4,10 @@ from itertools import groupby
 
 from mitmproxy.websocket import WebSocketData, WebSocketMessage
 
-from responses_relay.api import flows, jsontext
+from responses_relay import flows
+from responses_relay.api import jsontext
 from responses_relay.api.jsontext import Object, list_at
-from responses_relay.api.outcome import type_of
+from responses_relay.api.observers import type_of
 
 _OF_ONE_PIECE = ("delta", "logprobs", "sequence_number", "obfuscation")
 _TRIMMED = flows.Slot[bool]("trimmed")

@@ -3,9 +3,10 @@
 from mitmproxy import http
 from mitmproxy.websocket import WebSocketMessage
 
-from responses_relay.api import flows, jsontext
-from responses_relay.api.text import counted
+from responses_relay import flows
+from responses_relay.api import jsontext
 from responses_relay.recording.turns import SocketMessages, sorted_messages
+from responses_relay.support.text import counted
 from responses_relay.views import flow_notes, socket_messages, transcript
 from responses_relay.views.layout import divider, row
 from responses_relay.views.transcript import Facts

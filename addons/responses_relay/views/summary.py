@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from responses_relay.api.text import size
 from responses_relay.exchange.record import Decision
-from responses_relay.usage.facts import Totals
+from responses_relay.support.text import size
 from responses_relay.usage.findings import Finding
 from responses_relay.usage.prices import Prices
 from responses_relay.usage.tally import Tally
+from responses_relay.usage.totals import Totals
 from responses_relay.views import overview
 
 

@@ -5,13 +5,14 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from responses_relay.api import items, jsontext
-from responses_relay.api.config import Api, Policy
+from responses_relay.api.endpoints import Api
 from responses_relay.api.jsontext import Object, list_at, string_at
 from responses_relay.api.outcome import Failure
-from responses_relay.api.text import clip, counted, size
+from responses_relay.config.values import Policy
 from responses_relay.dialects.base import Outgoing
 from responses_relay.recording import replies
 from responses_relay.recording.replies import RecordedReply
+from responses_relay.support.text import clip, counted, size
 from responses_relay.usage import breaks
 from responses_relay.views import sections
 from responses_relay.views.layout import block, divider, row

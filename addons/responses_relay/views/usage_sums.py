@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from responses_relay.api.text import dollars, inert, share
+from responses_relay.support.text import dollars, inert, share
 from responses_relay.usage.file.sums import UsageSum, UsageSums
 
 _FIGURES = (

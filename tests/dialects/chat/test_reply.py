@@ -4,7 +4,7 @@ import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
-from responses_relay.api.config import Config
+from responses_relay.config.values import Config
 from responses_relay.dialects.base import Reply
 from tests.harness.chat import DONE, USAGE, check_events, chunk, sse, streamed, translate
 from tests.harness.upstream import result, user

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from responses_relay.api.config import Config, Policy
+from responses_relay.config.values import Config, Policy
 from responses_relay.dialects.base import Outgoing, Untranslatable
 from responses_relay.dialects.chat.dialect import Chat
 from tests.harness.chat import check_request, translate

@@ -8,9 +8,10 @@ import json
 import re
 from typing import Any
 
-from responses_relay.api import jsontext, pacing
+from responses_relay.api import jsontext
 from responses_relay.api.jsontext import Literal
 from responses_relay.dialects.chat.values import encode
+from responses_relay.support import pacing
 
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 # Python's parser takes these, and most others do not.

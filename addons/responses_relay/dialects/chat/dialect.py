@@ -1,10 +1,10 @@
 """The dialect that puts the request and the reply together."""
 
 from responses_relay.api import jsontext
-from responses_relay.api.config import Config
 from responses_relay.api.errors import ApiError
 from responses_relay.api.jsontext import Object
 from responses_relay.api.outcome import Served, Usage
+from responses_relay.config.values import Config
 from responses_relay.dialects.base import Dialect, Outgoing, Reply, Untranslatable, cannot_translate
 from responses_relay.dialects.chat import failures, histories, request
 from responses_relay.dialects.chat.events import new_response

@@ -7,7 +7,7 @@ from typing import Any
 from responses_relay.api import jsontext
 from responses_relay.api.jsontext import Object, object_at, string_at
 from responses_relay.api.outcome import Failure
-from responses_relay.api.text import clip
+from responses_relay.support.text import clip
 
 CONTEXT_FULL = "context_length_exceeded"
 

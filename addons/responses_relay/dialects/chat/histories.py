@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from responses_relay.api import jsontext, pacing
+from responses_relay.api import jsontext
 from responses_relay.api.items import items_in
 from responses_relay.api.jsontext import Object, Unparsable
 from responses_relay.api.prefixes import ItemList, KnownRun, PrefixCache
@@ -17,6 +17,7 @@ from responses_relay.dialects.base import Untranslatable
 from responses_relay.dialects.chat.messages import ChatHistory
 from responses_relay.dialects.chat.values import objects
 from responses_relay.dialects.chat.workarounds import Workaround
+from responses_relay.support import pacing
 
 type ReadHistory = Callable[[bytes, frozenset[Workaround]], tuple[Object, ChatHistory]]
 

@@ -11,7 +11,6 @@ from typing import Any
 
 from responses_relay.api.items import type_of
 from responses_relay.api.jsontext import Object, object_at, string_at
-from responses_relay.api.text import clip
 from responses_relay.dialects.base import Untranslatable
 from responses_relay.dialects.chat import arguments, content, nested_fields, reasoning
 from responses_relay.dialects.chat.steps import AssistantStep, PastCall
@@ -27,6 +26,7 @@ from responses_relay.dialects.chat.values import (
     unsupported,
 )
 from responses_relay.dialects.chat.workarounds import Workaround, Workarounds
+from responses_relay.support.text import clip
 
 _CALLS = {"function_call": FUNCTION, "custom_tool_call": CUSTOM, "tool_search_call": SEARCH}
 _RESULTS = ("function_call_output", "custom_tool_call_output", "tool_search_output")

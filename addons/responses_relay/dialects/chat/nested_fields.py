@@ -7,8 +7,8 @@ unknown field is. It is refused, since it may ask for anything.
 from typing import Any
 
 from responses_relay.api.jsontext import Object
-from responses_relay.api.text import clip
 from responses_relay.dialects.chat.values import optional, quoted, unsupported
+from responses_relay.support.text import clip
 
 # Each member has the values that ask for what a chat server does anyway, or None if any will do.
 _SERVED: dict[str, dict[str, tuple[Any, ...] | None]] = {

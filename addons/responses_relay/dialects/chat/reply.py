@@ -12,9 +12,10 @@ from collections.abc import Iterable
 
 from responses_relay.api import jsontext, sse
 from responses_relay.api.chat_outcome import ChatUsage
-from responses_relay.api.config import Config
 from responses_relay.api.jsontext import Object, list_at, object_at
-from responses_relay.api.outcome import DONE, Failure
+from responses_relay.api.observers import DONE
+from responses_relay.api.outcome import Failure
+from responses_relay.config.values import Config
 from responses_relay.dialects.base import StreamTranslator
 from responses_relay.dialects.chat import failures
 from responses_relay.dialects.chat.events import Events, usage_object

@@ -5,7 +5,6 @@ from typing import Any
 
 from responses_relay.api import jsontext
 from responses_relay.api.jsontext import Object, object_at, string_at
-from responses_relay.api.text import some_of
 from responses_relay.dialects.base import Untranslatable
 from responses_relay.dialects.chat import nested_fields
 from responses_relay.dialects.chat.messages import ChatHistory
@@ -22,6 +21,7 @@ from responses_relay.dialects.chat.values import (
     unsupported,
 )
 from responses_relay.dialects.chat.workarounds import Workaround, Workarounds
+from responses_relay.support.text import some_of
 
 # A field that is in none of these sets goes on as it is: sampling, and a server's own fields.
 _TRANSLATED = frozenset(

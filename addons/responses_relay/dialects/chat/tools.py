@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 
 from responses_relay.api import jsontext
 from responses_relay.api.jsontext import Object, object_at, string_at
-from responses_relay.api.text import clip
 from responses_relay.dialects.chat import schemas
 from responses_relay.dialects.chat.values import (
     encode,
@@ -20,6 +19,7 @@ from responses_relay.dialects.chat.values import (
     unsupported,
 )
 from responses_relay.dialects.chat.workarounds import Workarounds
+from responses_relay.support.text import clip
 
 FUNCTION = "function"
 CUSTOM = "custom"

@@ -7,11 +7,11 @@ Invariants:
 
 from dataclasses import dataclass, field, replace
 
-from responses_relay.api import pacing
 from responses_relay.api.jsontext import Object
 from responses_relay.dialects.chat import content, reasoning
 from responses_relay.dialects.chat.values import encode
 from responses_relay.dialects.chat.workarounds import Workaround, Workarounds
+from responses_relay.support import pacing
 
 _USER_TEXT = b'{"role":"user","content":"'
 _USER_PARTS = b'{"role":"user","content":['

@@ -3,10 +3,10 @@
 import json
 from typing import Any
 
-from responses_relay.api import pacing
 from responses_relay.api.jsontext import Literal, Object
-from responses_relay.api.text import clip
 from responses_relay.dialects.base import Untranslatable
+from responses_relay.support import pacing
+from responses_relay.support.text import clip
 
 _ENCODER = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circular=False)
 _NOUNS = {str: "a string", list: "a list", dict: "an object", bool: "true or false"}

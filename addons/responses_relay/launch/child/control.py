@@ -19,7 +19,7 @@ from responses_relay.launch.child.proxies import ParentProxy
 from responses_relay.launch.child.results import CountingSink, Notices
 from responses_relay.proxy.compat import servers
 from responses_relay.proxy.runtime import Runtime
-from responses_relay.proxy.sinks import Finished
+from responses_relay.proxy.sinks.base import Finished
 
 
 class ParentPipe:

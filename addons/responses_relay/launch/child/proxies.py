@@ -11,7 +11,7 @@ from mitmproxy import connection, ctx, http
 from mitmproxy.exceptions import OptionsError
 from mitmproxy.net import server_spec
 
-from responses_relay.api import flows
+from responses_relay import flows
 
 
 def _is_local(host: str) -> bool:

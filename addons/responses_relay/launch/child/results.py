@@ -9,7 +9,7 @@ from dataclasses import replace
 from responses_relay.api.outcome import Result
 from responses_relay.exchange.record import FORWARDED
 from responses_relay.launch.child.handle import ExchangeCounts
-from responses_relay.proxy.sinks import Finished
+from responses_relay.proxy.sinks.base import Finished
 
 _MOST_WARNINGS = 10
 _OWN_LOGGERS = logging.Filter("responses_relay")

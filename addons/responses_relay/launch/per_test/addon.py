@@ -8,7 +8,7 @@ from typing import Any
 from mitmproxy import http
 from mitmproxy.exceptions import OptionsError
 
-from responses_relay.api import flows
+from responses_relay import flows
 from responses_relay.api.errors import ApiError
 from responses_relay.launch.child.control import ControlHooks
 from responses_relay.launch.child.paths import RecordedPaths
@@ -16,11 +16,11 @@ from responses_relay.launch.child.serve import serve
 from responses_relay.launch.per_test.listeners import Listeners, WithheldKey
 from responses_relay.launch.per_test.traffic import OwnTraffic
 from responses_relay.proxy import side_recording
-from responses_relay.proxy.sinks import Finished
+from responses_relay.proxy.sinks.base import Finished
 from responses_relay.recording.files import FlowFileError
-from responses_relay.recording.injection import Injector, parse_faults
 from responses_relay.recording.recorder import Recorder
-from responses_relay.recording.replay import Player
+from responses_relay.replay.injection import Injector, parse_faults
+from responses_relay.replay.player import Player
 
 _LAST_REPLY_SECONDS = 10
 

@@ -6,9 +6,10 @@ from weakref import WeakSet
 
 from mitmproxy import http
 
-from responses_relay.api import flows, jsontext
+from responses_relay import flows
+from responses_relay.api import jsontext
 from responses_relay.exchange.record import Decision
-from responses_relay.proxy.sinks import Finished
+from responses_relay.proxy.sinks.base import Finished
 from responses_relay.proxy.socket_adapter import SOCKET_ADAPTER
 from responses_relay.recording import endings, turns
 from responses_relay.recording.turns import RecordedTurn

@@ -7,8 +7,7 @@ import psutil
 from mitmproxy import http
 from mitmproxy.exceptions import OptionsError
 
-from responses_relay.api.flows import Slot
-from responses_relay.api.text import inert
+from responses_relay.flows import Slot
 from responses_relay.launch.child.control import ControlHooks
 from responses_relay.launch.child.paths import RecordedPaths
 from responses_relay.launch.child.proxies import check_proxy
@@ -19,6 +18,7 @@ from responses_relay.launch.run.routes import RouteFiles
 from responses_relay.launch.run.summary import RunSummary
 from responses_relay.proxy import side_recording
 from responses_relay.proxy.compat import master, servers
+from responses_relay.support.text import inert
 from responses_relay.usage.file.places import project_at
 
 _WAS_ROUTED = Slot[bool]("was_routed")

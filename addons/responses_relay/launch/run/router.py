@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 from mitmproxy import http
 
-from responses_relay.api import flows
+from responses_relay import flows
 from responses_relay.api.errors import ApiError
-from responses_relay.api.text import inert
 from responses_relay.launch.child.upstream import parse_upstream
 from responses_relay.launch.run.routes import PREFIX, RouteFiles
+from responses_relay.support.text import inert
 
 logger = logging.getLogger(__name__)
 

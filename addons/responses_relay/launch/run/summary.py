@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from responses_relay.api import items
 from responses_relay.api.outcome import Result
-from responses_relay.api.text import counted, dollars, inert, share, size, some_of
 from responses_relay.exchange.record import Decision, Record
-from responses_relay.proxy.sinks import Finished, Reports
+from responses_relay.proxy.sinks.base import Finished
+from responses_relay.proxy.sinks.reports import Reports
+from responses_relay.support.text import counted, dollars, inert, share, size, some_of
 from responses_relay.usage.tally import Tally
 
 _MOST_NAMED = 3

@@ -18,12 +18,13 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.extensions.permessage_deflate import ClientPerMessageDeflateFactory
 
-from responses_relay.api import flows, worker
+from responses_relay import flows
 from responses_relay.delta.pool import MOST_SOCKETS
 from responses_relay.exchange.bridge import Link, NoSocket
 from responses_relay.exchange.socket_headers import ABOUT_THIS_HOP
 from responses_relay.proxy.bridge.link import WebSocketLink
 from responses_relay.proxy.compat import master
+from responses_relay.support import worker
 
 _BETA = "responses_websockets=2026-02-06"  # The ChatGPT backend asks for it.
 # mitmproxy's settings for TLS towards a server that the bridge cannot apply, with the values of

@@ -11,10 +11,10 @@ from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 from websockets.protocol import State
 
-from responses_relay.api import worker
 from responses_relay.api.events import Event
 from responses_relay.exchange.bridge import SocketClosed
-from responses_relay.proxy import silence
+from responses_relay.proxy import idle_timeout
+from responses_relay.support import worker
 
 # A connection can die without a word while it is idle, as when a NAT forgets it. A slow model
 # says nothing either, so it is an unanswered ping that decides.
@@ -60,7 +60,7 @@ class WebSocketLink:
         self._sent_at = time.monotonic()
         self._heard_at = self._sent_at
         # mitmproxy's own timeout is off while a stream waits for us.
-        limit = silence.limit()
+        limit = idle_timeout.limit()
         if self._has_rested:
             self._watch(min(PING_AFTER, limit), limit)
         else:

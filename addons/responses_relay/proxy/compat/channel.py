@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from mitmproxy import http
 from mitmproxy.websocket import WebSocketMessage
 
-from responses_relay.api import flows
+from responses_relay import flows
 
 type StreamPart = http.Response | bytes | str | None
 """Of a reply with no HTTP upstream: its head, some bytes, why it broke off, or its end."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from mitmproxy import ctx, http
 
-from responses_relay.api import flows
+from responses_relay import flows
 
 _APP = "mitmproxy.tools.web.app"
 

@@ -8,13 +8,13 @@ from pathlib import Path
 from mitmproxy import ctx
 from mitmproxy.exceptions import OptionsError
 
-from responses_relay.api import worker
 from responses_relay.proxy.options.settings import Settings
 from responses_relay.recording import appending
 from responses_relay.recording.files import FlowFileError
-from responses_relay.recording.replay import Player
+from responses_relay.replay.player import Player
 from responses_relay.storage.state import location
 from responses_relay.storage.state.interface import StateError
+from responses_relay.support import worker
 from responses_relay.usage.price_file import PricesError, read_prices
 
 

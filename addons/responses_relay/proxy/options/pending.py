@@ -12,9 +12,9 @@ from typing import Any
 from mitmproxy import ctx
 from mitmproxy.exceptions import OptionsError
 
-from responses_relay.api.text import inert
 from responses_relay.proxy.options import checks
 from responses_relay.proxy.options import settings as options
+from responses_relay.support.text import inert
 
 logger = logging.getLogger(__name__)
 

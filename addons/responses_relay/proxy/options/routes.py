@@ -8,8 +8,8 @@ from typing import Any
 
 from mitmproxy import flowfilter, http
 
-from responses_relay.api import flows
-from responses_relay.api.config import Config
+from responses_relay import flows
+from responses_relay.config.values import Config
 from responses_relay.proxy.options import values
 
 _SETTINGS: dict[str, Callable[[str], Any]] = {

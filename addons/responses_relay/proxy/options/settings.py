@@ -13,14 +13,14 @@ from mitmproxy import ctx, http
 from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 
-from responses_relay.api import delta_hosts
-from responses_relay.api.config import TERMINAL_CODES, Config, Policy
-from responses_relay.api.text import words
+from responses_relay.config import delta_hosts
+from responses_relay.config.values import TERMINAL_CODES, Config, Policy
 from responses_relay.proxy.compat import master
 from responses_relay.proxy.options import limits, routes, values
-from responses_relay.recording import injection
+from responses_relay.replay import injection
 from responses_relay.storage.state import location
 from responses_relay.storage.state.interface import Retention
+from responses_relay.support.text import words
 from responses_relay.usage.limits import Limits
 
 _MAYBE = Optional[str]  # noqa: UP045 - mitmproxy compares option types with this spelling.

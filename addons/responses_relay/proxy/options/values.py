@@ -6,8 +6,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from responses_relay.api import jsontext
-from responses_relay.api.config import Policy
-from responses_relay.api.text import words
+from responses_relay.config.values import Policy
+from responses_relay.support.text import words
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*([a-z]*?)(?:b|bytes?)?", re.ASCII)
 _UNITS = {

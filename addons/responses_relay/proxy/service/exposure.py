@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from mitmproxy import ctx
 
-from responses_relay.api import flows
-from responses_relay.api.text import inert
+from responses_relay import flows
 from responses_relay.proxy.compat import servers
+from responses_relay.support.text import inert
 
 logger = logging.getLogger(__name__)
 

@@ -10,10 +10,12 @@ from weakref import WeakSet
 from mitmproxy import connection, ctx, http, tls
 from mitmproxy.flow import Error
 
-from responses_relay.api import flows, jsontext, worker
+from responses_relay import flows
+from responses_relay.api import jsontext
 from responses_relay.api.errors import ApiError
 from responses_relay.proxy import socket_adapter
 from responses_relay.proxy.compat.unsent import Unsent
+from responses_relay.support import worker
 
 logger = logging.getLogger(__name__)
 

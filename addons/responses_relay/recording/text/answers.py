@@ -8,7 +8,8 @@ from typing import Any
 
 from mitmproxy import http
 
-from responses_relay.api import assembly, flows
+from responses_relay import flows
+from responses_relay.api import assembly
 from responses_relay.api.jsontext import Object, list_at, object_at, string_at
 from responses_relay.recording.text import framing, items, runs, spelling
 from responses_relay.recording.text.layout import OneLine

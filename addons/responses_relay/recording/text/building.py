@@ -9,7 +9,7 @@ from typing import Any
 from mitmproxy import connection, http, websocket
 from mitmproxy.flow import Error
 
-from responses_relay.api import flows
+from responses_relay import flows
 from responses_relay.api.jsontext import Object, object_at, string_at
 from responses_relay.recording.text import framing, handwritten, runs
 from responses_relay.recording.text.framing import as_bytes

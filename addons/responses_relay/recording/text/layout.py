@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
-from responses_relay.api import pacing
+from responses_relay.support import pacing
 
 _UNPRINTABLE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff"
 _TO_ESCAPE = re.compile(f"[{_UNPRINTABLE}]")

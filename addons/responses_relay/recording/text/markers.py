@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from responses_relay.api import pacing
+from responses_relay.support import pacing
 
 VERSION = 1
 HEADER = f"# A recording of responses-relay.\nformat: {VERSION}\nturns:\n".encode()

@@ -6,8 +6,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from responses_relay.api import jsontext, pacing
-from responses_relay.api.pacing import PACE, Pace
+from responses_relay.api import jsontext
+from responses_relay.support import pacing
+from responses_relay.support.pacing import PACE, Pace
 
 COMPACT = "compact"
 _SEPARATORS = {COMPACT: (",", ":"), "spaced": (", ", ": ")}

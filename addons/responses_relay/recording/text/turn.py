@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from responses_relay.api import endpoints
-from responses_relay.api.config import Api
+from responses_relay.api.endpoints import Api
 from responses_relay.api.jsontext import Object, string_at
 from responses_relay.recording.text import spelling
 from responses_relay.recording.text.references import texts_in

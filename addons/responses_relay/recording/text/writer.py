@@ -8,7 +8,7 @@ from typing import Any
 
 from mitmproxy import http
 
-from responses_relay.api import flows
+from responses_relay import flows
 from responses_relay.api.jsontext import Object, object_at, string_at
 from responses_relay.recording.text import framing, items, layout, markers, spelling
 from responses_relay.recording.text.answers import WrittenAnswer, answer_in, raw_body

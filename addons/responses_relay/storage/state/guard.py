@@ -5,10 +5,10 @@ import logging
 from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from responses_relay.api.pacing import LARGE
-from responses_relay.api.text import inert
 from responses_relay.storage.notes import Note, Notes
 from responses_relay.storage.state.interface import State, StateError
+from responses_relay.support.pacing import LARGE
+from responses_relay.support.text import inert
 
 logger = logging.getLogger(__name__)
 

@@ -4,11 +4,11 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from responses_relay.api.lru import Lru
 from responses_relay.storage.kept import KeptTurn, is_history
 from responses_relay.storage.notes import Note, Notes
 from responses_relay.storage.state.guard import Guard
 from responses_relay.storage.state.interface import GONE, MOST_SWEPT, Retention, Saved
+from responses_relay.support.lru import Lru
 
 _NOTE_BUDGET = 5 * 1024**2
 _NOTE_OVERHEAD = 350

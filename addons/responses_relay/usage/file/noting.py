@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from responses_relay.api import faults
-from responses_relay.api.text import inert
+from responses_relay.support import faults
+from responses_relay.support.text import inert
 from responses_relay.usage.file.rows import RowBatch
 from responses_relay.usage.file.schema import UsageFileBusy, UsageFileError
 from responses_relay.usage.file.unwritten import UnwrittenTurn, priced

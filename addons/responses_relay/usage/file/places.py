@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from responses_relay.api.text import inert
+from responses_relay.support.text import inert
 
 
 def has_sqlite() -> bool:

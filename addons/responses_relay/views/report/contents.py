@@ -7,10 +7,10 @@ from typing import Any
 
 from responses_relay.api import items, jsontext
 from responses_relay.api.outcome import Cut, Result
-from responses_relay.api.text import clip
+from responses_relay.support.text import clip
 from responses_relay.usage.breaks import CacheBreak, part_of
 from responses_relay.usage.conversations import CountedTurn, Place
-from responses_relay.usage.facts import Report
+from responses_relay.usage.exchange_report import Report
 from responses_relay.usage.prices import Prices
 from responses_relay.usage.tally import Charge, Rate, Tally, Tokens
 from responses_relay.views.report import excerpts

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from responses_relay.api.text import inert
+from responses_relay.support.text import inert
 from responses_relay.usage.breaks import tool_name
 from responses_relay.views.layout import without_blobs
 from responses_relay.views.sections import (

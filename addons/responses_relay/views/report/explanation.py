@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from responses_relay.api.text import clip, counted, inert, some_of
 from responses_relay.exchange.record import Record
 from responses_relay.recording.turns import RecordedTurn
+from responses_relay.support.text import clip, counted, inert, some_of
 from responses_relay.usage.conversations import CountedTurn, Place
 from responses_relay.usage.findings import Finder, Finding, FindingKind
 from responses_relay.usage.ledger import Account, Ledger, rounded

@@ -9,8 +9,8 @@ from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from responses_relay.api import text
-from responses_relay.api.text import clip, counted, size
+from responses_relay.support import text
+from responses_relay.support.text import clip, counted, size
 from responses_relay.views.report import chart, opening
 from responses_relay.views.report.contents import ReportContents
 

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from mitmproxy import http
 
-from responses_relay.api import flows
-from responses_relay.api.config import Api, Config
+from responses_relay import flows
+from responses_relay.api.endpoints import Api
+from responses_relay.config.values import Config
 from responses_relay.exchange.record import Record
 from responses_relay.exchange.services import raise_fault
 from responses_relay.recording import files
@@ -13,7 +14,7 @@ from responses_relay.recording.dryrun import DryRun, DryRunOptions
 from responses_relay.recording.turns import RecordedTurn
 from responses_relay.storage.state.interface import Retention
 from responses_relay.usage.conversations import CountedTurn, Tracker
-from responses_relay.usage.facts import report_of
+from responses_relay.usage.exchange_report import report_of
 from responses_relay.views import comment
 from responses_relay.views.report.contents import ReportContents
 

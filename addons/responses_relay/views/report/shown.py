@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from responses_relay.api import items, jsontext
-from responses_relay.api.text import clip
+from responses_relay.support.text import clip
 from responses_relay.views import sections
 from responses_relay.views.report import excerpts
 

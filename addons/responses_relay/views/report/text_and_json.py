@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from responses_relay.api.text import clip, counted, dollars, inert, share
+from responses_relay.support.text import clip, counted, dollars, inert, share
 from responses_relay.usage.breaks import CacheBreak
 from responses_relay.usage.tally import Charge, LargeItem, Tally, in_family_order
 from responses_relay.views import overview

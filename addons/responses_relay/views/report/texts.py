@@ -2,7 +2,7 @@
 
 import sqlite3
 
-from responses_relay.api.text import inert
+from responses_relay.support.text import inert
 from responses_relay.views import diff
 from responses_relay.views.report.excerpts import Excerpt
 

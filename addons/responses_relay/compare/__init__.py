@@ -1,0 +1,1 @@
+"""Comparing two recorded runs, for `diff` and `show`."""

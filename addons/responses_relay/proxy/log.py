@@ -1,0 +1,43 @@
+"""Writing the relay's lines to mitmproxy's log."""
+
+import logging
+import sys
+
+from mitmproxy import ctx
+
+logger = logging.getLogger(__name__)
+
+
+def is_logged(level: int) -> bool:
+    """Whether anything would show or keep a line of this level. Under `-q`, nothing does."""
+    source: logging.Logger | None = logger
+    while source:
+        for handler in source.handlers:
+            if handler.level <= level and _has_reader(handler):
+                return True
+        source = source.parent
+    return False
+
+
+def _has_reader(handler: logging.Handler) -> bool:
+    """mitmproxy offers every line to every addon, for the sake of the old `add_log` hook."""
+    if type(handler).__name__ != "LegacyLogEvents":
+        return True
+    return any(hasattr(addon, "add_log") for addon in ctx.master.addons.lookup.values())
+
+
+def say(line: str) -> None:
+    # mitmproxy's log handler raises on a character that the terminal's encoding lacks.
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    if encoding.lower() != "utf-8":
+        line = line.replace("→", "->").encode(encoding, "backslashreplace").decode(encoding)
+    logger.info(line)
+
+
+def warn_now(warning: str) -> None:
+    """For what a user of `run` must not learn only at its end."""
+    logger.warning(f"relay: {warning}", extra={"urgent": True})
+
+
+def warn(warning: str) -> None:
+    logger.warning(f"relay: {warning}")

@@ -1,0 +1,1 @@
+"""Where a finished exchange goes: the log, the totals, its flow, the recording, usage and spans."""

@@ -1,0 +1,30 @@
+"""The sink that adds each exchange to the recording, if there is one."""
+
+from responses_relay.proxy.sinks.base import Finished
+from responses_relay.recording.recorder import Recorder
+
+
+class RecordingSink:
+    def __init__(self) -> None:
+        self.recorder: Recorder | None = None
+        self._failure: str | None = None
+
+    def use(self, recorder: Recorder | None) -> None:
+        earlier = self.recorder
+        self.recorder = recorder
+        if earlier:
+            earlier.close()
+            self._failure = self._failure or earlier.failure
+
+    def take_failure(self) -> str | None:
+        """Why a flow is missing from a recording that has been closed since the last call."""
+        failure = self._failure
+        self._failure = None
+        return failure
+
+    def add(self, finished: Finished) -> None:
+        if self.recorder and finished.flow:
+            self.recorder.add(finished.flow, finished.record.config.max_request)
+
+    def close(self) -> None:
+        self.use(None)

@@ -1,0 +1,124 @@
+"""Noting each live turn in the usage file.
+
+The event loop only gathers turns. A thread prices and writes them, a batch at a time.
+"""
+
+import asyncio
+import os
+from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mitmproxy.exceptions import OptionsError
+
+from responses_relay.exchange.record import FORWARDED
+from responses_relay.proxy.log import warn
+from responses_relay.proxy.sinks.base import Finished
+from responses_relay.proxy.sinks.totals import TotalsSink
+from responses_relay.support.lru import Lru
+from responses_relay.usage.file.places import has_sqlite, project_at
+from responses_relay.usage.file.unwritten import UnwrittenTurn, unwritten
+from responses_relay.usage.findings import Finding, FindingKind
+from responses_relay.usage.names import run_name
+
+if TYPE_CHECKING:
+    from responses_relay.usage.file.noting import UsageFile
+
+GATHER_SECONDS = 0.25
+MOST_GATHERED = 10_000
+_MOST_WATCHED = 256
+
+
+class UsageSink:
+    def __init__(self, counts: TotalsSink) -> None:
+        """`counts` has the prices."""
+        self.run = run_name(datetime.now())
+        self.project = project_at(os.curdir)
+        self.noted_elsewhere: str | None = None
+        """The host and port of an upstream that is itself a relay, and notes what it gets."""
+        self._counts = counts
+        self._file: UsageFile | None = None
+        self._gathered: list[UnwrittenTurn] = []
+        self._findings: Lru[int, dict[FindingKind, Finding]] = Lru(_MOST_WATCHED)
+        """The latest of each kind, by the conversation's number."""
+        self._timer: asyncio.TimerHandle | None = None
+        self._writing: Future[None] | None = None
+        self._thread = ThreadPoolExecutor(1, "relay-usage")
+
+    def use(self, path: Path | None) -> None:
+        """Raises `OptionsError`. The file itself is not touched before the first turn."""
+        if self._file and self._file.path == path:
+            return
+        self._let_go()
+        if path is None:
+            return
+        if not has_sqlite():
+            raise OptionsError(
+                "relay_usage: this Python has no sqlite3, as in mitmproxy's standalone builds; "
+                "install responses-relay with pip"
+            )
+        from responses_relay.usage.file.noting import UsageFile
+
+        self._file = UsageFile(path, warn)
+
+    def add(self, finished: Finished) -> None:
+        if self._file is None or not self._is_to_be_noted(finished):
+            return
+        if len(self._gathered) >= MOST_GATHERED:
+            self._file.warn_of_loss("the disk does not keep up")
+            return
+        findings = self._changed_findings(finished)
+        turn = unwritten(finished.record, finished.turn, findings, self.project, self.run)
+        self._gathered.append(turn)
+        if self._timer is None:
+            self._write_soon()
+
+    def close(self) -> None:
+        self._let_go()
+        if self._writing:
+            self._writing.result()
+
+    def _is_to_be_noted(self, finished: Finished) -> bool:
+        record = finished.record
+        if self.noted_elsewhere and ("host", self.noted_elsewhere) in record.caller.headers:
+            return False
+        if finished.turn.replayed:
+            return False
+        return record.decision in FORWARDED or bool(finished.turn.charges)
+
+    def _changed_findings(self, finished: Finished) -> tuple[Finding, ...]:
+        """Those that the turn began or added to, and any earlier one that it disproves."""
+        number = finished.turn.place.conversation.number
+        earlier = self._findings.get(number) or {}
+        if not (earlier or finished.findings):
+            return ()
+        disproved = [one for one in earlier.values() if not one.stands]
+        standing = {one.kind: one for one in (*earlier.values(), *finished.findings) if one.stands}
+        self._findings.put(number, standing)
+        return (*disproved, *finished.findings)
+
+    def _write_soon(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(GATHER_SECONDS, self._write_if_free)
+
+    def _write_if_free(self) -> None:
+        if self._writing and not self._writing.done():
+            self._write_soon()
+            return
+        self._timer = None
+        self._write()
+
+    def _write(self) -> None:
+        if self._file and self._gathered:
+            self._writing = self._thread.submit(self._file.add, self._gathered, self._counts.prices)
+            self._gathered = []
+
+    def _let_go(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        if self._file:
+            self._write()
+            self._file.hurry()
+            self._writing = self._thread.submit(self._file.close)
+            self._file = None

@@ -1,0 +1,137 @@
+"""A request to any endpoint as an `Asked`: its route, and its body as fields, whatever its form."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from email.message import Message
+from email.parser import HeaderParser
+from email.utils import collapse_rfc2231_value
+from typing import Any
+from urllib.parse import parse_qsl, urlencode
+
+from responses_relay.api import credentials, endpoints, jsontext
+from responses_relay.api.caller import FETCHING, Caller
+from responses_relay.api.jsontext import Object
+from responses_relay.replay.question import Asked
+from responses_relay.replay.volatile import CREDENTIAL, PLACEHOLDER
+
+type LoadObject = Callable[[bytes], Object | None]
+type _FormField = tuple[str, Any]
+
+# These say which server or client is speaking, not what it asks.
+_ADDRESSING = ("api-version", "beta", "client_version")
+# Far more than an upload needs. A form with more parts is compared as one text.
+_MOST_PARTS = 1000
+_LONGEST_HEAD = 16 * 1024
+
+
+def asked_of(
+    method: str,
+    target: str,
+    content_type: str,
+    data: bytes,
+    caller: Caller,
+    load: LoadObject = jsontext.load_object,
+) -> Asked:
+    """The host is left out: it says where the upstream was."""
+    body = load(data)
+    if body is None:
+        body = _fields_in(content_type, _without_credentials(data, caller.secrets))
+    return Asked(_route(method, target), body, caller.secrets, caller.conversation)
+
+
+def _route(method: str, target: str) -> str:
+    route = f"{method} {endpoints.bare_path(target)}"
+    query = [pair for pair in _pairs(target.partition("?")[2]) if _counts(method, target, *pair)]
+    if not query:
+        return route
+    # The values of a repeated name keep their order, which a server may go by.
+    query.sort(key=lambda pair: pair[0])
+    return f"{route}?{urlencode(query, safe='/:,[]', errors='surrogateescape')}"
+
+
+def _pairs(query: str) -> list[tuple[str, str]]:
+    return parse_qsl(query, keep_blank_values=True, errors="surrogateescape")
+
+
+def _counts(method: str, target: str, name: str, value: str) -> bool:
+    if (name, value) == ("stream", "false"):
+        return False
+    if _is_about_responses(target):
+        return method == "GET" and name in FETCHING
+    is_credential = credentials.kind_of(name) or PLACEHOLDER.fullmatch(value)
+    return not is_credential and name not in _ADDRESSING
+
+
+def _is_about_responses(target: str) -> bool:
+    """A provider's configuration may add any query to these."""
+    if endpoints.api_at(target) in Asked.MODEL_APIS or endpoints.stored_response_at(target):
+        return True
+    return endpoints.bare_path(target).endswith("/models")
+
+
+def _without_credentials(data: bytes, secrets: Sequence[str]) -> bytes:
+    """A live body then reads as its recorded copy does, in which they were replaced."""
+    found = list(secrets)
+
+    def replace(secret: str) -> str:
+        found.append(secret)
+        return CREDENTIAL
+
+    data = credentials.replace_in_form(credentials.replace_in_body(data, replace), replace)
+    placeholders = PLACEHOLDER.findall(data.decode("latin-1"))
+    keys = [text for text in credentials.spellings(found) if not credentials.is_word(text)]
+    return credentials.replace_in_text(data, [*keys, *set(placeholders)], lambda _: CREDENTIAL)
+
+
+def _fields_in(content_type: str, data: bytes) -> Object:
+    if not data:
+        return {}
+    head = Message()
+    head["content-type"] = content_type
+    boundary = head.get_boundary()
+    if boundary:
+        return _multipart(data, boundary.encode(errors="surrogateescape"))
+    if head.get_content_type() == "application/x-www-form-urlencoded":
+        return _by_name(_pairs(data.decode(errors="surrogateescape")))
+    return {"body": content_of(data)}
+
+
+def _multipart(data: bytes, boundary: bytes) -> Object:
+    """mitmproxy's reader would drop a file's name, and the line breaks in it."""
+    parts = (b"\r\n" + data).split(b"\r\n--" + boundary, _MOST_PARTS + 1)
+    fields = [_field(part) for part in parts[1:-1]]
+    is_whole = parts[-1].rstrip() == b"--"
+    if not is_whole or None in fields:
+        return {"body": content_of(data.replace(boundary, b"<boundary>"))}
+    return _by_name(filter(None, fields))
+
+
+def _field(part: bytes) -> _FormField | None:
+    """A file's media type is left out: clients guess it, and machines guess differently."""
+    lines, gap, content = part.partition(b"\r\n\r\n")
+    if not gap or len(lines) > _LONGEST_HEAD:
+        return None
+    head = HeaderParser().parsestr(lines.lstrip().decode(errors="backslashreplace"))
+    name = collapse_rfc2231_value(head.get_param("name", "", "content-disposition"))
+    filename = head.get_filename()
+    if filename is None:
+        return name, content_of(content)
+    return name, {"filename": filename, "content": content_of(content)}
+
+
+def content_of(data: bytes) -> str:
+    """A file's text, or words that tell it from any other file."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return f"({len(data)} bytes, SHA-256 {hashlib.sha256(data).hexdigest()})"
+
+
+def _by_name(fields: Iterable[_FormField]) -> Object:
+    """A name that is repeated has a list."""
+    values: dict[str, list[Any]] = defaultdict(list)
+    for name, value in fields:
+        values[name].append(value)
+    single = {name: listed[0] for name, listed in values.items() if len(listed) == 1}
+    return {**values, **single}

@@ -1,0 +1,129 @@
+"""Where two requests differ, and the first such place in words."""
+
+from collections.abc import Callable, Container, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import takewhile, zip_longest
+from operator import eq
+from typing import Any
+
+from responses_relay.api import jsontext
+from responses_relay.api.jsontext import Object
+from responses_relay.replay.question import Question
+from responses_relay.replay.volatile import Renaming
+from responses_relay.support.text import clip
+
+type Alike = Callable[[str, str], bool]
+"""Whether two texts that are not equal still say the same."""
+
+ABSENT = object()
+ROUTE = "the method and path"
+# Some clients leave these out when they echo a message.
+_OPTIONAL = ("annotations", "phase")
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """Either value may be `ABSENT`."""
+
+    path: str
+    ours: Any
+    theirs: Any
+
+
+@dataclass(frozen=True)
+class ItemPair:
+    """The index of each item in its own list, which is None past that list's end."""
+
+    path: str
+    our_index: int | None
+    their_index: int | None
+    ours: Any
+    theirs: Any
+
+
+def first_difference(
+    live: Question, recorded: Question, supplied: Container[int | None]
+) -> str | None:
+    """Of an item whose index is in `supplied`, the live request may leave out any field."""
+    alike = partial(alike_in_any_directory, Renaming.labelling(live.run, recorded.run))
+    ours = {ROUTE: live.route} | live.fields
+    theirs = {ROUTE: recorded.route} | recorded.fields
+    for found in mismatches(ours, theirs, "", alike):
+        return _in_words(found)
+    for pair in item_pairs(live, recorded):
+        echo = pair.their_index in supplied
+        for found in mismatches(pair.ours, pair.theirs, pair.path, alike, echo):
+            return _in_words(found)
+    return None
+
+
+def alike_in_any_directory(labels: Renaming, ours: str, theirs: str) -> bool:
+    """A file may say /app in both runs, though only one of them was run there."""
+    return labels.apply(ours) == labels.apply(theirs)
+
+
+def item_pairs(ours: Question, theirs: Question) -> Iterator[ItemPair]:
+    pairs = zip_longest(_numbered(ours), _numbered(theirs), fillvalue=(None, ABSENT))
+    for (our_index, our_item), (their_index, their_item) in pairs:
+        number = our_index
+        if our_item is ABSENT:
+            number = their_index
+        yield ItemPair(f"{ours.list_name}[{number}]", our_index, their_index, our_item, their_item)
+
+
+def _numbered(question: Question) -> list[tuple[int, Any]]:
+    return [(index, question.items[index]) for index in question.compared]
+
+
+def mismatches(
+    ours: Any, theirs: Any, path: str, alike: Alike, echo: bool = False
+) -> Iterator[Mismatch]:
+    """With `echo`, ours may leave out any field."""
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        for key in _compared_keys(ours, theirs, echo):
+            step = key
+            if path:
+                step = f"{path}.{key}"
+            yield from mismatches(ours.get(key, ABSENT), theirs.get(key, ABSENT), step, alike, echo)
+    elif isinstance(ours, list) and isinstance(theirs, list):
+        for index, (our, their) in enumerate(zip_longest(ours, theirs, fillvalue=ABSENT)):
+            yield from mismatches(our, their, f"{path}[{index}]", alike, echo)
+    elif not _is_same(ours, theirs, alike):
+        yield Mismatch(path, ours, theirs)
+
+
+def _is_same(ours: Any, theirs: Any, alike: Alike) -> bool:
+    if ours == theirs:
+        return isinstance(ours, bool) == isinstance(theirs, bool)
+    return isinstance(ours, str) and isinstance(theirs, str) and alike(ours, theirs)
+
+
+def _compared_keys(ours: Object, theirs: Object, echo: bool) -> Iterator[str]:
+    in_message = "role" in ours or ours.get("type") == "input_text"
+    keys = ours
+    if not echo:
+        keys = ours | theirs
+    for key in keys:
+        is_optional = in_message and key in _OPTIONAL
+        if not is_optional or (key in ours and key in theirs):
+            yield key
+
+
+def _in_words(found: Mismatch) -> str:
+    live = found.ours
+    recorded = found.theirs
+    if isinstance(live, str) and isinstance(recorded, str):
+        same = sum(takewhile(bool, map(eq, live, recorded)))
+        if same > 40:
+            live = "…" + live[same - 30 :]
+            recorded = "…" + recorded[same - 30 :]
+    return f"{clip(found.path, 200)} is {_shown(live)}, recorded as {_shown(recorded)}"
+
+
+def _shown(value: Any) -> str:
+    if value is ABSENT:
+        return "absent"
+    if isinstance(value, str):
+        return clip(f'"{value}"', 120)
+    return clip(jsontext.dumps(value).decode(), 120)

@@ -1,0 +1,1 @@
+"""Small tools that know nothing of the API: the LRU, threads and pacing, and words for numbers."""
