@@ -21,6 +21,16 @@ class Lru[K: Hashable, V]:
     def __contains__(self, key: K) -> bool:
         return key in self._entries
 
+    def keys(self) -> list[K]:
+        """The keys, least recently used first. Listing is no use of an entry."""
+        with self._lock:
+            return list(self._entries)
+
+    def values(self) -> list[V]:
+        """The values, in the order of `keys`."""
+        with self._lock:
+            return [value for value, _ in self._entries.values()]
+
     def get(self, key: K) -> V | None:
         with self._lock:
             entry = self._entries.get(key)
