@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from itertools import compress, islice
 from typing import Any
 
-from responses_relay.api import jsontext, tools
+from responses_relay.api import jsontext
+from responses_relay.api.item_types import KNOWN_BY_ID, acts, item_type
 from responses_relay.api.jsontext import DIGEST_SIZE, Object, Unparsable, string_at
 
 # Clients add these for their own use, and no server reads them.
@@ -21,18 +22,6 @@ CLIENT_ONLY = frozenset(
 # Clients drop these from an item or a message's part when they echo it.
 OFTEN_DROPPED = ("status", "phase", "annotations", "logprobs")
 _DROPPED = CLIENT_ONLY.union(OFTEN_DROPPED)
-# The server made these and finds them again by id, whatever the client kept of the rest.
-KNOWN_BY_ID = frozenset(
-    {
-        "reasoning",
-        "code_interpreter_call",
-        "file_search_call",
-        "image_generation_call",
-        "mcp_call",
-        "mcp_list_tools",
-        "web_search_call",
-    }
-)
 _DETAILS = ("id", *OFTEN_DROPPED)
 DETAILS_SIZE = 8
 # The `encrypted_content` of an item that the relay made starts with one of these.
@@ -48,8 +37,6 @@ FROM_CLIENT = bytes((USER, SYSTEM, FUNCTION_OUTPUT, OTHER_OUTPUT))
 PLAIN = bytes((USER, SYSTEM, ASSISTANT, FUNCTION_CALL, FUNCTION_OUTPUT))
 # A second letter for each item, which `trait_of` gives.
 ORDINARY, OWN, REASONING, ACTING = b"-ora"
-COMPACTIONS = frozenset({"compaction", "compaction_summary"})
-"""The types of the items that stand for a compacted history."""
 _MARK_FROM_MODEL = bytes(kind in FROM_MODEL for kind in range(256))
 _MARK_IN_REPLY = bytes(kind in FROM_MODEL or kind == OTHER_OUTPUT for kind in range(256))
 _ROLES = {"user": USER, "assistant": ASSISTANT}
@@ -61,6 +48,7 @@ _TYPES = {
 
 
 def type_of(item: Any) -> str:
+    """The name of an item's type, which a message or a reference may leave out."""
     named = string_at(item, "type")
     if named:
         return named
@@ -81,9 +69,7 @@ def kind_of(item: Any) -> int:
         return REFERENCE
     if name in _TYPES:
         return _TYPES[name]
-    if name.endswith("_output"):
-        return OTHER_OUTPUT
-    return OTHER
+    return OTHER_OUTPUT if item_type(name).is_output else OTHER
 
 
 def is_relays_own(item: Any) -> bool:
@@ -104,8 +90,8 @@ def trait_of(item: Any) -> int:
     name = type_of(item)
     if name in ("reasoning", "item_reference") or string_at(item, "encrypted_content"):
         return OWN if is_relays_own(item) else REASONING
-    if name in ("additional_tools", "tool_search_output"):
-        return ACTING if any(map(tools.acts, jsontext.list_at(item, "tools"))) else ORDINARY
+    if item_type(name).offers_tools:
+        return ACTING if any(map(acts, jsontext.list_at(item, "tools"))) else ORDINARY
     return ORDINARY
 
 

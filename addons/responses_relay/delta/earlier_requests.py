@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from responses_relay.api import items, jsontext
+from responses_relay.api.item_types import KNOWN_BY_ID
 from responses_relay.api.items import History
 from responses_relay.api.request import Request
 from responses_relay.delta import echo
@@ -36,7 +37,7 @@ class EarlierRequest:
             return f"item {shared + 1} differs"
         kind = items.type_of(request.items(shared, shared + 1)[0])
         fields = "status, id, phase or annotations"
-        if kind in items.KNOWN_BY_ID:
+        if kind in KNOWN_BY_ID:
             fields = "content"
         return f"item {shared + 1}: {kind[:40]} has other {fields}"
 

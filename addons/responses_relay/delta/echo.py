@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from responses_relay.api import items, jsontext
+from responses_relay.api.item_types import KNOWN_BY_ID
 from responses_relay.api.jsontext import Object, string_at
 from responses_relay.support.text import clip
 
@@ -68,7 +69,7 @@ def marks_of(item: Any) -> Iterator[bytes]:
     sealed = string_at(item, "encrypted_content")
     if kind == "reasoning" and sealed:
         yield jsontext.digest(sealed)
-    elif name and kind in items.KNOWN_BY_ID:
+    elif name and kind in KNOWN_BY_ID:
         yield items.digest_of(item | {"id": None})
 
 
@@ -130,7 +131,7 @@ def _change(fields: Object, form: Object) -> str | None:
             return "has no id"
     elif _digest(kind) != form["type"]:
         return "stands where the reply had another kind of item"
-    by_id = "id" in fields and (kind == "item_reference" or kind in items.KNOWN_BY_ID)
+    by_id = "id" in fields and (kind == "item_reference" or kind in KNOWN_BY_ID)
     for key in fields | form:
         if key not in form:
             return f"has a new {clip(key, 40)}"

@@ -8,6 +8,7 @@ from typing import Any
 
 from responses_relay.api import items
 from responses_relay.api.caller import Caller
+from responses_relay.api.item_types import COMPACTIONS
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import dumps, string_at
 from responses_relay.api.observers import ResponsesObserver
@@ -325,7 +326,7 @@ def _why_unusable(observer: ResponsesObserver, output: list[Any] | None) -> Miss
         why = "the parent was incomplete"
     elif not 0 < len(string_at(observer.response, "id") or "") <= _MAX_ID:
         why = "the parent had no usable id"
-    elif not items.COMPACTIONS.isdisjoint(map(items.type_of, output)):
+    elif not COMPACTIONS.isdisjoint(map(items.type_of, output)):
         why = "the parent was compacted, so the upstream has dropped its earlier items"
     else:
         return None

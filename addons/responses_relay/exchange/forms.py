@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 
 from responses_relay.api import items
 from responses_relay.api.errors import ApiError
+from responses_relay.api.item_types import COMPACTIONS
 from responses_relay.api.jsontext import Object
 from responses_relay.api.observers import ResponsesObserver
 from responses_relay.api.outcome import Result
@@ -144,7 +145,7 @@ class Forms:
         if not self._tries_compaction or output is None or observer.outcome is None:
             return False
         kinds = set(map(items.type_of, [*output, *observer.finished_items()]))
-        if not items.COMPACTIONS.isdisjoint(kinds):
+        if not COMPACTIONS.isdisjoint(kinds):
             self._known_servers.compacts.put(self._server, True)
             return False
         if observer.outcome.result is Result.COMPLETED:

@@ -10,6 +10,7 @@ from typing import Any
 
 from responses_relay.api import items, jsontext
 from responses_relay.api.caller import MAX_NAME
+from responses_relay.api.item_types import COMPACTIONS
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import Object, list_at, object_at, string_at
 from responses_relay.api.outcome import Usage
@@ -284,7 +285,7 @@ def _summarized(old: History, new: History, request: Request, start: int) -> boo
             if request.size_of(index - inherited) > LARGE:  # No summary, and slow to parse.
                 continue
             (item,) = request.items(index - inherited, index - inherited + 1)
-            if items.type_of(item) in items.COMPACTIONS:
+            if items.type_of(item) in COMPACTIONS:
                 return True
         elif len(new) < len(old) and (not reply or index < reply[-1]):
             return True

@@ -12,6 +12,7 @@ from responses_relay.api import items, jsontext
 from responses_relay.api.caller import MAX_NAME, Caller, shown
 from responses_relay.api.chat_outcome import ChatOpening
 from responses_relay.api.endpoints import Api
+from responses_relay.api.item_types import COMPACTIONS
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import Object, object_at, string_at
 from responses_relay.api.request import Request
@@ -404,7 +405,7 @@ def _predecessor(place: Place, record: Record) -> Predecessor:
         tokens,
         record.ended,
         answered,
-        compacted=compacts or not types.isdisjoint(items.COMPACTIONS),
+        compacted=compacts or not types.isdisjoint(COMPACTIONS),
         chained=place.inherited > 0,
         lifetime=lifetime,
         chat_opening=_digest(record.chat_opening),
