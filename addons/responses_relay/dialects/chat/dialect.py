@@ -7,8 +7,8 @@ from responses_relay.api.outcome import Served, Usage
 from responses_relay.config.values import Config
 from responses_relay.dialects.base import Dialect, Outgoing, Reply, Untranslatable, cannot_translate
 from responses_relay.dialects.chat import failures, histories, request
-from responses_relay.dialects.chat.events import new_response
 from responses_relay.dialects.chat.reply import Translator
+from responses_relay.dialects.chat.response import new_response
 from responses_relay.dialects.chat.substitutes import Substitutes
 from responses_relay.dialects.chat.values import encode
 from responses_relay.dialects.chat.workarounds import Workaround
@@ -95,7 +95,7 @@ class Chat(Dialect):
             return _bad_gateway("The upstream's reply is not a chat completion.")
         if self._streams:
             return Reply(200, events, streamed=True)
-        return _json_reply(translator.events.response)
+        return _json_reply(translator.writer.response)
 
 
 def _chat_target(target: str) -> str:

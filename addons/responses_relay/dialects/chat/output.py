@@ -3,20 +3,21 @@
 One item is open at a time, except for calls whose arguments may still be on their way.
 """
 
+from responses_relay.api import writer
 from responses_relay.api.jsontext import Object, list_at, string_at
-from responses_relay.dialects.chat import events, reasoning
-from responses_relay.dialects.chat.events import Events, Item, OutputKind
+from responses_relay.api.writer import EventWriter, OpenItem, OutputKind
+from responses_relay.dialects.chat import reasoning
 from responses_relay.dialects.chat.think_tags import SortedText, ThinkTags
 from responses_relay.dialects.chat.tool_calls import Call, CallItem, Fragment, Sorter
 from responses_relay.dialects.chat.tools import Tools
 
 
 class OutputItems:
-    def __init__(self, out: Events, tools: Tools) -> None:
+    def __init__(self, out: EventWriter, tools: Tools) -> None:
         self._out = out
         self._tools = tools
         self._sorter = Sorter(tools)
-        self._item: Item | None = None
+        self._item: OpenItem | None = None
         self._open_calls: dict[Call, CallItem] = {}
         self._call_ids: dict[Call, str] = {}
         self._taken_ids: set[str] = set()
@@ -31,7 +32,7 @@ class OutputItems:
 
     @property
     def size(self) -> int:
-        return len(self._out.items) + len(self._sorter.calls)
+        return len(self._out.output) + len(self._sorter.calls)
 
     @property
     def mid_call(self) -> bool:
@@ -50,14 +51,14 @@ class OutputItems:
                 self._has_empty_reasoning = True
         content = delta.get("content")
         if isinstance(content, str) and self._tags is None:
-            self._write(events.TEXT, content)
+            self._write(writer.TEXT, content)
         elif isinstance(content, list):
             for part in content:
                 self._part(part)
         elif content:
             self._part(content)
         if "refusal" in delta:
-            self._write(events.REFUSAL, string_at(delta, "refusal"))
+            self._write(writer.REFUSAL, string_at(delta, "refusal"))
         if "tool_calls" in delta or "function_call" in delta:
             for fragment in list_at(delta, "tool_calls") or [delta.get("function_call")]:
                 if isinstance(fragment, dict):
@@ -79,11 +80,11 @@ class OutputItems:
             self._think({"content": [part]})
         else:
             self._say(string_at(part, "text") or "")
-            self._write(events.REFUSAL, string_at(part, "refusal"))
+            self._write(writer.REFUSAL, string_at(part, "refusal"))
 
     def _say(self, text: str) -> None:
         if self._tags is None:
-            self._write(events.TEXT, text)
+            self._write(writer.TEXT, text)
             return
         self._write_sorted(self._tags.feed(text))
         if self._tags.passed:
@@ -95,23 +96,23 @@ class OutputItems:
             self._tags = None
 
     def _write_sorted(self, text: SortedText) -> None:
-        self._write(events.SUMMARY, text.thought)
+        self._write(writer.SUMMARY, text.thought)
         if text.source:
             reasoning.merge(self._carried, {reasoning.TAGGED: text.source})
-        self._write(events.TEXT, text.answer)
+        self._write(writer.TEXT, text.answer)
 
     def _think(self, fields: Object) -> None:
-        self._write(events.SUMMARY, reasoning.text_in(fields, self._thought_in))
+        self._write(writer.SUMMARY, reasoning.text_in(fields, self._thought_in))
         reasoning.merge(self._carried, fields)
 
     def _write(self, kind: OutputKind, text: str | None) -> None:
         if not text:
             return
         if self._item is None or self._item.kind is not kind:
-            if kind is events.SUMMARY and self._item:
+            if kind is writer.SUMMARY and self._item:
                 self._carried[reasoning.MID_TEXT] = True
             self._make_way()
-            if kind is events.SUMMARY:
+            if kind is writer.SUMMARY:
                 self._item = self._out.open(kind)
             else:
                 self._item = self._out.open(kind, role="assistant")
@@ -160,7 +161,7 @@ class OutputItems:
     def _close_item(self, status: str) -> None:
         item = self._item
         if item:
-            if item.kind is events.SUMMARY:
+            if item.kind is writer.SUMMARY:
                 item.fields["encrypted_content"] = reasoning.pack(self._take_carried())
             self._out.close(item, status)
             self._item = None
@@ -170,7 +171,7 @@ class OutputItems:
         carried = self._take_carried()
         if carried:
             packed = reasoning.pack(carried)
-            item = self._out.open(events.SIGNATURE, summary=[], encrypted_content=packed)
+            item = self._out.open(writer.SIGNATURE, summary=[], encrypted_content=packed)
             self._out.close(item, "completed")
 
     def _take_carried(self) -> Object:

@@ -15,12 +15,14 @@ from responses_relay.api.chat_outcome import ChatUsage
 from responses_relay.api.jsontext import Object, list_at, object_at
 from responses_relay.api.observers import DONE
 from responses_relay.api.outcome import Failure
+from responses_relay.api.writer import SseWriter
 from responses_relay.config.values import Config
 from responses_relay.dialects.base import StreamTranslator
 from responses_relay.dialects.chat import failures
-from responses_relay.dialects.chat.events import Events, usage_object
 from responses_relay.dialects.chat.output import OutputItems
+from responses_relay.dialects.chat.response import usage_object
 from responses_relay.dialects.chat.tools import Tools
+from responses_relay.dialects.chat.values import encode
 
 _ONE_EVENT = re.compile(rb"data: (.*)\n\n")
 _MOST_ITEMS = 2000
@@ -43,8 +45,8 @@ _FAILED = (
 
 class Translator(StreamTranslator):
     def __init__(self, started: Object, tools: Tools, config: Config) -> None:
-        self.events = Events(started)
-        self._output = OutputItems(self.events, tools)
+        self.writer = SseWriter(started, encode)
+        self._output = OutputItems(self.writer, tools)
         self._config = config
         self._framer = sse.Framer(config.max_event)
         self._room = config.max_request  # More could not come back in the next request.
@@ -61,7 +63,7 @@ class Translator(StreamTranslator):
             event = _ONE_EVENT.fullmatch(chunk)
             if event:  # Nearly every chunk is one whole event.
                 self._event(event[1], b"")
-                return self.events.take()
+                return self.writer.take()
         frames = iter(self._framer.feed(chunk))
         for frame in frames:
             if isinstance(frame, sse.Message):
@@ -71,13 +73,13 @@ class Translator(StreamTranslator):
             elif isinstance(frame, sse.Oversized):
                 self._fail(Failure(message="The upstream sent an event over relay_max_event."))
             elif frame.startswith(b":"):
-                self.events.keep_alive()
+                self.writer.keep_alive()
             elif frame.startswith((b"{", b"[")):  # An error or a whole reply, mislabelled as SSE.
                 self._whole(frame)
             if self._over:
                 break
         self._see_late_counts(frames)
-        return self.events.take()
+        return self.writer.take()
 
     def _see_late_counts(self, frames: Iterable[sse.Frame]) -> None:
         """They may follow an error. The client's reply has ended by then, but they are billed."""
@@ -87,7 +89,7 @@ class Translator(StreamTranslator):
 
     def end(self, clean: bool) -> bytes:
         if not clean or self._over:
-            return self.events.take()
+            return self.writer.take()
         # Some servers leave out the blank line after their last event.
         rest = self._framer.flush().strip()
         data = rest.rpartition(b"data:")[2].strip()
@@ -96,12 +98,12 @@ class Translator(StreamTranslator):
             return self.feed(rest + b"\n\n") + self.end(clean)
         if self._finish and not rest:
             self._conclude()
-        return self.events.take()
+        return self.writer.take()
 
     def whole(self, body: bytes) -> bytes:
         """Read a reply that was not streamed."""
         self._whole(body)
-        return self.events.take()
+        return self.writer.take()
 
     def _whole(self, body: bytes) -> None:
         completion = jsontext.load_object(body) or {}
@@ -150,7 +152,7 @@ class Translator(StreamTranslator):
 
     def _choice(self, choice: Object) -> None:
         delta = choice.get("delta")
-        if not delta and not self.events.items:  # Beside deltas, `message` only repeats them.
+        if not delta and not self.writer.output:  # Beside deltas, `message` only repeats them.
             delta = choice.get("message")
         if isinstance(delta, dict):
             self._room -= len(str(delta))
@@ -176,7 +178,7 @@ class Translator(StreamTranslator):
             self._fail(Failure(message="The upstream sent a tool call with no name."))
         else:
             self._output.close("completed")
-            self._end("completed", completed_at=self.events.response["created_at"])
+            self._end("completed", completed_at=self.writer.response["created_at"])
 
     def _fail(self, failure: Failure) -> None:
         self._end("failed", error=failures.response_error(failure, self._config.terminal_codes))
@@ -185,7 +187,7 @@ class Translator(StreamTranslator):
         if self._over:
             return
         self._over = True
-        self.events.end(status, usage=usage_object(self.counts), **fields)
+        self.writer.end(status, usage=usage_object(self.counts), **fields)
 
 
 def _is_flat_error(chunk: Object) -> bool:

@@ -8,10 +8,9 @@ import json
 import re
 from dataclasses import dataclass
 
-from responses_relay.api import jsontext
+from responses_relay.api import jsontext, writer
 from responses_relay.api.jsontext import Object, integer_at, object_at, string_at
-from responses_relay.dialects.chat import events
-from responses_relay.dialects.chat.events import Events
+from responses_relay.api.writer import EventWriter
 from responses_relay.dialects.chat.tools import CUSTOM, SEARCH, Tool, Tools
 from responses_relay.dialects.chat.values import encode, present
 
@@ -138,18 +137,16 @@ class Sorter:
 
 
 class CallItem:
-    def __init__(self, out: Events, tool: Tool, call_id: str) -> None:
+    def __init__(self, out: EventWriter, tool: Tool, call_id: str) -> None:
         self._out = out
         self._kind = tool.kind
         self._sent = 0  # How much of the arguments has gone out.
         if tool.kind == SEARCH:
             self._item = out.open(
-                events.SEARCH_CALL, call_id=call_id, execution="client", arguments={}
+                writer.SEARCH_CALL, call_id=call_id, execution="client", arguments={}
             )
         else:
-            kind = events.FUNCTION_CALL
-            if tool.kind == CUSTOM:
-                kind = events.CUSTOM_CALL
+            kind = writer.CUSTOM_CALL if tool.kind == CUSTOM else writer.FUNCTION_CALL
             names = present(call_id=call_id, name=tool.name, namespace=tool.namespace)
             self._item = out.open(kind, **names)
 
@@ -177,7 +174,7 @@ class CallItem:
         return str(_LENIENT.decode(f'"{characters[0]}"'))
 
     def close(self, arguments: str, status: str) -> None:
-        sent = "".join(self._item.pieces)
+        sent = "".join(self._item.deltas)
         text = self._whole_text(arguments, sent, status)
         if self._kind == SEARCH:
             parsed = jsontext.load_object(text.encode(errors="replace"))
