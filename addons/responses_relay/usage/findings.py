@@ -199,11 +199,8 @@ def _never_cached(suspicions: _Suspicions, turn: CountedTurn, record: Record) ->
     misses = suspicions.misses or _Waste(turn.number)
     suspicions.misses = misses
     tokens = turn.reply_tokens
-    written = max(0, tokens.cache_write - lost)
-    long_write = min(tokens.long_write, written)
-    intact = replace(tokens, cached=lost, cache_write=written, long_write=long_write)
     misses.add((Charge(turn.rate, tokens),))
-    misses.due.add_charge(Charge(turn.rate, intact))
+    misses.due.add_charge(Charge(turn.rate, tokens.with_intact_cache(lost)))
     if misses.turns < _LEAST_MISSES:
         return None
     cause = shown(place.caller, change.reason, 4 * MAX_NAME)

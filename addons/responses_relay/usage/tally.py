@@ -61,6 +61,12 @@ class Tokens:
             self.long_write + other.long_write,
         )
 
+    def with_intact_cache(self, lost: int) -> "Tokens":
+        """What the counts would be if `lost` more had been read from the cache, and not written."""
+        written = max(0, self.cache_write - lost)
+        long_write = min(self.long_write, written)
+        return replace(self, cached=self.cached + lost, cache_write=written, long_write=long_write)
+
     @property
     def uncached(self) -> int:
         return max(0, self.input - self.cached)

@@ -89,14 +89,9 @@ class ReportContents:
 
     def cost_of_break(self, row: Row) -> float | None:
         """What the turn would have saved, had the lost tokens been cached."""
-        tokens = row.tokens
-        lost = 0
-        if row.cache_break:
-            lost = row.cache_break.lost_tokens
-        written = max(0, tokens.cache_write - lost)
-        intact = replace(tokens, cached=tokens.cached + lost, cache_write=written)
-        paid = self.prices.of_turns(row.rate, tokens)
-        due = self.prices.of_turns(row.rate, intact)
+        lost = row.cache_break.lost_tokens if row.cache_break else 0
+        paid = self.prices.of_turns(row.rate, row.tokens)
+        due = self.prices.of_turns(row.rate, row.tokens.with_intact_cache(lost))
         if paid is None or due is None:
             return None
         return paid - due
