@@ -1,5 +1,7 @@
 """Which turns `report` takes for cache breaks, and what it blames."""
 
+import json
+
 import pytest
 
 from tests.harness.recorded import Recording, usage
@@ -172,8 +174,11 @@ def test_a_break_before_the_first_cache_hit_counts_once_that_comes(recording):
     assert list(recording.breaks()) == [2]
 
 
-def test_what_a_hosted_search_read_was_never_cached(recording, history):
-    output = [{"type": "web_search_call", "id": "ws_1"}, said("Found.")]
+@pytest.mark.parametrize(
+    "tool", ["web_search", "file_search", "code_interpreter", "mcp", "image_generation"]
+)
+def test_what_a_hosted_tool_read_was_never_cached(recording, history, tool):
+    output = [{"type": f"{tool}_call", "id": "hosted_1"}, said("Found.")]
     recording.turn(history, usage(30_000, 7936), output, **FIELDS)
     recording.turn([*history, *output, user("More")], usage(31_000, 8064), **FIELDS)
     assert recording.breaks() == {}
@@ -191,3 +196,22 @@ def test_a_break_shows_the_changed_words_of_a_long_text(recording, history):
     assert new.startswith("+ …") and "Friday" in new
     assert len(text) < 1500
     assert recording.breaks()[5]["cost"] == pytest.approx(9000 * (5 - 0.5) / 1e6)
+
+
+@pytest.mark.parametrize("has_own_price", [False, True])
+def test_a_break_costs_the_twelve_hour_write_of_what_it_lost(recording, tmp_path, has_own_price):
+    recording.now = 1_780_000_000  # The list prices of this day are the same as our own below.
+    used = usage(16_000, output=0)
+    used["input_tokens_details"] |= {
+        "cache_write_tokens": 16_000,
+        "cache_write_tokens_details": {"ttl_12h_tokens": 16_000},
+    }
+    history = [user("First")]
+    history += [*recording.turn(history, used, model="gpt-5.6", tools=[A])["output"], user("Next")]
+    recording.turn(history, used, model="gpt-5.6", tools=[B])
+    price = {"input_mtok": 5, "output_mtok": 30, "cache_read_mtok": 0.5, "cache_write_mtok": 6.25}
+    prices = tmp_path / "prices.json"
+    prices.write_text(json.dumps({"gpt-5.6": price} if has_own_price else {}))
+    (conversation,) = recording.conversations("--prices", prices)
+    # Written at $10 a million, where they could have been read at $0.50.
+    assert conversation["turns"][1]["cache_break"]["cost"] == pytest.approx(0.152)

@@ -4,15 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from responses_relay.api.item_types import ITEM_TYPES, item_type
 from responses_relay.api.jsontext import Object, list_at, object_at, string_at
 
+# For each event that carries a piece of text, the type of the item that it adds to.
 _GROWING = {
-    "response.output_text.delta": {"type": "message", "role": "assistant"},
-    "response.refusal.delta": {"type": "message", "role": "assistant"},
-    "response.reasoning_summary_text.delta": {"type": "reasoning"},
-    "response.reasoning_text.delta": {"type": "reasoning"},
-    "response.function_call_arguments.delta": {"type": "function_call"},
-    "response.custom_tool_call_input.delta": {"type": "custom_tool_call"},
+    f"{stream.event}.delta": name for name, row in ITEM_TYPES.items() for stream in row.streams
 }
 _CHAT_TEXTS = ("reasoning_content", "reasoning", "content", "refusal")
 
@@ -36,17 +33,21 @@ def response_items(events: Iterable[Object]) -> list[Any]:
             found[name or str(number)] = item
             growing.pop(name, None)
         elif kind in _GROWING:
-            found.setdefault(name, dict(_GROWING[kind]))
+            found.setdefault(name, _unannounced(_GROWING[kind]))
             growing.setdefault(name, []).append(string_at(event, "delta") or "")
     for name, pieces in growing.items():
         found[name] = _grown(found[name], pieces)
     return list(found.values())
 
 
+def _unannounced(name: str) -> Object:
+    """An item whose text came with no event that added it."""
+    return {"type": name, "role": "assistant"} if name == "message" else {"type": name}
+
+
 def _grown(item: Object, pieces: list[str]) -> Object:
-    if str(item.get("type")).endswith("_call"):
-        return item | {"arguments": "".join(pieces)}
-    return item | {"content": "".join(pieces)}
+    key = "arguments" if item_type(string_at(item, "type") or "").is_call else "content"
+    return item | {key: "".join(pieces)}
 
 
 def chat_messages(chunks: Iterable[Object]) -> list[Any]:

@@ -11,6 +11,7 @@ from typing import Any
 from responses_relay.api import items, jsontext
 from responses_relay.api.credentials import redacted
 from responses_relay.api.errors import ApiError
+from responses_relay.api.item_types import item_type
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import list_at, string_at
 from responses_relay.api.observers import Observer, ResponsesObserver
@@ -145,6 +146,6 @@ def _is_left_by(note: jsontext.Object, item: Any) -> bool:
     """Whether the failed stream had finished this item, or the call that it answers."""
     if items.digest_of(item).hex() in list_at(note, "finished"):
         return True
-    if not items.type_of(item).endswith("_output"):
+    if not item_type(items.type_of(item)).is_output:
         return False
     return jsontext.digest(item.get("call_id")).hex() in list_at(note, "calls")

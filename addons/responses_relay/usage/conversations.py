@@ -12,7 +12,7 @@ from responses_relay.api import items, jsontext
 from responses_relay.api.caller import MAX_NAME, Caller, shown
 from responses_relay.api.chat_outcome import ChatOpening
 from responses_relay.api.endpoints import Api
-from responses_relay.api.item_types import COMPACTIONS
+from responses_relay.api.item_types import COMPACTIONS, item_type
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import Object, object_at, string_at
 from responses_relay.api.request import Request
@@ -42,8 +42,6 @@ _MEASURED = 64
 _TURN_METADATA = "x-codex-turn-metadata"
 _PARENT_THREAD = "x-codex-parent-thread-id"
 _NOT_BILLED = (Decision.REPLAYED, Decision.INJECTED, Decision.OTHER_ADDON)
-# What these find is billed as input, but is no part of the prompt that the next turn repeats.
-_HOSTED_CALLS = ("web_search_call", "file_search_call", "code_interpreter_call", "mcp_call")
 
 
 @dataclass(frozen=True, slots=True)
@@ -382,11 +380,9 @@ def _predecessor(place: Place, record: Record) -> Predecessor:
     tokens = 0
     if place.request and place.request.comparable:
         tokens = record.usage.input or 0
-    if not types.isdisjoint(_HOSTED_CALLS):
-        earlier_tokens = 0
-        if before:
-            earlier_tokens = before.tokens
-        tokens = min(tokens, earlier_tokens)
+    if any(item_type(name).is_hosted for name in types):
+        # What it found is billed as input, but is no part of the prompt that the next turn repeats.
+        tokens = min(tokens, before.tokens if before else 0)
     ended = prompt.history + reply
     if compacts and answered:
         ended = reply

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from operator import floordiv
 
 from responses_relay.api import items, jsontext
+from responses_relay.api.item_types import item_type
 from responses_relay.api.jsontext import DIGEST_SIZE
 from responses_relay.api.request import Request
 from responses_relay.exchange.record import Record
@@ -142,7 +143,7 @@ class Loops:
         """Its request's streak, which is read before its reply can use a call's id again."""
         streak = self.streak_of(place)
         for item in record.output[-_MOST_ITEMS:]:
-            if items.type_of(item).endswith("_call"):
+            if item_type(items.type_of(item)).is_call:
                 with suppress(*_TOO_DEEP):
                     self._see_call(place, portions_of(item)[0])
         return streak

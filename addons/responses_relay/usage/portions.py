@@ -12,6 +12,7 @@ from typing import Any
 
 from responses_relay.api import items, jsontext
 from responses_relay.api.caller import Caller, shown
+from responses_relay.api.item_types import Category, ItemType, Maker, item_type, tool_type
 from responses_relay.api.jsontext import Object, Unparsable, list_at, object_at, string_at
 from responses_relay.usage import codex_outputs
 from responses_relay.usage.breaks import tool_name
@@ -75,13 +76,7 @@ _ROLES = {
     "tool": SourceKind.TOOL_OUTPUT,
     "function": SourceKind.TOOL_OUTPUT,
 }
-_OTHER_ITEMS = {
-    "agent_message": SourceKind.USER,
-    "mcp_approval_response": SourceKind.USER,
-    "compaction_trigger": SourceKind.INSTRUCTIONS,
-}
-_HOSTED = ("web_search", "file_search", "code_interpreter", "image_generation", "mcp")
-_ARGUMENTS = ("arguments", "input", "action", "actions", "operation", "code", "queries")
+_MAKERS = {Maker.USER: SourceKind.USER, Maker.CLIENT: SourceKind.INSTRUCTIONS}
 _JSON = json.JSONEncoder(ensure_ascii=False, default=lambda number: number.text)
 
 
@@ -89,26 +84,25 @@ def portions_of(item: Any) -> list[Portion]:
     if not isinstance(item, dict):
         return [_said(SourceKind.USER, item)]
     name = items.type_of(item)
-    if name == "message":
-        return list(_of_message(item))
-    if name == "reasoning":
-        return [_said(SourceKind.REASONING, item.get("content") or item.get("summary"), item)]
-    if name == "additional_tools":
-        return list(definitions_in(list_at(item, "tools")))
-    if name == "mcp_list_tools":
-        server = {
-            "type": "mcp",
-            "server_label": item.get("server_label"),
-            "tools": item.get("tools"),
-        }
-        return list(definitions_in([server]))
-    if name.endswith("_output"):
-        output = _said(SourceKind.TOOL_OUTPUT, item.get("output"))
-        output = replace(output, call_id=string_at(item, "call_id") or string_at(item, "id"))
-        return [output, *definitions_in(list_at(item, "tools"))]
-    if name.endswith("_call") or name == "mcp_approval_request":
-        return list(_of_call(item, name.removesuffix("_call")))
-    return [_said(_OTHER_ITEMS.get(name, SourceKind.ASSISTANT), item.get("content"), item)]
+    row = item_type(name)
+    match row.category:
+        case Category.MESSAGE:
+            return list(_of_message(item))
+        case Category.REASONING:
+            return [_said(SourceKind.REASONING, row.text_in(item), item)]
+        case Category.CALL | Category.APPROVAL_REQUEST:
+            return list(_of_call(item, name, row))
+        case Category.OUTPUT:
+            output = _said(SourceKind.TOOL_OUTPUT, row.text_in(item))
+            output = replace(output, call_id=string_at(item, "call_id") or string_at(item, "id"))
+            return [output, *definitions_in(list_at(item, "tools"))]
+        case Category.TOOL_LIST if row.tool:  # A server's tools count together, under its label.
+            listed = {key: item.get(key) for key in ("server_label", "tools")}
+            return list(definitions_in([{"type": row.tool.name} | listed]))
+        case Category.TOOL_LIST:
+            return list(definitions_in(list_at(item, "tools")))
+        case _:
+            return [_said(_MAKERS.get(row.maker, SourceKind.ASSISTANT), row.text_in(item), item)]
 
 
 def definitions_in(tools: list[Any]) -> Iterator[Portion]:
@@ -121,17 +115,15 @@ def definitions_in(tools: list[Any]) -> Iterator[Portion]:
                 name = codex_outputs.tool_name(tool_name(member), namespace)
                 yield Portion(SourceKind.TOOL_DEFINITION, as_json(member), name)
         else:
-            is_hosted = kind.startswith(_HOSTED) and "tools" not in tool
+            is_hosted = tool_type(kind).is_hosted and "tools" not in tool
             name = _name_of_definition(tool, kind)
             yield Portion(SourceKind.TOOL_DEFINITION, as_json(tool), name, is_hosted=is_hosted)
 
 
 def _name_of_definition(tool: Any, kind: str) -> str:
-    """As its calls name it: a `web_search_preview` makes a `web_search_call`."""
-    for name in ("web_search", "computer"):
-        if kind.startswith(name):
-            return name
-    return string_at(object_at(tool, "custom"), "name") or tool_name(tool)
+    """A tool's name as its calls give it: a `web_search_preview` makes a `web_search_call`."""
+    as_listed = tool | {"type": tool_type(kind).name} if kind else tool
+    return string_at(object_at(tool, "custom"), "name") or tool_name(as_listed)
 
 
 def _of_message(message: Object) -> Iterator[Portion]:
@@ -151,23 +143,21 @@ def _of_message(message: Object) -> Iterator[Portion]:
     for call in calls:
         named = object_at(call, "function") or object_at(call, "custom")
         tool = string_at(named, "name")
-        yield Portion(SourceKind.TOOL_CALL, _arguments(named), tool, string_at(call, "id"))
+        arguments = as_json(named.get("arguments") or named.get("input") or "")
+        yield Portion(SourceKind.TOOL_CALL, arguments, tool, string_at(call, "id"))
 
 
-def _of_call(call: Object, kind: str) -> Iterator[Portion]:
-    tool = string_at(call, "server_label") or string_at(call, "name") or kind
+def _of_call(call: Object, name: str, row: ItemType) -> Iterator[Portion]:
+    built_in = row.tool.name if row.tool else name.removesuffix("_call")
+    tool = string_at(call, "server_label") or string_at(call, "name") or built_in
     namespace = string_at(call, "namespace")
     if namespace:
         tool = codex_outputs.tool_name(tool, namespace)
     call_id = string_at(call, "call_id") or string_at(call, "id")
-    is_hosted = kind in _HOSTED
-    yield Portion(SourceKind.TOOL_CALL, _arguments(call), tool, call_id, is_hosted=is_hosted)
-    if is_hosted and call.get("output"):
+    arguments = as_json(row.text_in(call) or "")
+    yield Portion(SourceKind.TOOL_CALL, arguments, tool, call_id, is_hosted=row.is_hosted)
+    if row.is_hosted and call.get("output"):
         yield Portion(SourceKind.TOOL_OUTPUT, as_json(call["output"]), tool, call_id)
-
-
-def _arguments(call: Object) -> str:
-    return as_json(next((call[key] for key in _ARGUMENTS if call.get(key)), ""))
 
 
 def _said(kind: SourceKind, content: Any, item: Object | None = None) -> Portion:

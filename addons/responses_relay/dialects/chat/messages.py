@@ -9,12 +9,13 @@ Invariants:
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from responses_relay.api.item_types import WEB_SEARCH, item_type
 from responses_relay.api.items import type_of
 from responses_relay.api.jsontext import Object, object_at, string_at
 from responses_relay.dialects.base import Untranslatable
 from responses_relay.dialects.chat import arguments, content, nested_fields, reasoning
 from responses_relay.dialects.chat.steps import AssistantStep, PastCall
-from responses_relay.dialects.chat.tools import CUSTOM, FUNCTION, SEARCH, Tool, Tools
+from responses_relay.dialects.chat.tools import CUSTOM, TRANSLATED, Tool, Tools
 from responses_relay.dialects.chat.transcript import Transcript, UserPart, user_parts
 from responses_relay.dialects.chat.values import (
     encode,
@@ -27,9 +28,6 @@ from responses_relay.dialects.chat.values import (
 )
 from responses_relay.dialects.chat.workarounds import Workaround, Workarounds
 from responses_relay.support.text import clip
-
-_CALLS = {"function_call": FUNCTION, "custom_tool_call": CUSTOM, "tool_search_call": SEARCH}
-_RESULTS = ("function_call_output", "custom_tool_call_output", "tool_search_output")
 
 
 @dataclass
@@ -104,6 +102,8 @@ class ChatHistory:
 
     def _add(self, item: Any) -> None:
         kind = type_of(item)
+        row = item_type(kind)
+        tool = row.tool.name if row.tool else None
         after_text = self._after_text
         self._after_text = False
         if not kind:
@@ -116,13 +116,13 @@ class ChatHistory:
                 self.left_out["another provider's reasoning"] = None
             else:
                 self._step().add_reasoning(carried)
-        elif kind == "web_search_call":
+        elif row.tool is WEB_SEARCH:
             self.left_out[kind] = None
         elif item.get("execution") == "server":
             raise unsupported("type", f"a {quoted(kind)} that the server ran")
-        elif kind in _CALLS:
-            self._call(item, _CALLS[kind])
-        elif kind in _RESULTS:
+        elif row.is_call and tool in TRANSLATED:
+            self._call(item, tool)
+        elif row.is_output and tool in TRANSLATED:
             self._result(item)
         elif kind == "additional_tools":
             self.tools.offer(objects(item, "tools"))
@@ -200,7 +200,7 @@ class ChatHistory:
         # A late result moves up to its call, so it does not divide a reply that has only text.
         if self._open and self._open.calls:
             self._open = None
-        if item["type"] == "tool_search_output":
+        if item_type(item["type"]).offers_tools:
             found = ", ".join(self.tools.offer(objects(item, "tools")))
             parts = [content.text_part(f"Tools found, which you can now call: {found or 'none'}")]
         else:

@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass, field
 
 from responses_relay.api import jsontext
+from responses_relay.api.item_types import WEB_SEARCH, tool_type
 from responses_relay.api.jsontext import Object, object_at, string_at
 from responses_relay.dialects.chat import schemas
 from responses_relay.dialects.chat.values import (
@@ -24,6 +25,8 @@ from responses_relay.support.text import clip
 FUNCTION = "function"
 CUSTOM = "custom"
 SEARCH = "tool_search"
+TRANSLATED = (FUNCTION, CUSTOM, SEARCH)
+"""The types of the tools that become functions."""
 
 _LONGEST_NAME = 64
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
@@ -98,12 +101,12 @@ class Tools:
         kind = required(spec, "type", str)
         if kind == "namespace" and namespace is None:
             return self._offer_namespace(spec)
-        if kind.startswith("web_search"):  # Codex offers it unasked, on every turn.
+        if tool_type(kind).name == WEB_SEARCH.name:  # Codex offers it unasked, on every turn.
             self.hosted[clip(kind, 40)] = None
             return []
         if kind == SEARCH and spec.get("execution") != "client":
             raise unsupported("tools", "a `tool_search` that the server runs")
-        if kind not in (FUNCTION, CUSTOM, SEARCH):
+        if kind not in TRANSLATED:
             raise unsupported("tools", f"a tool of type {quoted(kind)}")
         name = self.name_of(Tool.named_in(spec, kind, namespace))
         texts = [optional(spec, "description", str), about]
