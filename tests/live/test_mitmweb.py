@@ -413,9 +413,8 @@ def test_the_flow_list_is_readable_and_finds_sockets_and_old_recordings(web, pag
 
     old = processes.ROOT / "tests" / "fixtures" / "recording-1.flows"
     ids = [flow.metadata["relay"]["conversation"] for flow in io.read_flows_from_paths([old])]
-    assert ids[0].encode() + b"]" not in old.read_bytes()
     ui.post("/flows/dump", content=old.read_bytes(), headers=XSRF).raise_for_status()
-    page.search(f"~comment {ids[0]}")
+    page.search(f"~meta {ids[0]}")
     expect(page.rows).to_have_count(ids.count(ids[0]))
     relay.until(lambda: f"{ids[0][-8:]}]" in relay.log)
 

@@ -1,21 +1,11 @@
-"""The ids of a recorded flow, by which `~comment` finds its conversation."""
+"""The id of the conversation that a recorded flow was part of."""
 
 from mitmproxy import http
 
-from responses_relay.api.jsontext import list_at, string_at
+from responses_relay.api.jsontext import string_at
 from responses_relay.support.text import clip, inert
 
-_OURS = "relay: "
 _LONGEST_ID = 100
-
-
-def add_missing_ids(flow: http.HTTPFlow) -> None:
-    """Earlier releases saved a comment with no id, or with only the last of a socket's."""
-    if not flow.comment.startswith(_OURS):
-        return
-    facts = flow.metadata.get("relay")
-    ids = dict.fromkeys(string_at(one, "conversation") for one in (*list_at(facts, "turns"), facts))
-    flow.comment += _bracketed([one for one in ids if one and one not in flow.comment])
 
 
 def recorded_id(flow: http.HTTPFlow) -> str | None:
@@ -24,7 +14,3 @@ def recorded_id(flow: http.HTTPFlow) -> str | None:
     if not name:
         return None
     return inert(clip(name, _LONGEST_ID))
-
-
-def _bracketed(ids: list[str]) -> str:
-    return "".join(f" [{one}]" for one in ids)

@@ -8,7 +8,6 @@ from mitmproxy import http
 
 from responses_relay import flows
 from responses_relay.dialects.base import Outgoing
-from responses_relay.views import comment
 
 # This is in the metadata, so that it follows the report through Duplicate and Revert.
 _KEY = "relay_view"
@@ -46,7 +45,6 @@ def note(
 
 def loaded(flow: http.HTTPFlow) -> None:
     """A flow from a file is taken to be what its report describes."""
-    comment.add_missing_ids(flow)
     if flows.has_ui() and flows.api_of(flow.request):
         sums = {"request": _checksum(flow.request), "response": _checksum(flow.response)}
         flow.metadata.setdefault(_KEY, sums)
