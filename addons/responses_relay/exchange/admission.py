@@ -5,7 +5,7 @@
 A request that must not go upstream is `Admitted` too, with a `refusal` and nothing else.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -34,6 +34,9 @@ from responses_relay.storage.kept import Expansion
 from responses_relay.storage.notes import Notes
 from responses_relay.storage.policy import Storage
 from responses_relay.support import pacing, worker
+from responses_relay.support.lru import Lru
+
+_NO_SOCKET: Lru[str, History] = Lru(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,7 +192,7 @@ async def admit(
     services: Services,
     exchange: Exchange,
     cache_key: str | None = None,
-    on_socket: Mapping[str, History] | None = None,
+    on_socket: Lru[str, History] = _NO_SOCKET,
     earlier_items: bytes | None = None,
 ) -> Admitted:
     """Apply the store policy, read the state and translate.
@@ -198,7 +201,6 @@ async def admit(
     behind the responses that the client's socket has carried, and `earlier_items` the items behind
     this request's parent, should a summary request need them.
     """
-    on_socket = on_socket or {}
     if exchange.request is None:
         return _unread(services, exchange)
     stored = await _apply_policy(services, exchange, exchange.request, on_socket)
@@ -267,7 +269,7 @@ def _unread(services: Services, exchange: Exchange) -> Admitted:
 
 
 async def _apply_policy(
-    services: Services, exchange: Exchange, request: Request, on_socket: Mapping[str, History]
+    services: Services, exchange: Exchange, request: Request, on_socket: Lru[str, History]
 ) -> tuple[Request, Storage | None] | ApiError:
     if exchange.config.store is Policy.CLIENT or exchange.api is Api.CHAT:
         return request, None
@@ -291,7 +293,7 @@ async def _forbidden(store: Policy, request: Request, transport: Transport) -> A
 
 
 async def _expand(
-    services: Services, exchange: Exchange, request: Request, on_socket: Mapping[str, History]
+    services: Services, exchange: Exchange, request: Request, on_socket: Lru[str, History]
 ) -> Expansion | ApiError:
     if services.local is None:
         return kept.UNAVAILABLE
@@ -306,7 +308,7 @@ async def _expand(
 
 
 async def _read_state(
-    services: Services, admitted: Admitted, request: Request, on_socket: Mapping[str, History]
+    services: Services, admitted: Admitted, request: Request, on_socket: Lru[str, History]
 ) -> Admitted:
     """Most turns need one read. A second looks for older checkpoints, and for failures."""
     run = partial(worker.run, large=request.large)

@@ -34,6 +34,7 @@ from responses_relay.exchange.services import Services
 from responses_relay.exchange.states import Stage
 from responses_relay.storage.notes import Notes
 from responses_relay.support import worker
+from responses_relay.support.lru import Lru
 
 _MOST_OPEN = 128
 _MOST_IDLE_LANES = 128
@@ -118,7 +119,7 @@ class Session:
         self._caller = caller
         self._recorded = recorded
         self._lanes: dict[str | None, _Lane] = {}
-        self._known: dict[str, History] = {}
+        self._known: Lru[str, History] = Lru(_MOST_KNOWN)
         """The conversation behind each of the latest responses on this socket."""
         self._latest_items = LatestItems()
         self._config = Config()
@@ -317,9 +318,7 @@ class Session:
     def _finish(self, lane: _Lane, end: End) -> None:
         attempt = lane.running.popleft()
         if end.conversation is not None and lane.response_id and not self._has_lost_track:
-            self._known[lane.response_id] = end.conversation
-            if len(self._known) > _MOST_KNOWN:
-                del self._known[next(iter(self._known))]
+            self._known.put(lane.response_id, end.conversation)
             self._latest_items.add(end.record)
             lane.latest = end.checkpoints
             if self._rests_on_doubt(attempt):

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import AsyncIterator, Callable, Container, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 from itertools import batched
@@ -11,6 +11,7 @@ from itertools import batched
 from responses_relay.api.caller import Caller
 from responses_relay.api.endpoints import StoredResponse
 from responses_relay.api.errors import ApiError
+from responses_relay.api.items import History
 from responses_relay.api.jsontext import DIGEST_SIZE, Object, dumps, string_at
 from responses_relay.api.request import Request
 from responses_relay.storage import expanding, kept, listing
@@ -19,6 +20,7 @@ from responses_relay.storage.parts import PART_ITEMS, SavedPart, parts_of
 from responses_relay.storage.state.guard import Guard
 from responses_relay.storage.state.interface import Retention, Saved, StateError
 from responses_relay.support import worker
+from responses_relay.support.lru import Lru
 from responses_relay.support.pacing import PIECE
 from responses_relay.support.text import clip
 
@@ -62,7 +64,7 @@ class Conversations:
         parse: Callable[[bytes], Request],
         limit: int,
         keeps: bool,
-        on_socket: Container[str],
+        on_socket: Lru[str, History],
     ) -> Expansion | ApiError:
         """Put the whole conversation into a request, which may grow to `limit` bytes."""
         if not request.comparable:

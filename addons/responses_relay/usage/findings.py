@@ -114,7 +114,7 @@ class Finder:
     def __init__(self) -> None:
         self.loops = Loops()
         self._suspicions: Lru[int, _Suspicions] = Lru(_BUDGET)
-        self._found: dict[tuple[Tally, FindingKind, int], Finding] = {}
+        self._found: Lru[tuple[Tally, FindingKind, int], Finding] = Lru(_MOST_KEPT)
 
     def findings(self) -> list[Finding]:
         """Those that grew last."""
@@ -136,10 +136,7 @@ class Finder:
             self._suspicions.pop(number)
         findings = tuple(filter(None, found))
         for one in findings:
-            self._found.pop(one.key, None)
-            self._found[one.key] = one
-            if len(self._found) > _MOST_KEPT:
-                del self._found[next(iter(self._found))]
+            self._found.put(one.key, one)
         return findings
 
 

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import Counter
 
 from responses_relay.exchange.record import Decision
+from responses_relay.support.lru import Lru
 from responses_relay.usage.conversations import CountedTurn
 from responses_relay.usage.exchange_report import Report
 from responses_relay.usage.tally import Tally
@@ -23,7 +24,7 @@ class Totals:
         self.lost_tokens: Counter[str] = Counter()
         """Both by the cause of the cache break."""
         self.tally = Tally()
-        self._latest: dict[Tally, None] = {}
+        self._latest: Lru[Tally, Tally] = Lru(_MOST_LISTED)
         self.received = 0
         self.sent = 0
         self.saved = 0
@@ -51,12 +52,10 @@ class Totals:
             self.breaks[found.change.cause] += 1
             self.lost_tokens[found.change.cause] += found.lost_tokens
         tally = turn.place.conversation.tally
-        self._latest[tally] = self._latest.pop(tally, None)
-        if len(self._latest) > _MOST_LISTED:
-            del self._latest[next(iter(self._latest))]
+        self._latest.put(tally, tally)
 
     def latest_conversations(self) -> list[Tally]:
-        return sorted(self._latest, key=lambda tally: tally.started)
+        return sorted(self._latest.values(), key=lambda tally: tally.started)
 
     def decided(self, decision: Decision) -> int:
         return sum(count for (made, _), count in self.exchanges.items() if made == decision)
