@@ -29,10 +29,9 @@ def essences(path):
         lambda data: data + b"\n",
         lambda data: data + b"\r\n\r\n",
         lambda data: data.rstrip(),
-        lambda data: data.replace(b"\n", b"\r\n") + b"\r\n",
     ],
 )
-def test_changed_line_ends_change_nothing(tmp_path, caplog, name, change):
+def test_white_space_at_the_end_changes_nothing(tmp_path, caplog, name, change):
     file = write(tmp_path / name, FLOWS)
     file.write_bytes(change(file.read_bytes()))
     assert essences(file) == list(map(essence, FLOWS))
@@ -47,9 +46,18 @@ def test_a_recording_is_extended_after_a_final_newline(tmp_path, caplog, name):
     assert not caplog.text
 
 
-def test_a_flow_file_with_changed_line_ends_is_not_extended(tmp_path):
+def test_changed_line_ends_change_nothing_in_the_text_form(tmp_path, caplog):
+    file = write(tmp_path / "a.yaml", FLOWS)
+    file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
+    assert essences(file) == list(map(essence, FLOWS))
+    assert not caplog.text
+
+
+def test_a_flow_file_with_changed_line_ends_is_neither_read_nor_extended(tmp_path):
     file = write(tmp_path / "a.flows", FLOWS)
     file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
+    with pytest.raises(FlowFileError, match=r"put `\*.flows binary` in .gitattributes"):
+        essences(file)
     with pytest.raises(FlowFileError, match="autocrlf"):
         write(file, FLOWS)
 
@@ -96,7 +104,7 @@ def chunks(spell, data=ZIPPED):
     ("content", "coding"),
     [
         ({"text": REPLY.decode()}, "gzip"),
-        ({"text": REPLY.decode("latin-1")}, "identity"),
+        ({"text": REPLY.decode()}, "identity"),
         ({"text": in_base64(REPLY), "encoding": "base64"}, "gzip"),
         ({"text": in_base64(ZIPPED), "encoding": "base64"}, "gzip"),
         ({"text": chunks(bytes.hex)}, "gzip"),

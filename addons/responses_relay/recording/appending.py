@@ -85,10 +85,11 @@ class _BinaryForm:
         whole = files.whole_length(file)
         if whole is not None:
             return whole
-        if files.with_line_ends_restored(file):
-            problem = "has had its line ends changed, as by git's autocrlf"
-            mend = "`responses-relay convert` makes a good copy"
-            raise FlowFileError(f"{self._path} {problem}, so nothing is appended to it. {mend}")
+        if files.begins_as_flow_file(file):
+            raise FlowFileError(
+                f"{self._path} is corrupt, so nothing is appended to it. If git's autocrlf or a "
+                "hook has changed its line ends, put `*.flows binary` in .gitattributes"
+            )
         raise FlowFileError(f"{self._path} is not a flow file, so nothing is appended to it")
 
     def prepare(self, file: BinaryIO) -> None:

@@ -95,20 +95,9 @@ def whole_length(file: BinaryIO) -> int | None:
     return position
 
 
-def with_line_ends_restored(file: BinaryIO) -> BinaryIO | None:
-    """A copy of a flow file whose LFs have been made CRLFs. None if that is not what is wrong."""
+def begins_as_flow_file(file: BinaryIO) -> bool:
     file.seek(0)
-    if not _START.match(file.read(64)):
-        return None
-    file.seek(0)
-    copy = tempfile.TemporaryFile()  # noqa: SIM115
-    with open(file.fileno(), "rb", closefd=False) as lines:
-        lines.seek(0)
-        copy.writelines(line.replace(b"\r\n", b"\n") for line in lines)
-    if whole_length(copy):
-        return copy
-    copy.close()
-    return None
+    return _START.match(file.read(64)) is not None
 
 
 def read(path: Path) -> Iterator[http.HTTPFlow]:
@@ -185,11 +174,6 @@ class FlowFile:
     def _binary(self, file: BinaryIO) -> Iterator[Flow]:
         whole = whole_length(file)
         if whole is None:
-            restored = with_line_ends_restored(file)
-            if restored:
-                self._opened.append(restored)
-                yield from self._binary(restored)
-                return
             whole = file.seek(0, os.SEEK_END)  # The flows before the damage can still be shown.
         if not whole:
             raise self._corrupt()

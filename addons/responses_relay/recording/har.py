@@ -115,7 +115,7 @@ def _body(content: Object, headers: dict[str, str]) -> bytes:
         return _perhaps_compressed(_chunk(text, is_base64), coding, headers)
     if coding and text.startswith("\x1f"):  # These are gzip's own bytes, taken for text.
         return _decompressed(text.encode("latin-1"), coding)
-    return _in_charset(text, content.get("encoding"), headers)
+    return _encoded(text, content.get("encoding"), headers)
 
 
 def _chunk(text: str, is_base64: bool) -> bytes:
@@ -141,14 +141,9 @@ def _perhaps_compressed(data: bytes, coding: str, headers: dict[str, str]) -> by
         return data
 
 
-def _in_charset(text: str, encoding: str | None, headers: dict[str, str]) -> bytes:
-    """Where no charset is named, mitmproxy writes a HAR as if the bytes were Latin-1."""
-    named = re.search(r"charset=\"?([\w-]+)", headers.get("content-type", ""))
+def _encoded(text: str, encoding: str | None, headers: dict[str, str]) -> bytes:
+    """A HAR's text as bytes, in the charset that the entry names, or else in UTF-8."""
     if encoding:
         return text.encode(encoding)
-    if named:
-        return text.encode(named[1], errors="surrogateescape")
-    try:
-        return text.encode("latin-1").decode().encode()
-    except UnicodeError:
-        return text.encode(errors="surrogateescape")
+    named = re.search(r"charset=\"?([\w-]+)", headers.get("content-type", ""))
+    return text.encode(named[1] if named else "utf-8", errors="surrogateescape")
