@@ -6,9 +6,7 @@ The stream ticks every 5 ms. Its client and the upstream each have a process of 
 upstream parses nothing, so the gaps are the proxy's. Every large request is one that the proxy has
 not seen. A third client sends small turns all the while, and none may fail.
 
-Under `replay`, the large request and the small turns come from a recording. The stream is a miss.
-Under `miss`, so is the large request, which has one item more than the recorded one. The columns
-that end in `-text` use a `.yaml` recording. `bare` is always measured.
+Under `recording`, every turn is also written to a flow file. `bare` is always measured.
 """
 
 import argparse
@@ -22,7 +20,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from itertools import count, pairwise
 from multiprocessing import Process
 from pathlib import Path
@@ -46,14 +44,7 @@ _DELTA = {"type": "response.output_text.delta", "delta": "."}
 _HI = b'{"role":"user","content":"Hi."}'
 
 PROXIES: dict[str, dict[str, Any]] = {**rig.RELAYS, "chat": {"relay_chat": True}}
-RECORDINGS = {
-    "recording": "stalls.flows",
-    "recording-text": "stalls.yaml",
-    "replay": "stalls.flows",
-    "replay-text": "stalls.yaml",
-    "miss": "stalls.flows",
-}
-COLUMNS = [*PROXIES, *RECORDINGS]
+COLUMNS = [*PROXIES, "recording"]
 
 
 def _items(items: list[Any]) -> bytes:
@@ -190,8 +181,8 @@ def _small_turns(port: int, running: Path, by_id: bool) -> None:
         time.sleep(0.1)
 
 
-def _prepared(load: Load, more_items: bytes = b"") -> bytes:
-    items = load.items() + more_items
+def _prepared(load: Load) -> bytes:
+    items = load.items()
     if load.socket:
         return _body(items, b'"type":"response.create"')
     if load.coding == "gzip":
@@ -245,33 +236,21 @@ def _proxy_gap(name: str, relay: processes.Relay, folder: Path, load: Load) -> f
     return gap
 
 
-def _record(port: int, load: Load, body: bytes, file: Path) -> bytes:
-    """Gives the last event. The turn is written only after its reply has gone."""
-    before = file.stat().st_size
-    last = _send(port, load, body)
-    processes.wait_for(lambda: file.stat().st_size > before + MB, 120)
-    return last
-
-
-def _recording_gap(name: str, url: str, folder: Path, load: Load) -> float:
-    """A recording is read as the relay starts, so each load has a relay of its own."""
-    file = folder / RECORDINGS[name]
+def _recording_gap(url: str, folder: Path, load: Load) -> float:
+    """Each load has a relay and a file of its own."""
+    file = folder / "stalls.flows"
     file.write_bytes(b"")
     body = _prepared(load)
     with processes.Relay(url, folder, "-q", relay_record=file) as relay:
         _post(relay.port, _body(_HI)).read()
-        if name.startswith("recording"):
-            return _gap(relay.port, folder, partial(_record, relay.port, load, body, file))
-        recorded = _record(relay.port, load, body, file)
 
-    def replay() -> None:
-        assert _send(relay.port, load, body) == recorded, "the large turn was not replayed"
+        def record() -> None:
+            before = file.stat().st_size
+            _send(relay.port, load, body)
+            # The turn is written only after its reply has gone.
+            processes.wait_for(lambda: file.stat().st_size > before + MB, 120)
 
-    with processes.Relay(url, folder, "-q", relay_record=file, relay_replay=file) as relay:
-        if name == "miss":
-            longer = _prepared(load, b"," + _HI)
-            return _gap(relay.port, folder, partial(_record, relay.port, load, longer, file))
-        return _gap(relay.port, folder, replay)
+        return _gap(relay.port, folder, record)
 
 
 def _cell(gap: float, bare: float) -> str:
@@ -310,8 +289,8 @@ def main() -> None:
             for name in names[1:]:
                 if name == "chat" and (load.socket or load.fails):
                     cells.append("")
-                elif name in RECORDINGS:
-                    cells.append(_cell(_recording_gap(name, url, folder, load), bare))
+                elif name == "recording":
+                    cells.append(_cell(_recording_gap(url, folder, load), bare))
                 else:
                     cells.append(_cell(_proxy_gap(name, relays[name], folder, load), bare))
             _print_row(cells)

@@ -4,7 +4,6 @@ import hmac
 import re
 import secrets
 from collections.abc import Callable
-from contextvars import copy_context
 from typing import Any
 
 from mitmproxy import http
@@ -16,7 +15,6 @@ from responses_relay.api.outcome import Result
 from responses_relay.recording.split_secrets import SplitSecrets
 from responses_relay.recording.streamed_texts import EventBody
 from responses_relay.replay.volatile import PLACEHOLDER
-from responses_relay.support.pacing import PACE, Pace
 from responses_relay.support.search import replaced, search
 
 type BodyEdit = Callable[[bytes], bytes]
@@ -69,7 +67,7 @@ def scrubbed(state: Any, limit: int, more: HeaderNames) -> http.HTTPFlow:
     words = {text: new for text, new in placeholders.items() if credentials.is_word(text)}
     keys = {text: new for text, new in placeholders.items() if text not in words}
     if keys:
-        keys |= copy_context().run(_replace_split, flow, keys)
+        keys |= _replace_split(flow, keys)
     # An error may quote any credential. Elsewhere, one that is a word is part of the conversation.
     if flow.response and flow.response.status_code >= 400:
         _edit_bodies(flow, _replacing(placeholders), from_client=False)
@@ -85,7 +83,6 @@ def scrubbed(state: Any, limit: int, more: HeaderNames) -> http.HTTPFlow:
 
 def _replace_split(flow: http.HTTPFlow, placeholders: dict[str, str]) -> dict[str, str]:
     """Returns the beginnings of credentials that are still to be replaced where they are whole."""
-    PACE.set(Pace.ASIDE)  # A large event is then parsed and written in pieces.
     split = SplitSecrets(placeholders)
     if flow.response and flow.response.raw_content:
         body = EventBody(flow.response.raw_content)

@@ -2,7 +2,6 @@
 
 PyYAML's emitter gives up on a block scalar at a tab or an emoji, which agents' text is full of.
 No line that is written here ends in white space, since editors and hooks remove that.
-A long text is searched and escaped in pieces, since one long call would hold up every stream.
 """
 
 import json
@@ -11,8 +10,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
-
-from responses_relay.support import pacing
 
 _UNPRINTABLE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff"
 _TO_ESCAPE = re.compile(f"[{_UNPRINTABLE}]")
@@ -102,18 +99,10 @@ def _text(head: str, text: str, indent: str) -> Iterator[str]:
                 yield ""
 
 
-def _holds(pattern: re.Pattern[str], text: str) -> bool:
-    """For a pattern of one or two characters."""
-    for start in range(0, len(text), pacing.PIECE):
-        if pattern.search(text, start, start + pacing.PIECE + 1):
-            return True
-    return False
-
-
 def _suits_a_block(text: str) -> bool:
     if text.endswith((" ", "\t")) or _ONLY_LINE_BREAKS.fullmatch(text):
         return False
-    return not _holds(_NOT_IN_A_BLOCK, text)
+    return not _NOT_IN_A_BLOCK.search(text)
 
 
 def _block_header(text: str) -> str:
@@ -147,22 +136,19 @@ def _continued(line: str) -> str:
 
 def _phrase(text: str) -> str:
     has_plain_ends = _ENDS_OF_PHRASE.fullmatch(text[:1] + text[-1:])
-    if has_plain_ends and not _holds(_NO_PHRASE, text) and not _is_keyword(text):
+    if has_plain_ends and not _NO_PHRASE.search(text) and not _is_keyword(text):
         return text
     return _inline(text)
 
 
 def _is_keyword(text: str) -> bool:
-    return len(text) <= _SHORT and text.lower() in _KEYWORDS
+    return text.lower() in _KEYWORDS
 
 
 def _escaped(text: str) -> str:
-    """As it stands between double quotes."""
-    escaped = ""
-    for piece in pacing.cut(text):
-        inside = json.dumps(piece, ensure_ascii=False)[1:-1]
-        escaped += _TO_ESCAPE.sub(lambda found: f"\\u{ord(found[0]):04x}", inside)
-    return escaped
+    """The text as it stands between double quotes."""
+    inside = json.dumps(text, ensure_ascii=False)[1:-1]
+    return _TO_ESCAPE.sub(lambda found: f"\\u{ord(found[0]):04x}", inside)
 
 
 def _inline(value: Any) -> str:
@@ -177,6 +163,6 @@ def _inline(value: Any) -> str:
         return json.dumps(value)
     if _WORD.fullmatch(value) and not _is_keyword(value):
         return value
-    if '"' in value and all(piece.isprintable() for piece in pacing.cut(value)):
+    if '"' in value and value.isprintable():
         return "'" + value.replace("'", "''") + "'"
     return f'"{_escaped(value)}"'

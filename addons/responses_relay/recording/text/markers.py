@@ -4,10 +4,8 @@ Half a turn may well be valid YAML, so the recorder marks where each of its turn
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain
-
-from responses_relay.support import pacing
 
 VERSION = 1
 HEADER = f"# A recording of responses-relay.\nformat: {VERSION}\nturns:\n".encode()
@@ -31,21 +29,10 @@ def indent_of_turns(data: bytes) -> str | None:
 
 
 def enclosed(lines: Iterator[str], indent: str) -> bytes:
-    """`lines` are a turn's, indented by two spaces."""
+    """A turn's text between its markers. `lines` are indented by two spaces."""
     first = f"- {next(lines).lstrip()}{_BEGIN}"
-    return pacing.collect(_encoded(chain(["", first], lines, [f"  {END}"]), indent))
-
-
-def _encoded(lines: Iterable[str], indent: str) -> Iterator[bytes]:
-    for line in lines:
-        if not line:
-            yield b"\n"
-        elif len(line) <= pacing.PIECE:
-            yield f"{indent}{line}\n".encode()
-        else:
-            yield indent.encode()
-            yield from (piece.encode() for piece in pacing.cut(line))
-            yield b"\n"
+    marked = chain(["", first], lines, [f"  {END}"])
+    return "".join(f"{indent}{line}\n" if line else "\n" for line in marked).encode()
 
 
 def whole_length(data: bytes) -> int:

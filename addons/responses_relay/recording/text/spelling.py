@@ -1,14 +1,11 @@
 """The common ways to spell JSON, so that a body comes back as the bytes that it was."""
 
-import codecs
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from responses_relay.api import jsontext
-from responses_relay.support import pacing
-from responses_relay.support.pacing import PACE, Pace
 
 COMPACT = "compact"
 _SEPARATORS = {COMPACT: (",", ":"), "spaced": (", ", ": ")}
@@ -26,7 +23,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def has_surrogate(text: str) -> bool:
-    return not text.isascii() and any(map(_SURROGATE.search, pacing.cut(text)))
+    return not text.isascii() and _SURROGATE.search(text) is not None
 
 
 def parsed(data: bytes) -> jsontext.Object | None:
@@ -34,62 +31,13 @@ def parsed(data: bytes) -> jsontext.Object | None:
     if not data.lstrip().startswith(b"{"):
         return None
     try:
-        value: jsontext.Object = jsontext.loads_unambiguous(_decoded(data))
+        value: jsontext.Object = jsontext.loads_unambiguous(data.decode())
     except ValueError:
         return None
     return value
 
 
-def _decoded(data: bytes) -> str:
-    text = ""
-    for piece in codecs.iterdecode(pacing.cut(data), "utf-8"):
-        text += piece  # This grows in place. One call for it all would hold up every stream.
-    return text
-
-
 def spelled(value: Any, style: str = COMPACT) -> bytes:
-    if PACE.get() is Pace.ASIDE and style in FLAT_STYLES and _holds_long_text(value):
-        return pacing.collect(_in_pieces(value, style, depth=0))
-    return _at_once(value, style)
-
-
-def _holds_long_text(whole: Any) -> bool:
-    unseen = [whole]
-    for value in unseen:
-        if isinstance(value, dict):
-            unseen += value.values()
-        elif isinstance(value, list):
-            unseen += value
-        elif isinstance(value, str) and len(value) > pacing.PIECE:
-            return True
-    return False
-
-
-def _in_pieces(value: Any, style: str, depth: int) -> Iterator[bytes]:
-    """`pacing.written` does the same, but only without spaces."""
-    if depth == pacing.MOST_DEPTH or not _holds_long_text(value):
-        yield _at_once(value, style)
-    elif isinstance(value, str):
-        yield b'"'
-        yield from (_at_once(piece, style)[1:-1] for piece in pacing.cut(value))
-        yield b'"'
-    elif isinstance(value, dict):
-        before = b"{"
-        for key, member in value.items():
-            yield before + _at_once(key, style) + _colon(style)
-            yield from _in_pieces(member, style, depth + 1)
-            before = comma(style)
-        yield b"}"
-    else:
-        before = b"["
-        for element in value:
-            yield before
-            yield from _in_pieces(element, style, depth + 1)
-            before = comma(style)
-        yield b"]"
-
-
-def _at_once(value: Any, style: str) -> bytes:
     try:
         # The escape that this gives a lone surrogate is also JSON's.
         return _ENCODERS[style].encode(value).encode(errors="backslashreplace")
@@ -101,9 +49,9 @@ def _with_literals(value: Any, style: str) -> bytes:
     if isinstance(value, jsontext.Literal):
         return value.text.encode()
     if isinstance(value, dict):
-        return object_of({key: _at_once(member, style) for key, member in value.items()}, style)
+        return object_of({key: spelled(member, style) for key, member in value.items()}, style)
     if isinstance(value, list):
-        return array_of([_at_once(element, style) for element in value], style)
+        return array_of([spelled(element, style) for element in value], style)
     raise TypeError(f"{type(value).__name__} is not JSON")
 
 
@@ -111,16 +59,12 @@ def comma(style: str) -> bytes:
     return _ENCODERS[style].item_separator.encode()
 
 
-def _colon(style: str) -> bytes:
-    return _ENCODERS[style].key_separator.encode()
-
-
 def array_of(elements: list[bytes], style: str) -> bytes:
     return b"[%b]" % comma(style).join(elements)
 
 
 def object_of(members: dict[str, bytes], style: str) -> bytes:
-    colon = _colon(style)
+    colon = _ENCODERS[style].key_separator.encode()
     pairs = [spelled(key, style) + colon + member for key, member in members.items()]
     return b"{%b}" % comma(style).join(pairs)
 
