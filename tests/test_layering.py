@@ -37,9 +37,9 @@ USES_MITMPROXY = (
     "flows.py",
     "checking/client.py",
     *(f"recording/{name}.py" for name in ("dryrun", "files", "recorder", "scrub")),
-    "replay/player.py",
+    *("replay/player.py", "replay/reply_script.py"),
     *("recording/appending.py", "recording/har.py", "recording/text/", "recording/turns.py"),
-    "recording/endings.py",
+    *("recording/endings.py", "recording/parsing.py"),
     *(f"views/{name}.py" for name in ("contentviews", "flow_notes", "socket_view")),
     *("views/comment.py", "views/socket_messages.py"),
     "views/report/reading.py",
@@ -83,8 +83,6 @@ def is_wrong(path, name):
         here, there = path.split("/")[0].removesuffix(".py"), name.split(".")[1]
         if path.startswith("proxy/compat/"):  # It decides nothing, so it needs no rule.
             return not within(name, ["responses_relay.proxy.compat", "responses_relay.flows"])
-        if path in ("recording/scrub.py", "recording/turns.py") and there == "replay":
-            return False
         return here != there and FLOOR[there] >= FLOOR[here]
     if within(name, PRIVATE) and not within(name, PUBLIC):
         return not path.startswith("proxy/compat/")
@@ -111,6 +109,7 @@ def test_each_folder_imports_only_what_is_below_it():
         ("exchange/driver.py", "import mitmproxy"),
         ("api/sse.py", "def late():\n    from time import monotonic"),
         ("api/sse.py", "from ..proxy import hooks"),
+        ("recording/turns.py", "from responses_relay.replay import volatile"),
         ("storage/kept.py", "from responses_relay import dialects"),
         ("proxy/compat/stream.py", "from responses_relay.exchange.states import Stage"),
     ],

@@ -6,7 +6,8 @@ from mitmproxy import http
 from responses_relay.cli import show
 from tests.harness.hooks import hooks, request
 from tests.harness.processes import ROOT
-from tests.harness.upstream import SSE, called, result, said, sse, thought, user
+from tests.harness.text_form import exchange, write
+from tests.harness.upstream import JSON, SSE, called, result, said, sse, thought, user
 
 LONG = "A" * 200_000
 
@@ -70,6 +71,18 @@ async def test_the_same_traffic_is_shown_the_same_and_whole(tmp_path, capsys):
 def test_failures_chat_and_sockets_are_shown(capsys, sample, expected):
     assert show.main([str(ROOT / sample)]) == 0
     assert expected in capsys.readouterr().out
+
+
+def test_show_leaves_out_the_times_and_signatures_that_diff_does(tmp_path, capsys):
+    shown = set()
+    for run in (1, 2):
+        made = {"id": f"file-{run}", "expires_at": run, "signature": f"s{run}", "bytes": 77}
+        upload = exchange(b"Tides.", b"", "/files")
+        upload.response = http.Response.make(200, json.dumps(made), JSON)
+        assert show.main([str(write(tmp_path / f"{run}.flows", [upload]))]) == 0
+        shown.add(capsys.readouterr().out)
+    (text,) = shown
+    assert '"bytes": 77' in text
 
 
 @pytest.mark.parametrize("content", [None, b"", b"not flows"])

@@ -8,15 +8,16 @@ import threading
 import pytest
 
 from responses_relay.api import jsontext
+from responses_relay.recording.body_parser import BodyParser
 from responses_relay.recording.recorder import Recorder
-from responses_relay.replay.body_parser import BodyParser
+from responses_relay.replay.normalised_request import Normaliser
 from responses_relay.replay.player import Player
-from responses_relay.replay.question import QuestionReader
 from responses_relay.support.pacing import LARGE
+from tests.harness.replaying import as_response
 from tests.harness.upstream import user
 from tests.replay.test_replay import asking, exchange, post
 
-OPENING = b'{"model":"m","input":[%b,1' % json.dumps(user("é" * 4000)).encode()
+OPENING = b'{"model":"m","input":[%b,{"n":1}' % json.dumps(user("é" * 4000)).encode()
 LONG = user("tide " * (LARGE // 4))
 
 
@@ -31,6 +32,7 @@ LONG = user("tide " * (LARGE // 4))
         b'],"input":"other"}',
         b'],"input":[3]}',
         b'],"model":"n","messages":[4]}',
+        b'],"tools":[{"input":[{}]}]}',
         b",]}",
         b"]} more",
         b',"\xff"]}',
@@ -39,7 +41,7 @@ LONG = user("tide " * (LARGE // 4))
 )
 def test_a_body_that_begins_as_the_last_did_is_read_as_if_alone(rest):
     parser = BodyParser()
-    for data in (OPENING + b"]}", OPENING + rest, OPENING + rest, OPENING + b",5]}"):
+    for data in (OPENING + b"]}", OPENING + rest, OPENING + rest, OPENING + b",{}]}"):
         assert parser.load_object(data) == jsontext.load_object(data)
 
 
@@ -57,7 +59,7 @@ def test_a_history_that_grows_and_is_cut_is_read_as_it_is(key, indent, mark):
 
 def test_items_that_are_sent_again_are_not_parsed_again():
     parser = BodyParser()
-    bodies = [parser.load_object(OPENING + b",2" * turn + b"]}") for turn in range(3)]
+    bodies = [parser.load_object(OPENING + b",{}" * turn + b"]}") for turn in range(3)]
     assert bodies[2]["input"][0] is bodies[0]["input"][0]
 
 
@@ -77,27 +79,35 @@ def open_player(tmp_path, stack):
 
 async def ask(player, body):
     sent = post(body)
-    reply = await player.reply_to(sent, sent.content)
+    reply = as_response(await player.reply_to(sent, sent.content))
     return getattr(reply, "message", None) or reply.json()["id"]
 
 
-async def test_a_small_request_is_served_while_a_large_one_is_read(open_player, monkeypatch):
+async def test_other_work_goes_on_while_a_large_request_is_matched(open_player, monkeypatch):
     player = open_player((asking(LONG), "large"), (asking(user("Hi.")), "small"))
-    read, is_reading, goes_on = QuestionReader.read, threading.Event(), threading.Event()
+    normalise, has_begun, goes_on = Normaliser.normalise, threading.Event(), threading.Event()
 
-    def slowly(reader, asked, *rest):
-        if asked.items == [LONG]:
-            is_reading.set()
-            assert goes_on.wait(20)
-        return read(reader, asked, *rest)
+    def slowly(*arguments):
+        has_begun.set()
+        assert goes_on.wait(20)
+        return normalise(*arguments)
 
-    monkeypatch.setattr(QuestionReader, "read", slowly)
-    large = asyncio.create_task(ask(player, asking(LONG)))
-    assert await asyncio.to_thread(is_reading.wait, 20)
-    assert await ask(player, asking(user("Hi."))) == "small"
+    monkeypatch.setattr(Normaliser, "normalise", slowly)
+    replies = asyncio.gather(ask(player, asking(LONG)), ask(player, asking(user("Hi."))))
+    assert await asyncio.to_thread(has_begun.wait, 20)
     goes_on.set()
-    assert await large == "large"
+    assert await replies == ["large", "small"]
     assert player.unused() is None
+
+
+@pytest.mark.parametrize("opening", [user("Hi."), user("tide " * 8000)], ids=["short", "long"])
+async def test_true_is_not_taken_for_the_1_of_the_request_before(open_player, opening):
+    def result(value):
+        return asking(opening, {"type": "function_call_output", "output": {"found": value}})
+
+    player = open_player((result(1), "one"), (result(True), "true"))
+    assert [await ask(player, result(value)) for value in (True, 1)] == ["true", "one"]
+    assert "is 2, recorded as 1" in await ask(player, result(2))
 
 
 async def test_large_requests_that_are_alike_get_their_replies_in_order(open_player):

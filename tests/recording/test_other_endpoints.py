@@ -7,10 +7,9 @@ import pytest
 from mitmproxy import http
 from mitmproxy.test import tflow
 
-from responses_relay import flows
+from responses_relay.recording.parsing import parse_request
 from responses_relay.recording.scrub import scrubbed
-from responses_relay.replay.asking import asked_of
-from responses_relay.replay.matching import Script
+from responses_relay.replay.matching import Matcher
 from tests.replay.test_matching import served
 
 KEY = "sk-proj-Zq8Xw3LmT5vB7nK2Rj9Yd4Hs6"
@@ -36,25 +35,23 @@ def embed(text, **fields):
 
 
 def asked(request):
-    content_type = request.headers.get("content-type", "")
-    caller = flows.caller_of(request)
-    return asked_of(request.method, request.path, content_type, request.content, caller)
+    return parse_request(request, request.content)
 
 
 def as_recorded(request):
     return scrubbed(tflow.tflow(req=request).get_state(), 10**9, frozenset()).request
 
 
-def script_of(*requests, in_order=False):
+def matcher_of(*requests, in_order=False):
     recorded = [asked(as_recorded(request)) for request in requests]
-    script = Script(recorded.__getitem__, (), in_order)
+    matcher = Matcher(recorded.__getitem__, (), in_order)
     for number, one in enumerate(recorded):
-        script.add(number, one, None)
-    return script
+        matcher.add(number, one, None)
+    return matcher
 
 
-def replies(script, *requests):
-    return [served(script, asked(request)) for request in requests]
+def replies(matcher, *requests):
+    return [served(matcher, asked(request)) for request in requests]
 
 
 def cut_short(request):
@@ -109,13 +106,13 @@ DIFFERENT = {
 @pytest.mark.parametrize("case", SAME)
 def test_a_request_matches_however_it_is_written(case):
     recorded, live = SAME[case]
-    assert replies(script_of(recorded), live) == [0]
+    assert replies(matcher_of(recorded), live) == [0]
 
 
 @pytest.mark.parametrize("words", DIFFERENT)
 def test_a_changed_request_misses_and_says_where(words):
     recorded, live = DIFFERENT[words]
-    assert words in script_of(recorded).answer(asked(live)).difference
+    assert words in matcher_of(recorded).match(asked(live)).difference
 
 
 @pytest.mark.parametrize("files", [None, {"file": b"a"}])
@@ -126,25 +123,25 @@ def test_a_credential_in_a_form_is_not_recorded(files):
 
 
 def test_a_miss_names_the_nearest_path():
-    script = script_of(embed("a"), get("/files/a"), get("/vector_stores/a/files/b"))
-    assert script.answer(asked(get("/vector_stores/a/files/c"))).nearest == 2
+    matcher = matcher_of(embed("a"), get("/files/a"), get("/vector_stores/a/files/b"))
+    assert matcher.match(asked(get("/vector_stores/a/files/c"))).nearest == 2
 
 
 @pytest.mark.parametrize("in_order", [False, True])
 def test_polling_gets_its_replies_in_order_and_then_the_last(in_order):
     a, b = get("/batches/a"), get("/batches/b")
-    script = script_of(a, b, a, b, a, in_order=in_order)
-    assert replies(script, b, b, b, a, a) == [1, 3, 3, 0, 2]
-    assert script.unused() == [4]
+    matcher = matcher_of(a, b, a, b, a, in_order=in_order)
+    assert replies(matcher, b, b, b, a, a) == [1, 3, 3, 0, 2]
+    assert matcher.unused() == [4]
 
 
 def test_things_that_are_made_alike_are_told_apart_by_their_metadata():
     a, b, c = (sent("/conversations", json={"metadata": {"user": name}}) for name in "abc")
-    assert replies(script_of(a, b), b, a) == [1, 0]
-    assert replies(script_of(a, b), c, c) == [0, 1]
+    assert replies(matcher_of(a, b), b, a) == [1, 0]
+    assert replies(matcher_of(a, b), c, c) == [0, 1]
 
 
 def test_in_order_a_changed_request_gets_the_next_reply_of_its_route():
-    script = script_of(embed("a"), upload(), embed("b"), in_order=True)
-    assert replies(script, embed("a"), embed("a"), embed("c"), embed("d")) == [0, 0, 2, None]
-    assert 'filename is "b.md"' in script.answer(asked(upload(name="b.md"))).difference
+    matcher = matcher_of(embed("a"), upload(), embed("b"), in_order=True)
+    assert replies(matcher, embed("a"), embed("a"), embed("c"), embed("d")) == [0, 0, 2, None]
+    assert 'filename is "b.md"' in matcher.match(asked(upload(name="b.md"))).difference

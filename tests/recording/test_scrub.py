@@ -1,6 +1,7 @@
 """A recording holds no credential, however a reply spells it, and keeps every other word."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from mitmproxy import http
@@ -9,7 +10,7 @@ from mitmproxy.websocket import WebSocketData, WebSocketMessage
 
 from responses_relay.recording import turns
 from responses_relay.recording.scrub import scrubbed
-from responses_relay.support import pacing
+from responses_relay.support import pacing, worker
 from tests.harness.clients import events_in
 from tests.harness.hooks import pieces, request
 from tests.harness.upstream import JSON, SSE, sse
@@ -131,7 +132,7 @@ def test_events_without_a_key_keep_their_bytes():
     assert b"Zq8X" not in content
 
 
-def test_a_large_stream_is_read_in_pieces(monkeypatch):
+def test_the_recorders_thread_reads_a_large_stream_in_pieces(monkeypatch):
     text = "." * 3 * pacing.PIECE + TEXT
     stream = b"".join(sse(deltas(text, 3 * pacing.PIECE + 10)))
     decode = json.JSONDecoder.decode
@@ -141,9 +142,10 @@ def test_a_large_stream_is_read_in_pieces(monkeypatch):
         sizes.append(len(document))
         return decode(decoder, document)
 
-    with monkeypatch.context() as patch:
+    thread = ThreadPoolExecutor(1, initializer=worker.set_up_thread)
+    with monkeypatch.context() as patch, thread:
         patch.setattr(json.JSONDecoder, "decode", measured)
-        flow = scrub(flow_of(stream))
+        flow = thread.submit(scrub, flow_of(stream)).result()
     assert max(sizes) <= pacing.PIECE
     scrubbed_text = joined(turns.turns_in(flow)[0].reply.events)
     assert scrubbed_text == without_key(text, scrubbed_text)

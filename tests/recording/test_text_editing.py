@@ -1,6 +1,5 @@
 """A text recording as a person edits it, or writes it from nothing."""
 
-import asyncio
 import json
 
 import pytest
@@ -11,6 +10,7 @@ from responses_relay.recording import files
 from responses_relay.recording.files import FlowFileError
 from responses_relay.replay.player import Player
 from tests.harness import chat
+from tests.harness.replaying import played
 from tests.harness.text_form import BASE, exchange, streamed, write
 from tests.harness.upstream import called, result, said, sse, user
 
@@ -39,7 +39,7 @@ def ask(file, body, path="/responses"):
     """The reply's events, or its JSON."""
     player = Player(file)
     request = http.Request.make("POST", BASE + path, json.dumps(body))
-    reply = asyncio.run(player.reply_to(request, request.content))
+    reply = played(player, request)
     player.close()
     assert not isinstance(reply, ApiError), reply
     if reply.content.startswith(b"{"):

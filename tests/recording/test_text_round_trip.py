@@ -2,9 +2,7 @@
 
 import gzip
 import json
-from contextvars import copy_context
 from itertools import pairwise
-from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -16,8 +14,6 @@ from ruamel.yaml import YAML
 
 from responses_relay.cli import convert
 from responses_relay.recording import files
-from responses_relay.recording.text import layout, spelling
-from responses_relay.recording.text.references import packed
 from responses_relay.recording.turns import turns_in
 from responses_relay.support import pacing
 from tests.harness.processes import ROOT, SHARED
@@ -67,19 +63,6 @@ def conversations(draw):
 @given(conversations())
 def test_any_conversation_comes_back_byte_for_byte(tmp_path, flows):
     assert_comes_back(tmp_path / "a.yaml", flows)
-
-
-@settings(max_examples=200)
-@given(objects, st.sampled_from(spelling.STYLES))
-def test_a_long_text_is_written_as_a_short_one_is(value, style):
-    def written():
-        return list(layout.lines(packed({"a": value}))), spelling.spelled(value, style)
-
-    at_once = written()
-    aside = copy_context()
-    aside.run(pacing.PACE.set, pacing.Pace.ASIDE)
-    with mock.patch.object(pacing, "PIECE", 2):
-        assert aside.run(written) == at_once
 
 
 def test_a_very_long_line_comes_back_byte_for_byte(tmp_path):
@@ -219,7 +202,8 @@ def test_a_file_that_is_cut_anywhere_loses_only_its_last_turn(tmp_path):
 
 def replayed(flow):
     (turn,) = turns_in(flow)
-    return turn.asked.body, turn.status, turn.reply.events, turn.reply.whole, turn.reply.outcome
+    body = turn.parse_request().body
+    return body, turn.status, turn.reply.events, turn.reply.whole, turn.reply.outcome
 
 
 @pytest.mark.shared

@@ -1,6 +1,5 @@
 """Every use of a recording gives a socket's messages to the same turns."""
 
-import asyncio
 import json
 
 import pytest
@@ -15,6 +14,7 @@ from responses_relay.replay.player import Player
 from responses_relay.views.contentviews import ResponsesView
 from tests.harness.hooks import request
 from tests.harness.recorded import Recording
+from tests.harness.replaying import played
 from tests.harness.upstream import said, user
 
 URL = "https://upstream.example/v1/responses"
@@ -80,7 +80,7 @@ def test_replay_gives_a_pipelined_failure_to_its_own_turn(file, stack):
     replies = []
     for text in ("One?", "Two?"):
         asked = request("POST", URL, json.dumps(asking(text) | {"stream": True}))
-        replies.append(asyncio.run(player.reply_to(asked, asked.content)).text)
+        replies.append(played(player, asked).text)
     assert_only_the_first_failed(*replies)
     assert "response.failed" in replies[0]
 

@@ -12,6 +12,7 @@ from responses_relay.recording.recorder import Recorder
 from responses_relay.replay.player import Player
 from tests.harness.clients import events_in
 from tests.harness.hooks import request
+from tests.harness.replaying import as_response
 from tests.harness.upstream import JSON, SSE, said, sse
 
 RESPONSE = {"id": "r", "status": "incomplete", "output": [said("So far")]}
@@ -45,18 +46,21 @@ def replied(asked, body):
 
 def test_a_fork_serves_a_client_that_now_streams_or_no_longer_does(play):
     whole, streamed = asking("responses"), asking("responses", stream=True)
-    events = events_in(play(replied(whole, RESPONSE), streamed, until=1).text)
+    events = events_in(as_response(play(replied(whole, RESPONSE), streamed, until=1)).text)
     assert "".join(event.get("delta", "") for event in events) == "So far"
     assert (events[-1]["type"], events[-1]["response"]) == ("response.incomplete", RESPONSE)
-    assert play(replied(streamed, events), whole, until=1).json() == RESPONSE
+    assert as_response(play(replied(streamed, events), whole, until=1)).json() == RESPONSE
 
 
 def test_a_fork_does_so_for_chat_completions_too(play):
     whole, streamed = asking("chat/completions"), asking("chat/completions", stream=True)
     body = {"id": "c", "choices": [{"index": 0, "message": MESSAGE, "finish_reason": "stop"}]}
-    chunks = events_in(play(replied(whole, body), streamed, until=1).text)
+    chunks = events_in(as_response(play(replied(whole, body), streamed, until=1)).text)
     assert chunks[0]["choices"][0]["delta"] == MESSAGE
-    assert play(replied(streamed, chunks), whole, until=1).json()["choices"] == body["choices"]
+    assert (
+        as_response(play(replied(streamed, chunks), whole, until=1)).json()["choices"]
+        == body["choices"]
+    )
 
 
 @pytest.mark.parametrize("path", ["responses", "embeddings"])
@@ -64,5 +68,5 @@ def test_a_stall_outlasts_the_clients_wait_unless_it_is_to_be_recorded_again(pla
     flow = tflow.tflow(req=asking(path))
     endings.mark(flow, endings.Unfinished(stalled=True, seconds=3))
     for how in ({}, {"record_misses": True, "keeps_stalls": True}):
-        assert endings.script_of(play(flow, asking(path), **how))[0].seconds == pytest.approx(11)
+        assert play(flow, asking(path), **how)[0].seconds == pytest.approx(11)
     assert play(flow, asking(path), record_misses=True) is None

@@ -6,33 +6,33 @@ from itertools import permutations
 import pytest
 
 from responses_relay.api import credentials
-from responses_relay.replay.matching import Match, Script
-from responses_relay.replay.question import Asked
+from responses_relay.recording.parsed_request import ParsedRequest
+from responses_relay.replay.matching import Match, Matcher
 from responses_relay.replay.volatile import Renaming
 from tests.harness.upstream import called, result, said, user
 
 
 def asking(*items, secrets=(), **fields):
-    return Asked("POST /v1/responses", {"input": list(items), **fields}, secrets)
+    return ParsedRequest("POST /v1/responses", {"input": list(items), **fields}, secrets)
 
 
-def script_of(recorded, in_order=False):
+def matcher_of(recorded, in_order=False):
     """`recorded` has each request under the id of its reply."""
-    script = Script(recorded.__getitem__, (), in_order)
+    matcher = Matcher(recorded.__getitem__, (), in_order)
     for name, asked in recorded.items():
-        script.add(name, asked, name)
-    return script
+        matcher.add(name, asked, name)
+    return matcher
 
 
-def served(script, asked):
-    found = script.answer(asked)
+def served(matcher, asked):
+    found = matcher.match(asked)
     if isinstance(found, Match):
         return found.source
     return None
 
 
 def matches(recorded, live):
-    return served(script_of({"hit": recorded}), live) == "hit"
+    return served(matcher_of({"hit": recorded}), live) == "hit"
 
 
 def place(directory):
@@ -156,9 +156,9 @@ def test_volatile_text_is_set_aside_only_where_codex_wrote_it(name, output):
 
 def test_a_call_of_an_earlier_request_does_not_name_the_tool_of_this_one():
     output = "Chunk ID: a7\nWall time: 7 seconds\nOutput:\n"
-    script = script_of({name: returned(name, output) for name in ("search", None)})
-    assert served(script, returned("search", output)) == "search"
-    assert isinstance(script.answer(returned(None, output.replace("7", "8"))), Match)
+    matcher = matcher_of({name: returned(name, output) for name in ("search", None)})
+    assert served(matcher, returned("search", output)) == "search"
+    assert isinstance(matcher.match(returned(None, output.replace("7", "8"))), Match)
 
 
 def agent(number):
@@ -175,9 +175,9 @@ def spawning(*numbers):
 
 
 def test_a_reply_names_the_live_subagents():
-    script = script_of({"both": asking(*spawning(1, 2)), "later": asking(user("A summary."))})
+    matcher = matcher_of({"both": asking(*spawning(1, 2)), "later": asking(user("A summary."))})
     for live in (asking(*spawning(4, 3)), asking(user("A summary."))):
-        renaming = script.answer(live).renaming
+        renaming = matcher.match(live).renaming
         assert renaming.apply(f"{agent(1)} {agent(2)}") == f"{agent(4)} {agent(3)}"
 
 
@@ -221,20 +221,20 @@ def loop_turn(style, step, noise):
     list(permutations(["a1 a2 a3 b1 b2 b3", "a1 b1 a2 b2 a3 b3", "a1 b1 b2 b3 a2 a3"], 2)),
 )
 def test_in_order_loops_that_share_a_prompt_keep_their_own_replies(style, recorded, live):
-    script = script_of({s: loop_turn(style, s, "old") for s in recorded.split()}, in_order=True)
-    assert [served(script, loop_turn(style, s, "new")) for s in live.split()] == live.split()
+    matcher = matcher_of({s: loop_turn(style, s, "old") for s in recorded.split()}, in_order=True)
+    assert [served(matcher, loop_turn(style, s, "new")) for s in live.split()] == live.split()
 
 
 @pytest.mark.parametrize("style", ["calling", "talking", "chained"])
 def test_in_order_a_loop_that_goes_on_takes_no_reply_of_the_other(style):
-    script = script_of({s: loop_turn(style, s, "old") for s in ("a1", "b1", "b2")}, in_order=True)
-    replies = [served(script, loop_turn(style, s, "new")) for s in ("a1", "b1", "a2", "b2")]
+    matcher = matcher_of({s: loop_turn(style, s, "old") for s in ("a1", "b1", "b2")}, in_order=True)
+    replies = [served(matcher, loop_turn(style, s, "new")) for s in ("a1", "b1", "a2", "b2")]
     assert replies == ["a1", "b1", None, "b2"]
 
 
 def test_in_order_a_lone_loop_may_rewrite_its_history():
     recorded = {s: loop_turn("calling", s, "old") for s in ("a1", "a2", "a3")}
-    script = script_of(recorded, in_order=True)
-    assert [served(script, loop_turn("calling", s, "new")) for s in ("b1", "b2", "b3")] == [
+    matcher = matcher_of(recorded, in_order=True)
+    assert [served(matcher, loop_turn("calling", s, "new")) for s in ("b1", "b2", "b3")] == [
         *recorded
     ]

@@ -1,6 +1,5 @@
 """The player, on recordings that are written here."""
 
-import asyncio
 import json
 import re
 
@@ -14,6 +13,7 @@ from responses_relay.recording.recorder import Recorder
 from responses_relay.replay.player import Player
 from tests.harness.clients import events_in
 from tests.harness.hooks import hooks, pieces, request
+from tests.harness.replaying import played
 from tests.harness.upstream import JSON, SSE, called, said, sse, user
 
 URL = "https://upstream.example/v1/responses"
@@ -48,7 +48,7 @@ def play(tmp_path, stack):
 
         def ask(asked):
             asked = post(asked) if isinstance(asked, dict) else asked
-            reply = asyncio.run(player.reply_to(asked, asked.content))
+            reply = played(player, asked)
             if isinstance(reply, ApiError):
                 return reply.message
             return reply.json()["id"] if reply.content.startswith(b"{") else reply.content.decode()
@@ -245,7 +245,7 @@ def test_a_hars_text_is_served_as_it_is_written(tmp_path, written):
     }
     (tmp_path / "a.har").write_text(json.dumps({"log": {"entries": [entry]}}))
     player = Player(tmp_path / "a.har")
-    reply = asyncio.run(player.reply_to(request("GET", URL), b""))
+    reply = played(player, request("GET", URL))
     assert reply.content == f"data: {written}\n\n".encode()
     player.close()
 
@@ -256,7 +256,7 @@ def test_a_request_that_got_no_reply_can_be_recorded_again(tmp_path, record_miss
     recorder.add(tflow.tflow(req=asked, err=True), 10**8)
     recorder.close()
     player = Player(recorder.path, record_misses=record_misses)
-    answer = asyncio.run(player.reply_to(asked, asked.content))
+    answer = played(player, asked)
     player.close()
     assert (answer and answer.code) == (None if record_misses else "no_reply")
 

@@ -36,6 +36,11 @@ class PlainName(str):
     __slots__ = ()
 
 
+PLACEHOLDER = re.compile(r"redacted-[0-9a-f]{16}")
+"""What a recording holds in place of a credential."""
+CREDENTIAL = "<credential>"
+"""What stands for any credential or placeholder where two requests are compared."""
+
 _ACCOUNT = re.compile(r"chatgpt-account-id|openai-organization|openai-project")
 _CHANGING = re.compile(r"(set-)?cookie|signature(-input)?|dpop|.*[cx]srf.*")
 _KEY = re.compile(

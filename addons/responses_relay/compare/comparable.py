@@ -7,34 +7,30 @@ reasoning. And one may name a parent response where the other sends the whole hi
 from collections import ChainMap
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from responses_relay import flows
 from responses_relay.api import jsontext
 from responses_relay.api.jsontext import Object
+from responses_relay.compare.server_ids import GivenId, Numbering, ids_in, steady, with_labels
+from responses_relay.recording.body_parser import BodyParser
+from responses_relay.recording.parents import Parents
+from responses_relay.recording.parsed_request import ParsedRequest
+from responses_relay.recording.parsing import content_of
 from responses_relay.recording.turns import RecordedTurn
-from responses_relay.replay.asking import content_of
-from responses_relay.replay.question import Asked, Question, QuestionReader, with_earlier_items
-from responses_relay.replay.server_ids import GivenId, Numbering, ids_in, steady
+from responses_relay.replay.normalised_request import NormalisedRequest, Normaliser
 from responses_relay.replay.volatile import Patterns, RunNames
-from responses_relay.support.lru import Lru
-
-type _ItemsSoFar = tuple[list[Any], frozenset[int]]
-"""A conversation's items, and the indexes of those that came in replies."""
-
-# A request that holds its whole history is large, and seldom a parent, so it counts for several.
-_OPEN_CONVERSATIONS = 256
-_SENT_WHOLE = 16
 
 
 @dataclass(frozen=True, eq=False)
 class Compared:
     """One exchange. Its reply is read as a request is, with the outcome among its fields."""
 
-    request: Question
+    request: NormalisedRequest
     supplied: frozenset[int]
     """The request's items that are from earlier replies, and that the client never echoed."""
-    reply: Question | None
+    reply: NormalisedRequest | None
     """None if the recording lacks it."""
     ids: tuple[GivenId, ...]
     """Those that the reply gave."""
@@ -53,9 +49,10 @@ class ComparedRun:
     """Reads one recording's turns, which must be given in order."""
 
     def __init__(self, ignore: Patterns) -> None:
-        self._requests = QuestionReader(ignore)
-        self._replies = QuestionReader(ignore)
-        self._histories: Lru[str | None, _ItemsSoFar] = Lru(_OPEN_CONVERSATIONS)
+        self._requests = Normaliser(ignore)
+        self._replies = Normaliser(ignore)
+        self._parser = BodyParser()
+        self._parents = Parents()
         self._paired = Numbering()
         self._of_the_rest = Numbering()
         self.unread = 0
@@ -69,46 +66,40 @@ class ComparedRun:
             elif turn.request_body is None:
                 self.unread += 1
             else:
-                asked = self._whole(turn)
-                if asked.body.get("generate") is not False:  # That only warms a socket up.
-                    yield self._read(turn, asked)
+                parsed = self._whole(turn)
+                if not parsed.is_warm_up:
+                    yield self._read(turn, parsed)
 
-    def _whole(self, turn: RecordedTurn) -> Asked:
-        asked = turn.asked
-        if not asked.is_to_model:
-            return asked
-        weight = _SENT_WHOLE
-        history = self._histories.get(asked.parent)
-        if history:
-            self._histories.demote(asked.parent)
-            earlier, supplied = history
-            asked = replace(asked, body=with_earlier_items(asked.body, earlier), supplied=supplied)
-            weight = 1
+    def _whole(self, turn: RecordedTurn) -> ParsedRequest:
+        """The turn's request, with its conversation in place of a parent's id."""
+        sent = turn.parse_request(self._parser.load_object)
+        if not sent.is_to_model:
+            return sent
+        whole = self._parents.expand(sent)
         if turn.response_id:
-            listed = [*asked.items, *turn.reply.output]
-            supplied = asked.supplied.union(range(len(asked.items), len(listed)))
-            self._histories.put(turn.response_id, (listed, supplied), weight)
-        return asked
+            self._parents.add(turn.response_id, sent, turn.reply.output)
+        return whole
 
-    def _read(self, turn: RecordedTurn, asked: Asked) -> Compared:
-        request = self._requests.read(asked, RunNames())
+    def _read(self, turn: RecordedTurn, parsed: ParsedRequest) -> Compared:
+        request = self._requests.normalise(parsed, RunNames())
         reply = None
         body = _reply_of(turn)
         if body is None:
             self.unread += 1
         else:
-            reply = self._replies.read(replace(asked, body=body), request.run)
+            reply = self._replies.normalise(replace(parsed, body=body), request.run)
             reply = replace(reply, list_name="output")
         started, ended = _times_of(turn)
         ids = _ids_of(turn, body)
-        return Compared(request, asked.supplied, reply, ids, asked.conversation, started, ended)
+        return Compared(request, parsed.supplied, reply, ids, parsed.conversation, started, ended)
 
     def pair(self, exchange: Compared) -> None:
         """Its ids are numbered only now, since the other run may have had another order."""
         self._paired.add(exchange.ids)
 
     def steady(self, value: Any) -> Any:
-        return steady(value, ChainMap(self._paired.labels, self._of_the_rest.labels))
+        labels = ChainMap(self._paired.labels, self._of_the_rest.labels)
+        return steady(value, partial(with_labels, labels))
 
 
 def _ids_of(turn: RecordedTurn, reply: Object | None) -> tuple[GivenId, ...]:
@@ -119,7 +110,7 @@ def _ids_of(turn: RecordedTurn, reply: Object | None) -> tuple[GivenId, ...]:
 
 def _is_to_model(turn: RecordedTurn) -> bool:
     """It is found without parsing the request."""
-    return turn.socket is not None or flows.api_of(turn.flow.request) in Asked.MODEL_APIS
+    return turn.socket is not None or flows.api_of(turn.flow.request) in ParsedRequest.MODEL_APIS
 
 
 def _is_stream(turn: RecordedTurn) -> bool:

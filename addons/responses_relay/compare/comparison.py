@@ -17,7 +17,7 @@ from responses_relay.compare.comparable import Compared, ComparedRun
 from responses_relay.recording.turns import RecordedTurn
 from responses_relay.replay import difference
 from responses_relay.replay.difference import ABSENT, ROUTE, Alike, ItemPair, Mismatch
-from responses_relay.replay.question import Question
+from responses_relay.replay.normalised_request import NormalisedRequest
 from responses_relay.replay.volatile import Patterns, Renaming
 
 MOST_PLACES = 4
@@ -158,8 +158,8 @@ class _Pairing:
 
     def _places(
         self,
-        ours: Question,
-        theirs: Question,
+        ours: NormalisedRequest,
+        theirs: NormalisedRequest,
         our_supplied: frozenset[int] = frozenset(),
         their_supplied: frozenset[int] = frozenset(),
     ) -> Iterator[Mismatch]:

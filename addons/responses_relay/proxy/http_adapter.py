@@ -83,9 +83,7 @@ class HttpAdapter:
             self.driver.watch(Decision.INJECTED)
             served_replies.serve(flow, injected)
             return
-        recorded = None
-        if player:
-            recorded = await player.reply_to(flow.request, exchange.body.data)
+        recorded = await player.reply_to(flow.request, exchange.body.data) if player else None
         if isinstance(recorded, ApiError):
             self._dispatch(self.driver.refuse(recorded))
         elif recorded:

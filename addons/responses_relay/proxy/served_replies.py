@@ -18,9 +18,10 @@ from responses_relay.exchange.sources import (
     Source,
 )
 from responses_relay.proxy.compat.channel import CHANNEL, ReadFrom, StreamPart
-from responses_relay.recording.endings import script_of
+from responses_relay.replay import reply_script
 
 _SCRIPTED = flows.Slot[ScriptedReply]("scripted")
+SCRIPT = flows.Slot[ReplyScript]("script")
 
 
 def read_from(flow: http.HTTPFlow, source: Source, lost: Callable[[], None] | None = None) -> None:
@@ -30,18 +31,17 @@ def read_from(flow: http.HTTPFlow, source: Source, lost: Callable[[], None] | No
     channel.commands.append(ReadFrom(partial(_next_parts, flow, source, lost)))
 
 
-def replay(flow: http.HTTPFlow, recorded: http.Response) -> None:
+def replay(flow: http.HTTPFlow, recorded: ReplyScript | http.Response) -> None:
     flows.REPLAYED.set(flow, True)
-    serve(flow, script_of(recorded))
+    serve(flow, recorded if isinstance(recorded, list) else SCRIPT.get(recorded) or [])
 
 
 def serve(flow: http.HTTPFlow, script: ReplyScript) -> None:
     """Where the relay's stream cannot play the script, the client gets its bytes at once."""
     channel = CHANNEL.get(flow)
     if channel is None or channel.excess or flow.request.stream:
-        head = next(part for part in script if isinstance(part, ReplyHead))
-        flow.response = _response(head)
-        flows.set_body(flow.response, b"".join(part for part in script if isinstance(part, bytes)))
+        flow.response = _response(reply_script.head_of(script))
+        flows.set_body(flow.response, reply_script.body_of(script))
         return
     reply = ScriptedReply.for_client(script)
     _SCRIPTED.set(flow, reply)

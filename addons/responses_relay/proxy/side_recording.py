@@ -6,12 +6,13 @@ from wsproto.utilities import generate_accept_token
 from responses_relay import flows
 from responses_relay.api import endpoints, jsontext
 from responses_relay.api.errors import ApiError
-from responses_relay.proxy import filters, health
+from responses_relay.proxy import filters, health, served_replies
 from responses_relay.proxy.compat.channel import CHANNEL
 from responses_relay.proxy.log import warn
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.proxy.stream_copy import StreamCopy
 from responses_relay.recording import credential_replies
+from responses_relay.replay import reply_script
 from responses_relay.support.text import inert
 
 _COPY = flows.Slot[StreamCopy]("copy")
@@ -53,7 +54,12 @@ async def replayed(runtime: Runtime, flow: http.HTTPFlow) -> http.Response | Api
     if runtime.player is None or flows.is_upgrade(flow.request):
         return None
     body = flows.body_of(flow.request, runtime.settings.base.max_request)
-    return await runtime.player.reply_to(flow.request, body.data)
+    reply = await runtime.player.reply_to(flow.request, body.data)
+    if not isinstance(reply, list):
+        return reply
+    response = http.Response.make(reply_script.head_of(reply).status)
+    served_replies.SCRIPT.set(response, reply)
+    return response
 
 
 def refuses_socket(runtime: Runtime, flow: http.HTTPFlow) -> bool:

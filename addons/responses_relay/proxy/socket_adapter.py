@@ -25,6 +25,7 @@ from responses_relay.proxy.served_turns import TOO_MANY_TURNS, ServedLanes, Serv
 from responses_relay.proxy.sinks.flow import annotate
 from responses_relay.proxy.sinks.reports import saves_flows
 from responses_relay.recording import endings
+from responses_relay.replay import reply_script
 from responses_relay.replay.injected_replies import injected_into
 from responses_relay.support import faults, worker
 from responses_relay.support.pacing import LARGE
@@ -128,21 +129,17 @@ class SocketAdapter:
         lane = exchange.lane
         if self._served.is_full:
             return [(None, Answer(TOO_MANY_TURNS.frame(lane)))]
-        sent = message.content
-        player = self._runtime.player
-        if player and self._channel.sends_messages:
-            sent = await player.whole_message(sent)
         place = self._runtime.reports.tracker.place(exchange)
         limit = self._runtime.reports.refusal(exchange, place)
         trace = _Trace(place, message, message.content)
-        served = None
-        if limit is None:
-            served = await self._served_turn(exchange, sent)
+        served = None if limit else await self._served_turn(exchange, message.content)
         if served:
             trace.is_served = True
             self._traces[exchange] = trace
             self._served.add(lane, served)
             return []
+        player = self._runtime.player if self._channel.sends_messages else None
+        sent = await player.whole_message(message.content) if player else message.content
         if sent is not message.content:
             exchange = await self._session.read(sent, config) or exchange
             trace.original = sent
@@ -164,7 +161,7 @@ class SocketAdapter:
         for step in await self._forward(exchange, trace, limit):
             self._take(step)
 
-    async def _served_turn(self, exchange: Exchange, whole_message: bytes) -> ServedTurn | None:
+    async def _served_turn(self, exchange: Exchange, message: bytes) -> ServedTurn | None:
         """None if the turn is the upstream's to answer."""
         runtime = self._runtime
         if not self._channel.sends_messages:
@@ -172,17 +169,16 @@ class SocketAdapter:
         injected = runtime.injector.is_counting and injected_into(exchange, runtime.injector)
         if injected:
             return ServedTurn(runtime.services, exchange, Decision.INJECTED, injected)
-        reply = None
-        if runtime.player:
-            reply = await runtime.player.reply_to_message(self._flow, whole_message)
+        player = runtime.player
+        reply = await player.reply_to_message(self._flow.request, message) if player else None
         if reply is None and not self._channel.has_upstream:
             reply = _NO_UPSTREAM
         if reply is None:
             return None
         if isinstance(reply, ApiError):
-            refusal = endings.script_of(flows.error_response(reply))
+            refusal = reply_script.of_error(reply)
             return ServedTurn(runtime.services, exchange, Decision.REJECTED, refusal)
-        return ServedTurn(runtime.services, exchange, Decision.REPLAYED, endings.script_of(reply))
+        return ServedTurn(runtime.services, exchange, Decision.REPLAYED, reply)
 
     def _answer_other_message(self) -> list[Step] | None:
         """One that starts no turn, such as `response.steer`, passes unless nothing may."""

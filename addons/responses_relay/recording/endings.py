@@ -7,18 +7,11 @@ from mitmproxy import http
 
 from responses_relay import flows
 from responses_relay.api.outcome import Cut, Result
-from responses_relay.exchange.sources import BrokenOff, Pause, ReplyEnd, ReplyHead, ReplyScript
 from responses_relay.recording.turns import RecordedTurn
 
 _GAVE_UP = (Cut.CLIENT_LEFT, Cut.IDLE, Cut.RELAY_STOPPED)
 _CLIENT_LEFT = "Client disconnected."
 _SERVER_LEFT = "server closed connection"
-_CUT = BrokenOff("The recorded reply ends here.")
-# A stall outlasts the timeout that the client had, even on a slower machine. A client that still
-# waits then has none, as when a person pressed Ctrl-C.
-_TIMES_AS_LONG = 2
-_MORE_SECONDS = 5
-_MOST_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -27,31 +20,6 @@ class Unfinished:
     """The client gave up on it. Otherwise the upstream broke it off."""
     seconds: float = 0
     """How long the client waited for a stalled reply, or 0 if that is not known."""
-
-    def pauses(self) -> ReplyScript:
-        if not self.stalled:
-            return []
-        if not self.seconds:
-            return [Pause(_MOST_SECONDS)]
-        return [Pause(_TIMES_AS_LONG * self.seconds + _MORE_SECONDS)]
-
-
-STOPS_SHORT = flows.Slot[Unfinished]("stops_short")
-"""Set on a replayed response whose body is all that came."""
-COMES_LATE = flows.Slot[Unfinished]("comes_late")
-"""Set on the error that stands for a reply of which nothing came."""
-
-
-def script_of(replayed: http.Response) -> ReplyScript:
-    head = ReplyHead(replayed.status_code, replayed.headers)
-    script: ReplyScript = [head, replayed.raw_content or b""]
-    stop = STOPS_SHORT.get(replayed)
-    if stop:
-        return [*script, *stop.pauses(), _CUT]
-    wait = COMES_LATE.get(replayed)
-    if wait:
-        return [*wait.pauses(), *script, ReplyEnd()]
-    return [*script, ReplyEnd()]
 
 
 def ending_of(turn: RecordedTurn) -> Unfinished | None:

@@ -10,11 +10,10 @@ from mitmproxy import http
 
 from responses_relay import flows
 from responses_relay.api import credentials
-from responses_relay.api.credentials import HeaderNames
+from responses_relay.api.credentials import PLACEHOLDER, HeaderNames
 from responses_relay.api.outcome import Result
 from responses_relay.recording.split_secrets import SplitSecrets
 from responses_relay.recording.streamed_texts import EventBody
-from responses_relay.replay.volatile import PLACEHOLDER
 from responses_relay.support.search import replaced, search
 
 type BodyEdit = Callable[[bytes], bytes]

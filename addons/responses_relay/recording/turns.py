@@ -26,10 +26,10 @@ from responses_relay.api.events import Event, looks_final
 from responses_relay.api.jsontext import string_at
 from responses_relay.api.observers import ResponsesObserver
 from responses_relay.config.values import Config
-from responses_relay.recording import replies
+from responses_relay.recording import parsing, replies
+from responses_relay.recording.parsed_request import ParsedRequest
+from responses_relay.recording.parsing import LoadObject
 from responses_relay.recording.replies import RecordedReply
-from responses_relay.replay.asking import LoadObject, asked_of
-from responses_relay.replay.question import Asked
 
 LIMIT = Config.max_request
 _RESPONSE_ID = re.compile(rb'"(?:response"\s*:\s*\{[^{}]*?")?id"\s*:\s*"([^"]+)"')
@@ -61,9 +61,10 @@ class SocketMessages:
         self.replies.append(message)
         self.observer.see(event.fields, event.data, event.name)
 
-    def items_to_echo(self) -> list[Any]:
-        """Codex echoes each item as it was finished, which may differ from the last event's."""
-        return self.observer.finished_items() or self.observer.output() or []
+
+def items_to_echo(observer: ResponsesObserver) -> list[Any]:
+    """A reply's items as each was finished, which is how Codex echoes them."""
+    return observer.finished_items() or observer.output() or []
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,20 +84,13 @@ class RecordedTurn:
             return None
         return self.socket.request.content
 
-    @cached_property
-    def asked(self) -> Asked:
+    def parse_request(self, load: LoadObject = jsontext.load_object) -> ParsedRequest:
         """The request. One on a socket is given as it would have been over HTTP."""
-        return self.read_request(jsontext.load_object)
-
-    def read_request(self, load: LoadObject) -> Asked:
-        data, parsed = flows.PARSED_REQUEST.get(self.flow) or (None, None)
-        if data is self.request_body and parsed is not None:
-            return replace(asked_in(self.flow.request, b""), body=parsed)
-        asked = asked_in(self.flow.request, self.request_body or b"", load)
-        if self.socket is None:
-            return asked
-        route = f"POST {endpoints.bare_path(self.flow.request.path)}"
-        return replace(asked, route=route, body=asked.body | {"stream": True})
+        data, fields = flows.PARSED_REQUEST.get(self.flow) or (None, None)
+        if data is self.request_body and fields is not None:  # The text form has parsed it.
+            return replace(parsing.parse_request(self.flow.request, b""), body=fields)
+        parse = parsing.parse_message if self.socket else parsing.parse_request
+        return parse(self.flow.request, self.request_body or b"", load)
 
     @property
     def status(self) -> int | None:
@@ -188,12 +182,6 @@ def sorted_messages(flow: http.HTTPFlow) -> list[SocketMessages]:
         elif not message.dropped:
             sorter.from_server(message)
     return sorter.turns
-
-
-def asked_in(request: http.Request, data: bytes, load: LoadObject = jsontext.load_object) -> Asked:
-    content_type = request.headers.get("content-type", "")
-    caller = flows.caller_of(request)
-    return asked_of(request.method, request.path, content_type, data, caller, load)
 
 
 def _as_body(socket: SocketMessages) -> bytes:

@@ -9,7 +9,7 @@ from typing import Any
 
 from responses_relay.api import jsontext
 from responses_relay.api.jsontext import Object
-from responses_relay.replay.question import Question
+from responses_relay.replay.normalised_request import NormalisedRequest
 from responses_relay.replay.volatile import Renaming
 from responses_relay.support.text import clip
 
@@ -43,9 +43,12 @@ class ItemPair:
 
 
 def first_difference(
-    live: Question, recorded: Question, supplied: Container[int | None]
+    live: NormalisedRequest, recorded: NormalisedRequest, supplied: Container[int | None]
 ) -> str | None:
-    """Of an item whose index is in `supplied`, the live request may leave out any field."""
+    """The first difference in words, or None if the two ask the same.
+
+    Of an item whose index is in `supplied`, the live request may leave out any field.
+    """
     alike = partial(alike_in_any_directory, Renaming.labelling(live.run, recorded.run))
     ours = {ROUTE: live.route} | live.fields
     theirs = {ROUTE: recorded.route} | recorded.fields
@@ -63,7 +66,7 @@ def alike_in_any_directory(labels: Renaming, ours: str, theirs: str) -> bool:
     return labels.apply(ours) == labels.apply(theirs)
 
 
-def item_pairs(ours: Question, theirs: Question) -> Iterator[ItemPair]:
+def item_pairs(ours: NormalisedRequest, theirs: NormalisedRequest) -> Iterator[ItemPair]:
     pairs = zip_longest(_numbered(ours), _numbered(theirs), fillvalue=(None, ABSENT))
     for (our_index, our_item), (their_index, their_item) in pairs:
         number = our_index
@@ -72,7 +75,7 @@ def item_pairs(ours: Question, theirs: Question) -> Iterator[ItemPair]:
         yield ItemPair(f"{ours.list_name}[{number}]", our_index, their_index, our_item, their_item)
 
 
-def _numbered(question: Question) -> list[tuple[int, Any]]:
+def _numbered(question: NormalisedRequest) -> list[tuple[int, Any]]:
     return [(index, question.items[index]) for index in question.compared]
 
 

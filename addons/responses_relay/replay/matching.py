@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from responses_relay.api.credentials import PlainName
+from responses_relay.recording.parsed_request import ParsedRequest
 from responses_relay.replay.difference import first_difference
+from responses_relay.replay.normalised_request import NormalisedRequest, Normaliser
 from responses_relay.replay.order import MOST_LIVE, InOrder, next_on_route, next_turn
-from responses_relay.replay.outline import Outline, Scripted, nearest
-from responses_relay.replay.question import Asked, Question, QuestionReader
+from responses_relay.replay.request_digest import RequestDigest, nearest
 from responses_relay.replay.volatile import Patterns, Renaming, RunNames
 from responses_relay.support.lru import Lru
 
@@ -26,15 +27,15 @@ class Unmatched[R]:
     difference: str = ""
 
 
-class Script[R]:
-    """A recording's exchanges. Each is known by its source, which `recall` reads again.
+class Matcher[R]:
+    """Matches live requests to recorded ones. Each is known by a source that `recall` reads again.
 
     With `until`, it has only so many replies of a model, and serves each once, whatever is asked.
     """
 
     def __init__(
         self,
-        recall: Callable[[R], Asked],
+        recall: Callable[[R], ParsedRequest],
         ignore: Patterns,
         in_order: bool,
         until: int | None = None,
@@ -43,21 +44,21 @@ class Script[R]:
         """How many recorded requests are to a model, also beyond `until`."""
         self._recall = recall
         self._until = until
-        self._in_order: InOrder[R] | None = None
-        if in_order:
-            self._in_order = InOrder()
-        self.live_reader = QuestionReader(ignore)
-        self._recorded = QuestionReader(ignore)
-        self._entries: list[Scripted[R]] = []
-        self._unused: dict[Scripted[R], None] = {}
-        self._by_key: dict[bytes, list[Scripted[R]]] = {}
-        self._by_response: dict[str | None, Scripted[R]] = {}
+        self._in_order = InOrder() if in_order else None
+        self._live = Normaliser(ignore)
+        self._recorded = Normaliser(ignore)
+        self._sources: dict[RequestDigest, R] = {}
+        self._unused: dict[RequestDigest, None] = {}
+        self._response_ids: dict[RequestDigest, str] = {}
+        self._by_key: dict[bytes, list[RequestDigest]] = {}
+        self._by_response: dict[str | None, RequestDigest] = {}
         self._served: Lru[str | None, tuple[RunNames, bytes]] = Lru(MOST_LIVE)
+        """For each response that was served, the live run and the live conversation."""
         self._agents: dict[str, str] = {}
         """The latest live id of each recorded subagent."""
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self._sources)
 
     @property
     def is_spent(self) -> bool:
@@ -66,77 +67,74 @@ class Script[R]:
 
     def unused(self) -> list[R]:
         """The replies that were never served, in recorded order."""
-        return [entry.source for entry in list(self._unused)]  # A thread may be serving one.
+        return [self._sources[one] for one in list(self._unused)]  # A thread may be serving one.
 
-    def _unused_turns(self) -> list[Scripted[R]]:
-        return [entry for entry in self._unused if entry.outline.model_api]
+    def _unused_turns(self) -> list[RequestDigest]:
+        return [recorded for recorded in self._unused if recorded.model_api]
 
-    def add(self, source: R, asked: Asked, response_id: str | None) -> None:
-        if asked.is_to_model:
+    def add(self, source: R, request: ParsedRequest, response_id: str | None) -> None:
+        """Add the recording's next request."""
+        if request.is_to_model:
             self.turns += 1
         if self._until is not None and self.turns > self._until:
             return
-        run = RunNames()
-        conversation = None
-        parent = self._by_response.get(asked.parent)
-        if parent:
-            run = parent.run
-            conversation = parent.outline.conversation
-        question = self._recorded.read(asked, run)
-        outline = Outline.of(asked, question, conversation)
-        entry = Scripted(source, outline, question.run, response_id)
-        self._entries.append(entry)
-        self._unused[entry] = None
-        self._by_key.setdefault(outline.key, []).append(entry)
+        parent = self._by_response.get(request.parent)
+        normalised = self._recorded.normalise(request, parent.run if parent else RunNames())
+        recorded = RequestDigest.of(request, normalised, parent.conversation if parent else None)
+        self._sources[recorded] = source
+        self._unused[recorded] = None
+        self._by_key.setdefault(recorded.key, []).append(recorded)
         if response_id:
-            self._by_response[response_id] = entry
-        if self._in_order and asked.is_to_model:
-            self._in_order.add(entry)
+            self._response_ids[recorded] = response_id
+            self._by_response[response_id] = recorded
+        if self._in_order and request.is_to_model:
+            self._in_order.add(recorded)
 
     def end_recording(self) -> None:
-        """The last request's items would only take memory, and slow down garbage collection."""
+        """Free the items of the last request that was added."""
         self._recorded.forget_items()
 
-    def answer(self, asked: Asked) -> Match[R] | Unmatched[R]:
+    def match(self, request: ParsedRequest) -> Match[R] | Unmatched[R]:
+        """The recorded exchange for a live request, which then counts as used."""
         if self.is_spent:
             return Unmatched(None)
-        found = self._answer(asked, hides_names=False)
-        if isinstance(found, Unmatched) and any(isinstance(s, PlainName) for s in asked.secrets):
+        found = self._match(request, hides_names=False)
+        if isinstance(found, Unmatched) and any(isinstance(s, PlainName) for s in request.secrets):
             # Earlier releases recorded an account's name as a placeholder, in any text.
-            as_before = self._answer(asked, hides_names=True)
+            as_before = self._match(request, hides_names=True)
             if isinstance(as_before, Match):
                 return as_before
         return found
 
-    def _answer(self, asked: Asked, hides_names: bool) -> Match[R] | Unmatched[R]:
-        run, conversation = self._served.get(asked.parent) or (RunNames(), None)
-        question = self.live_reader.read(asked, run, hides_names)
-        outline = Outline.of(asked, question, conversation)
+    def _match(self, request: ParsedRequest, hides_names: bool) -> Match[R] | Unmatched[R]:
+        run, conversation = self._served.get(request.parent) or (RunNames(), None)
+        normalised = self._live.normalise(request, run, hides_names)
+        live = RequestDigest.of(request, normalised, conversation)
         difference = None
-        entry = self._by_place(outline)
-        if entry:
-            if entry.outline.key != outline.key:
-                difference = self._difference(question, entry)
+        recorded = self._by_place(live)
+        if recorded:
+            if recorded.key != live.key:
+                difference = self._difference(normalised, recorded)
         elif self._until is not None:
-            return self._unfit(question, outline)
-        elif outline.key in self._by_key:
-            entry = self._repeat(outline.key, outline)
-        elif not self._entries:
+            return self._unfit(normalised, live)
+        elif live.key in self._by_key:
+            recorded = self._repeat(live.key, live)
+        elif not self._sources:
             return Unmatched(None)
         else:
-            near = nearest(outline, self._entries)
-            found = self._difference(question, near)
+            near = nearest(live, self._sources)
+            found = self._difference(normalised, near)
             if found:
-                return Unmatched(near.source, found)
-            entry = self._repeat(near.outline.key, outline)
-        self._unused.pop(entry, None)
-        if entry.response_id:
-            self._served.put(entry.response_id, (question.run, outline.conversation))
-        self._agents.update(zip(entry.run.agents, question.run.agents, strict=False))
-        renaming = Renaming.between(entry.run, question.run, self._agents)
-        return Match(entry.source, renaming, difference)
+                return Unmatched(self._sources[near], found)
+            recorded = self._repeat(near.key, live)
+        self._unused.pop(recorded, None)
+        if recorded in self._response_ids:
+            self._served.put(self._response_ids[recorded], (live.run, live.conversation))
+        self._agents.update(zip(recorded.run.agents, live.run.agents, strict=False))
+        renaming = Renaming.between(recorded.run, live.run, self._agents)
+        return Match(self._sources[recorded], renaming, difference)
 
-    def _by_place(self, live: Outline) -> Scripted[R] | None:
+    def _by_place(self, live: RequestDigest) -> RequestDigest | None:
         """The exchange whose turn it is, if requests need not be the same."""
         if self._until is not None and live.model_api:
             return next_turn(live, list(self._unused))
@@ -150,23 +148,26 @@ class Script[R]:
             return None
         return next_on_route(live, list(self._unused))
 
-    def _unfit(self, question: Question, live: Outline) -> Unmatched[R]:
+    def _unfit(self, normalised: NormalisedRequest, live: RequestDigest) -> Unmatched[R]:
+        """Why none of the replies that `until` allows has the form that this request needs."""
         if not live.model_api:
             return Unmatched(None)
         due = self._unused_turns()[0]
-        if due.outline.model_api != live.model_api:
-            return Unmatched(due.source, self._difference(question, due) or "")
+        source = self._sources[due]
+        if due.model_api != live.model_api:
+            return Unmatched(source, self._difference(normalised, due) or "")
         if live.streamed:
-            return Unmatched(due.source, "stream is true, recorded as false")
-        return Unmatched(due.source, "stream is false, recorded as true")
+            return Unmatched(source, "stream is true, recorded as false")
+        return Unmatched(source, "stream is false, recorded as true")
 
-    def _repeat(self, key: bytes, live: Outline) -> Scripted[R]:
-        """A repeated request gets its replies in recorded order, and then the last one again."""
-        entries = self._by_key[key]
+    def _repeat(self, key: bytes, live: RequestDigest) -> RequestDigest:
+        """The first unused exchange that has this key, or else the last one again."""
+        alike = self._by_key[key]
         if not live.model_api:
-            entries = [entry for entry in entries if entry.outline.labels == live.labels] or entries
-        return next((entry for entry in entries if entry in self._unused), entries[-1])
+            alike = [recorded for recorded in alike if recorded.labels == live.labels] or alike
+        return next((recorded for recorded in alike if recorded in self._unused), alike[-1])
 
-    def _difference(self, live: Question, entry: Scripted[R]) -> str | None:
-        asked = self._recall(entry.source)
-        return first_difference(live, self._recorded.read(asked, entry.run), asked.supplied)
+    def _difference(self, live: NormalisedRequest, recorded: RequestDigest) -> str | None:
+        request = self._recall(self._sources[recorded])
+        normalised = self._recorded.normalise(request, recorded.run)
+        return first_difference(live, normalised, request.supplied)

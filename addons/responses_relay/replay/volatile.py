@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from responses_relay.api import jsontext
+from responses_relay.api.credentials import CREDENTIAL, PLACEHOLDER
 from responses_relay.api.jsontext import Object, string_at
 from responses_relay.recording.streamed_texts import (
     EventBody,
@@ -29,10 +30,8 @@ type Patterns = Sequence[re.Pattern[str]]
 type ToolOutput = tuple[str | None, str]
 """The name of a tool, if the request holds its call, and a text that it returned."""
 
-CREDENTIAL = "<credential>"
 _DIRECTORY = "<cwd>"
 _AGENT = "<subagent>"
-PLACEHOLDER = re.compile(r"redacted-[0-9a-f]{16}")
 
 # Each row: a text's mark, and what is set aside in a text that has the mark.
 _IN_PROMPTS = (

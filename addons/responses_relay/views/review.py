@@ -11,14 +11,15 @@ from typing import Any
 
 from responses_relay.api import endpoints
 from responses_relay.api.jsontext import Object
+from responses_relay.compare.server_ids import Numbering, steady
+from responses_relay.recording.body_parser import BodyParser
 from responses_relay.recording.turns import RecordedTurn
-from responses_relay.replay.question import QuestionReader
+from responses_relay.replay.normalised_request import Normaliser
 from responses_relay.replay.volatile import RunNames
 from responses_relay.support.text import counted, inert
 from responses_relay.views.sections import sections_of
 
 _IDS = ("id", "call_id", "tool_call_id", "approval_request_id")
-_TIMES = ("created", "created_at", "completed_at")
 _INDENTED = json.JSONEncoder(
     indent=2, ensure_ascii=False, sort_keys=True, default=lambda number: number.text
 )
@@ -26,37 +27,38 @@ _INDENTED = json.JSONEncoder(
 
 class Review:
     def __init__(self) -> None:
-        self._reader = QuestionReader(())
-        self._ids: dict[str, str] = {}
+        self._parser = BodyParser()
+        self._normaliser = Normaliser(())
+        self._ids = Numbering("#{number}")
         self._settings: dict[str, Object] = {}
         self._shown: dict[tuple[int, bytes], int] = {}
         """Every list of items so far, as a tree: a node and an item's digest give the next node."""
 
     def exchange(self, number: int, turn: RecordedTurn) -> Iterator[str]:
-        asked = turn.asked
-        sent = len(asked.items)
-        outcome, made = _outcome_and_items(turn)
+        request = turn.parse_request(self._parser.load_object)
+        sent = len(request.items)
+        outcome, made = _outcome_and_items(turn, request.route)
         # Read as one list, a reply's items are known again when the client echoes them.
-        both = replace(asked, body=asked.body | {asked.list_name: [*asked.items, *made]})
-        question = self._reader.read(both, RunNames())
+        both = replace(request, body=request.body | {request.list_name: [*request.items, *made]})
+        normalised = self._normaliser.normalise(both, RunNames())
 
-        route = self._numbered_route(asked.route)
+        route = self._numbered_route(request.route)
         yield inert(f"=== flow {number}: {route}")
-        fields = dict(question.fields)
-        if asked.parent:
-            fields["previous_response_id"] = self._id(asked.parent)
+        fields = dict(normalised.fields)
+        if request.parent:
+            fields["previous_response_id"] = self._ids.label(request.parent)
         yield from self._changed_settings(route, fields)
-        known = min(self._remember(question.digests), sent)
+        known = min(self._remember(normalised.digests), sent)
         if known:
             yield f"({counted(known, 'item')} as above)"
-        for item in question.items[known:sent]:
+        for item in normalised.items[known:sent]:
             yield from _item(self._numbered(item))
 
         heading = "--- reply"
         if turn.response_id:
-            heading += f" {self._id(turn.response_id)}"
+            heading += f" {self._ids.label(turn.response_id)}"
         yield inert(f"{heading}: {outcome}")
-        for item in question.items[sent:]:
+        for item in normalised.items[sent:]:
             yield from _item(self._numbered(item))
         yield ""
 
@@ -64,7 +66,7 @@ class Review:
         stored = endpoints.stored_response_at(route)
         if stored is None:
             return route
-        return route.replace(f"/{stored.id}", f"/{self._id(stored.id)}")
+        return route.replace(f"/{stored.id}", f"/{self._ids.label(stored.id)}")
 
     def _changed_settings(self, route: str, fields: Object) -> Iterator[str]:
         before = self._settings.get(route, {})
@@ -83,41 +85,18 @@ class Review:
             node = self._shown.setdefault((node, digest), len(self._shown) + 1)
         return len(digests) - (len(self._shown) - before)
 
-    def _id(self, name: str) -> str:
-        return self._ids.setdefault(name, f"#{len(self._ids) + 1}")
-
-    def _numbered(self, value: Any, key: str = "") -> Any:
-        if isinstance(value, list):
-            return [self._numbered(element) for element in value]
-        if isinstance(value, dict):
-            return self._numbered_object(value)
-        if isinstance(value, str) and key == "encrypted_content":
-            return "(encrypted)"
-        if isinstance(value, str) and key in _IDS:
-            return self._id(value)
-        return value
-
-    def _numbered_object(self, value: Object) -> Object:
-        is_model = value.get("object") == "model"
-        numbered = {}
-        for key, member in sorted(value.items()):
-            if key in _TIMES and type(member) is int:
-                continue
-            if is_model:  # Its id is a name.
-                numbered[key] = self._numbered(member)
-            else:
-                numbered[key] = self._numbered(member, key)
-        return numbered
+    def _numbered(self, item: Any) -> Any:
+        return steady(item, lambda key, text: self._ids.label(text) if key in _IDS else text)
 
 
-def _outcome_and_items(turn: RecordedTurn) -> tuple[str, list[Any]]:
+def _outcome_and_items(turn: RecordedTurn, route: str) -> tuple[str, list[Any]]:
     """An error, or any other body, counts as an item."""
     if turn.status is None:
         return "none", []
     if not turn.has_whole_reply:
         return f"HTTP {turn.status}, body not recorded", []
     reply = turn.reply
-    is_api = endpoints.api_at(turn.asked.route) is not None
+    is_api = endpoints.api_at(route) is not None
     if reply.whole is not None and not is_api and "output" not in reply.whole:
         return f"HTTP {turn.status}", [{"type": "body", "content": reply.whole}]
     made = [_without_empty_texts(item) for item in reply.output if isinstance(item, dict)]

@@ -1,7 +1,6 @@
 """A flow as a turn of the text form, which says only what is new since an earlier turn."""
 
 import re
-from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -23,6 +22,7 @@ from responses_relay.recording.text.turn import (
     HeldItems,
     TextTurn,
 )
+from responses_relay.support.lru import Lru
 
 _MOST_TURNS = 64
 _MOST_BYTES = 64 * 1024**2
@@ -35,20 +35,17 @@ class TextWriter:
     """It remembers the latest turns of one file, for the next to build on."""
 
     def __init__(self) -> None:
-        self._recent: deque[tuple[TextTurn, int]] = deque(maxlen=_MOST_TURNS)
-        self._sockets: dict[str, int] = {}
+        self._recent: Lru[int, TextTurn] = Lru(_MOST_BYTES)
+        self._sockets: Lru[str, int] = Lru(_MOST_TURNS)
         self._count = 0
 
     def remember(self, turn: TextTurn) -> None:
         self._count = max(self._count, turn.number)
-        for held in list(self._recent):
-            if held[0].number == turn.number:
-                self._recent.remove(held)
         size = sum([len(item.compact) for item in turn.items])
         size += len(spelling.spelled([turn.settings, turn.reply]))
-        self._recent.append((turn, size))
-        while len(self._recent) > 1 and sum(held for _, held in self._recent) > _MOST_BYTES:
-            self._recent.popleft()
+        # No turn counts for less than its share, and one of any size fits.
+        weight = min(max(size, _MOST_BYTES // _MOST_TURNS), _MOST_BYTES)
+        self._recent.put(turn.number, turn, weight)
 
     def text_of(self, flow: http.HTTPFlow, indent: str) -> bytes:
         """The turn is remembered, so it must be written."""
@@ -105,7 +102,7 @@ class TextWriter:
         own = {item.compact for item in turn.items}
         best = TextTurn()
         best_score = (-1, False, False)
-        for other, _ in reversed(self._recent):
+        for other in reversed(self._recent.values()):
             if best_score[0] > len(other.items):
                 continue
             follows = _follows(turn, other)
@@ -122,7 +119,7 @@ class TextWriter:
         found = changes(inherited, turn.settings)
         if any(len(spelling.spelled(value)) > _SHORT_ITEM for value in found.values()):
             targets = Targets()
-            for other, _ in self._recent:
+            for other in self._recent.values():
                 targets.add_settings(other.settings, f"{other.number}.settings")
             found = changes(inherited, turn.settings, targets)
         if found or turn.input is None:
@@ -154,10 +151,8 @@ class TextWriter:
 
     def _socket(self, flow: http.HTTPFlow, turn: TextTurn) -> Object:
         assert flow.websocket
-        first = self._sockets.pop(flow.client_conn.id, turn.number)
-        self._sockets[flow.client_conn.id] = first
-        if len(self._sockets) > _MOST_TURNS:
-            del self._sockets[next(iter(self._sockets))]
+        first = self._sockets.get(flow.client_conn.id) or turn.number
+        self._sockets.put(flow.client_conn.id, first)
         names = ("closed_by_client", "close_code", "close_reason", "timestamp_end")
         facts = {name: getattr(flow.websocket, name) for name in names}
         return {"connection": first} | {

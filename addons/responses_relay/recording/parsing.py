@@ -1,19 +1,23 @@
-"""A request to any endpoint as an `Asked`: its route, and its body as fields, whatever its form."""
+"""Parsing a request to any endpoint: its route, and its body as fields, whatever its form."""
 
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from email.message import Message
 from email.parser import HeaderParser
 from email.utils import collapse_rfc2231_value
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
+from mitmproxy import http
+
+from responses_relay import flows
 from responses_relay.api import credentials, endpoints, jsontext
-from responses_relay.api.caller import FETCHING, Caller
+from responses_relay.api.caller import FETCHING
+from responses_relay.api.credentials import CREDENTIAL, PLACEHOLDER
 from responses_relay.api.jsontext import Object
-from responses_relay.replay.question import Asked
-from responses_relay.replay.volatile import CREDENTIAL, PLACEHOLDER
+from responses_relay.recording.parsed_request import ParsedRequest
 
 type LoadObject = Callable[[bytes], Object | None]
 type _FormField = tuple[str, Any]
@@ -25,19 +29,26 @@ _MOST_PARTS = 1000
 _LONGEST_HEAD = 16 * 1024
 
 
-def asked_of(
-    method: str,
-    target: str,
-    content_type: str,
-    data: bytes,
-    caller: Caller,
-    load: LoadObject = jsontext.load_object,
-) -> Asked:
-    """The host is left out: it says where the upstream was."""
+def parse_request(
+    request: http.Request, data: bytes, load: LoadObject = jsontext.load_object
+) -> ParsedRequest:
+    """Parse a request whose decoded body is `data`. The host is left out, as it may change."""
+    caller = flows.caller_of(request)
     body = load(data)
     if body is None:
+        content_type = request.headers.get("content-type", "")
         body = _fields_in(content_type, _without_credentials(data, caller.secrets))
-    return Asked(_route(method, target), body, caller.secrets, caller.conversation)
+    route = _route(request.method, request.path)
+    return ParsedRequest(route, body, caller.secrets, caller.conversation)
+
+
+def parse_message(
+    upgrade: http.Request, data: bytes, load: LoadObject = jsontext.load_object
+) -> ParsedRequest:
+    """Parse a socket's `response.create` as the request that it would have been over HTTP."""
+    parsed = parse_request(upgrade, data, load)
+    route = f"POST {endpoints.bare_path(upgrade.path)}"
+    return replace(parsed, route=route, body=parsed.body | {"stream": True})
 
 
 def _route(method: str, target: str) -> str:
@@ -64,21 +75,21 @@ def _counts(method: str, target: str, name: str, value: str) -> bool:
 
 
 def _is_about_responses(target: str) -> bool:
-    """A provider's configuration may add any query to these."""
-    if endpoints.api_at(target) in Asked.MODEL_APIS or endpoints.stored_response_at(target):
+    """Whether it is an endpoint to which a provider's configuration may add any query."""
+    if endpoints.api_at(target) in ParsedRequest.MODEL_APIS or endpoints.stored_response_at(target):
         return True
     return endpoints.bare_path(target).endswith("/models")
 
 
 def _without_credentials(data: bytes, secrets: Sequence[str]) -> bytes:
-    """A live body then reads as its recorded copy does, in which they were replaced."""
+    """The body with its credentials masked, so that a live one reads as its recorded copy does."""
     found = list(secrets)
 
-    def replace(secret: str) -> str:
+    def mask(secret: str) -> str:
         found.append(secret)
         return CREDENTIAL
 
-    data = credentials.replace_in_form(credentials.replace_in_body(data, replace), replace)
+    data = credentials.replace_in_form(credentials.replace_in_body(data, mask), mask)
     placeholders = PLACEHOLDER.findall(data.decode("latin-1"))
     keys = [text for text in credentials.spellings(found) if not credentials.is_word(text)]
     return credentials.replace_in_text(data, [*keys, *set(placeholders)], lambda _: CREDENTIAL)
@@ -98,7 +109,7 @@ def _fields_in(content_type: str, data: bytes) -> Object:
 
 
 def _multipart(data: bytes, boundary: bytes) -> Object:
-    """mitmproxy's reader would drop a file's name, and the line breaks in it."""
+    """A form's fields. mitmproxy's reader would drop a file's name, and its line breaks."""
     parts = (b"\r\n" + data).split(b"\r\n--" + boundary, _MOST_PARTS + 1)
     fields = [_field(part) for part in parts[1:-1]]
     is_whole = parts[-1].rstrip() == b"--"
@@ -108,7 +119,7 @@ def _multipart(data: bytes, boundary: bytes) -> Object:
 
 
 def _field(part: bytes) -> _FormField | None:
-    """A file's media type is left out: clients guess it, and machines guess differently."""
+    """A part's name and value, without a file's media type, which machines guess differently."""
     lines, gap, content = part.partition(b"\r\n\r\n")
     if not gap or len(lines) > _LONGEST_HEAD:
         return None
@@ -129,7 +140,7 @@ def content_of(data: bytes) -> str:
 
 
 def _by_name(fields: Iterable[_FormField]) -> Object:
-    """A name that is repeated has a list."""
+    """The fields as an object, in which a name that is repeated has a list."""
     values: dict[str, list[Any]] = defaultdict(list)
     for name, value in fields:
         values[name].append(value)

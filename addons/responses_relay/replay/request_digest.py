@@ -1,7 +1,7 @@
 """What replay holds of each recorded request. Its text is read again to explain a difference."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import takewhile
 from operator import eq
@@ -10,16 +10,17 @@ from typing import Any
 from responses_relay.api import items, jsontext
 from responses_relay.api.endpoints import Api
 from responses_relay.api.jsontext import list_at, string_at
-from responses_relay.replay.question import Asked, Question, call_id_of
+from responses_relay.recording.parsed_request import ParsedRequest
+from responses_relay.replay.normalised_request import NormalisedRequest, call_id_of
 from responses_relay.replay.volatile import RunNames
 
 _STEP = re.compile(r"[ /?&]")
 _OPENING_ROLES = ("system", "developer", "user")
 
 
-@dataclass(frozen=True, slots=True)
-class Outline:
-    """The little that replay holds of a request: digests, and no text."""
+@dataclass(frozen=True, slots=True, eq=False)
+class RequestDigest:
+    """What a request is matched by: digests, and no text. Each request has an object of its own."""
 
     key: bytes
     """The same for two requests that ask the same."""
@@ -37,36 +38,41 @@ class Outline:
     """A digest of all that the model has said so far."""
     labels: bytes
     """A digest of the metadata, which tells apart two things that are otherwise made alike."""
+    run: RunNames
 
     @classmethod
-    def of(cls, asked: Asked, question: Question, inherited: bytes | None) -> "Outline":
-        """`inherited` is the conversation of the response that the request names as its parent."""
-        fields = sorted(map(jsontext.digest, question.fields.items()))
-        compared = tuple([question.digests[index] for index in question.compared])
-        replied = [question.digests[index] for index in question.from_model]
-        key = jsontext.digest([question.route, b"".join([*fields, *compared]).hex()])
-        roles = (string_at(item, "role") for item in question.items)
+    def of(
+        cls, parsed: ParsedRequest, normalised: NormalisedRequest, inherited: bytes | None
+    ) -> "RequestDigest":
+        """Digest a request. `inherited` is the conversation of the parent that it names."""
+        fields = sorted(map(jsontext.digest, normalised.fields.items()))
+        compared = tuple([normalised.digests[index] for index in normalised.compared])
+        replied = [normalised.digests[index] for index in normalised.from_model]
+        key = jsontext.digest([normalised.route, b"".join([*fields, *compared]).hex()])
+        roles = (string_at(item, "role") for item in normalised.items)
         opening = list(takewhile(_OPENING_ROLES.__contains__, roles))
-        said = [question.digests[i].hex() for i, role in enumerate(opening) if role == "user"]
-        only_opening = len(opening) == len(question.items)
+        said = [normalised.digests[i].hex() for i, role in enumerate(opening) if role == "user"]
+        only_opening = len(opening) == len(normalised.items)
+        name = jsontext.digest([normalised.route, parsed.conversation or said])
         return cls(
             key=key,
-            route=question.route,
-            model_api=asked.model_api,
-            streamed=bool(question.fields.get("stream")),
+            route=normalised.route,
+            model_api=parsed.model_api,
+            streamed=bool(normalised.fields.get("stream")),
             fields=frozenset(fields),
             items=compared,
-            conversation=inherited or jsontext.digest([question.route, asked.conversation or said]),
-            opens=only_opening and not asked.conversation and not asked.parent,
-            answers=_answered(asked, question),
+            conversation=inherited or name,
+            opens=only_opening and not parsed.conversation and not parsed.parent,
+            answers=_answered(parsed, normalised),
             replies=jsontext.digest(b"".join(replied).hex()),
-            labels=jsontext.digest(asked.body.get("metadata")),
+            labels=jsontext.digest(parsed.body.get("metadata")),
+            run=normalised.run,
         )
 
-    def is_same_kind(self, other: "Outline") -> bool:
+    def is_same_kind(self, other: "RequestDigest") -> bool:
         return self.route == other.route and self.streamed == other.streamed
 
-    def likeness(self, other: "Outline") -> tuple[bool, int, int, int, int]:
+    def likeness(self, other: "RequestDigest") -> tuple[bool, int, int, int, int]:
         return (
             self.route == other.route,
             sum(map(eq, _STEP.split(self.route), _STEP.split(other.route))),
@@ -76,10 +82,10 @@ class Outline:
         )
 
 
-def _answered(asked: Asked, question: Question) -> bytes | None:
-    if asked.parent:
-        return jsontext.digest(asked.parent)
-    for item in reversed(question.items):
+def _answered(parsed: ParsedRequest, normalised: NormalisedRequest) -> bytes | None:
+    if parsed.parent:
+        return jsontext.digest(parsed.parent)
+    for item in reversed(normalised.items):
         mark = _mark_of_reply(item)
         if mark:
             return jsontext.digest(mark)
@@ -98,14 +104,6 @@ def _mark_of_reply(item: Any) -> Any:
     return None
 
 
-@dataclass(frozen=True, eq=False)
-class Scripted[R]:
-    source: R
-    outline: Outline
-    run: RunNames
-    response_id: str | None
-
-
-def nearest[R](live: Outline, entries: Sequence[Scripted[R]]) -> Scripted[R]:
-    """Of several that are as near, the first."""
-    return max(entries, key=lambda entry: live.likeness(entry.outline))
+def nearest(live: RequestDigest, recorded: Iterable[RequestDigest]) -> RequestDigest:
+    """The recorded request that is most like the live one. Of several as near, the first."""
+    return max(recorded, key=live.likeness)
