@@ -3,7 +3,7 @@
 from mitmproxy import http
 
 from responses_relay import flows
-from responses_relay.api import endpoints, jsontext, sse
+from responses_relay.api import endpoints, writer
 from responses_relay.api.endpoints import Api
 from responses_relay.api.errors import ApiError
 from responses_relay.exchange.sources import BrokenOff, Pause, ReplyEnd, ReplyHead, ReplyScript
@@ -66,12 +66,8 @@ def of_error(error: ApiError) -> ReplyScript:
 
 def of_warm_up(response_id: str, model: object) -> ReplyScript:
     """A stream with no output, for a request that only readies a socket."""
-    response = {"id": response_id, "object": "response", "output": [], "model": model}
-    stream = b""
-    for kind, status in (("created", "in_progress"), ("completed", "completed")):
-        event = {"type": f"response.{kind}", "response": response | {"status": status}}
-        stream += sse.encode(jsontext.dumps(event))
-    return _whole(200, http.Headers(content_type=_STREAM), stream)
+    events = writer.events_of(writer.plain_response(response_id, {"model": model}, output=[]))
+    return _whole(200, http.Headers(content_type=_STREAM), writer.as_sse(events))
 
 
 def body_of(script: ReplyScript) -> bytes:

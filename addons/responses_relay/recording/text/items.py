@@ -11,6 +11,7 @@ a list of them. An item that someone wrote needs no `wire`.
 from collections.abc import Iterator
 from typing import Any
 
+from responses_relay.api.item_types import CUSTOM, FUNCTION, item_type
 from responses_relay.api.jsontext import Object, list_at, string_at
 from responses_relay.recording.text.layout import OneLine
 from responses_relay.recording.text.mistakes import Mistake, check_keys, line_of
@@ -58,9 +59,11 @@ def _keys_for(item: Object) -> dict[str, str]:
     """For each field that has something to read, the key under which it is shown."""
     kind = string_at(item, "type") or ""
     role = string_at(item, "role")
-    if role == "tool" or kind in ("function_call_output", "custom_tool_call_output"):
+    row = item_type(kind)
+    is_plain_tool = row.tool in (FUNCTION, CUSTOM)
+    if role == "tool" or (is_plain_tool and row.is_output):
         return dict.fromkeys(("content", "output", "text"), "result")
-    if kind in ("function_call", "custom_tool_call"):
+    if is_plain_tool and row.is_call:
         return {"name": "call", "arguments": "arguments", "input": "arguments"}
     if kind == "reasoning":
         return {"text": "reasoning"}

@@ -133,11 +133,8 @@ class TextTurn:
         members[self.input_key] = _INPUT
         whole = spelling.object_of({name: members[name] for name in self.member_names()}, style)
         before, _, after = whole.partition(_INPUT)
-        items = [item.spelled(style) for item in self.items] or [b""]
-        # The items may be long. Unlike `+`, a join lets other threads run while it copies.
-        items[0] = b"".join((before, b"[", items[0]))
-        items[-1] = b"".join((items[-1], b"]", after))
-        return spelling.comma(style).join(items)
+        items = spelling.array_of([item.spelled(style) for item in self.items], style)
+        return b"".join((before, items, after))
 
 
 def usual_status(is_socket: bool) -> int:

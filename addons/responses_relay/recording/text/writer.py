@@ -8,6 +8,7 @@ from typing import Any
 from mitmproxy import http
 
 from responses_relay import flows
+from responses_relay.api.item_types import item_type
 from responses_relay.api.jsontext import Object, object_at, string_at
 from responses_relay.recording.text import framing, items, layout, markers, spelling
 from responses_relay.recording.text.answers import WrittenAnswer, answer_in, raw_body
@@ -263,7 +264,7 @@ def _follows(turn: TextTurn, base: TextTurn) -> bool:
 def _is_the_models(item: Any) -> bool:
     kind = string_at(item, "type") or ""
     role = string_at(item, "role")
-    return role == "assistant" or kind == "reasoning" or kind.endswith("_call")
+    return role == "assistant" or kind == "reasoning" or item_type(kind).is_call
 
 
 def _add_input(
