@@ -95,6 +95,16 @@ def test_a_server_in_a_file_that_the_program_may_load_is_named(tmp_path, monkeyp
     assert environment.upstream_in({"OPENAI_BASE_URL": "http://mine"})[0] == "http://mine"
 
 
+def test_a_value_in_the_file_is_expanded_as_the_program_would(tmp_path, monkeypatch):
+    (tmp_path / ".env").write_text("GATEWAY=http://mine\nOPENAI_API_BASE=${GATEWAY}/v1\n")
+    variables = {"OPENAI_BASE_URL": "http://mine/v1"}
+    monkeypatch.delenv("GATEWAY", raising=False)
+    assert environment.upstream_in(variables) == ("http://mine/v1", "OPENAI_BASE_URL")
+    monkeypatch.setenv("GATEWAY", "http://other")
+    with pytest.raises(UserError, match=r"^OPENAI_API_BASE in .*\.env names other:80/v1,"):
+        environment.upstream_in(variables)
+
+
 def test_each_variable_gets_the_relays_address_in_its_own_form():
     variables = {"OPENAI_WEBSOCKET_BASE_URL": "wss://a/v2", "AZURE_OPENAI_ENDPOINT": "https://b/"}
     assert environment.pointing_at(RELAY, variables) == {

@@ -4,13 +4,9 @@ Loaders leave a variable that is already set. So the program would get the file'
 file's server, and would send that key to our upstream.
 """
 
-import re
+import io
 from dataclasses import dataclass
 from pathlib import Path
-
-_SETTING = re.compile(
-    r"""^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*(?:"([^"]*)"|'([^']*)'|(\S*))""", re.MULTILINE
-)
 
 
 @dataclass(frozen=True)
@@ -36,7 +32,8 @@ def in_folder(folder: Path) -> EnvFile | None:
         text = path.read_text(encoding="utf-8-sig", errors="replace")
     except OSError:  # Nor could the program read it.
         return None
-    variables = {}
-    for name, double_quoted, single_quoted, bare in _SETTING.findall(text):
-        variables[name] = double_quoted or single_quoted or bare
-    return EnvFile(path, variables)
+    from dotenv.main import DotEnv  # Most runs find no file, and start sooner without it.
+
+    # As in `load_dotenv`, and unlike in `dotenv_values`, `${NAME}` prefers the environment's value.
+    values = DotEnv(None, io.StringIO(text), override=False).dict()
+    return EnvFile(path, {name: value for name, value in values.items() if value is not None})
