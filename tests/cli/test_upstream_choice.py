@@ -29,7 +29,6 @@ model_providers.login.requires_openai_auth = true
 """
 A = {"config.toml": 'model_provider = "a"' + PROVIDERS}
 PROFILE = A | {"p.config.toml": 'model_provider = "b.c"'}
-INLINE = {"config.toml": 'profile = "p"\nprofiles.p.model_provider = "a"' + PROVIDERS}
 LOGIN = {"auth.json": '{"OPENAI_API_KEY": null, "tokens": {"access_token": "t"}}'}
 TOML_1_1 = """model_provider = "\\x61"
 model_providers.a = {
@@ -104,7 +103,6 @@ def repointed(providers, folder):
         ("codex -c model_provider=a", A | {MANAGED: 'model_provider = "b.c"'}, "http://b/v1"),
         ("codex -c model_provider=a", A | {REQUIRED: 'model_provider = "b.c"'}, "http://b/v1"),
         ("codex", LOGIN | workspace("config_toml", A["config.toml"]), "http://a/v1"),
-        ("codex", INLINE, "http://a/v1"),
         ("codex", PROFILE, "http://a/v1"),
         ("codex -p p", PROFILE, "http://b/v1"),
         ("codex exec -pp", PROFILE, "http://b/v1"),

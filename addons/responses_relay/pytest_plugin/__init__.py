@@ -7,9 +7,9 @@ every pytest has, and imports nothing more until a test asks for the relay.
 from __future__ import annotations
 
 import os
+from inspect import signature
 from typing import TYPE_CHECKING
 
-import pluggy
 import pytest
 
 if TYPE_CHECKING:
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from responses_relay.pytest_plugin.hooks import LeaseHooks
     from responses_relay.pytest_plugin.lease import Lease
 
+# These came with pytest 7 and pluggy 1.2.
+_IS_SUPPORTED = hasattr(pytest, "StashKey") and "wrapper" in signature(pytest.hookimpl).parameters
 _NAME = "responses-relay-activation"
 _FROM_WORKER = "responses_relay_unowned"
 
@@ -45,8 +47,8 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "relay: send this test's requests to a relay that serves its recording"
     )
-    config.pluginmanager.register(Activation(config), _NAME)
-    if _is_supported():
+    if _IS_SUPPORTED:
+        config.pluginmanager.register(Activation(config), _NAME)
         config.pluginmanager.register(Ownership(config))
 
 
@@ -58,7 +60,10 @@ def relay(request: pytest.FixtureRequest) -> Lease:
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
     """Runs after skipping, and before any fixture, since one of any scope may make a client."""
-    _activation(item.config).begin(item)
+    if _IS_SUPPORTED:
+        _activation(item.config).begin(item)
+    elif _asks_for_relay(item):
+        pytest.fail("relay: this test needs pytest 7 and pluggy 1.2 or later.", pytrace=False)
 
 
 def _activation(config: pytest.Config) -> Activation:
@@ -86,7 +91,7 @@ class Activation:
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         """A wrapper that came only with the first test's setup would miss that setup."""
-        if any(map(_asks_for_relay, session.items)) and _is_supported():
+        if any(map(_asks_for_relay, session.items)):
             self.hooks()
 
     def begin(self, item: pytest.Item) -> None:
@@ -98,13 +103,6 @@ class Activation:
     def hooks(self) -> LeaseHooks:
         if self._hooks:
             return self._hooks
-        if not _is_supported():
-            pytest.fail(
-                "relay: this test needs pytest 7 and pluggy 1.2 or later, and this is pytest "
-                f"{pytest.__version__} with pluggy {pluggy.__version__}. "
-                "Run: pip install 'pytest>=7' 'pluggy>=1.2'",
-                pytrace=False,
-            )
         from responses_relay.pytest_plugin.hooks import LeaseHooks
 
         self._hooks = LeaseHooks(self._config, self._first_environment)
@@ -151,11 +149,3 @@ class Ownership:
             from responses_relay.pytest_plugin import unowned
 
             unowned.show(terminalreporter, self._files)
-
-
-def _is_supported() -> bool:
-    try:
-        pytest.hookimpl(wrapper=True)
-    except TypeError:
-        return False
-    return hasattr(pytest, "StashKey")

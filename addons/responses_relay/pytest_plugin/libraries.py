@@ -35,8 +35,8 @@ def install(router: RequestRouter, patch: pytest.MonkeyPatch) -> None:
         ("httpx2", _change_async_httpx),
         ("requests", _change_requests),
         ("aiohttp", _change_aiohttp),
-        ("websockets.sync.client", _change_websockets),
-        ("websockets.asyncio.client", _change_websockets),
+        ("websockets.sync.client", _change_sync_websockets),
+        ("websockets.asyncio.client", _change_async_websockets),
     ]
     for name, change in changes:
         library = installed(name)
@@ -158,16 +158,20 @@ def _change_aiohttp(aiohttp: ModuleType, router: RequestRouter, patch: pytest.Mo
     patch.setattr(aiohttp.ClientSession, "_request", request_elsewhere)
 
 
-def _change_websockets(
+def _change_sync_websockets(
     client: ModuleType, router: RequestRouter, patch: pytest.MonkeyPatch
 ) -> None:
-    """Sockets are opened by a class, but for the synchronous ones of websockets before 17.1."""
-    holder: Any = getattr(client, "reconnect", client.connect)
-    name = "__init__"
-    if not inspect.isclass(holder):
-        holder = client
-        name = "connect"
-    connect = getattr(holder, name)
+    _change_socket_opener(client.reconnect, router, patch)  # `connect` makes one of these.
+
+
+def _change_async_websockets(
+    client: ModuleType, router: RequestRouter, patch: pytest.MonkeyPatch
+) -> None:
+    _change_socket_opener(client.connect, router, patch)
+
+
+def _change_socket_opener(opener: Any, router: RequestRouter, patch: pytest.MonkeyPatch) -> None:
+    connect = opener.__init__
     signature = inspect.signature(connect)
 
     @functools.wraps(connect)
@@ -181,11 +185,10 @@ def _change_websockets(
         given = call.kwargs
         if relayed:
             given = {key: value for key, value in given.items() if key not in _ROUTE_OPTIONS}
-        if relayed and "proxy" in signature.parameters:
             given["proxy"] = None
         return connect(*call.args, **given)
 
-    patch.setattr(holder, name, connect_elsewhere)
+    patch.setattr(opener, "__init__", connect_elsewhere)
 
 
 def _change_urllib(router: RequestRouter, patch: pytest.MonkeyPatch) -> None:

@@ -13,7 +13,7 @@ from responses_relay.launch import env_file
 from responses_relay.launch.codex import tables
 from responses_relay.launch.codex.command_line import CodexCommand
 from responses_relay.launch.codex.managed import read_managed
-from responses_relay.launch.codex.tables import Table, table_at, text_at
+from responses_relay.launch.codex.tables import Table, text_at
 from responses_relay.launch.errors import UserError
 
 _ANSWER_SECONDS = 60
@@ -101,10 +101,7 @@ class CodexConfig:
             layers.append(tables.load(self._home / "config.toml"))
             if profile:
                 layers.append(tables.load(self._home / f"{profile}.config.toml"))
-        config = tables.merged(*layers, self.overrides)
-        # Earlier releases of Codex keep their profiles in config.toml.
-        inline = table_at(config, "profiles", profile or text_at(config, "profile"))
-        return self.managed.over(tables.merged(config, inline, self.overrides))
+        return self.managed.over(tables.merged(*layers, self.overrides))
 
     @cached_property
     def _has_stored_chatgpt_login(self) -> bool:
