@@ -7,11 +7,11 @@ import subprocess
 import pytest
 
 from responses_relay import cli
+from responses_relay.cli.commands import COMMANDS
 from tests.cli import PROGRAM, User
 from tests.harness.processes import BIN, ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-COMMANDS = ["run", "report", "usage", "check", "diff", "show", "convert"]
 
 
 def blocks(page, language):
@@ -98,12 +98,11 @@ def test_the_turns_written_in_the_manual_can_be_read(reader):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_the_surface_lists_every_flag_of_a_command(command, capsys, monkeypatch):
+def test_the_surface_lists_every_flag_of_a_command(command, capsys):
     surface = (ROOT / "docs" / "surface.md").read_text()
     [row] = re.findall(rf"^\| [^|]*\[`{command}`\].*", surface, re.MULTILINE)
-    monkeypatch.setattr("sys.argv", ["responses-relay", command, "--help"])
     with pytest.raises(SystemExit):
-        cli.main()
+        cli.main([command, "--help"])
     described = capsys.readouterr().out
     assert described.startswith("usage: ")
     flags = re.findall(r"^  (--[\w-]+)", described, re.MULTILINE)

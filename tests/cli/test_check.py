@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from responses_relay import cli
 from responses_relay.checking.client import ProbeClient, Target
 from responses_relay.checking.survey import CannotCheck, Survey
-from responses_relay.cli import check as command
 from responses_relay.config import delta_hosts
 from tests.cli import PROGRAM
 from tests.harness import certificates, processes
@@ -89,7 +89,7 @@ def check(monkeypatch, capsys):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
 
     def run(*words):
-        status = command.main(list(words))
+        status = cli.main(["check", *words])
         output = capsys.readouterr()
         assert KEY not in output.out + output.err
         return subprocess.CompletedProcess(words, status, output.out, output.err)

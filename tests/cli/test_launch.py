@@ -10,11 +10,11 @@ from mitmproxy.addons.dumper import Dumper
 from mitmproxy.addons.termlog import TermLog
 from mitmproxy.test import taddons
 
-from responses_relay.cli import run
+from responses_relay import cli
 from responses_relay.launch.child.results import Notices
 from responses_relay.launch.display import Display
 from responses_relay.launch.draft import Draft
-from responses_relay.proxy.compat import master
+from responses_relay.proxy.compat.options import is_unset
 from tests.harness import processes
 
 
@@ -31,12 +31,14 @@ def test_run_starts_its_relay_without_importing_what_only_some_runs_need():
     code = "import sys, responses_relay.cli.run; print(*sys.modules)"
     environment = processes.environment(PYTHONPATH=str(processes.ROOT / "addons"))
     imported = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
-    assert {"psutil", "http.client", "sqlite3", "tomli", "decimal"} & set(imported.split()) == set()
+    assert {"psutil", "http.client", "sqlite3", "tomli", "decimal", "dotenv"} & set(
+        imported.split()
+    ) == set()
 
 
 def test_a_home_folder_that_does_not_exist_is_named(capsys):
     with pytest.raises(SystemExit):
-        run.main(["--record=~no-such-user/job.flows", "--", "true"])
+        cli.main(["run", "--record=~no-such-user/job.flows", "--", "true"])
     assert "home folder of '~no-such-user/job.flows' does not exist" in capsys.readouterr().err
 
 
@@ -50,7 +52,7 @@ def test_the_display_is_restored_on_unload_but_for_what_the_user_has_chosen():
         assert (host.options.flow_detail, connections.level) == (0, logging.WARNING)
         host.options.web_columns = ["size"]
         host.master.addons.remove(display)
-        assert (master.is_unset("flow_detail"), connections.level) == (True, level)
+        assert (is_unset("flow_detail"), connections.level) == (True, level)
         assert host.options.web_columns == ["size"]
 
 

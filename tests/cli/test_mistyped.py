@@ -4,7 +4,6 @@ import subprocess
 
 import pytest
 
-from responses_relay.cli import mistyped
 from responses_relay.proxy.service import exposure
 from tests.cli import PROGRAM
 from tests.harness import processes
@@ -45,33 +44,24 @@ def test_a_mistyped_command_gets_status_2_and_the_nearest_name(user, words, near
 
 
 @pytest.mark.parametrize(
-    ("words", "first", "configured", "filtering", "refused"),
+    "words",
+    [["serve", "-p", "0"], ["a.flows"], ["example.com"], ["!run"], ["-nr", SAMPLE, "responses"]],
+)
+def test_a_bare_word_is_no_filter(user, words):
+    done = run(user, *words)
+    assert (done.returncode, "As a filter, write '~u " in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("words", "matches"),
     [
-        (["serve"], True, False, False, True),
-        (["a.flows"], True, False, False, True),
-        (["serve", "--mode", "regular"], True, True, False, True),
-        (["reprot", "a.flows"], False, True, False, True),
-        (["summary", "a.flows"], True, True, False, True),
-        (["webhook"], False, True, False, False),
-        (["repo"], False, False, True, False),
-        (["openai"], True, True, False, False),
-        (["openai"], True, False, True, False),
-        (["responses"], False, False, False, False),
-        (["example.com"], True, False, False, False),
-        (["~u", "report"], True, False, False, False),
-        (["!run"], True, False, False, False),
+        (["-nr", SAMPLE, "~m", "POST"], True),
+        (["-nr", SAMPLE, "~u repo"], False),
+        (["-nr", SAMPLE, "!(~u repo)"], True),
     ],
 )
-def test_a_filter_is_told_from_a_command(words, first, configured, filtering, refused):
-    meant = mistyped.is_meant_as_command(
-        words, first=first, has_listener=configured, uses_filter=filtering
-    )
-    assert meant == refused
-
-
-@pytest.mark.parametrize(("words", "matches"), [(["~m", "POST"], True), (["repo"], False)])
 def test_a_filter_still_chooses_flows(user, words, matches):
-    done = run(user, "-nr", SAMPLE, *words)
+    done = run(user, *words)
     assert (done.returncode, "relay: delta" in done.stdout) == (0, matches)
 
 

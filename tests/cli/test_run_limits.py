@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from responses_relay.cli import run
+from responses_relay import cli
 from tests.cli.test_run_codex import EXEC, codex_home, turns
 from tests.harness.upstream import called
 
@@ -20,8 +20,8 @@ from tests.harness.upstream import called
 )
 def test_a_bad_limit_is_named(capsys, flag, value, problem):
     with pytest.raises(SystemExit, match="2"):
-        run.main([f"{flag}={value}", "--", "true"])
-    assert re.search(f"{flag}: .*{problem}", capsys.readouterr().err)
+        cli.main(["run", f"{flag}={value}", "--", "true"])
+    assert re.search(f"{flag} .*{problem}", capsys.readouterr().err)
 
 
 @pytest.mark.codex

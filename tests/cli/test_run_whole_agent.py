@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from responses_relay.cli import run
+from responses_relay import cli
 from responses_relay.recording import files
 from tests.cli.codex_setup import CODEX, make_home
 from tests.harness.retrieval import SECRET, RetrievalUpstream
@@ -110,5 +110,5 @@ def test_codex_is_forked_and_the_fork_replays(user, upstream, sockets):
 )
 def test_a_mistake_in_a_flag_is_named(flags, complaint, capsys):
     with pytest.raises(SystemExit, match="2"):
-        run.main([*flags.split(), "--", "true"])
+        cli.main(["run", *flags.split(), "--", "true"])
     assert complaint in capsys.readouterr().err

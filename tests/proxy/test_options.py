@@ -8,9 +8,10 @@ from mitmproxy.addons.proxyserver import Proxyserver
 from mitmproxy.exceptions import OptionsError
 from mitmproxy.test import taddons
 
+from responses_relay.config import parsers
 from responses_relay.config.values import Config
-from responses_relay.proxy.options import retention, routes, values
-from responses_relay.proxy.options import settings as options
+from responses_relay.proxy.options import registry, retention
+from responses_relay.proxy.options.routes import SETTABLE
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.storage.kept import KeptTurn
 from responses_relay.storage.notes import Note
@@ -205,31 +206,38 @@ async def test_unloading_restores_the_timeout_unless_the_user_chose_one(chosen):
 
 @pytest.mark.parametrize("text", ["16 megabytes", "16Mebibyte", "16777216 bytes", "16384kilobytes"])
 def test_a_size_with_its_unit_spelt_out(text):
-    assert values.size(text) == 16 * 1024**2
+    assert parsers.size(text) == 16 * 1024**2
 
 
 @pytest.mark.parametrize("text", ["16m", "16M", " 16 MB ", "16MiB", "16384k", "16777216", "16.0m"])
 def test_a_size_in_any_usual_spelling(text):
-    assert values.size(text) == 16 * 1024**2
+    assert parsers.size(text) == 16 * 1024**2
 
 
 @pytest.mark.parametrize(
     "spec",
     ["|~d a | ~d b|petals=http://p/x?a=b,delta=off", "/~d a/petals=http://p/x?a=b, delta=false,"],
 )
-def test_a_route_may_hold_its_own_separator(spec):
-    assert routes.parse_route(spec, Config()).config == Config(petals="http://p/x?a=b", delta=False)
+async def test_a_route_may_hold_its_own_separator(live, spec):
+    live.options.relay_route = [spec]
+    assert live.runtime.settings.configs == [Config(), Config(petals="http://p/x?a=b", delta=False)]
 
 
 def test_the_manual_lists_every_option_with_its_default():
     page = (ROOT / "docs" / "options.md").read_text()
     listed = dict(re.findall(r"^\| `(relay_\w+)` \| (.*?) \|", page, re.MULTILINE))
-    assert listed.keys() == options.OPTIONS.keys()
-    codes = options.OPTIONS["relay_terminal_codes"].default
-    for name, option in options.OPTIONS.items():
+    assert listed.keys() == registry.OPTIONS.keys()
+    codes = registry.OPTIONS["relay_terminal_codes"].default
+    for name, option in registry.OPTIONS.items():
         default = "none" if option.default in (None, []) else f"`{str(option.default).lower()}`"
         assert listed[name] == default or option.default is codes
     assert (
         re.findall(r"`(\w+)`", page.partition("The default codes are")[2].partition("\n\n")[0])
         == codes
     )
+
+
+def test_the_manual_lists_what_a_route_can_set():
+    page = (ROOT / "docs" / "options.md").read_text()
+    sentence = page.partition("It can set ")[2].partition(".")[0]
+    assert re.findall(r"`(\w+)`", sentence) == list(SETTABLE)

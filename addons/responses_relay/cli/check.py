@@ -7,7 +7,6 @@ import os
 import re
 import signal
 import ssl
-import sys
 from urllib.parse import SplitResult
 
 import certifi
@@ -15,15 +14,24 @@ from mitmproxy.exceptions import OptionsError
 
 from responses_relay.checking.client import MOST_REQUESTS, ProbeClient, Target
 from responses_relay.checking.survey import CannotCheck, Survey
-from responses_relay.cli.output import print_message
+from responses_relay.cli.output import print_message, print_text
 from responses_relay.launch.child import proxies
-from responses_relay.launch.child.upstream import parse_upstream
 
 _ENDPOINT = re.compile(r"(/responses|/chat/completions|/models)?/*$")
 
 
-def main(argv: list[str]) -> int:
-    arguments = _parse(argv)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Find out what a server really does, and which options suit it. This sends at "
+        f"most {MOST_REQUESTS} small requests, which spend tokens, with the key in OPENAI_API_KEY."
+    )
+    add = parser.add_argument
+    add("url", metavar="URL", help="the base URL, as in http://localhost:8080/v1")
+    add("--model", metavar="NAME", help="needed unless the server lists just one")
+    add("--json", action="store_true", help="print the result as JSON")
+
+
+def run(arguments: argparse.Namespace) -> int:
     try:
         url = _base_url(arguments.url)
         survey = Survey(ProbeClient(Target(url, _key(), _proxy(url), _tls())), _say)
@@ -33,24 +41,8 @@ def main(argv: list[str]) -> int:
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    if arguments.json:
-        print(json.dumps(findings.plain(), indent=2))
-    else:
-        sys.stdout.buffer.write("".join(f"{line}\n" for line in findings.lines()).encode())
-    return 0
-
-
-def _parse(argv: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        "responses-relay check",
-        description="Find out what a server really does, and which options suit it. This sends at "
-        f"most {MOST_REQUESTS} small requests, which spend tokens, with the key in OPENAI_API_KEY.",
-    )
-    add = parser.add_argument
-    add("url", metavar="URL", help="the base URL, as in http://localhost:8080/v1")
-    add("--model", metavar="NAME", help="needed unless the server lists just one")
-    add("--json", action="store_true", help="print the result as JSON")
-    return parser.parse_args(argv)
+    text = json.dumps(findings.plain(), indent=2) if arguments.json else findings.lines()
+    return 0 if print_text(text, encoding="utf-8") else 1
 
 
 def _say(message: str) -> None:
@@ -61,7 +53,7 @@ def _base_url(text: str) -> SplitResult:
     if not text.strip():
         raise CannotCheck("the URL is empty")
     try:
-        url = parse_upstream(text)
+        url = proxies.parse_upstream(text)
     except ValueError as error:
         raise CannotCheck(f"this command {error}") from None
     return url._replace(path=_ENDPOINT.sub("", url.path), fragment="")

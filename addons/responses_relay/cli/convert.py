@@ -5,7 +5,9 @@ from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from responses_relay.cli.output import print_message
+from responses_relay.cli import commands
+from responses_relay.cli.commands import Misuse
+from responses_relay.cli.output import print_message, print_text
 from responses_relay.config.values import Config
 from responses_relay.launch.draft import Draft
 from responses_relay.launch.errors import UserError
@@ -15,17 +17,16 @@ from responses_relay.recording.scrub import scrubbed
 from responses_relay.support.text import counted, inert
 
 
-def main(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(
-        "responses-relay convert",
-        description="Copy a recording, less any credentials, in the form that OUT's name says.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Copy a recording, less any credentials, in the form that OUT's name says."
     parser.add_argument("source", metavar="IN", type=Path, help="a recording or HAR")
     parser.add_argument("target", metavar="OUT", type=Path, help="NAME.yaml or NAME.flows")
-    arguments = parser.parse_args(argv)
+
+
+def run(arguments: argparse.Namespace) -> int:
     target = arguments.target
     if target.suffix.lower() in (".har", ".json"):
-        parser.error("OUT must be NAME.yaml or NAME.flows. For a HAR, see mitmproxy's hardump")
+        raise Misuse("OUT must be NAME.yaml or NAME.flows. For a HAR, see mitmproxy's hardump")
     with TemporaryDirectory(prefix="responses-relay-") as folder:
         draft = Draft(target, Path(folder) / f"draft{target.suffix}")
         try:
@@ -33,8 +34,7 @@ def main(argv: list[str]) -> int:
         except (files.FlowFileError, UserError) as error:
             print_message("convert", draft.as_target(str(error)))
             return 1
-    print(f"{counted(count, 'flow')} in {inert(str(target))}")
-    return 0
+    return 0 if print_text(f"{counted(count, 'flow')} in {inert(str(target))}") else 1
 
 
 def _convert(source: Path, draft: Draft) -> int:
@@ -48,3 +48,7 @@ def _convert(source: Path, draft: Draft) -> int:
         raise UserError(f"{source} holds no HTTP flow")
     draft.keep()
     return count
+
+
+def main(argv: list[str]) -> int:
+    return commands.run(["convert", *argv])

@@ -9,7 +9,8 @@ from functools import partial
 from pathlib import Path
 
 from responses_relay.api.jsontext import Unparsable
-from responses_relay.cli import argument_types
+from responses_relay.cli import commands
+from responses_relay.cli.commands import file_path
 from responses_relay.cli.output import print_message, print_text
 from responses_relay.compare.comparison import compare
 from responses_relay.recording import files
@@ -36,17 +37,15 @@ def _pattern(text: str) -> re.Pattern[str]:
         raise argparse.ArgumentTypeError(f"{text!r} is no regular expression: {error}") from None
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="responses-relay diff",
-        description="Show where the requests of two recorded runs first differ, where their "
-        "replies do, and the totals of both.",
-        epilog="The status is 0 if the runs are the same, 1 if they differ, and 2 for trouble.",
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Show where the requests of two recorded runs first differ, where their replies do, "
+        "and the totals of both."
     )
+    parser.epilog = "The status is 0 if the runs are the same, 1 if they differ, and 2 for trouble."
     add = parser.add_argument
-    path = argument_types.path
-    add("first", metavar="A", type=path, help="a recording, any mitmproxy flow file, or a HAR")
-    add("second", metavar="B", type=path, help="another")
+    add("first", metavar="A", type=file_path, help="a recording, a mitmproxy flow file or a HAR")
+    add("second", metavar="B", type=file_path, help="another")
     add(
         "--ignore",
         metavar="REGEX",
@@ -55,25 +54,24 @@ def _parser() -> argparse.ArgumentParser:
         default=[],
         help="set aside text that matches, as relay_replay_ignore does; may be repeated",
     )
-    add("--prices", metavar="FILE", type=path, help="a JSON file of your own prices")
-    return parser
+    add("--prices", metavar="FILE", type=file_path, help="a JSON file of your own prices")
 
 
-def main(argv: list[str]) -> int:
-    options = _parser().parse_args(argv)
-    paths = (options.first, options.second)
+def run(arguments: argparse.Namespace) -> int:
+    paths = (arguments.first, arguments.second)
     for path in paths:
         if path.is_fifo():
             return _trouble(f"{path} is a pipe, which cannot be read twice. Save it to a file.")
     try:
-        prices = read_prices(options.prices)
+        prices = read_prices(arguments.prices)
         totals = [_totals(path, prices) for path in paths]
-        found = compare(partial(_turns, paths[0]), partial(_turns, paths[1]), options.ignore)
+        found = compare(partial(_turns, paths[0]), partial(_turns, paths[1]), arguments.ignore)
     except (FlowFileError, PricesError) as error:
         return _trouble(str(error))
     except (Unparsable, RecursionError):
         return _trouble("a request or reply is nested too deeply to compare")
-    print_text(run_diff.render(found, *totals))
+    if not print_text(run_diff.render(found, *totals), reader_may_leave=False):
+        return _TROUBLE
     status = _SAME
     for path, unread in zip(paths, found.unread, strict=True):
         if unread:
@@ -81,9 +79,7 @@ def main(argv: list[str]) -> int:
                 f"{path} lacks a body of {counted(unread, 'exchange')}, which could not be "
                 "compared. Record with relay_record."
             )
-    if found.differ:
-        return _DIFFERENT
-    return status
+    return _DIFFERENT if found.differ else status
 
 
 def _turns(path: Path) -> Iterator[RecordedTurn]:
@@ -93,11 +89,15 @@ def _turns(path: Path) -> Iterator[RecordedTurn]:
 
 def _totals(path: Path, prices: Prices) -> RunTotals:
     with closing(Texts()) as texts:
-        run = ReportContents(texts, prices)
-        asyncio.run(read_into(run, path))
-        return RunTotals(str(path), run.total, run.prices.cost(run.total.charges))
+        contents = ReportContents(texts, prices)
+        asyncio.run(read_into(contents, path))
+        return RunTotals(str(path), contents.total, contents.prices.cost(contents.total.charges))
 
 
 def _trouble(message: str) -> int:
     print_message("diff", message)
     return _TROUBLE
+
+
+def main(argv: list[str]) -> int:
+    return commands.run(["diff", *argv])

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
-from responses_relay.cli import argument_types
+from responses_relay.cli import commands
+from responses_relay.cli.commands import file_path
 from responses_relay.cli.output import print_message, print_text
 from responses_relay.recording.files import FlowFileError
 from responses_relay.support.text import counted
@@ -19,31 +20,30 @@ from responses_relay.views.report.reading import read_into
 from responses_relay.views.report.texts import Texts
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="responses-relay report",
-        description="Show what a recorded run cost, where its tokens went, and what was waste.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Show what a recorded run cost, where its tokens went, and what was waste."
     add = parser.add_argument
-    path = argument_types.path
-    add("file", metavar="FILE", type=path, help="a recording, any mitmproxy flow file, or a HAR")
+    add(
+        "file",
+        metavar="FILE",
+        type=file_path,
+        help="a recording, a mitmproxy flow file or a HAR",
+    )
     add("--json", action="store_true", help="print JSON in place of text")
-    add("--html", metavar="OUT", type=path, help="also write the report as one HTML page")
-    add("--prices", metavar="FILE", type=path, help="a JSON file of your own prices")
-    return parser
+    add("--html", metavar="OUT", type=file_path, help="also write the report as one HTML page")
+    add("--prices", metavar="FILE", type=file_path, help="a JSON file of your own prices")
 
 
-def main(argv: list[str]) -> int:
-    options = _parser().parse_args(argv)
-    file = options.file
-    out = options.html
-    inputs = [path.resolve() for path in (file, options.prices) if path]
+def run(arguments: argparse.Namespace) -> int:
+    file = arguments.file
+    out = arguments.html
+    inputs = [path.resolve() for path in (file, arguments.prices) if path]
     if out and out.resolve() in inputs:
         return _fail(f"--html would overwrite {out}")
     with closing(Texts()) as texts:
         try:
-            run = ReportContents(texts, read_prices(options.prices))
-            bodiless = asyncio.run(read_into(run, file))
+            contents = ReportContents(texts, read_prices(arguments.prices))
+            bodiless = asyncio.run(read_into(contents, file))
         except (FlowFileError, PricesError) as error:
             return _fail(str(error))
         if bodiless:
@@ -51,17 +51,17 @@ def main(argv: list[str]) -> int:
                 f"{file} lacks the streamed replies of {counted(bodiless, 'flow')}, so their "
                 "tokens are not counted. Record with relay_record."
             )
-        if options.json:
-            print_text(json.dumps(text_and_json.as_json(run), indent=2))
+        if arguments.json:
+            text = json.dumps(text_and_json.as_json(contents), indent=2)
         else:
-            text = text_and_json.as_text(run)
-            print_text(text or f"{file} has no Responses or chat completions request.")
+            text = text_and_json.as_text(contents)
+        was_printed = print_text(text or f"{file} has no Responses or chat completions request.")
         try:
             if out:
-                _write_privately(out, page.render(run, file.name))
+                _write_privately(out, page.render(contents, file.name))
         except OSError as error:
             return _fail(f"cannot write {out}: {error.strerror}")
-    return 0
+    return 0 if was_printed else 1
 
 
 def _say(message: str) -> None:
@@ -79,3 +79,7 @@ def _write_privately(path: Path, parts: Iterable[str]) -> None:
         if path.is_file():  # One that was there has kept its mode.
             path.chmod(0o600)
         file.writelines(part.encode(errors="backslashreplace") for part in parts)
+
+
+def main(argv: list[str]) -> int:
+    return commands.run(["report", *argv])

@@ -5,20 +5,51 @@ import io
 import os
 import shutil
 import signal
+from collections.abc import Iterator
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
-from typing import NoReturn
 
-from responses_relay.cli import argument_types, limits, replay_flags
-from responses_relay.launch.errors import UserError
-from responses_relay.launch.exits import CANNOT_RUN, NOT_FOUND, RELAY_FAILED, say
+from responses_relay.cli import commands
+from responses_relay.cli.commands import Misuse, file_path
+from responses_relay.config.option import PREFIX, options_of
+from responses_relay.launch.errors import CANNOT_RUN, NOT_FOUND, RELAY_FAILED, UserError, say
 from responses_relay.launch.run import command
 from responses_relay.launch.run.options import RunOptions
 from responses_relay.launch.run.session import CommandRun
+from responses_relay.proxy.options.flags import FlagSettings
 
 
-def main(argv: list[str]) -> int:
-    options = _parse(argv)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] -- COMMAND..."
+    parser.description = (
+        "Start a relay on a free loopback port, run the command through it, and stop. "
+        "The command gets OPENAI_BASE_URL, and Codex is repointed with -c."
+    )
+    parser.epilog = "`responses-relay --options` lists the options that --set takes."
+    parser.allow_abbrev = False
+    add = parser.add_argument
+    add("--upstream", metavar="URL", help="default: Codex's own, OPENAI_BASE_URL or OpenAI")
+    add("--record", metavar="FILE", type=file_path, help="record; only a good run replaces FILE")
+    add("--replay", metavar="FILE", type=file_path, help="answer from this recording")
+    add(
+        "--strict",
+        action="store_true",
+        help="fail if a request missed the recording, or a recorded reply was not used",
+    )
+    add("--html", metavar="OUT", type=file_path, help="write the report's page at the end")
+    add("--chat", action="store_true", help="use /chat/completions even if there is /responses")
+    add("--web", action="store_true", help="show the traffic in mitmweb")
+    add("--no-usage", action="store_true", help="do not note the turns for `responses-relay usage`")
+    for field, option in options_of(FlagSettings).items():
+        flag, metavar = option.flag.split()
+        action = "append" if option.is_list else "store"
+        add(flag, dest=field, metavar=metavar, action=action, help=option.help)
+    add("--set", metavar="NAME=VALUE", action="append", default=[], help="set any other option")
+    add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    options = _run_options(arguments)
     program = options.command[0]
     if not shutil.which(program):
         if os.sep in program and os.path.exists(program):
@@ -39,48 +70,52 @@ def main(argv: list[str]) -> int:
 
 
 def _write_page(page: Path, recording: str, prices: str | None) -> bool:
-    from responses_relay.cli import report
-
-    words = [f"--html={page}"]
+    words = ["report", f"--html={page}"]
     if prices:
         words.append(f"--prices={prices}")
     with suppress(OSError):  # The report then says that it cannot write.
         page.parent.mkdir(parents=True, exist_ok=True)
     with redirect_stdout(io.StringIO()):  # stdout is the command's alone.
-        return report.main([*words, "--", recording]) == 0
+        return commands.run([*words, "--", recording]) == 0
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"relay: {message}; see responses-relay run --help\n")
-
-
-def _parse(argv: list[str]) -> RunOptions:
-    parser = _Parser(
-        prog="responses-relay run",
-        usage="%(prog)s [options] -- COMMAND...",
-        description="Start a relay on a free loopback port, run the command through it, and stop. "
-        "The command gets OPENAI_BASE_URL, and Codex is repointed with -c.",
-        epilog="`responses-relay --options` lists the options that --set takes.",
-        allow_abbrev=False,
+def _run_options(arguments: argparse.Namespace) -> RunOptions:
+    """What the arguments ask for. Raises `Misuse`."""
+    words = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if not words:
+        raise Misuse("give a command after --, as in: responses-relay run -- codex")
+    options = RunOptions(
+        command=words,
+        upstream=arguments.upstream,
+        record=arguments.record,
+        replay=arguments.replay,
+        strict=arguments.strict,
+        forks=arguments.replay_until is not None,
+        html=arguments.html,
+        chat=arguments.chat,
+        web=arguments.web,
+        no_usage=arguments.no_usage,
+        set=[*arguments.set, *_settings_from_flags(arguments)],
     )
-    add = parser.add_argument
-    path = argument_types.path
-    add("--upstream", metavar="URL", help="default: Codex's own, OPENAI_BASE_URL or OpenAI")
-    add("--record", metavar="FILE", type=path, help="record; only a good run replaces FILE")
-    add("--replay", metavar="FILE", type=path, help="answer from this recording")
-    replay_flags.add_flags(parser)
-    add("--html", metavar="OUT", type=path, help="write the report's page at the end")
-    add("--chat", action="store_true", help="use /chat/completions even if there is /responses")
-    add("--web", action="store_true", help="show the traffic in mitmweb")
-    add("--no-usage", action="store_true", help="do not note the turns for `responses-relay usage`")
-    add("--set", metavar="NAME=VALUE", action="append", default=[], help="set any other option")
-    limits.add_flags(parser)
-    add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    arguments = parser.parse_args(argv)
-    if arguments.command[:1] == ["--"]:
-        del arguments.command[0]
-    if not arguments.command:
-        parser.error("give a command after --, as in: responses-relay run -- codex")
-    replay_flags.check(parser, arguments)
-    return RunOptions(**vars(arguments))
+    if options.forks and not options.replay:
+        raise Misuse("--until needs --replay FILE")
+    if options.forks and options.extends:
+        raise Misuse("--until leaves the replayed file as it is, so --record needs another")
+    return options
+
+
+def _settings_from_flags(arguments: argparse.Namespace) -> Iterator[str]:
+    """A `NAME=VALUE` for each flag that stands for an option. Raises `Misuse`."""
+    for field, option in options_of(FlagSettings).items():
+        given = getattr(arguments, field)
+        if given is None:
+            continue
+        flag, _ = option.flag.split()
+        try:
+            value = option.value_of(given)
+        except ValueError as error:
+            raise Misuse(f"{flag} {error}") from None
+        if value is None:  # As from a variable that is not set.
+            raise Misuse(f"{flag} needs a value")
+        for text in given if option.is_list else [given]:
+            yield f"{PREFIX}{field}={text}"

@@ -6,69 +6,57 @@ of them, and they outlast the hot reload that an upgrade sets off.
 
 import io
 import sys
-from argparse import ArgumentParser, Namespace
-from functools import partial
+from argparse import Namespace
+from contextlib import redirect_stdout
 
-from mitmproxy import ctx, log
-from mitmproxy.options import Options
-from mitmproxy.tools import cmdline
-from mitmproxy.tools import main as tools
-from mitmproxy.tools.dump import DumpMaster
+from mitmproxy import ctx
 
-from responses_relay.cli import mistyped
+from responses_relay.cli.commands import refuse_unless_filter
+from responses_relay.cli.output import print_text
 from responses_relay.launch import SCRIPT
-from responses_relay.proxy.compat import master
+from responses_relay.proxy.compat import master, program
 from responses_relay.proxy.service.exposure import Exposure
 from responses_relay.proxy.service.signals import Signals
 from responses_relay.proxy.service.stopping import Stopping
 
 _LOOPBACK = "127.0.0.1"
-_LISTENER_OPTIONS = ("mode", "listen_host", "listen_port")
-_FILTERED_OUTPUTS = ("rfile", "save_stream_file", "flow_detail")
 _FILTER_OPTIONS = ("save_stream_filter", "readfile_filter", "dumper_filter")
+_ONLY_PRINT = {"--help", "--version", "--options", "--commands"}
+"""With any of these, mitmproxy prints something and exits."""
 
 
-def serve(arguments: list[str]) -> None:
-    _set_up_log()
-    configure = partial(_configure_dump, arguments)
-    tools.run(DumpMaster, cmdline.mitmdump, ["-s", str(SCRIPT), *arguments], configure)
-
-
-def serve_web(arguments: list[str]) -> None:
-    from mitmproxy.tools.web.master import WebMaster
-
-    _set_up_log()
-    tools.run(WebMaster, _web_parser, ["-s", str(SCRIPT), *arguments], _configure_web)
-
-
-def _set_up_log() -> None:
-    log.MitmFormatter.default_time_format = "%Y-%m-%d %H:%M:%S"
+def serve(words: list[str], *, web: bool) -> int:
+    """Run mitmdump or mitmweb with the relay and these arguments, and return the exit status."""
+    arguments = ["-s", str(SCRIPT), *("--help" if w == "--mitmproxy-help" else w for w in words)]
+    program.date_log_lines()
+    if _ONLY_PRINT.intersection(arguments):
+        return _print_only(arguments, web)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
+    program.run(arguments, _configure, web=web)
+    return 0
 
 
-def _web_parser(options: Options) -> ArgumentParser:
-    parser: ArgumentParser = cmdline.mitmweb(options)
-    parser.set_defaults(filter_args=[])
-    return parser
+def _print_only(arguments: list[str], web: bool) -> int:
+    """Print what mitmproxy has to say in our own way, which outlasts a full disk."""
+    status = 0
+    with redirect_stdout(io.StringIO()) as said:
+        if "--version" in arguments:  # mitmproxy adds its own.
+            from importlib.metadata import version
+
+            print(f"responses-relay: {version('responses-relay')}")
+        try:
+            program.run(arguments, _configure, web=web)
+        except SystemExit as ending:
+            status = 1 if ending.code else 0
+    return status if print_text(said.getvalue().splitlines()) else 1
 
 
-def _configure_web(parsed: Namespace) -> dict[str, str]:
-    _set_options(parsed)
-    _add_addons()
-    return {}
-
-
-def _configure_dump(arguments: list[str], parsed: Namespace) -> dict[str, str]:
-    """Runs once config.yaml has been read, and before anything listens. Gives options to set."""
+def _configure(parsed: Namespace) -> dict[str, str]:
+    """Prepare mitmproxy before anything listens, and return the options that its filter sets."""
     words = parsed.filter_args
-    if words and mistyped.is_meant_as_command(
-        words,
-        first=words == arguments,
-        has_listener=_any_is_set(_LISTENER_OPTIONS),
-        uses_filter=_any_is_set(_FILTERED_OUTPUTS),
-    ):
-        sys.exit(mistyped.refuse(words[0]))
+    if words:
+        refuse_unless_filter(words[0])
     _set_options(parsed)
     _add_addons()
     return dict.fromkeys(_FILTER_OPTIONS, " ".join(words)) if words else {}
@@ -88,10 +76,6 @@ def _set_options(parsed: Namespace) -> None:
         if not has_flag and value != "toggle":  # A second toggle would undo the first.
             settings.append(setting)
     ctx.options.set(*settings, defer=True)
-
-
-def _any_is_set(options: tuple[str, ...]) -> bool:
-    return any(getattr(ctx.options, name) and not master.is_unset(name) for name in options)
 
 
 def _add_addons() -> None:

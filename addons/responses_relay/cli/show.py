@@ -1,34 +1,29 @@
 """`responses-relay show FILE`: a recording as transcripts, for a person or for git's textconv."""
 
 import argparse
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from responses_relay.api.jsontext import Unparsable
-from responses_relay.cli.output import print_message
+from responses_relay.cli import commands
+from responses_relay.cli.output import print_message, print_text
 from responses_relay.recording import files
 from responses_relay.recording.turns import turns_in
 from responses_relay.views.review import Review
 
 
-def main(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(
-        "responses-relay show",
-        description="Print a recording as transcripts, less what differs from run to run.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Print a recording as transcripts, less what differs from run to run."
     parser.add_argument("file", metavar="FILE", type=Path, help="a recording or HAR")
-    path = parser.parse_args(argv).file
+
+
+def run(arguments: argparse.Namespace) -> int:
     try:
-        for line in _lines(path):
-            sys.stdout.buffer.write(f"{line}\n".encode())
-        sys.stdout.flush()
+        # git's textconv wants the same bytes in every locale.
+        return 0 if print_text(_lines(arguments.file), encoding="utf-8") else 1
     except files.FlowFileError as error:
         print_message("show", str(error))
         return 1
-    except BrokenPipeError:  # As after `| head`. Python would try to flush again at exit.
-        sys.stdout = None
-    return 0
 
 
 def _lines(path: Path) -> Iterator[str]:
@@ -41,3 +36,7 @@ def _lines(path: Path) -> Iterator[str]:
                 yield from review.exchange(number, turn)
             except (Unparsable, RecursionError):
                 yield f"=== flow {number}: nested too deeply to show\n"
+
+
+def main(argv: list[str]) -> int:
+    return commands.run(["show", *argv])

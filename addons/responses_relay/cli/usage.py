@@ -7,6 +7,7 @@ import sys
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
 
+from responses_relay.cli import commands
 from responses_relay.cli.output import print_message, print_text
 from responses_relay.support.text import inert
 from responses_relay.usage.file import places
@@ -17,31 +18,8 @@ from responses_relay.views import usage_sums
 _NAMED_DAYS = {"today": "0d", "yesterday": "1d"}
 
 
-def main(argv: list[str]) -> int:
-    options = _parser().parse_args(argv)
-    file = Path(os.path.expanduser(options.file or places.default_file()))
-    try:
-        sums = _read(file, options)
-    except UsageFileError as error:
-        print_message("usage", f"cannot read {file}: {error}")
-        return 1
-    if options.json:
-        print_text(usage_sums.as_json(sums))
-    elif options.csv:
-        print_text(usage_sums.as_csv(sums))
-    elif sums.rows:
-        print_text(usage_sums.as_table(sums, _block()))
-    elif options.since:
-        print_text(f"No turns since {datetime.fromtimestamp(options.since):%Y-%m-%d %H:%M}.")
-    else:
-        print_text(f"No turns yet. `responses-relay run` notes them in {inert(str(file))}.")
-    return 0
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="responses-relay usage", description="Show the tokens and cost of past runs."
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Show the tokens and cost of past runs."
     add = parser.add_argument
     add("--since", metavar="WHEN", type=_since, default=0, help="today, yesterday, 7d or a date")
     add("--by", type=str.lower, choices=GROUPINGS, default="day", help="default: day")
@@ -49,7 +27,28 @@ def _parser() -> argparse.ArgumentParser:
     forms = parser.add_mutually_exclusive_group()
     forms.add_argument("--json", action="store_true", help="print JSON in place of the table")
     forms.add_argument("--csv", action="store_true", help="print CSV in place of the table")
-    return parser
+
+
+def run(arguments: argparse.Namespace) -> int:
+    file = Path(os.path.expanduser(arguments.file or places.default_file()))
+    try:
+        sums = _read(file, arguments)
+    except UsageFileError as error:
+        print_message("usage", f"cannot read {file}: {error}")
+        return 1
+    return 0 if print_text(_text(sums, file, arguments)) else 1
+
+
+def _text(sums: UsageSums, file: Path, arguments: argparse.Namespace) -> str:
+    if arguments.json:
+        return usage_sums.as_json(sums)
+    if arguments.csv:
+        return usage_sums.as_csv(sums)
+    if sums.rows:
+        return usage_sums.as_table(sums, _block())
+    if arguments.since:
+        return f"No turns since {datetime.fromtimestamp(arguments.since):%Y-%m-%d %H:%M}."
+    return f"No turns yet. `responses-relay run` notes them in {inert(str(file))}."
 
 
 def _since(text: str) -> float:
@@ -67,17 +66,21 @@ def _since(text: str) -> float:
         ) from None
 
 
-def _read(file: Path, options: argparse.Namespace) -> UsageSums:
+def _read(file: Path, arguments: argparse.Namespace) -> UsageSums:
     try:
         file.stat()
     except OSError as error:
-        if isinstance(error, FileNotFoundError) and not options.file:  # Nothing has been run yet.
-            return UsageSums(options.by)
+        if isinstance(error, FileNotFoundError) and not arguments.file:  # Nothing has been run yet.
+            return UsageSums(arguments.by)
         raise UsageFileError(error.strerror) from None
-    return add_up(file, options.by, options.since)
+    return add_up(file, arguments.by, arguments.since)
 
 
 def _block() -> str:
-    if (sys.stdout.encoding or "").lower() == "utf-8":
-        return "█"
-    return "#"
+    """The character that the table's bars are made of."""
+    encoding = getattr(sys.stdout, "encoding", None) or ""
+    return "█" if encoding.lower() == "utf-8" else "#"
+
+
+def main(argv: list[str]) -> int:
+    return commands.run(["usage", *argv])

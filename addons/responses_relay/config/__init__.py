@@ -1,1 +1,1 @@
-"""The options that apply to one exchange, in the form in which the rules read them."""
+"""How an option is declared and parsed, and the options that apply to one exchange."""

@@ -5,7 +5,7 @@ import logging
 from mitmproxy import ctx
 from mitmproxy.addonmanager import Loader
 
-from responses_relay.proxy.compat import master
+from responses_relay.proxy.compat.options import is_unset, unset
 
 _DEFAULTS = {"flow_detail": 0, "web_columns": ["path", "method", "status", "time", "comment"]}
 _CONNECTION_LOG = logging.getLogger("mitmproxy.proxy.server")
@@ -19,10 +19,10 @@ class Display:
         self._earlier_level: int | None = None
 
     def load(self, loader: Loader) -> None:
-        self._changed = [option for option in _DEFAULTS if master.is_unset(option)]
+        self._changed = [option for option in _DEFAULTS if is_unset(option)]
         for option in self._changed:
             setattr(ctx.options, option, _DEFAULTS[option])
-        if master.is_unset("termlog_verbosity"):
+        if is_unset("termlog_verbosity"):
             self._earlier_level = _CONNECTION_LOG.level
             _CONNECTION_LOG.setLevel(logging.WARNING)
 
@@ -30,6 +30,6 @@ class Display:
         """What the user has chosen in the meantime stays."""
         for option in self._changed:
             if getattr(ctx.options, option) == _DEFAULTS[option]:
-                master.unset(option)
+                unset(option)
         if self._earlier_level is not None and _CONNECTION_LOG.level == logging.WARNING:
             _CONNECTION_LOG.setLevel(self._earlier_level)

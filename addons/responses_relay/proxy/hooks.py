@@ -307,9 +307,7 @@ class ScriptHooks:
         ctx.master.addons.add(self._last)
         comment_column.widen()
         redaction.begin()
-        problem = None
-        if ctx.master.addons.get("proxyserver"):
-            problem = master.install_stream()
+        problem = master.install_stream() if master.is_proxy() else None
         if problem:
             logger.warning(
                 "relay: this mitmproxy cannot hold a reply or resend a request as the relay needs "

@@ -3,7 +3,7 @@
 import logging
 import sys
 
-from mitmproxy import ctx
+from responses_relay.proxy.compat import master
 
 logger = logging.getLogger(__name__)
 
@@ -13,17 +13,10 @@ def is_logged(level: int) -> bool:
     source: logging.Logger | None = logger
     while source:
         for handler in source.handlers:
-            if handler.level <= level and _has_reader(handler):
+            if handler.level <= level and master.has_reader(handler):
                 return True
         source = source.parent
     return False
-
-
-def _has_reader(handler: logging.Handler) -> bool:
-    """mitmproxy offers every line to every addon, for the sake of the old `add_log` hook."""
-    if type(handler).__name__ != "LegacyLogEvents":
-        return True
-    return any(hasattr(addon, "add_log") for addon in ctx.master.addons.lookup.values())
 
 
 def say(line: str) -> None:

@@ -16,10 +16,10 @@ from responses_relay.api import endpoints
 from responses_relay.config.values import Config, Policy
 from responses_relay.exchange.bridge import Bridge, Dialer
 from responses_relay.exchange.services import Services
-from responses_relay.proxy.compat import master, mitmweb
+from responses_relay.proxy.compat import mitmweb
+from responses_relay.proxy.compat.options import is_unset, unset
 from responses_relay.proxy.log import warn
-from responses_relay.proxy.options import checks
-from responses_relay.proxy.options import settings as options
+from responses_relay.proxy.options import checks, registry
 from responses_relay.proxy.options.pending import PendingChanges
 from responses_relay.proxy.options.retention import DelayedRetention
 from responses_relay.proxy.options.settings import Settings
@@ -122,14 +122,14 @@ class Runtime:
         if self.unloading:
             self.unloading.cancel()
             self.unloading = None
-        options.declare(loader)
+        registry.declare(loader)
         if self._is_running:  # This is a hot reload, which changes no option.
             return
-        self.settings = options.read()
+        self.settings = registry.read()
         self._retention = DelayedRetention(self.settings.retention, self._use_retention)
         with _at_startup():
-            options.coerce_pending()
-        for name in filter(master.is_unset, _HOST_DEFAULTS):
+            registry.coerce_pending()
+        for name in filter(is_unset, _HOST_DEFAULTS):
             setattr(ctx.options, name, _HOST_DEFAULTS[name])
             self._defaulted.add(name)
 
@@ -139,12 +139,12 @@ class Runtime:
                 self._see(updated)
             return
         self._defaulted -= updated
-        if updated & options.OPTIONS.keys():
+        if updated & registry.OPTIONS.keys():
             self._see(updated)
 
     def _see(self, updated: set[str]) -> None:
         self.changes.see(updated)
-        options.respell_choices()
+        registry.respell_choices()
 
     def running(self) -> None:
         if mitmweb.is_host() and not self._is_running:
@@ -152,7 +152,7 @@ class Runtime:
             self._stop_hearing_refusals = mitmweb.report_refusals(self.changes.cancel)
         self._is_running = True
         with _at_startup():
-            options.check_spelling()
+            registry.check_spelling()
 
     def done(self) -> None:
         if self._is_running and not ctx.master.should_exit.is_set():
@@ -172,11 +172,11 @@ class Runtime:
             self.bridge.close()
         if not ctx.master.should_exit.is_set():
             for name in list(self._defaulted):
-                master.unset(name)
+                unset(name)
 
     def _apply(self) -> None:
         """If this raises, mitmproxy restores the old values and it runs again with those."""
-        settings = options.read()
+        settings = registry.read()
         self.settings = settings
         flows.use_credential_headers(settings.credential_headers)
         # A dry run has state of its own, and must leave the real one alone.

@@ -3,8 +3,8 @@
 import importlib
 import sys
 
-from responses_relay.launch import collector
+from responses_relay.launch import gc_paused
 
-with collector.paused():
+with gc_paused():
     module = importlib.import_module(sys.argv[1])
 module.main()

@@ -17,7 +17,7 @@ from mitmproxy.exceptions import OptionsError
 from responses_relay.launch.child.handle import Ending, Started
 from responses_relay.launch.child.proxies import ParentProxy
 from responses_relay.launch.child.results import CountingSink, Notices
-from responses_relay.proxy.compat import servers
+from responses_relay.proxy.compat import mitmweb, servers
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.proxy.sinks.base import Finished
 
@@ -115,7 +115,7 @@ class ControlHooks:
         return Started(
             base_url=self.upstream._replace(scheme="http", netloc=f"127.0.0.1:{port}").geturl(),
             upstream=self.upstream._replace(query="", fragment="").geturl(),
-            web_url=getattr(ctx.master, "web_url", None),
+            web_url=mitmweb.page_url(),
             record=ctx.options.relay_record,
             prices=ctx.options.relay_prices,
         )

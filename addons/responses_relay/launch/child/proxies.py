@@ -1,4 +1,4 @@
-"""Reaching the upstream through the proxy that the client would have used: HTTPS_PROXY and kin."""
+"""The upstream's URL, and the proxy that the client would have used: HTTPS_PROXY and kin."""
 
 import base64
 import functools
@@ -12,6 +12,18 @@ from mitmproxy.exceptions import OptionsError
 from mitmproxy.net import server_spec
 
 from responses_relay import flows
+from responses_relay.config import parsers
+from responses_relay.proxy.compat import servers
+
+
+def parse_upstream(url: str) -> SplitResult:
+    """The parts of an upstream's URL as a user gave it. Raises `ValueError` with what it takes."""
+    parts = urlsplit(parsers.http_url(url) or "")
+    try:
+        server_spec.parse(parts.netloc, "http")
+    except ValueError:
+        raise ValueError("takes a URL with a valid host name") from None
+    return parts
 
 
 def _is_local(host: str) -> bool:
@@ -70,7 +82,7 @@ class ParentProxy:
         self._logins: dict[tuple[str, int], str] = {}
         # In reverse mode, this addon would put a proxy's login in place of the client's key.
         if any("@" in url for url in urllib.request.getproxies().values()):
-            ctx.master.addons.remove(ctx.master.addons.get("upstreamauth"))
+            servers.remove_upstream_auth()
 
     def choose_for(self, flow: http.HTTPFlow) -> None:
         """Raises `OptionsError` if this request's proxy cannot be used."""

@@ -5,22 +5,18 @@ import logging
 import os
 import socket
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from dataclasses import asdict
 
 from mitmproxy import ctx
-from mitmproxy.master import Master
-from mitmproxy.options import Options
-from mitmproxy.tools import cmdline
-from mitmproxy.tools import main as tools
-from mitmproxy.tools.dump import DumpMaster
 
 from responses_relay.launch import SCRIPT
 from responses_relay.launch.child.control import ControlHooks, ParentPipe
 from responses_relay.launch.child.handle import Launch
+from responses_relay.launch.child.proxies import parse_upstream
 from responses_relay.launch.child.results import Notices
-from responses_relay.launch.child.upstream import parse_upstream
-from responses_relay.proxy.compat.master import is_unset
+from responses_relay.proxy.compat import program
+from responses_relay.proxy.compat.options import is_unset, undeclared
 
 
 def serve(kind: type[ControlHooks]) -> None:
@@ -46,7 +42,7 @@ def serve(kind: type[ControlHooks]) -> None:
     logging.getLogger().addHandler(notices)
     arguments = [f"--set={setting}" for setting in settings]
     try:
-        tools.run(_master_for(launch), _parser, arguments, configure)
+        program.run(arguments, configure, web=launch.web)
     except (SystemExit, OSError) as error:
         problem = notices.first_error or _cause_of(error)
         pipe.send(error=" ".join(problem.removeprefix("relay: ").split()))
@@ -58,26 +54,11 @@ def serve(kind: type[ControlHooks]) -> None:
         gc.freeze()
 
 
-def _master_for(launch: Launch) -> type[Master]:
-    if not launch.web:
-        return DumpMaster
-    from mitmproxy.tools.web.master import WebMaster
-
-    return WebMaster
-
-
 def _cause_of(error: SystemExit | OSError) -> str:
     if isinstance(error, OSError):
         return str(error)
     # mitmproxy exits while it handles an `OptionsError`, or after an error in the log.
     return str(error.__context__ or "the relay could not start")
-
-
-def _parser(options: Options) -> ArgumentParser:
-    parser = ArgumentParser()
-    cmdline.common_options(parser, options)
-    parser.set_defaults(filter_args=[])
-    return parser
 
 
 def _apply_defaults(launch: Launch) -> None:
@@ -99,4 +80,4 @@ def _is_free(option: str) -> bool:
     """Whether nobody has set it. The script has not declared its own options yet."""
     if option in ctx.options:
         return is_unset(option)
-    return option not in ctx.options.deferred
+    return option not in undeclared()

@@ -10,14 +10,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NoReturn
 
-from responses_relay.launch import exits
 from responses_relay.launch.codex.command_line import CodexCommand, recognise
 from responses_relay.launch.codex.config import CodexConfig
 from responses_relay.launch.codex.interception import LIMITS_VARIABLE, Interception
 from responses_relay.launch.codex.providers import Providers
 from responses_relay.launch.codex.repointing import Repointed, Repointing
 from responses_relay.launch.codex.running import RunningRelay
-from responses_relay.launch.errors import UserError
+from responses_relay.launch.errors import CANNOT_RUN, NOT_FOUND, RELAY_FAILED, UserError, say
 from responses_relay.launch.run import routes
 
 
@@ -30,8 +29,8 @@ def main() -> NoReturn:
         try:
             codex = _repoint(command, environment, interception.read_relay())
         except (UserError, OSError) as error:
-            exits.say(f"Codex was not started: {error}")
-            sys.exit(exits.RELAY_FAILED)
+            say(f"Codex was not started: {error}")
+            sys.exit(RELAY_FAILED)
         words = codex.command
         environment = interception.codex_environment(environment, codex)
     # Python ignores these two, and Codex would inherit that.
@@ -40,11 +39,11 @@ def main() -> NoReturn:
     try:
         os.execvpe(words[0], words, environment)
     except FileNotFoundError:
-        exits.say(f"command not found: {words[0]}")
-        sys.exit(exits.NOT_FOUND)
+        say(f"command not found: {words[0]}")
+        sys.exit(NOT_FOUND)
     except OSError as error:
-        exits.say(f"cannot run {words[0]}: {error.strerror}")
-        sys.exit(exits.CANNOT_RUN)
+        say(f"cannot run {words[0]}: {error.strerror}")
+        sys.exit(CANNOT_RUN)
 
 
 def _repoint(
@@ -63,7 +62,7 @@ def _repoint(
     providers.check()
     codex = Repointing(providers, relay).result()
     if not relay.offline and codex.upstream != relay.upstream:
-        exits.say(f"upstream {codex.upstream} (Codex's provider {providers.chosen!r})")
+        say(f"upstream {codex.upstream} (Codex's provider {providers.chosen!r})")
     return codex
 
 

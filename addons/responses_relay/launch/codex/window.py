@@ -11,10 +11,10 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import SplitResult, urlencode
 
-from responses_relay.launch import exits
 from responses_relay.launch.codex import catalog, listing
 from responses_relay.launch.codex.providers import Providers
 from responses_relay.launch.codex.tables import Table, table_at, text_at
+from responses_relay.launch.errors import say
 
 _WINDOW = "model_context_window"
 _COMPACT_AT = "model_auto_compact_token_limit"
@@ -117,7 +117,7 @@ class Window:
     def _say_once(self, message: str) -> None:
         with suppress(FileExistsError):
             self._note("said", message).touch(exist_ok=False)
-            exits.say(message)
+            say(message)
 
     def _note(self, kind: str, subject: object) -> Path:
         digest = hashlib.sha256(json.dumps(subject).encode()).hexdigest()

@@ -11,9 +11,9 @@ class RunOptions:
     upstream: str | None
     record: Path | None
     replay: Path | None
-    inject: list[str]
     strict: bool
-    until: int | None
+    forks: bool
+    """Whether the run goes live after some of the recorded replies, as with --until."""
     html: Path | None
     chat: bool
     web: bool
@@ -30,14 +30,11 @@ class RunOptions:
     @property
     def offline(self) -> bool:
         """Whether no upstream is contacted."""
-        return bool(self.replay) and not self.extends and self.until is None
+        return bool(self.replay) and not self.extends and not self.forks
 
     def settings(self, draft: Path) -> list[str]:
         """As for `--set`. The relay records in `draft`, and never in the user's own file."""
         settings = list(self.set)
-        settings += [f"relay_inject={fault}" for fault in self.inject]
-        if self.until is not None:
-            settings.append(f"relay_replay_until={self.until}")
         if self.record:
             settings.append(f"relay_record={draft}")
         if self.extends:

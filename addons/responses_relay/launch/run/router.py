@@ -7,7 +7,7 @@ from mitmproxy import http
 
 from responses_relay import flows
 from responses_relay.api.errors import ApiError
-from responses_relay.launch.child.upstream import parse_upstream
+from responses_relay.launch.child.proxies import parse_upstream
 from responses_relay.launch.run.routes import PREFIX, RouteFiles
 from responses_relay.support.text import inert
 

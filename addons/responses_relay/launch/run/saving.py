@@ -4,8 +4,7 @@ from pathlib import Path
 
 from responses_relay.launch.child.handle import Ending, ExchangeCounts
 from responses_relay.launch.draft import Draft
-from responses_relay.launch.errors import UserError
-from responses_relay.launch.exits import say
+from responses_relay.launch.errors import UserError, say
 
 
 def save(draft: Draft, extends: bool, status: int, ending: Ending | None) -> Path:

@@ -21,8 +21,7 @@ from responses_relay.launch.codex.interception import (
 )
 from responses_relay.launch.codex.running import CA_VARIABLE, RunningRelay, read_authorities
 from responses_relay.launch.draft import Draft, check_writable
-from responses_relay.launch.errors import RelayDied, UserError
-from responses_relay.launch.exits import CANNOT_RUN, RELAY_FAILED, say
+from responses_relay.launch.errors import CANNOT_RUN, RELAY_FAILED, RelayDied, UserError, say
 from responses_relay.launch.run import command, saving
 from responses_relay.launch.run.options import RunOptions
 from responses_relay.usage.file import places

@@ -78,10 +78,7 @@ def _unapplied_tls_setting() -> str | None:
     for name, harmless in _OTHER_TLS_OPTIONS.items():
         if getattr(ctx.options, name) not in harmless:
             return name
-    for name, addon in ctx.master.addons.lookup.items():
-        if hasattr(addon, "tls_start_server") and name != "tlsconfig":
-            return "an addon's tls_start_server"
-    return None
+    return "an addon's tls_start_server" if master.has_foreign_tls_hook() else None
 
 
 def most_sockets() -> int:

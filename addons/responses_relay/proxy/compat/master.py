@@ -1,10 +1,10 @@
-"""What the relay needs of mitmproxy's master: its addon chain, its options and its connections."""
+"""What the relay needs of mitmproxy's master: its addons, its log and its connections."""
 
 import asyncio
+import logging
 from collections import defaultdict
-from typing import Any
 
-from mitmproxy import connection, contentviews, ctx, hooks, http, optmanager
+from mitmproxy import connection, contentviews, ctx, hooks, http
 from mitmproxy.proxy import server, server_hooks
 from mitmproxy.proxy.layers import http as layer
 
@@ -66,18 +66,24 @@ async def before_connecting(flow: http.HTTPFlow, upstream: connection.Server) ->
     await ctx.master.addons.trigger_event(server_hooks.ServerConnectHook(data))
 
 
-def typed_value(pending: Any) -> Any:
-    """A deferred option's value: a list of strings if it came from `--set`."""
-    return getattr(pending, "val", pending)
+def is_proxy() -> bool:
+    """Whether this master can serve clients, as one in a test cannot."""
+    return ctx.master.addons.get("proxyserver") is not None
 
 
-def is_unset(option: str) -> bool:
-    """Unlike `has_changed`, this tells a default from the same value given on purpose."""
-    known = dict(ctx.options.items()).get(option)
-    return known is not None and known.value is optmanager.unset
+def _addons_with_hook(hook: str) -> list[str]:
+    """The names of the addons that have this hook, mitmproxy's own included."""
+    return [name for name, addon in ctx.master.addons.lookup.items() if hasattr(addon, hook)]
 
 
-def unset(option: str) -> None:
-    """Have an option count again as one that nobody has set."""
-    dict(ctx.options.items())[option].reset()
-    ctx.options.changed.send(updated={option})
+def has_foreign_tls_hook() -> bool:
+    """Whether an addon besides mitmproxy's own sets up TLS towards servers."""
+    return any(name != "tlsconfig" for name in _addons_with_hook("tls_start_server"))
+
+
+def has_reader(handler: logging.Handler) -> bool:
+    """Whether a log handler shows or keeps its lines.
+
+    One of mitmproxy's only offers them to the addons that have the old `add_log` hook.
+    """
+    return type(handler).__name__ != "LegacyLogEvents" or bool(_addons_with_hook("add_log"))

@@ -16,6 +16,11 @@ def is_host() -> bool:
     return hasattr(ctx.master, "web_url")
 
 
+def page_url() -> str | None:
+    """The address of mitmweb's page, with its token. None under mitmdump."""
+    return getattr(ctx.master, "web_url", None)
+
+
 def report_refusals(on_refused: Callable[[Iterable[str]], None]) -> Callable[[], None]:
     """Have the names of the options that the page is refused reported. Returns the undoing.
 

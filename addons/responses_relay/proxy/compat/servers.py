@@ -1,4 +1,4 @@
-"""mitmproxy's listeners and its certificate authority, which its own addons hold."""
+"""What mitmproxy's own addons hold: its listeners, its certificate authority and a proxy login."""
 
 from mitmproxy import ctx
 from mitmproxy.proxy.mode_specs import ProxyMode
@@ -23,3 +23,8 @@ def authority() -> str:
     """The certificate that signs those of the listeners, as PEM."""
     certificate: bytes = ctx.master.addons.get("tlsconfig").certstore.default_ca.to_pem()
     return certificate.decode()
+
+
+def remove_upstream_auth() -> None:
+    """Remove the addon that puts the `upstream_auth` option's login on requests."""
+    ctx.master.addons.remove(ctx.master.addons.get("upstreamauth"))

@@ -12,8 +12,7 @@ from typing import Any
 from mitmproxy import ctx
 from mitmproxy.exceptions import OptionsError
 
-from responses_relay.proxy.options import checks
-from responses_relay.proxy.options import settings as options
+from responses_relay.proxy.options import checks, registry
 from responses_relay.support.text import inert
 
 logger = logging.getLogger(__name__)
@@ -37,7 +36,7 @@ class PendingChanges:
 
     def begin(self) -> None:
         """Have changes wait from now on. Until then, each applies at once."""
-        self._in_effect = options.typed()
+        self._in_effect = registry.typed()
         self._waits = True
 
     def end(self) -> None:
@@ -51,7 +50,7 @@ class PendingChanges:
             self._apply()
             return
         changed = self._changed()
-        checks.check(options.read(), updated & changed.keys())
+        checks.check(registry.read(), updated & changed.keys())
         self._release()
         if changed:
             self._settled.clear()
@@ -68,7 +67,7 @@ class PendingChanges:
             await self._settled.wait()
 
     def _changed(self) -> dict[str, Any]:
-        typed = options.typed()
+        typed = registry.typed()
         return {name: typed[name] for name in typed if typed[name] != self._in_effect[name]}
 
     def _settle(self) -> None:

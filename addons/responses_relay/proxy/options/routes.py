@@ -2,24 +2,17 @@
 
 import copy
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from mitmproxy import flowfilter, http
 
 from responses_relay import flows
+from responses_relay.config.option import options_of
 from responses_relay.config.values import Config
-from responses_relay.proxy.options import values
 
-_SETTINGS: dict[str, Callable[[str], Any]] = {
-    "store": values.policy,
-    "delta": values.boolean,
-    "cache_key": values.boolean,
-    "bridge": values.boolean,
-    "chat": values.boolean,
-    "petals": values.http_url,
-}
+SETTABLE = {name: option for name, option in options_of(Config).items() if option.in_routes}
 _FORM = "takes |FILTER|NAME=VALUE,… such as '|~d llama.lan|store=never,delta=false'"
 
 
@@ -27,11 +20,15 @@ _FORM = "takes |FILTER|NAME=VALUE,… such as '|~d llama.lan|store=never,delta=f
 class Route:
     matches: flowfilter.TFilter
     reads_body: bool
-    config: Config
+    changes: dict[str, Any]
+    """The values that it gives to fields of `Config`."""
 
 
-def parse_route(spec: str, base: Config) -> Route:
-    spec = spec.strip()
+def parse_routes(specs: Sequence[str]) -> tuple[Route, ...]:
+    return tuple(_parse_route(spec.strip()) for spec in specs if spec.strip())
+
+
+def _parse_route(spec: str) -> Route:
     # The filter ends at the separator before the first setting: both may hold the separator.
     parts = re.fullmatch(r"([^\w~])(.*?)\1(\s*[\w-]+\s*=.*)", spec, re.DOTALL)
     if not parts:
@@ -42,28 +39,28 @@ def parse_route(spec: str, base: Config) -> Route:
     except ValueError:
         raise ValueError(f"has {expression!r}, which is not a flow filter; it {_FORM}") from None
     reads_body = bool(re.search(r"~bq?\b", expression))
-    return Route(matches, reads_body, replace(base, **_parse_settings(settings)))
+    return Route(matches, reads_body, _parse_settings(settings))
 
 
 def _parse_settings(text: str) -> dict[str, Any]:
-    overrides = {}
+    changes = {}
     for setting in text.split(","):
         if not setting.strip():
             continue
         name, _, value = setting.partition("=")
         name = name.strip()
-        parse = _SETTINGS.get(name.lower())
-        if parse is None:
-            raise ValueError(f"can set {', '.join(_SETTINGS)}, not {name!r}")
+        option = SETTABLE.get(name.lower())
+        if option is None:
+            raise ValueError(f"can set {', '.join(SETTABLE)}, not {name!r}")
         try:
-            overrides[name.lower()] = parse(value.strip())
+            changes[name.lower()] = option.parse(value.strip())
         except ValueError as error:
             raise ValueError(f"sets {name}, which {error}") from None
-    return overrides
+    return changes
 
 
 def choose(
-    routes: Sequence[Route], flow: http.HTTPFlow, path: str, body: bytes | None
+    routes: Sequence[tuple[Route, Config]], flow: http.HTTPFlow, path: str, body: bytes | None
 ) -> Config | None:
     """The first matching route's options.
 
@@ -78,8 +75,8 @@ def choose(
     seen.request.path = path
     seen.request.raw_content = body or b""
     seen.request.headers.pop("content-encoding", None)
-    for route in routes:
-        blind = body is None and route.reads_body and route.config.store.fails_closed
+    for route, config in routes:
+        blind = body is None and route.reads_body and config.store.fails_closed
         if blind or route.matches(seen):
-            return route.config
+            return config
     return None

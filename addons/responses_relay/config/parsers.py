@@ -1,15 +1,14 @@
 """Reading option values as people type them. Each parser raises `ValueError` with what it takes."""
 
 import re
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Sequence
 from urllib.parse import urlsplit
 
-from responses_relay.api import jsontext
-from responses_relay.config.values import Policy
 from responses_relay.support.text import words
 
-_SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*([a-z]*?)(?:b|bytes?)?", re.ASCII)
+SIZE_FORM = "A size such as 512k, 16m or 1g."
+_DOLLARS = r"\$? ?((?:\d{1,9}(?:\.\d*)?|\.\d+)(?:e-?\d\d?)?)"
+_SIZE = r"(\d+(?:\.\d+)?)\s*([a-z]*?)(?:b|bytes?)?"
 _UNITS = {
     "": 1,
     **dict.fromkeys(("k", "ki", "kilo", "kibi"), 1024),
@@ -23,11 +22,28 @@ _BOOLEANS = {
 }
 
 
-def policy(text: str) -> Policy:
-    try:
-        return Policy(text.strip().lower())
-    except ValueError:
-        raise ValueError(f"takes client, never, always or local, not {text!r}") from None
+def optional[T](parse: Callable[[str], T]) -> Callable[[str], T | None]:
+    """A parser that also takes no text, for None."""
+    return lambda text: parse(text) if text.strip() else None
+
+
+def one_of[T: str](choices: Iterable[T]) -> Callable[[str], T]:
+    """A parser that takes one of these words, in any case."""
+    by_word = {str(choice): choice for choice in choices}
+
+    def parse(text: str) -> T:
+        try:
+            return by_word[text.strip().lower()]
+        except KeyError:
+            raise ValueError(f"takes {either(by_word)}, not {text!r}") from None
+
+    return parse
+
+
+def either(choices: Iterable[str]) -> str:
+    """The choices in the form `a, b or c`."""
+    *others, last = choices
+    return f"{', '.join(others)} or {last}"
 
 
 def boolean(text: str) -> bool:
@@ -38,21 +54,33 @@ def boolean(text: str) -> bool:
 
 
 def whole_number(text: str) -> int:
-    if not re.fullmatch(r"\d{1,9}(\.0*)?", text.strip(), re.ASCII):
-        raise ValueError(f"takes a whole number from 0 to 999999999, not {text!r}")
-    return int(float(text))
+    return _at_least(0, text, "a whole number from 0 to 999999999")
 
 
 def positive(text: str) -> int:
-    number = whole_number(text)
-    if not number:
-        raise ValueError("takes a whole number above 0")
-    return number
+    return _at_least(1, text, "a whole number above 0")
+
+
+def turns(text: str) -> int:
+    return _at_least(0, text, "a number of turns, such as 8")
+
+
+def _at_least(least: int, text: str, form: str) -> int:
+    if not re.fullmatch(r"\d{1,9}(\.0*)?", text.strip(), re.ASCII) or float(text) < least:
+        raise ValueError(f"takes {form}, not {text!r}")
+    return int(float(text))
+
+
+def dollars(text: str) -> float:
+    match = re.fullmatch(_DOLLARS, text.strip().lower(), re.ASCII)
+    if not match or not float(match[1]):
+        raise ValueError(f"takes dollars above 0, such as 2.50, not {text!r}")
+    return float(match[1])
 
 
 def size(text: str) -> int:
-    """As in mitmproxy's own options, k, m and g are powers of 1024."""
-    match = _SIZE.fullmatch(text.strip().lower())
+    """A number of bytes. As in mitmproxy's own options, k, m and g are powers of 1024."""
+    match = re.fullmatch(_SIZE, text.strip().lower(), re.ASCII)
     count = 0
     if match and match[2] in _UNITS:
         count = int(float(match[1][:20]) * _UNITS[match[2]])
@@ -61,20 +89,8 @@ def size(text: str) -> int:
     return count
 
 
-def file_path(text: str) -> Path | None:
-    text = text.strip()
-    if not text:
-        return None
-    if text.endswith("/") or "\0" in text:
-        raise ValueError(f"takes the path of a file, not {text!r}")
-    try:
-        return Path(text).expanduser()
-    except RuntimeError:
-        raise ValueError(f"has {text!r}, whose home folder does not exist") from None
-
-
 def http_url(text: str) -> str | None:
-    """The URL is never quoted in the error, since it may hold a key."""
+    """The URL, or None for no text. The error never quotes it, since it may hold a key."""
     text = text.strip()
     if not text:
         return None
@@ -95,24 +111,6 @@ def _is_http_url(text: str) -> bool:
     return is_printable and "@" not in parts.netloc
 
 
-def json_object(text: str) -> bytes | None:
-    """The text is never quoted in the error, since it may hold a key."""
-    data = text.strip().encode(errors="surrogateescape")
-    if not data:
-        return None
-    try:
-        return jsontext.scan(data).data
-    except jsontext.Unparsable as error:
-        raise ValueError(f'takes a JSON object such as {{"top_k": 20}}; this is {error}') from None
-
-
-def replay_match(text: str) -> str:
-    name = text.strip().lower()
-    if name not in ("request", "order"):
-        raise ValueError(f"takes request or order, not {text!r}")
-    return name
-
-
 def patterns(texts: Sequence[str]) -> tuple[re.Pattern[str], ...]:
     try:
         return tuple(re.compile(text) for text in texts if text)
@@ -122,7 +120,7 @@ def patterns(texts: Sequence[str]) -> tuple[re.Pattern[str], ...]:
 
 
 def header_names(texts: Sequence[str]) -> frozenset[str]:
-    """What is not a name is never quoted, since it may be the header's value."""
+    """The names in lower case. The error quotes nothing, since that may be a header's value."""
     if not all(re.fullmatch(r"[\w.-]+", name, re.ASCII) for name in words(texts)):
         raise ValueError("takes the names of headers, such as x-team-pass, without their values")
     return frozenset(map(str.lower, words(texts)))
