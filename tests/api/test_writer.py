@@ -1,23 +1,19 @@
 import json
 
 import pytest
-from openai import omit
-from openai.lib.streaming.responses import ResponseStreamState
-from openai.types.responses import ResponseStreamEvent
-from pydantic import TypeAdapter
 
-from responses_relay.api import writer
+from responses_relay.api import item_types
 from responses_relay.api.jsontext import dumps
 from responses_relay.api.writer import EventWriter, SseWriter, as_sse, events_of, plain_response
 from tests.harness.chat import check_events
-from tests.harness.sdk_types import assert_sdk_types
+from tests.harness.sdk_types import assert_sdk_types, read_by_stream_helper
 
 STREAMED = [
-    (writer.SUMMARY, {}),
-    (writer.TEXT, {"role": "assistant"}),
-    (writer.REFUSAL, {"role": "assistant", "id": "msg_100%d"}),
-    (writer.FUNCTION_CALL, {"name": "f", "call_id": "call_1"}),
-    (writer.CUSTOM_CALL, {"name": "g", "call_id": "call_2"}),
+    ("reasoning", item_types.REASONING_SUMMARY, {}),
+    ("message", item_types.OUTPUT_TEXT, {"role": "assistant"}),
+    ("message", item_types.REFUSAL, {"role": "assistant", "id": "msg_100%d"}),
+    ("function_call", item_types.ARGUMENTS, {"name": "f", "call_id": "call_1"}),
+    ("custom_tool_call", item_types.CUSTOM_INPUT, {"name": "g", "call_id": "call_2"}),
 ]
 PARTS = [
     {"type": "output_text", "text": "Two words ", "annotations": []},
@@ -33,8 +29,8 @@ ITEMS = [
 
 
 def write_each_kind(out):
-    for kind, fields in STREAMED:
-        item = out.open(kind, **fields)
+    for name, stream, fields in STREAMED:
+        item = out.open(name, stream, **fields)
         out.write(item, "Grüße, ")
         out.write(item, '100% "so"\n')
         out.close(item, "completed")
@@ -55,10 +51,7 @@ def test_the_sdks_stream_helper_reads_a_whole_reply(output):
     response = plain_response("resp_1", {"model": "m"}, output)
     given = json.dumps(response)
     events = events_of(response)
-    assert_sdk_types(events)
-    state = ResponseStreamState(input_tools=omit, text_format=omit)
-    parse = TypeAdapter(ResponseStreamEvent).validate_python
-    seen = [told for event in events for told in state.handle_event(parse(event))]
+    seen = read_by_stream_helper(events)
     texts = [one.snapshot for one in seen if one.type == "response.output_text.delta"]
     assert texts == (["Two", "Two words", "Two words "] if output else [])
     assert [item.id for item in seen[-1].response.output] == [item["id"] for item in output]
@@ -74,8 +67,22 @@ def test_the_last_event_is_named_for_the_status(status):
 
 def test_no_event_finishes_a_call_that_was_cut():
     out = EventWriter(plain_response("resp_1", {}, []))
-    out.write(out.open(writer.FUNCTION_CALL, name="f", call_id="call_1"), '{"a"')
+    item = out.open("function_call", item_types.ARGUMENTS, name="f", call_id="call_1")
+    out.write(item, '{"a"')
     out.end("failed")
     assert not [event for event in out.events if event["type"].endswith(".done")]
     [call] = out.response["output"]
     assert (call["status"], call["arguments"]) == ("incomplete", '{"a"')
+
+
+def test_the_first_events_do_not_tell_how_a_reply_ends():
+    ending = {"error": {"code": "server_error"}, "usage": {"input_tokens": 1}, "completed_at": 5}
+    *first, last = events_of(plain_response("resp_1", {}, []) | {"status": "failed", **ending})
+    assert {event["response"][key] for event in first for key in ending} == {None}
+    assert ending.items() <= last["response"].items()
+
+
+def test_a_part_with_no_text_is_whole_from_its_start():
+    part = {"type": "output_audio", "data": "AAAA"}
+    events = events_of(plain_response("resp_1", {}, [ITEMS[1] | {"content": [part]}]))
+    assert [event.get("part") for event in events[2:-1]] == [None, part, part, None]

@@ -1,5 +1,7 @@
 """Checks events against the openai SDK's types."""
 
+from openai import omit
+from openai.lib.streaming.responses import ResponseStreamState
 from openai.types.responses import ResponseStreamEvent
 from pydantic import TypeAdapter
 
@@ -11,3 +13,10 @@ def assert_sdk_types(events):
     assert events
     for event in events:
         assert not _EVENT.validate_python(event).model_extra, event
+
+
+def read_by_stream_helper(events):
+    """What `responses.stream()` yields for these events, which must be of the SDK's types."""
+    assert_sdk_types(events)
+    state = ResponseStreamState(input_tools=omit, text_format=omit)
+    return [told for event in events for told in state.handle_event(_EVENT.validate_python(event))]

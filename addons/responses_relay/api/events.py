@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
-from responses_relay.api import jsontext, sse
+from responses_relay.api import jsontext
 from responses_relay.api.chat_outcome import ChatObserver
 from responses_relay.api.endpoints import Api
-from responses_relay.api.errors import ApiError
 from responses_relay.api.jsontext import Object, integer_at, object_at, string_at
 from responses_relay.api.observers import FINAL_EVENTS, Observer, ResponsesObserver, type_of
 from responses_relay.api.outcome import Cut, Failure
@@ -148,25 +147,6 @@ def is_stream(status: int, headers: Mapping[str, str], asked: bool) -> bool:
     if says_sse(headers):
         return True
     return asked and "json" not in headers.get("content-type", "").lower()
-
-
-def _as_error(status: int, failure: Failure) -> ApiError:
-    return ApiError(status, failure.message, failure.code or failure.type, failure.type)
-
-
-def failed_event(failure: Failure, response: Object) -> bytes:
-    """`response.failed` as SSE. Codex shows its user no other kind of error in a stream."""
-    failed = {"object": "response", "output": []} | response | {"status": "failed"}
-    failed |= _as_error(0, failure).envelope()
-    data = jsontext.dumps({"type": "response.failed", "response": failed})
-    return sse.encode(data, "response.failed")
-
-
-def error_in_stream(status: int, body: bytes | None) -> bytes:
-    """An HTTP reply as the end of a stream whose head the client has already."""
-    failure = Failure.read(jsontext.load_object(body or b"") or {})
-    failure = failure.completed_by(Failure(str(status), None, f"The upstream answered {status}."))
-    return sse.encode(_as_error(status, failure).frame(None), "error") + failed_event(failure, {})
 
 
 def observer_for(api: Api, limit: int) -> Observer:

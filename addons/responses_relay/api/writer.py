@@ -8,83 +8,62 @@ A reply that is known whole, such as the empty answer to a warm-up:
 A reply that is written as it arrives:
 
     writer = SseWriter(response, encode)
-    item = writer.open(TEXT, role="assistant")
+    item = writer.open("message", OUTPUT_TEXT, role="assistant")
     writer.write(item, "Hello")
     send(writer.take())
     writer.close(item, "completed")
     writer.end("completed", usage=usage)
     send(writer.take())
+
+`item_types.py` says which events carry the text of each type of item.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from json.encoder import encode_basestring_ascii
 from typing import Any
 
 from responses_relay.api import sse
-from responses_relay.api.jsontext import Object, dumps, list_at, string_at
+from responses_relay.api.errors import ApiError
+from responses_relay.api.item_types import (
+    OUTPUT_TEXT,
+    Category,
+    StreamedPart,
+    TextStream,
+    item_type,
+)
+from responses_relay.api.jsontext import Object, dumps, list_at, load_object, string_at
+from responses_relay.api.outcome import Failure
 
 _WORDS = re.compile(r"\s*\S+|\s+")
-
-
-@dataclass(frozen=True)
-class TextPart:
-    """Where an item keeps its text, if not in a field of its own."""
-
-    type: str
-    holder: str = "content"
-    event: str = "response.content_part"
-
-
-@dataclass(frozen=True, eq=False)
-class OutputKind:
-    """A kind of output item, and how its text is streamed. With no `event`, it is not."""
-
-    type: str
-    prefix: str
-    event: str | None = None
-    key: str = "text"
-    part: TextPart | None = None
-
-
-_SUMMARY_PART = TextPart("summary_text", "summary", "response.reasoning_summary_part")
-TEXT = OutputKind("message", "msg", "response.output_text", part=TextPart("output_text"))
-REFUSAL = OutputKind("message", "msg", "response.refusal", "refusal", TextPart("refusal"))
-SUMMARY = OutputKind("reasoning", "rs", "response.reasoning_summary_text", part=_SUMMARY_PART)
-SIGNATURE = OutputKind("reasoning", "rs")
-FUNCTION_CALL = OutputKind("function_call", "fc", "response.function_call_arguments", "arguments")
-CUSTOM_CALL = OutputKind("custom_tool_call", "ctc", "response.custom_tool_call_input", "input")
-SEARCH_CALL = OutputKind("tool_search_call", "tsc")
-_OTHER_PART = OutputKind("message", "msg", part=TextPart(""))
-_PARTS = {"output_text": TEXT, "refusal": REFUSAL}
-_CALLS = {kind.type: kind for kind in (FUNCTION_CALL, CUSTOM_CALL)}
+_KNOWN_AT_END = ("usage", "error", "incomplete_details", "completed_at")
 
 
 @dataclass(eq=False)
 class OpenItem:
-    """An output item whose text is still being written."""
+    """An output item that has begun, and is not finished."""
 
-    kind: OutputKind
     fields: Object
+    stream: TextStream | None
     place: Object
-    """The fields by which an event names this item's text."""
+    """The fields by which an event names this item, and its first part if it has parts."""
     deltas: list[str] = field(default_factory=list)
     template: bytes = b""
     """An `SseWriter`'s delta event, with a `%b` for the text and a `%d` for the number."""
 
     def fill(self, status: str, text: str) -> Object:
-        """Set the item's status and text. Returns what holds the text: its part, or itself."""
-        kind = self.kind
+        """Set the item's status and text. Returns what holds the text: its part, or its fields."""
+        stream = self.stream
         self.fields["status"] = status
-        if kind.part:
-            part: Object = {"type": kind.part.type, kind.key: text}
-            if kind is TEXT:
+        if stream and stream.part:
+            part: Object = {"type": stream.part.type, stream.key: text}
+            if stream is OUTPUT_TEXT:
                 part |= {"annotations": [], "logprobs": []}
-            self.fields[kind.part.holder] = [part]
+            self.fields[stream.part.holder] = [part]
             return part
-        if kind.event:
-            self.fields[kind.key] = text
+        if stream:
+            self.fields[stream.key] = text
         return self.fields
 
 
@@ -92,48 +71,57 @@ class EventWriter:
     """Collects one reply's events in `events`, numbered, from `response.created` on."""
 
     def __init__(self, response: Object) -> None:
-        self.response: Object = response | {"status": "in_progress", "output": [], "usage": None}
+        """`response` may be the finished one: the first events leave out how it ends."""
+        unknown = dict.fromkeys(key for key in _KNOWN_AT_END if key in response)
+        self.response: Object = response | unknown | {"status": "in_progress", "output": []}
         self.output: list[Any] = []
         self.events: list[Object] = []
         self._open_items: list[OpenItem] = []
         self._send("response.created", response=self.response)
         self._send("response.in_progress", response=self.response)
 
-    def open(self, kind: OutputKind, **fields: object) -> OpenItem:
-        """Begin an item with these fields. It gets an id, unless they have one."""
-        index = len(self.output)
-        item_id = f"{kind.prefix}_{self.response['id'].removeprefix('resp_')}{index:02x}"
-        fields = {"type": kind.type, "id": item_id, "status": "in_progress", **fields}
-        item = OpenItem(kind, fields, _place(kind, fields, index))
-        holder = item.fill("in_progress", "")
+    def open(self, name: str, stream: TextStream | None = None, /, **fields: object) -> OpenItem:
+        """Begin an item of the type `name`. It gets an id, unless `fields` has one.
+
+        Only an item with a `stream` can be written to.
+        """
+        suffix = f"{self.response['id'].removeprefix('resp_')}{len(self.output):02x}"
+        item_id = f"{item_type(name).id_prefix}_{suffix}"
+        fields = {"type": name, "id": item_id, "status": "in_progress", **fields}
+        item = self._begin_item(fields, stream)
         self._open_items.append(item)
-        self._begin_item(fields, kind)
-        self._begin_text(kind, item.place, holder)
+        if stream and stream.part:
+            part = item.fill("in_progress", "")
+            self._send(f"{stream.part.event}.added", **item.place, part=part)
         return item
 
     def write(self, item: OpenItem, text: str) -> None:
+        assert item.stream
         item.deltas.append(text)
-        self._send_delta(item.kind, item.place, text)
+        self._send_delta(item.stream, item.place, text)
 
     def close(self, item: OpenItem, status: str, text: str | None = None) -> None:
         """Finish an item. `text` is its whole text, if the deltas do not add up to that."""
-        holder = item.fill(status, "".join(item.deltas) if text is None else text)
+        text = "".join(item.deltas) if text is None else text
+        holder = item.fill(status, text)
         self._open_items.remove(item)
-        self._end_text(item.kind, item.place, holder)
-        self._end_item(item.fields, item.place["output_index"])
+        if item.stream:
+            self._end_text(item.stream, item.place, text)
+            if item.stream.part:
+                self._send(f"{item.stream.part.event}.done", **item.place, part=holder)
+        self._end_item(item)
 
-    def add(self, item: Object) -> None:
-        """Write a finished item. The text of a message or a call goes word by word."""
-        index = len(self.output)
-        name = string_at(item, "type") or ""
-        self._begin_item(item, TEXT if name == "message" else _CALLS.get(name))
-        for position, (kind, holder) in enumerate(_streamed_texts(item)):
-            place = _place(kind, item, index, position)
-            self._begin_text(kind, place, holder)
-            for word in _WORDS.findall(holder[kind.key] if kind.event else ""):
-                self._send_delta(kind, place, word)
-            self._end_text(kind, place, holder)
-        self._end_item(item, index)
+    def add(self, fields: Object) -> None:
+        """Write a finished item. Its text goes word by word, unless it is reasoning."""
+        row = item_type(string_at(fields, "type") or "")
+        streams = () if row.category is Category.REASONING else row.streams
+        stream = streams[0] if streams else None
+        item = self._begin_item(fields, stream)
+        if stream and stream.part:
+            self._add_parts(item, stream.part, streams)
+        elif stream:
+            self._add_text(stream, item.place, fields[stream.key])
+        self._end_item(item)
 
     def end(self, status: str, **fields: object) -> None:
         """Write the last event, whose response has the items so far and these fields.
@@ -151,28 +139,47 @@ class EventWriter:
         self.response = response
         self._send(f"response.{ending}", response=response)
 
-    def _begin_item(self, item: Object, kind: OutputKind | None) -> None:
-        begun = _without_text(item, kind) if kind else item
-        self._send("response.output_item.added", output_index=len(self.output), item=begun)
-        self.output.append(item)
+    def _add_parts(
+        self, item: OpenItem, shape: StreamedPart, streams: Iterable[TextStream]
+    ) -> None:
+        """Write a finished item's parts. One that has no text to stream is whole from its start."""
+        by_type = {stream.part.type: stream for stream in streams if stream.part}
+        for position, part in enumerate(list_at(item.fields, shape.holder)):
+            stream = by_type.get(part["type"])
+            place = item.place | {f"{shape.holder}_index": position}
+            begun = part | {stream.key: ""} if stream else part
+            self._send(f"{shape.event}.added", **place, part=begun)
+            if stream:
+                self._add_text(stream, place, part[stream.key])
+            self._send(f"{shape.event}.done", **place, part=part)
 
-    def _end_item(self, item: Object, index: int) -> None:
-        self._send("response.output_item.done", output_index=index, item=item)
+    def _add_text(self, stream: TextStream, place: Object, text: str) -> None:
+        for word in _WORDS.findall(text):
+            self._send_delta(stream, place, word)
+        self._end_text(stream, place, text)
 
-    def _begin_text(self, kind: OutputKind, place: Object, holder: Object) -> None:
-        if kind.part:
-            part = holder | {kind.key: ""} if kind.event else holder
-            self._send(f"{kind.part.event}.added", **place, part=part)
+    def _begin_item(self, fields: Object, stream: TextStream | None) -> OpenItem:
+        index = len(self.output)
+        self.output.append(fields)
+        place = {"item_id": fields.get("id"), "output_index": index}
+        begun = fields | {"status": "in_progress"} if stream else fields.copy()
+        if stream and stream.part:
+            begun[stream.part.holder] = []
+            place[f"{stream.part.holder}_index"] = 0
+        elif stream:
+            begun[stream.key] = ""
+        self._send("response.output_item.added", output_index=index, item=begun)
+        return OpenItem(fields, stream, place)
 
-    def _send_delta(self, kind: OutputKind, place: Object, text: str) -> None:
-        self._send(f"{kind.event}.delta", **place, **_logprobs(kind), delta=text)
+    def _end_item(self, item: OpenItem) -> None:
+        index = item.place["output_index"]
+        self._send("response.output_item.done", output_index=index, item=item.fields)
 
-    def _end_text(self, kind: OutputKind, place: Object, holder: Object) -> None:
-        if kind.event:
-            text = {kind.key: holder[kind.key]}
-            self._send(f"{kind.event}.done", **place, **_logprobs(kind), **text)
-        if kind.part:
-            self._send(f"{kind.part.event}.done", **place, part=holder)
+    def _send_delta(self, stream: TextStream, place: Object, text: str) -> None:
+        self._send(f"{stream.event}.delta", **place, **_logprobs(stream), delta=text)
+
+    def _end_text(self, stream: TextStream, place: Object, text: str) -> None:
+        self._send(f"{stream.event}.done", **place, **_logprobs(stream), **{stream.key: text})
 
     def _send(self, event: str, **fields: object) -> None:
         self.events.append({"type": event, **fields, "sequence_number": len(self.events)})
@@ -197,13 +204,13 @@ class SseWriter(EventWriter):
     def keep_alive(self) -> None:
         self._unsent.append(b": keep-alive\n\n")
 
-    def open(self, kind: OutputKind, **fields: object) -> OpenItem:
-        item = super().open(kind, **fields)
-        # Nearly every event is a delta, so all but its text and number is encoded only once.
-        event = f"{kind.event}.delta"
-        head = self._encode({"type": event, **item.place, **_logprobs(kind)})[:-1]
-        start = b"event: %b\ndata: %b" % (event.encode(), head.replace(b"%", b"%%"))
-        item.template = start + b',"delta":%b,"sequence_number":%d}\n\n'
+    def open(self, name: str, stream: TextStream | None = None, /, **fields: object) -> OpenItem:
+        item = super().open(name, stream, **fields)
+        if stream:  # Nearly every event is a delta, so all but its text and number is made once.
+            event = f"{stream.event}.delta"
+            head = self._encode({"type": event, **item.place, **_logprobs(stream)})
+            start = b"event: %b\ndata: %b" % (event.encode(), head[:-1].replace(b"%", b"%%"))
+            item.template = start + b',"delta":%b,"sequence_number":%d}\n\n'
         return item
 
     def write(self, item: OpenItem, text: str) -> None:
@@ -245,32 +252,27 @@ def as_sse(events: Iterable[Object]) -> bytes:
     return b"".join(sse.encode(dumps(event), event["type"]) for event in events)
 
 
-def _streamed_texts(item: Object) -> Iterator[tuple[OutputKind, Object]]:
-    """Each part of a message, or a call itself, with its kind."""
-    name = string_at(item, "type")
-    if name == "message":
-        for part in list_at(item, "content"):
-            yield _PARTS.get(part["type"], _OTHER_PART), part
-    elif name in _CALLS:
-        yield _CALLS[name], item
+def failed_event(failure: Failure, response: Object, number: int) -> bytes:
+    """`response.failed` as SSE, to end a stream that has had `number` events.
+
+    Codex shows its user no other kind of error in a stream. `response` has whatever is known of it.
+    """
+    failed = plain_response("", {}, []) | response | {"status": "failed"}
+    failed |= _as_error(0, failure).envelope()
+    return as_sse([{"type": "response.failed", "response": failed, "sequence_number": number}])
 
 
-def _without_text(item: Object, kind: OutputKind) -> Object:
-    """A copy of an item as it is when it begins."""
-    begun = item | {"status": "in_progress"}
-    if kind.part:
-        begun[kind.part.holder] = []
-    elif kind.event:
-        begun[kind.key] = ""
-    return begun
+def error_in_stream(status: int, body: bytes | None) -> bytes:
+    """An HTTP reply as the end of a stream whose head the client has already."""
+    failure = Failure.read(load_object(body or b"") or {})
+    failure = failure.completed_by(Failure(str(status), None, f"The upstream answered {status}."))
+    error = sse.encode(_as_error(status, failure).frame(None), "error")
+    return error + failed_event(failure, {}, 1)
 
 
-def _place(kind: OutputKind, item: Object, index: int, position: int = 0) -> Object:
-    place = {"item_id": item.get("id"), "output_index": index}
-    if kind.part:
-        place[f"{kind.part.holder}_index"] = position
-    return place
+def _as_error(status: int, failure: Failure) -> ApiError:
+    return ApiError(status, failure.message, failure.code or failure.type, failure.type)
 
 
-def _logprobs(kind: OutputKind) -> Object:
-    return {"logprobs": []} if kind is TEXT else {}
+def _logprobs(stream: TextStream) -> Object:
+    return {"logprobs": []} if stream is OUTPUT_TEXT else {}

@@ -6,12 +6,14 @@ A client asks with a last `compaction_trigger` item, and wants exactly one `comp
 
 from typing import Any
 
-from responses_relay.api import items, jsontext, sse
+from responses_relay.api import items, jsontext
 from responses_relay.api.errors import ApiError
 from responses_relay.api.events import Event
+from responses_relay.api.item_types import item_type
 from responses_relay.api.jsontext import Object, dumps, list_at, string_at
 from responses_relay.api.observers import ResponsesObserver, observe_stream
 from responses_relay.api.outcome import Cut, Result, Usage
+from responses_relay.api.writer import as_sse, events_of
 from responses_relay.dialects import own_items, shortening
 from responses_relay.dialects.base import Dialect, Outgoing, Reply
 from responses_relay.dialects.chat.failures import CONTEXT_FULL
@@ -40,7 +42,7 @@ class Summary(Dialect):
 
     def __init__(self, limit: int, name: str, share: float) -> None:
         self._observer = ResponsesObserver(limit)
-        self._item_id = f"cmp_{name}"
+        self._item_id = f"{item_type('compaction').id_prefix}_{name}"
         self._share = share
         self._lane: str | None = None
         self._streams = False
@@ -80,8 +82,7 @@ class Summary(Dialect):
             return Reply(response.status, response.body())
         if not self._streams:
             return Reply(200, dumps(response))
-        events = [sse.encode(event.data, event.kind) for event in self._events(response)]
-        return Reply(200, b"".join(events), streamed=True)
+        return Reply(200, as_sse(events_of(response)), streamed=True)
 
     def message(self, event: Event) -> list[Event]:
         self._observer.see(event.fields, event.data, event.name)
@@ -93,7 +94,8 @@ class Summary(Dialect):
         response = self._response()
         if isinstance(response, ApiError):
             return [Event.read(response.frame(self._lane))]
-        return self._events(response)
+        lane = {} if self._lane is None else {"stream_id": self._lane}
+        return [Event.read(dumps(written | lane)) for written in events_of(response)]
 
     def _response(self) -> Object | ApiError:
         """The model's response, with one `compaction` item as all its output."""
@@ -109,32 +111,16 @@ class Summary(Dialect):
         finished = {"status": "completed", "incomplete_details": None, "output": output}
         return observer.response | finished
 
-    def _events(self, response: Object) -> list[Event]:
-        begun: Object = response | {"status": "in_progress", "output": [], "usage": None}
-        item = {"output_index": 0, "item": response["output"][0]}
-        events: list[Object] = [
-            {"type": "response.created", "response": begun},
-            {"type": "response.in_progress", "response": begun},
-            {"type": "response.output_item.added", **item},
-            {"type": "response.output_item.done", **item},
-            {"type": "response.completed", "response": response},
-        ]
-        for number, event in enumerate(events):
-            event["sequence_number"] = number
-            if self._lane is not None:
-                event["stream_id"] = self._lane
-        return [Event.read(dumps(event)) for event in events]
-
 
 def _without_tools(conversation: list[Any]) -> list[Any]:
-    """Two kinds of item offer tools too."""
+    """The items, less the tools that some offer. An output stays, since its call needs it."""
     kept = []
     for item in conversation:
-        kind = items.type_of(item)
-        if kind == "tool_search_output":
-            kept.append(item | {"tools": []})
-        elif kind != "additional_tools":
+        row = item_type(items.type_of(item))
+        if not row.offers_tools:
             kept.append(item)
+        elif row.is_output:
+            kept.append(item | {"tools": []})
     return kept
 
 

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 
 from responses_relay.api import jsontext, sse, statuses
 from responses_relay.api.errors import ApiError
-from responses_relay.api.events import Event, failed_event
+from responses_relay.api.events import Event
 from responses_relay.api.jsontext import Object, dumps, object_at, string_at
 from responses_relay.api.observers import ResponsesObserver
 from responses_relay.api.outcome import Failure
+from responses_relay.api.writer import failed_event
 from responses_relay.exchange.commands import MOST_HOLD
 from responses_relay.exchange.sources import ReplyEnd, ReplyHead, ReplyPart
 from responses_relay.exchange.stream import DELTA_EVENT
@@ -46,6 +47,7 @@ class SocketReply:
         self._observer = ResponsesObserver(limit)
         self._response: Object | None = None  # As the turn's first event gave it.
         self._head_sent = False
+        self._events_sent = 0
         self._error: Event | None = None
 
     @property
@@ -59,6 +61,7 @@ class SocketReply:
         if self._head_sent and begun:
             delta = _DELTA.fullmatch(data)
             if delta:
+                self._events_sent += 1
                 return [b"event: %b\ndata: %b\n\n" % (delta[1], data)]
         event = Event.read(data)
         if event.expires_socket and not begun:
@@ -93,7 +96,7 @@ class SocketReply:
         error = self._error
         if error and self._head_sent:
             failure = Failure.read(error.fields or {})
-            return [failed_event(failure, self._response or {}), ReplyEnd()]
+            return [failed_event(failure, self._response or {}, self._events_sent), ReplyEnd()]
         if error:
             return self._whole(error.status or 502, error.error_body())
         if self._head_sent:
@@ -119,6 +122,7 @@ class SocketReply:
         return parts
 
     def _stream(self, event: Event) -> list[ReplyPart]:
+        self._events_sent += 1
         return [*self._stream_head(), sse.encode(event.data, event.kind)]
 
     def _stream_head(self) -> list[ReplyPart]:

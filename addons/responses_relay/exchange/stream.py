@@ -10,16 +10,9 @@ from collections.abc import Iterator
 from responses_relay.api import coding, sse
 from responses_relay.api.coding import Body
 from responses_relay.api.endpoints import Api
-from responses_relay.api.events import (
-    Ended,
-    Event,
-    Filler,
-    Received,
-    Unread,
-    Whole,
-    error_in_stream,
-)
+from responses_relay.api.events import Ended, Event, Filler, Received, Unread, Whole
 from responses_relay.api.outcome import Cut
+from responses_relay.api.writer import error_in_stream
 from responses_relay.dialects.base import Reply, StreamTranslator
 from responses_relay.exchange.attempt import Attempt
 from responses_relay.exchange.commands import AttemptCommands, Deliver, Hold, Resend

@@ -7,7 +7,9 @@ from responses_relay.api import sse
 from responses_relay.api.endpoints import Api
 from responses_relay.api.errors import ApiError
 from responses_relay.api.events import Transport
+from responses_relay.api.item_types import OUTPUT_TEXT
 from responses_relay.api.jsontext import Object, dumps, string_at
+from responses_relay.api.writer import EventWriter, as_sse, events_of, plain_response
 from responses_relay.exchange.admission import Exchange
 from responses_relay.exchange.sources import (
     BrokenOff,
@@ -35,9 +37,7 @@ def injected_into(exchange: Exchange, injector: Injector) -> ReplyScript | None:
     fault = injector.count_request()
     if fault is None:
         return None
-    fields: Object = {}
-    if exchange.request:
-        fields = exchange.request.fields
+    fields = exchange.request.fields if exchange.request else {}
     streamed = exchange.streamed or exchange.transport is Transport.SOCKET
     return _reply_for(fault, exchange.api, streamed, string_at(fields, "model") or "")
 
@@ -48,7 +48,8 @@ def _reply_for(fault: InjectedFault, api: Api, streamed: bool, model: str) -> Re
         return _error(_of_status(int(fault.value), message))
     if fault.kind is FaultKind.STALL:  # A client that outwaits it meets a gateway's timeout.
         return [Pause(float(fault.value)), *_error(_of_status(504, message))]
-    response = _response(fault, model)
+    response = plain_response(f"resp_injected_{fault.number}", {"model": model}, [])
+    response["status"] = "in_progress"
     if fault.kind is FaultKind.CUT and streamed:
         return [_STREAM, _opening(api, response), BrokenOff(message)]
     if fault.kind is FaultKind.CUT:
@@ -59,8 +60,7 @@ def _reply_for(fault: InjectedFault, api: Api, streamed: bool, model: str) -> Re
     if streamed and api is Api.CHAT:
         return [_STREAM, _chat_chunk(response, "") + sse.encode(error.body()), ReplyEnd()]
     if streamed:
-        last = {"type": "response.failed", "response": failed}
-        return [_STREAM, _numbered([*_first_events(response), last]), ReplyEnd()]
+        return [_STREAM, as_sse(events_of(failed)), ReplyEnd()]
     if api is Api.RESPONSES:
         return _whole(200, dumps(failed))
     return _error(error)
@@ -86,49 +86,14 @@ def _json_head(status: int, body: bytes) -> ReplyHead:
     return ReplyHead(status, {"content-type": "application/json", "content-length": str(len(body))})
 
 
-def _response(fault: InjectedFault, model: str) -> Object:
-    return {
-        "id": f"resp_injected_{fault.number}",
-        "object": "response",
-        "created_at": 0,
-        "model": model,
-        "status": "in_progress",
-        "output": [],
-        "parallel_tool_calls": True,
-        "tool_choice": "auto",
-        "tools": [],
-    }
-
-
-def _first_events(response: Object) -> list[Object]:
-    return [
-        {"type": "response.created", "response": response},
-        {"type": "response.in_progress", "response": response},
-    ]
-
-
 def _opening(api: Api, response: Object) -> bytes:
     """A stream as far as its first words."""
     if api is Api.CHAT:
         return _chat_chunk(response, _FIRST_WORDS)
+    writer = EventWriter(response)
     item_id = response["id"].replace("resp", "msg")
-    item = {"type": "message", "id": item_id, "role": "assistant", "status": "in_progress"}
-    place = {"item_id": item_id, "output_index": 0, "content_index": 0}
-    part = {"type": "output_text", "text": "", "annotations": []}
-    events = [
-        *_first_events(response),
-        {"type": "response.output_item.added", "output_index": 0, "item": item | {"content": []}},
-        {"type": "response.content_part.added", **place, "part": part},
-        {"type": "response.output_text.delta", **place, "delta": _FIRST_WORDS, "logprobs": []},
-    ]
-    return _numbered(events)
-
-
-def _numbered(events: list[Object]) -> bytes:
-    return b"".join(
-        sse.encode(dumps(event | {"sequence_number": number}), event["type"])
-        for number, event in enumerate(events)
-    )
+    writer.write(writer.open("message", OUTPUT_TEXT, id=item_id, role="assistant"), _FIRST_WORDS)
+    return as_sse(writer.events)
 
 
 def _chat_chunk(response: Object, text: str) -> bytes:

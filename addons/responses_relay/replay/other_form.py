@@ -3,6 +3,7 @@
 from responses_relay.api import jsontext
 from responses_relay.api.endpoints import Api
 from responses_relay.api.jsontext import Object, object_at, string_at
+from responses_relay.api.writer import events_of
 from responses_relay.recording.replies import RecordedReply
 from responses_relay.recording.text import framing, handwritten, spelling
 
@@ -11,10 +12,7 @@ def as_stream(api: Api, whole: Object) -> bytes:
     if api is Api.CHAT:
         entries = handwritten.completion_chunks({"choices": []} | whole)
     else:
-        entries = handwritten.response_events({"output": []} | whole)
-        status = string_at(whole, "status")
-        if status in ("incomplete", "failed"):
-            entries[-1]["type"] = f"response.{status}"
+        entries = events_of({"output": []} | whole)
     return framing.stream_of(entries, spelling.COMPACT)
 
 

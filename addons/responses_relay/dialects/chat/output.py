@@ -3,9 +3,9 @@
 One item is open at a time, except for calls whose arguments may still be on their way.
 """
 
-from responses_relay.api import writer
+from responses_relay.api.item_types import OUTPUT_TEXT, REASONING_SUMMARY, REFUSAL, TextStream
 from responses_relay.api.jsontext import Object, list_at, string_at
-from responses_relay.api.writer import EventWriter, OpenItem, OutputKind
+from responses_relay.api.writer import EventWriter, OpenItem
 from responses_relay.dialects.chat import reasoning
 from responses_relay.dialects.chat.think_tags import SortedText, ThinkTags
 from responses_relay.dialects.chat.tool_calls import Call, CallItem, Fragment, Sorter
@@ -51,14 +51,14 @@ class OutputItems:
                 self._has_empty_reasoning = True
         content = delta.get("content")
         if isinstance(content, str) and self._tags is None:
-            self._write(writer.TEXT, content)
+            self._write(OUTPUT_TEXT, content)
         elif isinstance(content, list):
             for part in content:
                 self._part(part)
         elif content:
             self._part(content)
         if "refusal" in delta:
-            self._write(writer.REFUSAL, string_at(delta, "refusal"))
+            self._write(REFUSAL, string_at(delta, "refusal"))
         if "tool_calls" in delta or "function_call" in delta:
             for fragment in list_at(delta, "tool_calls") or [delta.get("function_call")]:
                 if isinstance(fragment, dict):
@@ -80,11 +80,11 @@ class OutputItems:
             self._think({"content": [part]})
         else:
             self._say(string_at(part, "text") or "")
-            self._write(writer.REFUSAL, string_at(part, "refusal"))
+            self._write(REFUSAL, string_at(part, "refusal"))
 
     def _say(self, text: str) -> None:
         if self._tags is None:
-            self._write(writer.TEXT, text)
+            self._write(OUTPUT_TEXT, text)
             return
         self._write_sorted(self._tags.feed(text))
         if self._tags.passed:
@@ -96,26 +96,26 @@ class OutputItems:
             self._tags = None
 
     def _write_sorted(self, text: SortedText) -> None:
-        self._write(writer.SUMMARY, text.thought)
+        self._write(REASONING_SUMMARY, text.thought)
         if text.source:
             reasoning.merge(self._carried, {reasoning.TAGGED: text.source})
-        self._write(writer.TEXT, text.answer)
+        self._write(OUTPUT_TEXT, text.answer)
 
     def _think(self, fields: Object) -> None:
-        self._write(writer.SUMMARY, reasoning.text_in(fields, self._thought_in))
+        self._write(REASONING_SUMMARY, reasoning.text_in(fields, self._thought_in))
         reasoning.merge(self._carried, fields)
 
-    def _write(self, kind: OutputKind, text: str | None) -> None:
+    def _write(self, stream: TextStream, text: str | None) -> None:
         if not text:
             return
-        if self._item is None or self._item.kind is not kind:
-            if kind is writer.SUMMARY and self._item:
+        if self._item is None or self._item.stream is not stream:
+            if stream is REASONING_SUMMARY and self._item:
                 self._carried[reasoning.MID_TEXT] = True
             self._make_way()
-            if kind is writer.SUMMARY:
-                self._item = self._out.open(kind)
+            if stream is REASONING_SUMMARY:
+                self._item = self._out.open("reasoning", stream)
             else:
-                self._item = self._out.open(kind, role="assistant")
+                self._item = self._out.open("message", stream, role="assistant")
         self._out.write(self._item, text)
 
     def _fragment(self, given: Object) -> None:
@@ -152,16 +152,13 @@ class OutputItems:
 
     def _close_calls(self, status: str) -> None:
         for call, item in self._open_calls.items():
-            if call.whole:
-                item.close(call.arguments, "completed")
-            else:
-                item.close(call.arguments, status)
+            item.close(call.arguments, "completed" if call.whole else status)
         self._open_calls.clear()
 
     def _close_item(self, status: str) -> None:
         item = self._item
         if item:
-            if item.kind is writer.SUMMARY:
+            if item.stream is REASONING_SUMMARY:
                 item.fields["encrypted_content"] = reasoning.pack(self._take_carried())
             self._out.close(item, status)
             self._item = None
@@ -171,7 +168,7 @@ class OutputItems:
         carried = self._take_carried()
         if carried:
             packed = reasoning.pack(carried)
-            item = self._out.open(writer.SIGNATURE, summary=[], encrypted_content=packed)
+            item = self._out.open("reasoning", summary=[], encrypted_content=packed)
             self._out.close(item, "completed")
 
     def _take_carried(self) -> Object:

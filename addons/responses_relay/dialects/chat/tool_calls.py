@@ -8,7 +8,8 @@ import json
 import re
 from dataclasses import dataclass
 
-from responses_relay.api import jsontext, writer
+from responses_relay.api import jsontext
+from responses_relay.api.item_types import ARGUMENTS, CUSTOM_INPUT
 from responses_relay.api.jsontext import Object, integer_at, object_at, string_at
 from responses_relay.api.writer import EventWriter
 from responses_relay.dialects.chat.tools import CUSTOM, SEARCH, Tool, Tools
@@ -141,14 +142,15 @@ class CallItem:
         self._out = out
         self._kind = tool.kind
         self._sent = 0  # How much of the arguments has gone out.
+        names = present(call_id=call_id, name=tool.name, namespace=tool.namespace)
         if tool.kind == SEARCH:
             self._item = out.open(
-                writer.SEARCH_CALL, call_id=call_id, execution="client", arguments={}
+                "tool_search_call", call_id=call_id, execution="client", arguments={}
             )
+        elif tool.kind == CUSTOM:
+            self._item = out.open("custom_tool_call", CUSTOM_INPUT, **names)
         else:
-            kind = writer.CUSTOM_CALL if tool.kind == CUSTOM else writer.FUNCTION_CALL
-            names = present(call_id=call_id, name=tool.name, namespace=tool.namespace)
-            self._item = out.open(kind, **names)
+            self._item = out.open("function_call", ARGUMENTS, **names)
 
     def update(self, arguments: str) -> None:
         """Send what is new in the arguments so far."""
@@ -178,10 +180,7 @@ class CallItem:
         text = self._whole_text(arguments, sent, status)
         if self._kind == SEARCH:
             parsed = jsontext.load_object(text.encode(errors="replace"))
-            if parsed is None:
-                self._item.fields["arguments"] = text
-            else:
-                self._item.fields["arguments"] = parsed
+            self._item.fields["arguments"] = text if parsed is None else parsed
         elif text != sent and text.startswith(sent):
             self._out.write(self._item, text.removeprefix(sent))
         self._out.close(self._item, status, text)
