@@ -63,6 +63,13 @@ def test_items_that_are_sent_again_are_not_parsed_again():
     assert bodies[2]["input"][0] is bodies[0]["input"][0]
 
 
+def test_two_forks_share_the_items_that_they_began_with():
+    parser = BodyParser()
+    rests = (b"]}", b',{"fork":1}]}', b',{"fork":2}]}')
+    _, one, other = [parser.load_object(OPENING + rest)["input"] for rest in rests]
+    assert (one[0] is other[0], one[2:], other[2:]) == (True, [{"fork": 1}], [{"fork": 2}])
+
+
 @pytest.fixture
 def open_player(tmp_path, stack):
     def open_player(*recorded, **how):

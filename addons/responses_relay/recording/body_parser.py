@@ -62,6 +62,6 @@ class BodyParser:
         if run:
             items[:1] = run.value  # The first was their stand-in.
             length += run.shift
-            self._cache.forget(run)
+            self._cache.demote(run)  # Only a fork needs it again.
         self._cache.put(listed, length, items, min(length, _BUDGET // 2))  # Any length fits.
         return {member.key: member.value for member in document.members} | {key: list(items)}

@@ -24,6 +24,8 @@ class TurnIndex:
 
     def __init__(self, file: FlowFile) -> None:
         self._file = file
+        self._parser = BodyParser()
+        """For requests that are read again to name a difference, which may be every one."""
 
     def __iter__(self) -> Iterator[tuple[TurnLocation, ParsedRequest, RecordedTurn]]:
         """Read the file through."""
@@ -50,7 +52,7 @@ class TurnIndex:
     def request_at(self, location: TurnLocation) -> ParsedRequest:
         parents = Parents()
         self._read_again(location.parent, parents)
-        return parents.expand(self.turn_at(location).parse_request())
+        return parents.expand(self.turn_at(location).parse_request(self._parser.load_object))
 
     def _read_again(self, last: TurnLocation | None, parents: Parents) -> None:
         """Add a socket's conversation to `parents`, from its first turn to `last`."""
@@ -61,4 +63,4 @@ class TurnIndex:
         for turn in map(self.turn_at, reversed(line)):
             if turn.socket and turn.response_id:
                 output = turns.items_to_echo(turn.socket.observer)
-                parents.add(turn.response_id, turn.parse_request(), output)
+                parents.add(turn.response_id, turn.parse_request(self._parser.load_object), output)
