@@ -37,6 +37,7 @@ from responses_relay.api.jsontext import Object, dumps, list_at, load_object, st
 from responses_relay.api.outcome import Failure
 
 _WORDS = re.compile(r"\s*\S+|\s+")
+_FIRST_EVENTS = ("response.created", "response.in_progress")
 _KNOWN_AT_END = ("usage", "error", "incomplete_details", "completed_at")
 
 
@@ -77,8 +78,7 @@ class EventWriter:
         self.output: list[Any] = []
         self.events: list[Object] = []
         self._open_items: list[OpenItem] = []
-        self._send("response.created", response=self.response)
-        self._send("response.in_progress", response=self.response)
+        self._send_first_events()
 
     def open(self, name: str, stream: TextStream | None = None, /, **fields: object) -> OpenItem:
         """Begin an item of the type `name`. It gets an id, unless `fields` has one.
@@ -138,6 +138,10 @@ class EventWriter:
         ending = status if status in ("incomplete", "failed") else "completed"
         self.response = response
         self._send(f"response.{ending}", response=response)
+
+    def _send_first_events(self) -> None:
+        for event in _FIRST_EVENTS:
+            self._send(event, response=self.response)
 
     def _add_parts(
         self, item: OpenItem, shape: StreamedPart, streams: Iterable[TextStream]
@@ -218,9 +222,18 @@ class SseWriter(EventWriter):
         self._unsent.append(item.template % (encode_basestring_ascii(text).encode(), self._number))
         self._number += 1
 
+    def _send_first_events(self) -> None:
+        response = self._encode(self.response)  # It repeats the tools, so it is encoded only once.
+        for event in map(str.encode, _FIRST_EVENTS):
+            data = b'{"type":"%b","response":%b,"sequence_number":%d}'
+            self._append(event, data % (event, response, self._number))
+
     def _send(self, event: str, **fields: object) -> None:
         data = self._encode({"type": event, **fields, "sequence_number": self._number})
-        self._unsent.append(b"event: %b\ndata: %b\n\n" % (event.encode(), data))
+        self._append(event.encode(), data)
+
+    def _append(self, event: bytes, data: bytes) -> None:
+        self._unsent.append(b"event: %b\ndata: %b\n\n" % (event, data))
         self._number += 1
 
 
