@@ -6,8 +6,7 @@ from dataclasses import replace
 import pytest
 
 from responses_relay.storage.kept import KeptTurn, is_whole
-from responses_relay.storage.notes import Note
-from responses_relay.storage.state.interface import Retention, Saved
+from responses_relay.storage.state.interface import Note, Retention, Saved
 from responses_relay.storage.state.memory import MemoryState
 from responses_relay.storage.state.redis import RedisState
 from responses_relay.storage.state.sqlite import SqliteState

@@ -3,9 +3,8 @@ import time
 
 import pytest
 
-from responses_relay.storage.notes import Note
 from responses_relay.storage.state.guard import Guard
-from responses_relay.storage.state.interface import StateError
+from responses_relay.storage.state.interface import Note, StateError
 from responses_relay.storage.state.memory import MemoryState
 
 

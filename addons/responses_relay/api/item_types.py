@@ -213,6 +213,7 @@ TOOL_TYPES = {row.tool.name: row.tool for row in ITEM_TYPES.values() if row.tool
 TOOL_TYPES["computer_use_preview"] = COMPUTER
 
 KNOWN_BY_ID = frozenset(name for name, row in ITEM_TYPES.items() if row.known_by_id)
+OFFERING_TOOLS = frozenset(name for name, row in ITEM_TYPES.items() if row.offers_tools)
 COMPACTIONS = frozenset(
     name for name, row in ITEM_TYPES.items() if row.category is Category.COMPACTION
 )

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from itertools import compress, islice
 from typing import Any
 
-from responses_relay.api import jsontext
-from responses_relay.api.item_types import KNOWN_BY_ID, acts, item_type
+from responses_relay.api import item_types, jsontext
+from responses_relay.api.item_types import KNOWN_BY_ID, OFFERING_TOOLS, item_type
 from responses_relay.api.jsontext import DIGEST_SIZE, Object, Unparsable, string_at
 
 # Clients add these for their own use, and no server reads them.
@@ -90,8 +90,9 @@ def trait_of(item: Any) -> int:
     name = type_of(item)
     if name in ("reasoning", "item_reference") or string_at(item, "encrypted_content"):
         return OWN if is_relays_own(item) else REASONING
-    if item_type(name).offers_tools:
-        return ACTING if any(map(acts, jsontext.list_at(item, "tools"))) else ORDINARY
+    if name in OFFERING_TOOLS:
+        offered = jsontext.list_at(item, "tools")
+        return ACTING if any(map(item_types.acts, offered)) else ORDINARY
     return ORDINARY
 
 

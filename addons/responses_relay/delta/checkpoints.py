@@ -20,7 +20,7 @@ from responses_relay.api.jsontext import Object, integer_at, list_at, object_at,
 from responses_relay.api.request import Request
 from responses_relay.delta import echo
 from responses_relay.delta.misses import Cause, Miss
-from responses_relay.storage.notes import Note, Notes
+from responses_relay.storage.state.interface import Note, Notes
 from responses_relay.support import pacing
 from responses_relay.support.lru import Lru
 

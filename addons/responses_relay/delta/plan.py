@@ -21,7 +21,7 @@ from responses_relay.delta.check import Backoff, Check, SocketCheck, holds_reaso
 from responses_relay.delta.checkpoints import Checkpoints, Delta
 from responses_relay.delta.earlier_requests import EarlierRequest, EarlierRequests, opening_of
 from responses_relay.delta.misses import Cause, Miss
-from responses_relay.storage.notes import Note, Notes
+from responses_relay.storage.state.interface import Note, Notes
 from responses_relay.support.lru import Lru
 
 _OWN_STATE = ("previous_response_id", "conversation", "background")

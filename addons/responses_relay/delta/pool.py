@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from responses_relay.api.credentials import Headers
 from responses_relay.delta.checkpoints import Checkpoints
-from responses_relay.storage.notes import Notes
+from responses_relay.storage.state.interface import Notes
 
 MOST_SOCKETS = 256
 # Upstreams close a socket after 60 minutes, and a turn that starts on it needs time to end.

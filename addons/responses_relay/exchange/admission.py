@@ -31,8 +31,8 @@ from responses_relay.exchange.retries import Retries
 from responses_relay.exchange.services import Services
 from responses_relay.storage import kept, policy
 from responses_relay.storage.kept import Expansion
-from responses_relay.storage.notes import Notes
 from responses_relay.storage.policy import Storage
+from responses_relay.storage.state.interface import Notes
 from responses_relay.support import pacing, worker
 from responses_relay.support.lru import Lru
 

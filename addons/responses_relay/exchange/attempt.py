@@ -54,7 +54,7 @@ from responses_relay.exchange.record import (
 from responses_relay.exchange.rejections import Rejection
 from responses_relay.exchange.services import Services
 from responses_relay.exchange.states import Stage, StateMachine
-from responses_relay.storage.notes import Note, Notes
+from responses_relay.storage.state.interface import Note, Notes
 from responses_relay.support import worker
 
 

@@ -18,7 +18,7 @@ from responses_relay.exchange.services import Services
 from responses_relay.exchange.socket_pauses import AFTER_REFUSAL, AFTER_TROUBLE
 from responses_relay.exchange.socket_reply import LOST, SocketLost, SocketReply
 from responses_relay.exchange.sources import BrokenOff, ReplyPart
-from responses_relay.storage.notes import Notes
+from responses_relay.storage.state.interface import Notes
 from responses_relay.support import worker
 from responses_relay.support.lru import Lru
 from responses_relay.support.text import some_of

@@ -10,7 +10,7 @@ from responses_relay.dialects.base import Outgoing, Reply
 from responses_relay.exchange.record import Record
 from responses_relay.exchange.sources import Source
 from responses_relay.storage.kept import Answered
-from responses_relay.storage.notes import Note, Notes
+from responses_relay.storage.state.interface import Note, Notes
 
 MOST_HOLD = 1.0
 """Clients time out on silence, so a reply's head is held for no more seconds than this."""

@@ -19,7 +19,7 @@ from responses_relay.api.outcome import Failure
 from responses_relay.api.request import Request
 from responses_relay.config.values import Config
 from responses_relay.exchange import passing
-from responses_relay.storage.notes import Note, Notes
+from responses_relay.storage.state.interface import Note, Notes
 from responses_relay.support.text import clip
 
 MAX_CODE = 100

@@ -32,7 +32,7 @@ from responses_relay.exchange.commands import Deliver, End, Hold, Resend, Save, 
 from responses_relay.exchange.latest_items import LatestItems
 from responses_relay.exchange.services import Services
 from responses_relay.exchange.states import Stage
-from responses_relay.storage.notes import Notes
+from responses_relay.storage.state.interface import Notes
 from responses_relay.support import worker
 from responses_relay.support.lru import Lru
 

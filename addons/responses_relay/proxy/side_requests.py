@@ -16,6 +16,7 @@ from responses_relay.proxy.sinks.flow import SYNTHETIC
 from responses_relay.recording import billing
 from responses_relay.recording.turns import RecordedTurn
 from responses_relay.storage import policy
+from responses_relay.usage import paid_calls
 
 _USE_HTTP = ApiError(426, "The relay cannot serve this WebSocket. Use HTTP.", "use_http")
 _LEFT_TO_CLIENT = (101, 401, 407, 426, 429)
@@ -42,8 +43,8 @@ async def answer(runtime: Runtime, flow: http.HTTPFlow) -> None:
 
 
 def _limit_reached(runtime: Runtime, flow: http.HTTPFlow) -> ApiError | None:
-    if endpoints.bare_path(flow.request.path).endswith("/embeddings"):
-        return runtime.reports.limits.refusal_of_embeddings()
+    if paid_calls.api_at(flow.request.path):
+        return runtime.reports.limits.refusal_of_paid_call()
     return None
 
 
@@ -128,7 +129,7 @@ def stream_reply(runtime: Runtime, flow: http.HTTPFlow) -> None:
 
 
 def count(runtime: Runtime, flow: http.HTTPFlow) -> None:
-    """Embeddings are billed, and so is a background response that this request has fetched."""
+    """Count a paid call, or the background response that this request has fetched."""
     reports = runtime.reports
     side = RecordedTurn(flow, None, runtime.settings.base.max_request)
     billing.count_side_request(reports.tracker, side, partial(reports.add, flow=None))

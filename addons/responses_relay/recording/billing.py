@@ -1,44 +1,35 @@
 """What a flow shows of billed tokens beyond its own exchange. Live flows are read the same way.
 
-- An embeddings request is no exchange, but it is billed.
+- A paid call, such as one for embeddings, is no exchange, but it is billed.
 - A fetched response may be the end of a background turn.
 - A recorded flow's metadata has what the client never saw, such as the relay's own attempts.
 """
 
-import re
 from collections.abc import Callable
 from dataclasses import fields, replace
 from typing import Any
 
 from responses_relay import flows
 from responses_relay.api import endpoints, jsontext
-from responses_relay.api.caller import Caller
-from responses_relay.api.coding import Body
-from responses_relay.api.endpoints import Api
-from responses_relay.api.events import Transport
 from responses_relay.api.jsontext import Object, integer_at, list_at, object_at, string_at
 from responses_relay.api.observers import ResponsesObserver, observe_stream
-from responses_relay.api.outcome import Outcome, Result, Usage
-from responses_relay.config.values import Config
-from responses_relay.exchange.admission import Exchange
-from responses_relay.exchange.record import AttemptRecord, Decision, Record, UnreadEvents
+from responses_relay.api.outcome import Usage
+from responses_relay.exchange.record import Decision, Record
 from responses_relay.recording.turns import RecordedTurn
+from responses_relay.usage import paid_calls
 from responses_relay.usage.conversations import CountedTurn, Tracker
-
-# An embeddings reply is mostly numbers, which are slow to parse. No string can hold these bytes.
-_MODEL = re.compile(rb'"model"\s*:\s*"([^"\\]{1,200})"')
-_USAGE = re.compile(rb'"usage"\s*:\s*(\{(?:[^{}]|\{[^{}]{0,999}\}){0,999}\})')
+from responses_relay.usage.paid_calls import PaidCall
 
 
 def count_side_request(
-    tracker: Tracker, side: RecordedTurn, finished: Callable[[Record, CountedTurn], object]
+    tracker: Tracker, side: RecordedTurn, finished: Callable[[PaidCall, CountedTurn], object]
 ) -> None:
-    """For a flow that is no exchange. `finished` is called if it is a turn in itself."""
+    """Count what a flow that is no exchange was billed. A paid call is handed to `finished`."""
     if side.status is None or not 200 <= side.status < 300:
         return
-    request = side.flow.request
-    if request.method == "POST" and endpoints.bare_path(request.path).endswith("/embeddings"):
-        _count_embeddings(tracker, side, finished)
+    call = _paid_call_in(side)
+    if call:
+        finished(call, tracker.count_call(call))
         return
     awaited = awaited_in(tracker, side)
     if awaited:
@@ -79,73 +70,26 @@ def _ended(side: RecordedTurn) -> float:
     return response.timestamp_end or response.timestamp_start
 
 
-def _count_embeddings(
-    tracker: Tracker, side: RecordedTurn, finished: Callable[[Record, CountedTurn], object]
-) -> None:
-    model = _model_in(side.request_body)
-    served_by = _model_in(side.reply_body)
-    usage = _embedding_usage(side.reply_body or b"")
-    if not (model or served_by or usage.reported):
-        return
-    caller = flows.caller_of(side.flow.request)
-    record = replace(_bare_record(side, caller), model=model, served_by=served_by, usage=usage)
-    exchange = Exchange(caller, record.config, Body(b"", 0), record.api, started=record.started)
-    finished(record, tracker.count(tracker.place(exchange), record))
-
-
-def _model_in(body: bytes | None) -> str | None:
-    found = _MODEL.search(body or b"")
-    if found is None:
-        return None
-    return found[1].decode(errors="replace")
-
-
-def _embedding_usage(body: bytes) -> Usage:
-    found = _USAGE.match(body, max(0, body.rfind(b'"usage"')))
-    if found is None:
-        return Usage()
-    counts = jsontext.load_object(found[1])
-    for name in ("prompt_tokens", "input_tokens", "total_tokens"):
-        if integer_at(counts, name) is not None:
-            return Usage(input=integer_at(counts, name), output=0)
-    return Usage()
-
-
-def _bare_record(side: RecordedTurn, caller: Caller) -> Record:
+def _paid_call_in(side: RecordedTurn) -> PaidCall | None:
+    """None also if the bodies name no model and give no counts."""
     request = side.flow.request
-    size = len(request.raw_content or b"")
-    decision = Decision.WHOLE
-    attempts: tuple[AttemptRecord, ...] = (AttemptRecord(Transport.HTTP, size, None, 0, Usage()),)
-    if flows.REPLAYED.get(side.flow) or side.flow.is_replay == "response":
-        decision = Decision.REPLAYED
-        attempts = ()
-    return Record(
+    api = paid_calls.api_at(request.path) if request.method == "POST" else None
+    if api is None:
+        return None
+    reply = side.reply_body or b""
+    is_replayed = flows.REPLAYED.get(side.flow) or side.flow.is_replay == "response"
+    call = PaidCall(
+        api=api,
+        caller=flows.caller_of(request),
         started=request.timestamp_start,
         ended=_ended(side),
-        first_event_seconds=None,
-        caller=caller,
-        config=Config(),
-        api=Api.EMBEDDINGS,
-        transport=Transport.HTTP,
-        request=None,
-        size=size,
-        model=None,
-        decision=decision,
-        miss=None,
-        translation=None,
-        remarks=(),
-        attempts=attempts,
-        outcome=Outcome(Result.COMPLETED),
-        usage=Usage(),
-        response_id=None,
-        served_by=None,
-        service_tier=None,
-        output=(),
-        unread=UnreadEvents(0, 0, 0),
-        kept=None,
-        lost_history=False,
-        stored_regardless=False,
+        size=len(request.raw_content or b""),
+        decision=Decision.REPLAYED if is_replayed else Decision.WHOLE,
+        model=paid_calls.model_in(side.request_body or b""),
+        served_by=paid_calls.model_in(reply),
+        usage=paid_calls.usage_in(api, reply),
     )
+    return call if call.model or call.served_by or call.usage.reported else None
 
 
 def as_noted(record: Record, recorded: RecordedTurn) -> Record:

@@ -24,6 +24,7 @@ from responses_relay.usage import breaks
 from responses_relay.usage.background import BackgroundTurns
 from responses_relay.usage.breaks import BreakCause, CacheBreak, Predecessor, Prompt
 from responses_relay.usage.lineage import Conversation, ConversationNames, Lineage
+from responses_relay.usage.paid_calls import PaidCall
 from responses_relay.usage.tally import (
     LARGEST,
     Charge,
@@ -136,6 +137,25 @@ class Tracker:
         charges = charges_of(record, Rate())
         return CountedTurn(place, 1, Rate(), charges, Tokens.of(record.usage), record.ended, ())
 
+    def count_call(self, call: PaidCall) -> CountedTurn:
+        """Count a paid call as a turn. One caller's calls to one API make one conversation."""
+        caller = call.caller
+        names = ConversationNames(caller.digest, thread=_digest([call.api.value]))
+        conversation = self._lineage.find(names, History(), None, lambda index: b"")
+        if conversation is None:
+            key = f"{call.api}-{_digest(caller.digest.hex()).hex()[:8]}"
+            conversation = self._begin(caller, names, key)
+        tally = conversation.tally
+        rate = rate_of(call)
+        charges = (Charge.of(rate, call.usage),)
+        tally.add_turn(rate, charges, call.started, call.ended)
+        self._lineage.refresh(conversation)
+        place = Place(caller, None, names, conversation, Prompt(), None, call.started)
+        replayed = call.decision in _NOT_BILLED
+        return CountedTurn(
+            place, tally.turns, rate, charges, tally.tokens, call.ended, (), replayed
+        )
+
     def amend(self, turn: CountedTurn, record: Record) -> CountedTurn:
         """Add counts that came after the error at which the turn was counted."""
         if record.outcome is None or record.outcome.failure is None:
@@ -149,8 +169,6 @@ class Tracker:
         return turn
 
     def _place(self, exchange: Exchange) -> Place:
-        if exchange.api is Api.EMBEDDINGS:
-            return self._place_embeddings(exchange)
         caller = exchange.caller
         request = exchange.request
         fields: Object = {}
@@ -193,16 +211,6 @@ class Tracker:
         if request:
             prompt = prompt.followed_by(request, history)
         return Place(caller, request, names, conversation, prompt, before, exchange.started)
-
-    def _place_embeddings(self, exchange: Exchange) -> Place:
-        """Those of one caller count as one conversation, apart from any other."""
-        caller = exchange.caller
-        names = ConversationNames(caller.digest, thread=_digest([exchange.api.value]))
-        conversation = self._lineage.find(names, History(), None, lambda index: b"")
-        if conversation is None:
-            key = f"embeddings-{_digest(caller.digest.hex()).hex()[:8]}"
-            conversation = self._begin(caller, names, key)
-        return Place(caller, None, names, conversation, Prompt(), None, exchange.started)
 
     def _begin(self, caller: Caller, names: ConversationNames, key: str) -> Conversation:
         use = caller.digest + _digest(key)

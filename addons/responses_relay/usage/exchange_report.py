@@ -4,12 +4,15 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 
 from responses_relay.api.caller import shown
+from responses_relay.api.events import Transport
 from responses_relay.api.outcome import Failure, Outcome, Result
+from responses_relay.config.values import Policy
 from responses_relay.exchange.record import FORWARDED, Decision, Record
 from responses_relay.exchange.retries import MAX_MESSAGE
 from responses_relay.support.text import clip, counted, size
 from responses_relay.usage.breaks import describe
 from responses_relay.usage.conversations import CountedTurn, Place
+from responses_relay.usage.paid_calls import Billed
 
 FORMAT = 1
 _MAX_REASON = 300
@@ -18,28 +21,31 @@ _MAX_REMARKS = 600
 type Plain = str | int | float | bool | list[dict[str, int | None]] | None
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Report:
-    """Text from traffic is already clipped, inert and free of credentials here."""
+    """The facts of an exchange or a paid call.
+
+    Text from traffic is already clipped, inert and free of credentials here.
+    """
 
     api: str
-    transport: str
-    store: str
+    transport: str = Transport.HTTP
+    store: str = Policy.CLIENT
     conversation: str
     decision: Decision
-    resent: bool
+    resent: bool = False
     bytes_received: int
-    bytes_sent: int
+    bytes_sent: int = 0
     input_tokens: int | None
     cached_tokens: int | None
     cache_write_tokens: int | None
     output_tokens: int | None
     reasoning_tokens: int | None
-    first_event_seconds: float | None
-    oversized_events: int
-    non_utf8_events: int
-    non_json_events: int
-    kept: bool | None
+    first_event_seconds: float | None = None
+    oversized_events: int = 0
+    non_utf8_events: int = 0
+    non_json_events: int = 0
+    kept: bool | None = None
     conversation_input_tokens: int
     conversation_cached_tokens: int
     conversation_output_tokens: int
@@ -150,46 +156,52 @@ def _with_detail(text: str, detail: str | None) -> str:
     return text
 
 
-def report_of(record: Record, place: Place, turn: CountedTurn | None) -> Report:
-    """`turn` is None while the exchange runs."""
-    totals = place.conversation.tally.tokens
-    if turn:
-        totals = turn.totals
-    usage = sum(record.added, record.usage)
+def report_of(billed: Billed, place: Place, turn: CountedTurn | None) -> Report:
+    """The report of an exchange or a paid call. `turn` is None while an exchange runs."""
+    totals = turn.totals if turn else place.conversation.tally.tokens
+    usage = sum(billed.added, billed.usage) if isinstance(billed, Record) else billed.usage
     report = Report(
-        api=record.api,
-        transport=record.transport,
-        store=record.config.store,
+        api=billed.api,
         conversation=place.conversation.tally.id,
-        decision=record.decision,
-        resent=len(record.attempts) > 1,
-        bytes_received=record.size,
-        bytes_sent=sum(attempt.size for attempt in record.attempts),
+        decision=billed.decision,
+        bytes_received=billed.size,
         input_tokens=usage.input,
         cached_tokens=usage.cached,
         cache_write_tokens=usage.cache_write,
         output_tokens=usage.output,
         reasoning_tokens=usage.reasoning,
-        first_event_seconds=record.first_event_seconds,
-        oversized_events=record.unread.oversized,
-        non_utf8_events=record.unread.not_utf8,
-        non_json_events=record.unread.not_json,
-        kept=record.kept,
         conversation_input_tokens=totals.input,
         conversation_cached_tokens=totals.cached,
         conversation_output_tokens=totals.output,
-        model=shown(record.caller, record.model or record.served_by),
-        served_by=shown(record.caller, record.served_by),
-        service_tier=shown(record.caller, record.service_tier),
+        model=shown(billed.caller, billed.model or billed.served_by),
+        served_by=shown(billed.caller, billed.served_by),
         parent_conversation=place.conversation.tally.parent,
-        added_attempts=[asdict(one) for one in record.added],
     )
-    _add_request(report, record)
-    if record.outcome:
-        _add_outcome(report, record, record.outcome)
+    if isinstance(billed, Record):
+        _add_exchange(report, billed)
+    else:
+        report.outcome = Result.COMPLETED
+        report.bytes_sent = billed.size if billed.decision in FORWARDED else 0
     if turn:
         _add_turn(report, turn)
     return report
+
+
+def _add_exchange(report: Report, record: Record) -> None:
+    report.transport = record.transport
+    report.store = record.config.store
+    report.resent = len(record.attempts) > 1
+    report.bytes_sent = sum(attempt.size for attempt in record.attempts)
+    report.first_event_seconds = record.first_event_seconds
+    report.oversized_events = record.unread.oversized
+    report.non_utf8_events = record.unread.not_utf8
+    report.non_json_events = record.unread.not_json
+    report.kept = record.kept
+    report.service_tier = shown(record.caller, record.service_tier)
+    report.added_attempts = [asdict(one) for one in record.added]
+    _add_request(report, record)
+    if record.outcome:
+        _add_outcome(report, record, record.outcome)
 
 
 def _add_request(report: Report, record: Record) -> None:

@@ -12,6 +12,7 @@ from responses_relay.usage import breaks
 from responses_relay.usage.breaks import BreakCause, Change
 from responses_relay.usage.conversations import CountedTurn
 from responses_relay.usage.loops import LONGEST_CYCLE, Loops, Round, Streak
+from responses_relay.usage.paid_calls import Billed, PaidCall
 from responses_relay.usage.prices import Prices
 from responses_relay.usage.tally import Charge, Tally
 
@@ -120,8 +121,10 @@ class Finder:
         """Those that grew last."""
         return [one for one in self._found.values() if one.stands]
 
-    def add(self, turn: CountedTurn, record: Record) -> tuple[Finding, ...]:
-        """The findings that this turn begins or adds to."""
+    def add(self, turn: CountedTurn, record: Billed) -> tuple[Finding, ...]:
+        """The findings that this turn begins or adds to. A paid call has none."""
+        if isinstance(record, PaidCall):
+            return ()
         streak = self.loops.see_turn(turn.place, record)
         number = turn.place.conversation.number
         suspicions = self._suspicions.get(number) or _Suspicions()

@@ -11,6 +11,7 @@ from responses_relay.support.lru import Lru
 from responses_relay.support.text import counted, dollars
 from responses_relay.usage.conversations import CountedTurn, Place
 from responses_relay.usage.loops import Loops
+from responses_relay.usage.paid_calls import Billed, PaidCall
 from responses_relay.usage.prices import Lack, LeftOut, Prices
 
 _MOST_OPEN = 1024
@@ -54,8 +55,8 @@ class Limiter:
                 self.turns += 1
         return self._error()
 
-    def refusal_of_embeddings(self) -> ApiError | None:
-        """They cost money, but count as no turn here."""
+    def refusal_of_paid_call(self) -> ApiError | None:
+        """The error for a paid call once a limit is reached. It is no turn for `--max-turns`."""
         self._stop(self._limit_on_cost())
         return self._error()
 
@@ -80,9 +81,9 @@ class Limiter:
                 return f"{streak.describe()}, which reached --max-repeats {limits.repeats}."
         return None
 
-    def see(self, turn: CountedTurn, record: Record) -> None:
+    def see(self, turn: CountedTurn, record: Billed) -> None:
         """Call this before the client can send its next request, and again if the counts grow."""
-        if self._limits.repeats is not None:
+        if self._limits.repeats is not None and isinstance(record, Record):
             self._loops.see_turn(turn.place, record)
         if self._limits.cost is None or turn.replayed:
             return
@@ -100,7 +101,9 @@ class Limiter:
             self._warn(f"the run is stopped: {reason}")
 
 
-def _should_have_counts(record: Record) -> bool:
+def _should_have_counts(record: Billed) -> bool:
+    if isinstance(record, PaidCall):
+        return True
     if record.request and record.request.fields.get("generate") is False:
         return False
     return record.outcome is not None and record.outcome.result is Result.COMPLETED

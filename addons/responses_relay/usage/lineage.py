@@ -152,6 +152,10 @@ class Lineage:
         clues += names.clues
         self._keep(conversation, clues)
 
+    def refresh(self, conversation: Conversation) -> None:
+        """Keep a conversation that has no history, and is found by its name alone."""
+        self._keep(conversation, conversation.names.clues)
+
     def _keep(self, conversation: Conversation, clues: list[bytes]) -> None:
         number = conversation.number
         self._conversations.put(number, conversation, conversation.weight())

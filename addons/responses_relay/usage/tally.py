@@ -11,6 +11,7 @@ from responses_relay.api.jsontext import string_at
 from responses_relay.api.outcome import Cut, Result, Usage
 from responses_relay.exchange.record import Decision, Record
 from responses_relay.usage.breaks import CacheBreak
+from responses_relay.usage.paid_calls import Billed
 
 LARGEST = 5
 CHATGPT_BACKEND = "/backend-api/codex/"
@@ -107,18 +108,20 @@ class Charge:
     uncounted: int = 0
     """How many replies gave no counts."""
 
+    @classmethod
+    def of(cls, rate: Rate, usage: Usage, added: bool = False) -> "Charge":
+        """The charge for one reply."""
+        return cls(rate, Tokens.of(usage), added, uncounted=int(not usage.reported))
 
-def rate_of(record: Record) -> Rate:
-    caller = record.caller
-    upstream = caller.upstream
-    if record.decision is Decision.PETALS:
-        upstream = ""
+
+def rate_of(billed: Billed) -> Rate:
+    caller = billed.caller
     return Rate(
-        model=shown(caller, record.model),
-        served_by=shown(caller, record.served_by),
-        service_tier=shown(caller, _tier_of(record)),
-        upstream=upstream[:_MAX_URL],
-        at=int(record.started // _HALF_HOUR * _HALF_HOUR),
+        model=shown(caller, billed.model),
+        served_by=shown(caller, billed.served_by),
+        service_tier=shown(caller, _tier_of(billed)) if isinstance(billed, Record) else None,
+        upstream="" if billed.decision is Decision.PETALS else caller.upstream[:_MAX_URL],
+        at=int(billed.started // _HALF_HOUR * _HALF_HOUR),
     )
 
 
@@ -131,14 +134,10 @@ def _tier_of(record: Record) -> str | None:
 
 
 def charges_of(record: Record, rate: Rate) -> tuple[Charge, ...]:
-    charges = [_charge(rate, usage, added=True) for usage in record.added]
+    charges = [Charge.of(rate, usage, added=True) for usage in record.added]
     if record.usage.reported or _ran_uncounted(record):
-        charges.append(_charge(rate, record.usage, added=False))
+        charges.append(Charge.of(rate, record.usage))
     return tuple(charges)
-
-
-def _charge(rate: Rate, usage: Usage, added: bool) -> Charge:
-    return Charge(rate, Tokens.of(usage), added, uncounted=int(not usage.reported))
 
 
 def _ran_uncounted(record: Record) -> bool:

@@ -7,10 +7,13 @@ from typing import Any
 from mitmproxy import http
 
 from responses_relay import flows
+from responses_relay.api.jsontext import string_at
 from responses_relay.dialects.base import Outgoing
+from responses_relay.support.text import clip, inert
 
 # This is in the metadata, so that it follows the report through Duplicate and Revert.
 _KEY = "relay_view"
+_LONGEST_ID = 100
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,15 @@ def loaded(flow: http.HTTPFlow) -> None:
 
 def facts_of(flow: http.HTTPFlow) -> dict[str, Any]:
     return {**flow.metadata.get(_KEY, {}), **flow.metadata.get("relay", {})}
+
+
+def recorded_id(flow: http.HTTPFlow) -> str | None:
+    """The id of the conversation that a flow was recorded in.
+
+    A recording has no credentials, so an id that is made from it again is not the same.
+    """
+    name = string_at(flow.metadata.get("relay"), "conversation")
+    return inert(clip(name, _LONGEST_ID)) if name else None
 
 
 def edited(flow: http.HTTPFlow, message: http.Message) -> bool:

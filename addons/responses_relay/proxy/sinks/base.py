@@ -5,15 +5,15 @@ from typing import Protocol
 
 from mitmproxy import http
 
-from responses_relay.exchange.record import Record
 from responses_relay.usage.conversations import CountedTurn
 from responses_relay.usage.exchange_report import Report
 from responses_relay.usage.findings import Finding
+from responses_relay.usage.paid_calls import Billed
 
 
 @dataclass(frozen=True, slots=True)
 class Finished:
-    record: Record
+    record: Billed
     turn: CountedTurn
     report: Report
     flow: http.HTTPFlow | None

@@ -9,7 +9,7 @@ from responses_relay.proxy.log import is_logged, say, warn, warn_now
 from responses_relay.proxy.sinks.base import Finished
 from responses_relay.support.text import inert
 from responses_relay.usage.exchange_report import Report
-from responses_relay.usage.findings import FindingKind
+from responses_relay.usage.findings import Finding, FindingKind
 
 _LOST_HISTORY = (
     "the upstream accepted a delta but counted fewer input tokens than for its parent, so that "
@@ -37,11 +37,15 @@ class LogSink:
         if is_logged(logging.INFO):
             whose = f"caller {record.caller.name}, {report.conversation[-8:]}"
             say(f"{report.line} [{report.brief}, {whose}]")
+        if isinstance(record, Record):
+            self._warn_of(record, report, finished.findings)
+
+    def _warn_of(self, record: Record, report: Report, findings: tuple[Finding, ...]) -> None:
         if record.miss and record.miss.advice:
             self.warn_once(inert(record.caller.redact(record.miss.advice)))
         if record.lost_history:
             warn(_LOST_HISTORY)
-        for finding in finished.findings:
+        for finding in findings:
             if finding.kind is FindingKind.LOOP and finding.is_new:
                 warn_now(f"{finding} (conversation {report.conversation[-8:]})")
         if record.stored_regardless:

@@ -1,5 +1,6 @@
 """The sink that adds each exchange to the recording, if there is one."""
 
+from responses_relay.exchange.record import Record
 from responses_relay.proxy.sinks.base import Finished
 from responses_relay.recording.recorder import Recorder
 
@@ -23,7 +24,8 @@ class RecordingSink:
         return failure
 
     def add(self, finished: Finished) -> None:
-        if self.recorder and finished.flow:
+        """A paid call is recorded with the other requests that are no exchange."""
+        if self.recorder and finished.flow and isinstance(finished.record, Record):
             self.recorder.add(finished.flow, finished.record.config.max_request)
 
     def close(self) -> None:

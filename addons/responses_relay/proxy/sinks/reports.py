@@ -21,6 +21,7 @@ from responses_relay.usage.conversations import CountedTurn, Place, Tracker
 from responses_relay.usage.exchange_report import Report, report_of
 from responses_relay.usage.findings import Finding
 from responses_relay.usage.limits import Limiter
+from responses_relay.usage.paid_calls import Billed
 from responses_relay.usage.quota import USED_SUFFIX
 from responses_relay.usage.tally import Rate, Tokens
 
@@ -90,7 +91,7 @@ class Reports:
         return turn
 
     def _watch(
-        self, record: Record, turn: CountedTurn, flow: http.HTTPFlow | None
+        self, record: Billed, turn: CountedTurn, flow: http.HTTPFlow | None
     ) -> tuple[Finding, ...]:
         try:
             if self.limits.is_on:
@@ -106,7 +107,7 @@ class Reports:
 
     def add(
         self,
-        record: Record,
+        record: Billed,
         turn: CountedTurn,
         flow: http.HTTPFlow | None,
         truncated: bool | None = None,

@@ -69,7 +69,14 @@ class UsageSink:
             self._file.warn_of_loss("the disk does not keep up")
             return
         findings = self._changed_findings(finished)
-        turn = unwritten(finished.record, finished.turn, findings, self.project, self.run)
+        turn = unwritten(
+            finished.record,
+            finished.turn,
+            finished.report.outcome,
+            findings,
+            self.project,
+            self.run,
+        )
         self._gathered.append(turn)
         if self._timer is None:
             self._write_soon()

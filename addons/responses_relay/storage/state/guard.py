@@ -5,8 +5,7 @@ import logging
 from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from responses_relay.storage.notes import Note, Notes
-from responses_relay.storage.state.interface import State, StateError
+from responses_relay.storage.state.interface import Note, Notes, State, StateError
 from responses_relay.support.pacing import LARGE
 from responses_relay.support.text import inert
 

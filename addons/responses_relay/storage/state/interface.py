@@ -8,19 +8,34 @@ Rules for turns:
   Ancestors that are only history (`kept.is_history`) go with their last child.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Protocol
 
 from responses_relay.storage.kept import KeptTurn
-from responses_relay.storage.notes import Note
 
 # So that no one operation takes long after a quiet month. The next ones go on with the rest.
 MOST_SWEPT = 500
 # The parent of a deleted turn's children. Some upstreams use an id twice, and the old children
 # must not take a new turn with the same key for their parent.
 GONE = b"gone"
+
+
+type Notes = Mapping[bytes, bytes]
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """A small, expiring fact that outlives an exchange: a checkpoint or a failure.
+
+    Its key is the caller's digest, one letter for the kind of note, then whatever digests identify
+    it. Its value is a JSON object. Neither holds conversation text.
+    """
+
+    key: bytes
+    value: bytes
+    ttl: float
 
 
 class StateError(Exception):

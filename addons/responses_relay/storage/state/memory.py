@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from responses_relay.storage.kept import KeptTurn, is_history
-from responses_relay.storage.notes import Note, Notes
 from responses_relay.storage.state.guard import Guard
-from responses_relay.storage.state.interface import GONE, MOST_SWEPT, Retention, Saved
+from responses_relay.storage.state.interface import GONE, MOST_SWEPT, Note, Notes, Retention, Saved
 from responses_relay.support.lru import Lru
 
 _NOTE_BUDGET = 5 * 1024**2

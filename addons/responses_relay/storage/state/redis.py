@@ -21,8 +21,14 @@ from redis.exceptions import RedisError
 
 from responses_relay.api.jsontext import DIGEST_SIZE
 from responses_relay.storage.kept import HISTORY, KeptTurn
-from responses_relay.storage.notes import Note
-from responses_relay.storage.state.interface import GONE, MOST_SWEPT, Retention, Saved, StateError
+from responses_relay.storage.state.interface import (
+    GONE,
+    MOST_SWEPT,
+    Note,
+    Retention,
+    Saved,
+    StateError,
+)
 
 _PREFIX = "responses-relay:1:"
 _NOTE = _PREFIX + "note:"

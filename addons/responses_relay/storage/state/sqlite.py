@@ -15,9 +15,15 @@ from pathlib import Path
 from typing import Any
 
 from responses_relay.storage.kept import KeptTurn, is_history
-from responses_relay.storage.notes import Note
 from responses_relay.storage.state import writable
-from responses_relay.storage.state.interface import GONE, MOST_SWEPT, Retention, Saved, StateError
+from responses_relay.storage.state.interface import (
+    GONE,
+    MOST_SWEPT,
+    Note,
+    Retention,
+    Saved,
+    StateError,
+)
 
 VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"RRly")

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from responses_relay.exchange.record import Record
+from responses_relay.api.outcome import Result
 from responses_relay.usage.conversations import CountedTurn
 from responses_relay.usage.file.rows import FindingRow, RowBatch, TurnRow
 from responses_relay.usage.findings import Finding
 from responses_relay.usage.names import conversation_name
+from responses_relay.usage.paid_calls import Billed
 from responses_relay.usage.prices import Prices
 from responses_relay.usage.tally import Charge
 
@@ -52,11 +53,13 @@ def priced(turns: Sequence[UnwrittenTurn], prices: Prices) -> RowBatch:
 
 
 def unwritten(
-    record: Record, turn: CountedTurn, findings: tuple[Finding, ...], project: str, run: str
+    record: Billed,
+    turn: CountedTurn,
+    outcome: Result | None,
+    findings: tuple[Finding, ...],
+    project: str,
+    run: str,
 ) -> UnwrittenTurn:
-    outcome = "unknown"
-    if record.outcome:
-        outcome = str(record.outcome.result)
     tokens = turn.tokens
     row = TurnRow(
         started=record.started,
@@ -67,7 +70,7 @@ def unwritten(
         conversation=conversation_name(turn.place.conversation.tally.id),
         turn=turn.number,
         model=turn.rate.name or "unknown",
-        outcome=outcome,
+        outcome=str(outcome or "unknown"),
         input_tokens=tokens.input,
         cached_tokens=tokens.cached,
         cache_write_tokens=tokens.cache_write,

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from responses_relay.exchange.record import Record
 from responses_relay.recording.turns import RecordedTurn
 from responses_relay.support.text import clip, counted, inert, some_of
 from responses_relay.usage.conversations import CountedTurn, Place
 from responses_relay.usage.findings import Finder, Finding, FindingKind
 from responses_relay.usage.ledger import Account, Ledger, rounded
+from responses_relay.usage.paid_calls import Billed
 from responses_relay.usage.portions import Portion, SourceKind, command_of, digest_of_call
 from responses_relay.usage.prices import Prices
 from responses_relay.usage.quota import Quota
@@ -82,7 +82,7 @@ class Explanation:
         self._explained: dict[Tally, Explained] = {}
 
     def add(
-        self, record: Record, turn: CountedTurn, output: list[Any], recorded: RecordedTurn
+        self, record: Billed, turn: CountedTurn, output: list[Any], recorded: RecordedTurn
     ) -> None:
         tally = turn.place.conversation.tally
         self._explained.pop(tally, None)

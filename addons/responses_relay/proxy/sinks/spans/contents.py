@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from responses_relay.api.caller import shown
-from responses_relay.api.endpoints import Api
 from responses_relay.api.jsontext import object_at, string_at
 from responses_relay.api.outcome import Result
 from responses_relay.exchange.record import Record
 from responses_relay.proxy.sinks.base import Finished
 from responses_relay.usage.exchange_report import Report
 from responses_relay.usage.names import conversation_name
+from responses_relay.usage.paid_calls import Billed
 
 type Attributes = dict[str, str | int | float]
 
@@ -37,16 +37,15 @@ def of(finished: Finished, run: str, session: str | None) -> SpanContents:
     caller = record.caller
     rate = finished.turn.rate
     conversation = conversation_name(report.conversation)
-    operation = "chat"
-    if record.api is Api.EMBEDDINGS:
-        operation = "embeddings"
+    operation = "chat" if isinstance(record, Record) else str(record.api)
+    response_id = record.response_id if isinstance(record, Record) else None
     error = _error_type(report)
     attributes = {
         "gen_ai.operation.name": operation,
         "gen_ai.provider.name": "openai",  # It names the API's flavour, whoever serves it.
         "gen_ai.request.model": rate.model,
         "gen_ai.response.model": rate.served_by,
-        "gen_ai.response.id": shown(caller, record.response_id),
+        "gen_ai.response.id": shown(caller, response_id),
         "gen_ai.response.time_to_first_chunk": report.first_event_seconds,
         "gen_ai.conversation.id": shown(caller, caller.conversation),
         "gen_ai.usage.input_tokens": report.input_tokens,
@@ -89,10 +88,10 @@ def _error_type(report: Report) -> str | None:
     return str(report.outcome)
 
 
-def _parent(record: Record) -> dict[str, str]:
+def _parent(record: Billed) -> dict[str, str]:
     """On a socket, the headers are those of its opening, so Codex names a parent in each turn."""
     names = ("traceparent", "tracestate")
-    if record.request:
+    if isinstance(record, Record) and record.request:
         metadata = object_at(record.request.fields, "client_metadata")
         own = {name: string_at(metadata, f"ws_request_header_{name}") or "" for name in names}
         if own["traceparent"]:
