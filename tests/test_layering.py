@@ -41,7 +41,7 @@ USES_MITMPROXY = (
     *("recording/appending.py", "recording/har.py", "recording/text/", "recording/turns.py"),
     *("recording/endings.py", "recording/parsing.py"),
     *(f"views/{name}.py" for name in ("contentviews", "flow_notes", "socket_view")),
-    *("views/comment.py", "views/socket_messages.py"),
+    "views/socket_messages.py",
     "views/report/reading.py",
 )
 IO = ("asyncio", "logging", "os", "pathlib", "socket", "time", "threading.Thread", "subprocess")

@@ -7,6 +7,7 @@ from mitmproxy import http
 from mitmproxy.test import tflow
 
 from responses_relay.api import sse
+from responses_relay.api.writer import events_of
 from responses_relay.recording import files
 from responses_relay.recording.appending import Appender
 from responses_relay.recording.text import handwritten
@@ -29,7 +30,7 @@ def exchange(sent, got, path="/responses", method="POST", status=200, **headers)
 
 
 def streamed(items, name="resp_1"):
-    return handwritten.response_events(handwritten.response(items, name, {}))
+    return events_of(handwritten.response(items, name, {}))
 
 
 def write(path, flows):

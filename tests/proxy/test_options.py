@@ -14,8 +14,7 @@ from responses_relay.proxy.options import registry, retention
 from responses_relay.proxy.options.routes import SETTABLE
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.storage.kept import KeptTurn
-from responses_relay.storage.notes import Note
-from responses_relay.storage.state.interface import Retention
+from responses_relay.storage.state.interface import Note, Retention
 from responses_relay.storage.state.sqlite import SqliteState
 from tests.harness.processes import ROOT
 

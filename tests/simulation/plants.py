@@ -34,7 +34,7 @@ PLANTS = {
     "compaction": Plant("wrong context", "delta.plan._why_unusable", _nothing),
     "no-echo": Plant("wrong context", "delta.check.Check.response", _nothing),
     "unlisted": Plant("a delta in doubt", "delta.plan.keeps_history", lambda *_: True),
-    "acting-tool": Plant("a delta in doubt", "api.tools.acts", _nothing),
+    "acting-tool": Plant("a delta in doubt", "api.item_types.acts", _nothing),
     "reasoning": Plant("wrong context", "delta.check.holds_reasoning", _nothing),
     "timeout": Plant("run twice", "delta.check._NOT_REFUSALS", (429,)),
     "crossing": Plant("crossing between callers", "api.caller.digest", lambda _: bytes(16)),

@@ -43,7 +43,7 @@ class Referee:
     def judge(self, turn: Turn, events: list[Item]) -> Item | None:
         """`events` are all that the client got. Returns the response, if it can go on from it."""
         route = turn.route
-        responses = [event["response"] for event in events if "id" in event.get("response", ())]
+        responses = [event["response"] for event in events if event.get("response", {}).get("id")]
         names = {response["id"] for response in responses}
         done: Item | None = None
         if responses and responses[-1].get("status") in _USABLE:

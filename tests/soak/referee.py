@@ -35,8 +35,8 @@ _DELAYS = ("stalls", "late first events")
 _RATE_LIMIT = {"code": "rate_limit_exceeded"}
 _LATE = 1.1
 """Seconds, and more than the relay holds a keepalive back."""
-_MOST_TESTS = 8
-"""For each caller and model, as the manual promises."""
+_MOST_EXTRA_CALLS = 8
+"""For each caller and model. One is needed, but others may be under way by the time it shows."""
 SILENT = "silent"
 """On a socket, this model reads the parent and does not echo it."""
 
@@ -55,7 +55,7 @@ class Turn:
     runs: int = 0
     attempts: int = 0
     unechoed: int = 0
-    """Runs that the relay may have had to repeat, to learn that the parent was read."""
+    """Runs that the relay may have had to repeat, since they did not name their parent."""
     answers: set[str] = field(default_factory=set)
     """What the model said when it had the right context."""
     fault: str | None = None
@@ -74,7 +74,7 @@ class Referee(Upstream):
         self._random = Random(seed)
         self._owners: dict[str, str] = {}
         self._made: dict[str, list[Any]] = {}
-        self._tests: Counter[tuple[str, str]] = Counter()
+        self._extra_calls: Counter[tuple[str, str]] = Counter()
         self._mishandled: str | None = None
         self._answer = ""
 
@@ -89,14 +89,14 @@ class Referee(Upstream):
         self.items.clear()
         self._owners.clear()
         self._made.clear()
-        self._tests.clear()
+        self._extra_calls.clear()
 
     def see_extra_call(self, turn: Turn, route: str) -> None:
-        """A caller pays a few times to learn what a server with no echo keeps."""
+        """A delta that rests on reasoning is resent, until its server is known not to echo."""
         self.counts["extra calls to a server with no echo"] += 1
-        self._tests[turn.key, route] += 1
-        if self._tests[turn.key, route] > _MOST_TESTS:
-            self.find("too many tests of the same server", turn)
+        self._extra_calls[turn.key, route] += 1
+        if self._extra_calls[turn.key, route] > _MOST_EXTRA_CALLS:
+            self.find("too many extra calls to the same server", turn)
 
     def _model(self, context: list[Any]) -> list[Any]:
         name = f"{self._random.getrandbits(64):016x}"
@@ -144,10 +144,8 @@ class Referee(Upstream):
                 return
 
     def refusal(self, call: Call) -> str | None:
-        lowest = 0.0
-        if _is_silent(call):  # Nothing could show that a server which never echoes ignored one id.
-            lowest = IGNORED
-        draw = self._random.uniform(lowest, 1)
+        # On a socket a listed server need not echo, so nothing could show that it ignored an id.
+        draw = self._random.uniform(IGNORED if call.socket else 0, 1)
         if draw >= EXPIRED + IGNORED:
             return None
         status = self._random.choice(["400", "404", "502"])

@@ -110,7 +110,7 @@ class ItemRules:
     """What counts as mere spelling, for one use of `normalised`.
 
     The uses are an item's digest (here), an echo (`delta/echo.py`) and replay
-    (`replay/question.py`).
+    (`replay/normalised_request.py`).
     """
 
     item_fields: Callable[[Object], Object]

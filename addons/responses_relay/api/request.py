@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from responses_relay.api import items, jsontext, tools
+from responses_relay.api import item_types, items, jsontext
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import Document, Member, Object
 from responses_relay.support import pacing
@@ -77,7 +77,7 @@ class Request:
         """Whether running it twice may do harm. A stored `prompt` may offer any tool."""
         offered = jsontext.list_at(self.fields, "tools")
         in_items = items.ACTING in self.history.traits
-        return in_items or "prompt" in self.fields or any(map(tools.acts, offered))
+        return in_items or "prompt" in self.fields or any(map(item_types.acts, offered))
 
     def names(self, key: str) -> bool:
         """Whether any parser would find this field set, whichever of a repeated key it takes."""

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from mitmproxy import ctx, http
 
-from responses_relay.exchange.record import Record
 from responses_relay.proxy import side_recording
 from responses_relay.proxy.log import say, warn
 from responses_relay.proxy.runtime import Runtime
@@ -15,7 +14,8 @@ from responses_relay.recording.turns import RecordedTurn
 from responses_relay.support import faults
 from responses_relay.support.text import counted
 from responses_relay.usage.conversations import CountedTurn
-from responses_relay.views import comment, flow_notes
+from responses_relay.usage.paid_calls import Billed
+from responses_relay.views import flow_notes
 
 logger = logging.getLogger(__name__)
 
@@ -65,12 +65,12 @@ class FileFlows:
                 side_recording.record(self._runtime, flow)
         flow_notes.loaded(flow)
 
-    def _finished(self, record: Record, turn: CountedTurn, recorded: RecordedTurn) -> None:
+    def _finished(self, record: Billed, turn: CountedTurn, recorded: RecordedTurn) -> None:
         """A flow that the relay recorded keeps its account of what really happened."""
         if self._has_own_account:
             tally = turn.place.conversation.tally
             if turn.number == 1:
-                tally.id = comment.recorded_id(recorded.flow) or tally.id
+                tally.id = flow_notes.recorded_id(recorded.flow) or tally.id
             self._reports.add(record, turn, None)
         else:
             self._reports.add(record, turn, recorded.flow)

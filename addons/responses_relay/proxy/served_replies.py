@@ -21,7 +21,6 @@ from responses_relay.proxy.compat.channel import CHANNEL, ReadFrom, StreamPart
 from responses_relay.replay import reply_script
 
 _SCRIPTED = flows.Slot[ScriptedReply]("scripted")
-SCRIPT = flows.Slot[ReplyScript]("script")
 
 
 def read_from(flow: http.HTTPFlow, source: Source, lost: Callable[[], None] | None = None) -> None:
@@ -31,9 +30,9 @@ def read_from(flow: http.HTTPFlow, source: Source, lost: Callable[[], None] | No
     channel.commands.append(ReadFrom(partial(_next_parts, flow, source, lost)))
 
 
-def replay(flow: http.HTTPFlow, recorded: ReplyScript | http.Response) -> None:
+def replay(flow: http.HTTPFlow, recorded: ReplyScript) -> None:
     flows.REPLAYED.set(flow, True)
-    serve(flow, recorded if isinstance(recorded, list) else SCRIPT.get(recorded) or [])
+    serve(flow, recorded)
 
 
 def serve(flow: http.HTTPFlow, script: ReplyScript) -> None:

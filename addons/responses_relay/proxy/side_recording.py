@@ -5,14 +5,13 @@ from wsproto.utilities import generate_accept_token
 
 from responses_relay import flows
 from responses_relay.api import endpoints, jsontext
-from responses_relay.api.errors import ApiError
-from responses_relay.proxy import filters, health, served_replies
+from responses_relay.proxy import filters, health
 from responses_relay.proxy.compat.channel import CHANNEL
 from responses_relay.proxy.log import warn
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.proxy.stream_copy import StreamCopy
 from responses_relay.recording import credential_replies
-from responses_relay.replay import reply_script
+from responses_relay.replay.player import PlayedReply
 from responses_relay.support.text import inert
 
 _COPY = flows.Slot[StreamCopy]("copy")
@@ -49,17 +48,12 @@ def _lists_models(flow: http.HTTPFlow) -> bool:
     return endpoints.bare_path(flow.request.path).endswith("/models")
 
 
-async def replayed(runtime: Runtime, flow: http.HTTPFlow) -> http.Response | ApiError | None:
-    """None if the request is to go upstream."""
+async def replayed(runtime: Runtime, flow: http.HTTPFlow) -> PlayedReply:
+    """The recording's reply. None if the request is to go upstream."""
     if runtime.player is None or flows.is_upgrade(flow.request):
         return None
     body = flows.body_of(flow.request, runtime.settings.base.max_request)
-    reply = await runtime.player.reply_to(flow.request, body.data)
-    if not isinstance(reply, list):
-        return reply
-    response = http.Response.make(reply_script.head_of(reply).status)
-    served_replies.SCRIPT.set(response, reply)
-    return response
+    return await runtime.player.reply_to(flow.request, body.data)
 
 
 def refuses_socket(runtime: Runtime, flow: http.HTTPFlow) -> bool:

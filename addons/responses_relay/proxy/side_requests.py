@@ -15,6 +15,7 @@ from responses_relay.proxy.runtime import Runtime
 from responses_relay.proxy.sinks.flow import SYNTHETIC
 from responses_relay.recording import billing
 from responses_relay.recording.turns import RecordedTurn
+from responses_relay.replay import reply_script
 from responses_relay.storage import policy
 from responses_relay.usage import paid_calls
 
@@ -28,12 +29,12 @@ async def answer(runtime: Runtime, flow: http.HTTPFlow) -> None:
     if health.is_asked_for(flow):
         flow.response = health.answer(runtime, flow.request)
         return
-    reply = _limit_reached(runtime, flow) or await side_recording.replayed(runtime, flow)
-    if isinstance(reply, http.Response):
-        served_replies.replay(flow, reply)
-        _mark(flow, reply.status_code)
+    played = _limit_reached(runtime, flow) or await side_recording.replayed(runtime, flow)
+    if isinstance(played, list):
+        served_replies.replay(flow, played)
+        _mark(flow, reply_script.head_of(played).status)
         return
-    reply = reply or _refusal_of_upgrade(runtime, flow) or side_recording.own_socket(runtime, flow)
+    reply = played or _refusal_of_upgrade(runtime, flow) or side_recording.own_socket(runtime, flow)
     reply = reply or _refusal_of_storage(runtime, flow) or await _stored_response(runtime, flow)
     if isinstance(reply, ApiError):
         reply = flows.error_response(reply)

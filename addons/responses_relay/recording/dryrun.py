@@ -42,6 +42,7 @@ from responses_relay.storage.state.memory import MemoryState
 from responses_relay.support.lru import Lru
 from responses_relay.usage import background
 from responses_relay.usage.conversations import CountedTurn, Place, Tracker
+from responses_relay.usage.paid_calls import Billed
 
 _UNSTORED = (Policy.NEVER, Policy.LOCAL)
 _MOST_SESSIONS = 1024
@@ -107,7 +108,7 @@ class DryRun:
     def __init__(
         self,
         tracker: Tracker,
-        finished: Callable[[Record, CountedTurn, RecordedTurn], None],
+        finished: Callable[[Billed, CountedTurn, RecordedTurn], None],
         report_fault: Callable[[Exception], None] = raise_fault,
     ) -> None:
         self.bodiless = 0
@@ -138,7 +139,7 @@ class DryRun:
         else:
             side = RecordedTurn(flow, None, options.max_request)
             billing.count_side_request(
-                self._tracker, side, lambda record, turn: self._finished(record, turn, side)
+                self._tracker, side, lambda call, turn: self._finished(call, turn, side)
             )
 
     def _count(self, place: Place, turn: RecordedTurn, record: Record) -> None:

@@ -40,8 +40,9 @@ class RunSummary:
             turn.add_to(self._live)
         if turn.number == 1:
             self._conversations += 1
-        if finished.record.outcome and finished.record.outcome.answered:
-            self._see_changes(finished.record)
+        record = finished.record
+        if isinstance(record, Record) and record.outcome and record.outcome.answered:
+            self._see_changes(record)
 
     def _see_changes(self, record: Record) -> None:
         """Note what the model did not get, and whether the thread now needs the relay."""

@@ -11,6 +11,7 @@ from mitmproxy.flow import Error
 
 from responses_relay import flows
 from responses_relay.api.jsontext import Object, object_at, string_at
+from responses_relay.api.writer import events_of
 from responses_relay.recording.text import framing, handwritten, runs
 from responses_relay.recording.text.framing import as_bytes
 from responses_relay.recording.text.mistakes import Mistake, at, line_of
@@ -174,7 +175,7 @@ class FlowBuilder:
                 raise Mistake("the client spoke again on this socket, so its reply cannot change")
             if self._turn.is_chat:
                 return handwritten.completion_chunks(self._made_up())
-            return handwritten.response_events(self._made_up())
+            return events_of(self._made_up())
 
     def _made_up(self) -> Object:
         turn = self._turn

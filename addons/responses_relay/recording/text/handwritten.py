@@ -3,7 +3,7 @@
 from typing import Any
 
 from responses_relay.api.jsontext import Object, list_at, string_at
-from responses_relay.api.writer import events_of, plain_response
+from responses_relay.api.writer import plain_response
 
 _NO_USAGE = {
     "input_tokens": 0,
@@ -27,10 +27,6 @@ def one_message(messages: list[Any]) -> Object:
 
 def response(items: list[Any], name: str, settings: Object) -> Object:
     return plain_response(name, settings, items) | {"usage": _NO_USAGE}
-
-
-def response_events(whole: Object) -> list[Any]:
-    return events_of(whole)
 
 
 def completion(messages: list[Any], name: str, settings: Object) -> Object:

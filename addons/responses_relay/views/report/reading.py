@@ -1,11 +1,11 @@
 """A recording is read by a dry run in which the relay only looks on."""
 
 from pathlib import Path
+from typing import Any
 
 from mitmproxy import http
 
 from responses_relay import flows
-from responses_relay.api.endpoints import Api
 from responses_relay.config.values import Config
 from responses_relay.exchange.record import Record
 from responses_relay.exchange.services import raise_fault
@@ -15,7 +15,8 @@ from responses_relay.recording.turns import RecordedTurn
 from responses_relay.storage.state.interface import Retention
 from responses_relay.usage.conversations import CountedTurn, Tracker
 from responses_relay.usage.exchange_report import report_of
-from responses_relay.views import comment
+from responses_relay.usage.paid_calls import Billed
+from responses_relay.views import flow_notes
 from responses_relay.views.report.contents import ReportContents
 
 _BUDGET = 32 * 1024**2
@@ -28,15 +29,12 @@ _LOOKING_ON = DryRunOptions(lambda flow, body: _CONFIG, _LARGEST_BODY, Retention
 async def read_into(contents: ReportContents, path: Path) -> int:
     """Returns how many flows lack their streamed reply. Raises `FlowFileError`."""
 
-    def finished(record: Record, turn: CountedTurn, recorded: RecordedTurn) -> None:
-        output = list(record.output)
-        is_whole = record.outcome is not None and record.outcome.answered
-        # The record has too little of a chat reply, or a cut one.
-        if not (output and is_whole) and record.api is not Api.EMBEDDINGS:
-            output = recorded.reply.output
-        recorded_id = comment.recorded_id(recorded.flow)
+    def finished(record: Billed, turn: CountedTurn, recorded: RecordedTurn) -> None:
+        output = _output_of(record, recorded) if isinstance(record, Record) else []
+        error = _error_of(record, recorded) if isinstance(record, Record) else ""
+        recorded_id = flow_notes.recorded_id(recorded.flow)
         report = report_of(record, turn.place, turn)
-        contents.add(turn, report, output, _error_of(record, recorded), recorded_id)
+        contents.add(turn, report, output, error, recorded_id)
         contents.explanation.add(record, turn, output, recorded)
 
     tracker = Tracker(raise_fault, _BUDGET)
@@ -48,6 +46,12 @@ async def read_into(contents: ReportContents, path: Path) -> int:
             empty_sockets += 1
     tracker.background.release_all()
     return dry_run.bodiless + empty_sockets
+
+
+def _output_of(record: Record, recorded: RecordedTurn) -> list[Any]:
+    """A reply's items. The record has too little of a chat reply, or a cut one."""
+    is_whole = record.outcome is not None and record.outcome.answered
+    return list(record.output) if record.output and is_whole else recorded.reply.output
 
 
 def _error_of(record: Record, recorded: RecordedTurn) -> str:
