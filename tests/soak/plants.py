@@ -6,10 +6,12 @@ _PRELUDE = """
 import asyncio
 import os
 
-from responses_relay.api import caller, config, request, worker
+from responses_relay.api import caller, request
+from responses_relay.config.values import Policy
 from responses_relay.exchange import socket_reply
-from responses_relay.proxy import sinks
+from responses_relay.proxy.sinks.reports import Reports
 from responses_relay.storage.state import memory
+from responses_relay.support import worker
 
 kept = []
 
@@ -35,7 +37,7 @@ def lost(old, self):
     return old(self)
 """
 _LEAK = """
-@wraps(sinks.Reports, "add")
+@wraps(Reports, "add")
 def add(old, *given):
     kept.append({})
     return old(*given)
@@ -56,7 +58,7 @@ PLANTS = {
     "context": Plant("wrong context", _ONE_ITEM_TOO_MANY),
     "crossing": Plant("crossing between callers", "caller.digest = lambda identity: bytes(16)"),
     "twice": Plant("run twice", _ALWAYS_RESENT),
-    "store": Plant("store: true", "config.Policy.upstream_store = property(lambda _: None)"),
+    "store": Plant("store: true", "Policy.upstream_store = property(lambda _: None)"),
     "hang": Plant("a hang", "memory.MemoryState.put = lambda *_: asyncio.sleep(600)"),
     "memory": Plant("growth in memory", _LEAK.format("given")),
     "tasks": Plant("growth in tasks", _LEAK.format("worker.start(asyncio.sleep(600))")),
