@@ -24,8 +24,8 @@ WORDS = ("tide", "harbour", "wind", "anchor", "chart", "berth", "swell", "buoy")
 # The child reports its own peak, since `ru_maxrss` starts from that of its parent.
 COMMAND = """
 import sys
-from responses_relay.cli.report import main
-assert main(sys.argv[1:]) == 0
+from responses_relay.cli import main
+assert main(["report", *sys.argv[1:]]) == 0
 print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
 

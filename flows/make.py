@@ -12,7 +12,7 @@ import openai
 from benchmarks import servers
 from benchmarks.servers import Server
 from flows import harbour, reword
-from responses_relay.cli import convert
+from responses_relay import cli
 from tests.harness import clients, processes
 from tests.harness.upstream import Upstream, failing, tool_loop, user
 
@@ -62,7 +62,7 @@ def with_stand_in() -> None:
         upstream.model = tool_loop(3, "tide", lambda step: {"harbour": harbours[step - 1]})
         with recording("agent-loop", upstream.url, 4) as url:
             clients.run_agent(url, streamed=True)
-        convert.main([str(HERE / "agent-loop.flows"), str(HERE / "agent-loop.yaml")])
+        cli.main(["convert", str(HERE / "agent-loop.flows"), str(HERE / "agent-loop.yaml")])
 
         upstream.model = tool_loop(7, arguments=lambda step: {"cmd": f"cat tides/{step}"})
         record_codex("codex-job", upstream.url, 8)

@@ -167,3 +167,13 @@ def error_response(error: ApiError) -> http.Response:
 
 def has_ui() -> bool:
     return ctx.master.addons.get("view") is not None
+
+
+def idle_limit() -> int:
+    """The seconds for which mitmproxy lets a connection be silent."""
+    return int(ctx.options.tcp_timeout)
+
+
+def timed_out(silent_seconds: float) -> bool:
+    """Whether a disconnect is in truth that limit, which mitmproxy reports in the same words."""
+    return silent_seconds >= 0.95 * idle_limit()

@@ -10,7 +10,7 @@ from mitmproxy import http, io
 from mitmproxy.test import tflow
 from mitmproxy.websocket import WebSocketData, WebSocketMessage
 
-from responses_relay.cli import diff
+from responses_relay import cli
 from tests.harness.hooks import request
 from tests.harness.processes import ROOT
 from tests.harness.upstream import JSON, SSE, called, result, said, sse, thought, user
@@ -87,7 +87,7 @@ def compare(tmp_path, capsys):
             with path.open("wb") as file:
                 for flow in flows:
                     io.FlowWriter(file).add(flow)
-        status = diff.main([*map(str, paths), *options])
+        status = cli.main(["diff", *map(str, paths), *options])
         printed = capsys.readouterr()
         return status, printed.out + printed.err
 
@@ -216,7 +216,7 @@ def test_replies_that_were_not_recorded_are_not_called_the_same(compare):
 @pytest.mark.parametrize("make", [lambda path: None, os.mkdir, os.mkfifo, lambda p: p.touch()])
 def test_a_file_that_cannot_be_read_is_trouble(tmp_path, capsys, make):
     make(tmp_path / "bad")
-    assert diff.main([str(ROOT / "flows/agent-loop.flows"), str(tmp_path / "bad")]) == 2
+    assert cli.main(["diff", str(ROOT / "flows/agent-loop.flows"), str(tmp_path / "bad")]) == 2
     printed = capsys.readouterr()
     assert (printed.out, str(tmp_path / "bad") in printed.err) == ("", True)
 
@@ -224,4 +224,4 @@ def test_a_file_that_cannot_be_read_is_trouble(tmp_path, capsys, make):
 @pytest.mark.parametrize("sample", sorted(ROOT.glob("flows/*.flows")), ids=lambda path: path.stem)
 def test_a_sample_is_the_same_as_itself_and_no_other(sample):
     earlier = ROOT / "tests/fixtures/recording-1.flows"
-    assert [diff.main([str(sample), str(other)]) for other in (sample, earlier)] == [0, 1]
+    assert [cli.main(["diff", str(sample), str(other)]) for other in (sample, earlier)] == [0, 1]

@@ -3,7 +3,7 @@ import json
 import pytest
 from mitmproxy import http
 
-from responses_relay.cli import show
+from responses_relay import cli
 from tests.harness.hooks import hooks, request
 from tests.harness.processes import ROOT
 from tests.harness.text_form import exchange, write
@@ -32,7 +32,7 @@ async def test_the_same_traffic_is_shown_the_same_and_whole(tmp_path, capsys):
     for key in ("sk-first-0123", "sk-second-0123"):
         await record(tmp_path / key, key)
         capsys.readouterr()
-        assert show.main([str(tmp_path / key)]) == 0
+        assert cli.main(["show", str(tmp_path / key)]) == 0
         shown.add(capsys.readouterr().out.replace(LONG, "LONG"))
     (text,) = shown
     assert text.endswith(
@@ -69,7 +69,7 @@ async def test_the_same_traffic_is_shown_the_same_and_whole(tmp_path, capsys):
     ],
 )
 def test_failures_chat_and_sockets_are_shown(capsys, sample, expected):
-    assert show.main([str(ROOT / sample)]) == 0
+    assert cli.main(["show", str(ROOT / sample)]) == 0
     assert expected in capsys.readouterr().out
 
 
@@ -79,7 +79,7 @@ def test_show_leaves_out_the_times_and_signatures_that_diff_does(tmp_path, capsy
         made = {"id": f"file-{run}", "expires_at": run, "signature": f"s{run}", "bytes": 77}
         upload = exchange(b"Tides.", b"", "/files")
         upload.response = http.Response.make(200, json.dumps(made), JSON)
-        assert show.main([str(write(tmp_path / f"{run}.flows", [upload]))]) == 0
+        assert cli.main(["show", str(write(tmp_path / f"{run}.flows", [upload]))]) == 0
         shown.add(capsys.readouterr().out)
     (text,) = shown
     assert '"bytes": 77' in text
@@ -89,6 +89,6 @@ def test_show_leaves_out_the_times_and_signatures_that_diff_does(tmp_path, capsy
 def test_a_bad_file_gets_one_line(tmp_path, capsys, content):
     if content is not None:
         (tmp_path / "a.flows").write_bytes(content)
-    assert show.main([str(tmp_path / "a.flows")]) == 1
+    assert cli.main(["show", str(tmp_path / "a.flows")]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert "a.flows" in line

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from responses_relay.cli import convert, show
+from responses_relay import cli
 from tests.cli.test_run import client
 from tests.harness import clients, processes
 from tests.harness.recorded import run_report
@@ -40,7 +40,7 @@ def test_the_sample_replays_for_the_agents_sdk(start, upstream):
 def test_show_and_report_say_the_same_of_both_forms(capsys):
     shown, totals = [], []
     for file in (FIXTURE, FIXTURE.with_suffix(".flows")):
-        assert show.main([str(file)]) == 0
+        assert cli.main(["show", str(file)]) == 0
         shown.append(capsys.readouterr().out)
         turns = [one["turns"] for one in json.loads(run_report(file, "--json")[1])["conversations"]]
         totals.append([[turn["input_tokens"] for turn in one] for one in turns])
@@ -74,7 +74,10 @@ def test_mitmweb_opens_it_at_the_start_and_from_its_menu(start):
 
 def test_convert_leaves_credentials_out(tmp_path):
     flow = exchange({"input": "a"}, {"output": []}, authorization="Bearer sk-0123456789")
-    assert convert.main([str(write(tmp_path / "a.flows", [flow])), str(tmp_path / "a.yaml")]) == 0
+    assert (
+        cli.main(["convert", str(write(tmp_path / "a.flows", [flow])), str(tmp_path / "a.yaml")])
+        == 0
+    )
     assert "sk-0123456789" not in (tmp_path / "a.yaml").read_text()
     assert (tmp_path / "a.yaml").stat().st_mode & 0o777 == 0o600
 
@@ -86,6 +89,6 @@ def test_convert_leaves_credentials_out(tmp_path):
 def test_a_conversion_that_fails_leaves_the_old_file(tmp_path, capsys, text, cause):
     (tmp_path / "a.yaml").write_text(text)
     (tmp_path / "b.flows").write_text("Old.")
-    assert convert.main([str(tmp_path / "a.yaml"), str(tmp_path / "b.flows")]) == 1
+    assert cli.main(["convert", str(tmp_path / "a.yaml"), str(tmp_path / "b.flows")]) == 1
     assert cause in capsys.readouterr().err
     assert (tmp_path / "b.flows").read_text() == "Old."

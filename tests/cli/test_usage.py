@@ -8,7 +8,6 @@ from datetime import date, datetime, timedelta
 import pytest
 
 from responses_relay import cli
-from responses_relay.cli import usage
 from responses_relay.usage.file.rows import FindingRow
 from responses_relay.usage.file.sums import GROUPINGS
 from tests.harness.noted import printed, row, rows_of, total_of, write
@@ -71,7 +70,7 @@ def test_since_counts_from_midnight(file, since, turns):
 @pytest.mark.parametrize("since", ["", "7", "-1d", "03/04/2026", "2026-02-30", "999999999d"])
 def test_a_bad_time_is_refused_with_the_forms(since, capsys):
     with pytest.raises(SystemExit, match="2"):
-        usage.main([f"--since={since}"])
+        cli.main(["usage", f"--since={since}"])
     assert "days such as 7d" in capsys.readouterr().err
 
 
@@ -133,6 +132,6 @@ def test_before_any_run_there_are_no_rows_and_no_file_is_made(tmp_path, monkeypa
 )
 def test_a_file_that_cannot_be_read_is_named_with_the_cause(tmp_path, capsys, name, cause):
     (tmp_path / "notes").write_text("Mine.")
-    assert usage.main(["--file", str(tmp_path / name)]) == 1
+    assert cli.main(["usage", "--file", str(tmp_path / name)]) == 1
     out, error = capsys.readouterr()
     assert (out, str(tmp_path) in error, cause in error) == ("", True, True)

@@ -5,7 +5,7 @@ import io
 import json
 import time
 
-from responses_relay.cli import usage
+from responses_relay import cli
 from responses_relay.usage.file.rows import RowBatch, TurnRow
 from responses_relay.usage.file.writer import UsageWriter
 
@@ -23,7 +23,7 @@ def write(file, turns, findings=()):
 
 def printed(*words):
     with contextlib.redirect_stdout(io.StringIO()) as out:
-        assert usage.main(list(map(str, words))) == 0
+        assert cli.main(["usage", *map(str, words)]) == 0
     return out.getvalue()
 
 

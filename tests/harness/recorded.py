@@ -9,7 +9,7 @@ from mitmproxy import http
 from mitmproxy.io import FlowWriter
 from mitmproxy.test import tflow
 
-from responses_relay.cli import report
+from responses_relay import cli
 from tests.harness.upstream import said
 
 _numbers = itertools.count(1)
@@ -19,7 +19,7 @@ def run_report(*arguments):
     """Returns the command's status, output and errors."""
     out, errors = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(errors):
-        status = report.main(list(map(str, arguments)))
+        status = cli.main(["report", *map(str, arguments)])
     return status, out.getvalue(), errors.getvalue()
 
 

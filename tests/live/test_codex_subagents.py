@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from responses_relay.cli import diff
+from responses_relay import cli
 from tests.harness.upstream import called, said
 from tests.live.test_codex_replay import codex
 
@@ -82,4 +82,4 @@ def test_a_job_with_subagents_replays(start, upstream, tmp_path, model, job, soc
     relay.stop()
     assert {path.name for path in tmp_path.glob("second/*.txt")} == {"one.txt", "two.txt"}
     assert not re.search("replay_miss|request differs", relay.log)
-    assert diff.main([str(file), str(again)]) == 0
+    assert cli.main(["diff", str(file), str(again)]) == 0

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from responses_relay.cli import report, show
+from responses_relay import cli
 from tests.harness import clients
 from tests.harness.hooks import pieces
 from tests.harness.server import Reply
@@ -49,7 +49,10 @@ def test_an_echoed_key_is_in_no_recording_transcript_or_page(
     relay.stop()
 
     capsys.readouterr()
-    assert (show.main([str(file)]), report.main([str(file), "--html", str(page)])) == (0, 0)
+    assert (
+        cli.main(["show", str(file)]),
+        cli.main(["report", str(file), "--html", str(page)]),
+    ) == (0, 0)
     printed = capsys.readouterr().out
     assert printed.count("Your key is <credential>.") == {"responses": 5, "chat": 2}[dialect]
     assert "Your key is [redacted]." in page.read_text()

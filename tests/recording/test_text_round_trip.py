@@ -12,7 +12,7 @@ from mitmproxy.test import tflow
 from mitmproxy.websocket import WebSocketMessage
 from ruamel.yaml import YAML
 
-from responses_relay.cli import convert
+from responses_relay import cli
 from responses_relay.recording import files
 from responses_relay.recording.turns import turns_in
 from responses_relay.support import pacing
@@ -132,8 +132,8 @@ SAMPLES = [*sorted((ROOT / "flows").glob("*.flows")), ROOT / "tests/fixtures/rec
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda file: file.stem)
 def test_each_sample_converts_both_ways(tmp_path, sample):
-    assert convert.main([str(sample), str(tmp_path / "a.yaml")]) == 0
-    assert convert.main([str(tmp_path / "a.yaml"), str(tmp_path / "a.flows")]) == 0
+    assert cli.main(["convert", str(sample), str(tmp_path / "a.yaml")]) == 0
+    assert cli.main(["convert", str(tmp_path / "a.yaml"), str(tmp_path / "a.flows")]) == 0
     back = files.read(tmp_path / "a.flows")
     assert list(map(essence, back)) == list(map(essence, files.read(sample)))
 
@@ -220,7 +220,7 @@ def test_the_public_recordings_come_back_with_the_same_events(tmp_path, corpus, 
     ]
     write(tmp_path / "first.flows", flows)
     for source, target in pairwise(("first.flows", "a.flows", "b.yaml", "c.flows")):
-        assert convert.main([str(tmp_path / source), str(tmp_path / target)]) == 0
+        assert cli.main(["convert", str(tmp_path / source), str(tmp_path / target)]) == 0
     back = list(map(replayed, files.read(tmp_path / "c.flows")))
     assert len(back) == count
     assert back == list(map(replayed, files.read(tmp_path / "a.flows")))

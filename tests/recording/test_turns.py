@@ -8,7 +8,7 @@ from mitmproxy.io import FlowWriter
 from mitmproxy.test import tflow
 from mitmproxy.websocket import WebSocketData, WebSocketMessage
 
-from responses_relay.cli import show
+from responses_relay import cli
 from responses_relay.recording import turns
 from responses_relay.replay.player import Player
 from responses_relay.views.contentviews import ResponsesView
@@ -70,7 +70,7 @@ def assert_only_the_first_failed(first, second):
 
 
 def test_show_gives_a_pipelined_failure_to_its_own_turn(file, capsys):
-    assert show.main([str(file)]) == 0
+    assert cli.main(["show", str(file)]) == 0
     assert_only_the_first_failed(*capsys.readouterr().out.split("Two?"))
 
 

@@ -16,12 +16,7 @@ from responses_relay.support.text import size
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
-    try:
-        from backports import zstd
-    except ImportError:  # Early releases of mitmproxy 12 bring another library.
-        import zstandard
-
-        zstd = None  # type: ignore[assignment]
+    from backports import zstd
 
 _PIECE = 256 * 1024
 # A decoder copies what it has not used at the end of each member, so it is given little at a time.
@@ -29,9 +24,9 @@ _FED = 16 * 1024
 # Each member or frame is a step, and costs microseconds however little it holds.
 _QUICK_STEPS = 500
 _MOST_EMPTY = 1000
-# The libraries of early releases cannot bound their output. This much input gives 32 MB at most.
-_UNBOUNDED_FED = {"br": 8, "zstd": 1024}
-_ERRORS = (zlib.error, brotli.error, (zstd or zstandard).ZstdError)
+# Brotli before 1.2 cannot bound its output. This much input gives 32 MB at most.
+_UNBOUNDED_FED = 8
+_ERRORS = (zlib.error, brotli.error, zstd.ZstdError)
 # These are zlib's ways of naming a wrapper around the compressed bytes.
 _NO_WRAPPER = -15
 _EITHER_WRAPPER = 47
@@ -74,10 +69,10 @@ class Decoder:
                     yield from self._zlib(data)
                 case "br" if hasattr(brotli.Decompressor, "can_accept_more_data"):
                     yield from self._brotli(data)
-                case "zstd" if zstd:
+                case "br":
+                    yield from filter(None, self._unbounded_brotli(data))
+                case "zstd":
                     yield from self._zstd(data)
-                case "br" | "zstd":
-                    yield from filter(None, self._unbounded(data, _UNBOUNDED_FED[self._coding]))
                 case _:
                     raise Undecodable("in a content coding that the relay cannot decode")
         except _ERRORS:
@@ -134,19 +129,11 @@ class Decoder:
                 data = b""
                 more = not self._state.needs_input
 
-    def _unbounded(self, data: bytes, fed: int) -> Iterator[bytes]:
-        for start in range(0, len(data), fed):
-            some = data[start : start + fed]
-            if self._coding == "br":
-                if self._state is None:
-                    self._state = brotli.Decompressor()
-                yield self._state.process(some)
-                continue
-            while some:
-                if self._state is None or self._state.eof:
-                    self._state = zstandard.ZstdDecompressor().decompressobj()
-                yield self._state.decompress(some)
-                some = self._state.unused_data
+    def _unbounded_brotli(self, data: bytes) -> Iterator[bytes]:
+        for start in range(0, len(data), _UNBOUNDED_FED):
+            if self._state is None:
+                self._state = brotli.Decompressor()
+            yield self._state.process(data[start : start + _UNBOUNDED_FED])
 
 
 @dataclass(frozen=True)
@@ -161,10 +148,6 @@ def encoder(coding: str) -> Encoder:
     if coding == "br":
         br = brotli.Compressor(quality=1)
         return Encoder(br.process, br.flush, br.finish)
-    if coding == "zstd" and not zstd:
-        early = zstandard.ZstdCompressor(level=1).compressobj()
-        flush = partial(early.flush, zstandard.COMPRESSOBJ_FLUSH_BLOCK)
-        return Encoder(early.compress, flush, early.flush)
     if coding == "zstd":
         zs = zstd.ZstdCompressor(level=1)
         return Encoder(zs.compress, partial(zs.flush, zs.FLUSH_BLOCK), zs.flush)

@@ -5,7 +5,6 @@ from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from responses_relay.cli import commands
 from responses_relay.cli.commands import Misuse
 from responses_relay.cli.output import print_message, print_text
 from responses_relay.config.values import Config
@@ -48,7 +47,3 @@ def _convert(source: Path, draft: Draft) -> int:
         raise UserError(f"{source} holds no HTTP flow")
     draft.keep()
     return count
-
-
-def main(argv: list[str]) -> int:
-    return commands.run(["convert", *argv])

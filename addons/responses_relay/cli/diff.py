@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 
 from responses_relay.api.jsontext import Unparsable
-from responses_relay.cli import commands
 from responses_relay.cli.commands import file_path
 from responses_relay.cli.output import print_message, print_text
 from responses_relay.compare.comparison import compare
@@ -97,7 +96,3 @@ def _totals(path: Path, prices: Prices) -> RunTotals:
 def _trouble(message: str) -> int:
     print_message("diff", message)
     return _TROUBLE
-
-
-def main(argv: list[str]) -> int:
-    return commands.run(["diff", *argv])

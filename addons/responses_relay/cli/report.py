@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
-from responses_relay.cli import commands
 from responses_relay.cli.commands import file_path
 from responses_relay.cli.output import print_message, print_text
 from responses_relay.recording.files import FlowFileError
@@ -79,7 +78,3 @@ def _write_privately(path: Path, parts: Iterable[str]) -> None:
         if path.is_file():  # One that was there has kept its mode.
             path.chmod(0o600)
         file.writelines(part.encode(errors="backslashreplace") for part in parts)
-
-
-def main(argv: list[str]) -> int:
-    return commands.run(["report", *argv])

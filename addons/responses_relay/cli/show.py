@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from responses_relay.api.jsontext import Unparsable
-from responses_relay.cli import commands
 from responses_relay.cli.output import print_message, print_text
 from responses_relay.recording import files
 from responses_relay.recording.turns import turns_in
@@ -36,7 +35,3 @@ def _lines(path: Path) -> Iterator[str]:
                 yield from review.exchange(number, turn)
             except (Unparsable, RecursionError):
                 yield f"=== flow {number}: nested too deeply to show\n"
-
-
-def main(argv: list[str]) -> int:
-    return commands.run(["show", *argv])

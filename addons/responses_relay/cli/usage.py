@@ -7,7 +7,6 @@ import sys
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
 
-from responses_relay.cli import commands
 from responses_relay.cli.output import print_message, print_text
 from responses_relay.support.text import inert
 from responses_relay.usage.file import places
@@ -80,7 +79,3 @@ def _block() -> str:
     """The character that the table's bars are made of."""
     encoding = getattr(sys.stdout, "encoding", None) or ""
     return "█" if encoding.lower() == "utf-8" else "#"
-
-
-def main(argv: list[str]) -> int:
-    return commands.run(["usage", *argv])

@@ -109,6 +109,8 @@ class Bridge:
 
     def differing(self, place: PooledSocket, headers: Headers) -> list[str]:
         """The names of those of a request's headers that keep it off this socket."""
+        if place.headers == headers:
+            return []
         return socket_headers.differing(place.headers, headers, self.links[place].cookies_set())
 
     async def open(
@@ -255,8 +257,7 @@ class BridgedRequest:
         """Take the socket that the request continues on, or else open one if that is worth it."""
         bridge = self._bridge
         find = partial(bridge.pool.find, self._plan.checkpoints)
-        await worker.attempt(find)
-        idle = find()
+        idle = await worker.attempt(find) and find()  # Another turn may have taken it meanwhile.
         if idle:
             changed = bridge.differing(idle, headers)
             if changed:

@@ -5,6 +5,7 @@ Every header's name here is in lower case.
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 
 from responses_relay.api import jsontext
 from responses_relay.api.credentials import Headers
@@ -27,7 +28,7 @@ ABOUT_THIS_HOP = re.compile(
     r"|trailer|transfer-encoding|upgrade|(proxy|sec-websocket)-.*"
 )
 """The headers that describe an HTTP connection or its framing, which a socket replaces."""
-_ABOUT_ONE_REQUEST = re.compile(r".*idempoten.*|content-.*")
+_ABOUT_ONE_REQUEST = re.compile(r"idempoten|^content-")
 _TRACING_AND_RETRIES = re.compile(
     r"traceparent|tracestate|baggage|b3|x-b3-.*|x-datadog-.*|sentry-trace|uber-trace-id|newrelic"
     r"|x-amzn-trace-id|x-cloud-trace-context|langsmith-trace|x-stainless-retry-count"
@@ -64,15 +65,20 @@ def for_upgrade(headers: Headers, request: Request) -> Headers | None:
     in_body = _in_body(headers, request)
     needed = []
     for name, value in headers:
-        if ABOUT_THIS_HOP.fullmatch(name) or _TRACING_AND_RETRIES.fullmatch(name):
+        if _is_incidental(name):
             continue
-        if _ABOUT_ONE_REQUEST.fullmatch(name):
+        if _ABOUT_ONE_REQUEST.search(name):
             return None
         if name == "cookie":
             needed += [(name, cookie.strip()) for cookie in value.split(";")]
         elif (name, value) not in in_body:
             needed.append((name, value))
     return sorted(needed, key=lambda header: header[0])
+
+
+@lru_cache(256)  # Every turn asks about the same few names.
+def _is_incidental(name: str) -> bool:
+    return bool(ABOUT_THIS_HOP.fullmatch(name) or _TRACING_AND_RETRIES.fullmatch(name))
 
 
 def differing(opened_with: Headers, needed: Headers, cookies_set: Collection[str]) -> list[str]:

@@ -31,7 +31,7 @@ from responses_relay.exchange.commands import (
 from responses_relay.exchange.driver import Driver, Streaming
 from responses_relay.exchange.record import Decision
 from responses_relay.exchange.sources import ReplyHead
-from responses_relay.proxy import filters, idle_timeout, messages, served_replies, ui
+from responses_relay.proxy import filters, messages, served_replies, ui
 from responses_relay.proxy.compat import channel as stream
 from responses_relay.proxy.compat.channel import CHANNEL, Channel
 from responses_relay.proxy.runtime import Runtime
@@ -247,7 +247,7 @@ class HttpAdapter:
     def _why_cut(self) -> Cut | None:
         if not (self._flow.error or self._channel.client_left):
             return None
-        if idle_timeout.timed_out(self._last_heard):
+        if flows.timed_out(time.monotonic() - self._last_heard):
             return Cut.IDLE
         if self._channel.client_left or not self._flow.client_conn.connected:
             return Cut.CLIENT_LEFT

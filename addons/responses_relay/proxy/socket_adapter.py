@@ -18,7 +18,7 @@ from responses_relay.exchange.admission import Exchange
 from responses_relay.exchange.commands import Deliver, End, Send
 from responses_relay.exchange.record import FORWARDED, Decision, Record
 from responses_relay.exchange.session import Answer, Session, Step
-from responses_relay.proxy import idle_timeout, ui
+from responses_relay.proxy import ui
 from responses_relay.proxy.compat.channel import CHANNEL, Channel
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.proxy.served_turns import TOO_MANY_TURNS, ServedLanes, ServedTurn
@@ -312,7 +312,7 @@ class SocketAdapter:
         worker.start(self._interrupt(cut))
 
     def _why_cut(self) -> Cut:
-        if idle_timeout.timed_out(self._last_heard):
+        if flows.timed_out(time.monotonic() - self._last_heard):
             return Cut.IDLE
         if self._socket.closed_by_client:
             return Cut.CLIENT_LEFT

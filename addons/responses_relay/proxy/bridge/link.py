@@ -11,9 +11,9 @@ from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 from websockets.protocol import State
 
+from responses_relay import flows
 from responses_relay.api.events import Event
 from responses_relay.exchange.bridge import SocketClosed
-from responses_relay.proxy import idle_timeout
 from responses_relay.support import worker
 
 # A connection can die without a word while it is idle, as when a NAT forgets it. A slow model
@@ -60,7 +60,7 @@ class WebSocketLink:
         self._sent_at = time.monotonic()
         self._heard_at = self._sent_at
         # mitmproxy's own timeout is off while a stream waits for us.
-        limit = idle_timeout.limit()
+        limit = flows.idle_limit()
         if self._has_rested:
             self._watch(min(PING_AFTER, limit), limit)
         else:
