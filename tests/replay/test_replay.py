@@ -281,3 +281,29 @@ async def test_a_response_fetched_as_a_stream_replays_as_one(tmp_path):
     for option, reply in (("relay_record", stream), ("relay_replay", None)):
         with hooks(**{option: str(tmp_path / "a.flows")}) as relay:
             assert (await relay.send(asked, reply, chunk=5))[2] == stream.content
+
+
+@pytest.mark.parametrize("match", ["request", "order"])
+@pytest.mark.parametrize("path", ["responses", "chat/completions", "embeddings"])
+def test_a_model_is_asked_no_more_often_than_was_recorded(play, path, match):
+    def asked():
+        return post(asking(user("Hi")), f"https://upstream.example/v1/{path}")
+
+    ask = play(exchange(asked(), "one"), exchange(asked(), "two"), repeats=False, match=match)
+    assert [ask(asked()), ask(asked())] == ["one", "two"]
+    assert f"recorded 2 times, last as flow 2 (POST /v1/{path})" in ask(asked())
+
+
+def test_a_poll_repeats_where_a_model_does_not(play):
+    ask = play(exchange(request("GET", f"{URL}/resp_1", ""), "done"), repeats=False)
+    assert [ask(request("GET", f"{URL}/resp_1", "")) for _ in range(3)] == ["done"] * 3
+
+
+def test_a_request_beyond_its_count_goes_upstream_when_adding(tmp_path, stack):
+    recorder = Recorder(tmp_path / "a.flows")
+    recorder.add(exchange(asking(user("Hi")), "one"), 10**8)
+    recorder.close()
+    player = Player(recorder.path, record_misses=True, repeats=False)
+    stack.callback(player.close)
+    assert played(player, post(asking(user("Hi")))).json() == {"id": "one"}
+    assert played(player, post(asking(user("Hi")))) is None

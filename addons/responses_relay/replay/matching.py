@@ -27,6 +27,13 @@ class Unmatched[R]:
     difference: str = ""
 
 
+@dataclass(frozen=True)
+class UsedUp[R](Unmatched[R]):
+    """A request that has had every reply that was recorded for it. `nearest` is the last."""
+
+    times: int = 1
+
+
 class Matcher[R]:
     """Matches live requests to recorded ones. Each is known by a source that `recall` reads again.
 
@@ -94,19 +101,24 @@ class Matcher[R]:
         """Free the items of the last request that was added."""
         self._recorded.forget_items()
 
-    def match(self, request: ParsedRequest) -> Match[R] | Unmatched[R]:
-        """The recorded exchange for a live request, which then counts as used."""
+    def match(self, request: ParsedRequest, repeats: bool = True) -> Match[R] | Unmatched[R]:
+        """The recorded exchange for a live request, which then counts as used.
+
+        With `repeats`, a request that has had all its replies gets the last one again.
+        """
         if self.is_spent:
             return Unmatched(None)
-        found = self._match(request, hides_names=False)
+        found = self._match(request, repeats, hides_names=False)
         if isinstance(found, Unmatched) and any(isinstance(s, PlainName) for s in request.secrets):
             # Earlier releases recorded an account's name as a placeholder, in any text.
-            as_before = self._match(request, hides_names=True)
+            as_before = self._match(request, repeats, hides_names=True)
             if isinstance(as_before, Match):
                 return as_before
         return found
 
-    def _match(self, request: ParsedRequest, hides_names: bool) -> Match[R] | Unmatched[R]:
+    def _match(
+        self, request: ParsedRequest, repeats: bool, hides_names: bool
+    ) -> Match[R] | Unmatched[R]:
         run, conversation = self._served.get(request.parent) or (RunNames(), None)
         normalised = self._live.normalise(request, run, hides_names)
         live = RequestDigest.of(request, normalised, conversation)
@@ -127,6 +139,8 @@ class Matcher[R]:
             if found:
                 return Unmatched(self._sources[near], found)
             recorded = self._repeat(near.key, live)
+        if recorded not in self._unused and not repeats:
+            return UsedUp(self._sources[recorded], times=len(self._by_key[recorded.key]))
         self._unused.pop(recorded, None)
         if recorded in self._response_ids:
             self._served.put(self._response_ids[recorded], (live.run, live.conversation))

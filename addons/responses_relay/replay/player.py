@@ -27,7 +27,7 @@ from responses_relay.recording.parents import Parents
 from responses_relay.recording.parsed_request import ParsedRequest
 from responses_relay.recording.turns import RecordedTurn, items_to_echo
 from responses_relay.replay import reply_script
-from responses_relay.replay.matching import Match, Matcher, Unmatched
+from responses_relay.replay.matching import Match, Matcher, Unmatched, UsedUp
 from responses_relay.replay.turn_index import TurnIndex, TurnLocation
 from responses_relay.replay.volatile import Patterns
 from responses_relay.support import worker
@@ -48,12 +48,18 @@ def _is_empty(path: Path) -> bool:
     return not path.exists() or path.stat().st_size == 0
 
 
+def _runs_model(request: ParsedRequest) -> bool:
+    """Whether it asks a model of any kind, also one that makes embeddings, images or speech."""
+    return request.is_to_model or (request.route.startswith("POST ") and "model" in request.body)
+
+
 class Player:
     """Answers requests from one recording. With `record_misses`, a miss is to go upstream.
 
     With that or with `may_be_empty`, the file may be missing or hold no request. With `until`,
     that many replies of a model are served in order, and every request after them is a miss.
-    With `keeps_stalls`, a reply that the client gave up on is not recorded again.
+    With `keeps_stalls`, a reply that the client gave up on is not recorded again. Without
+    `repeats`, a model is asked no more often than was recorded, and only polls and the like repeat.
     """
 
     def __init__(
@@ -65,9 +71,11 @@ class Player:
         may_be_empty: bool = False,
         until: int | None = None,
         keeps_stalls: bool = False,
+        repeats: bool = True,
     ) -> None:
         self.path = path
         self.record_misses = record_misses or until is not None
+        self.repeats = repeats
         self.has_sockets = False
         """Whether any turn was recorded on a socket."""
         self._until = until
@@ -203,7 +211,7 @@ class Player:
         if self._matcher.is_spent:
             return None
         try:
-            found = self._matcher.match(request)
+            found = self._matcher.match(request, self.repeats or not _runs_model(request))
             if isinstance(found, Match):
                 return self._reply(found)
             if self._until is not None and request.is_to_model:
@@ -245,6 +253,11 @@ class Player:
         if self._until is not None and request.is_to_model:
             why = inert(miss.difference)
             logger.warning(f"relay: a request went upstream before turn {self._until + 1}: {why}.")
+        if isinstance(miss, UsedUp) and miss.nearest:
+            return self.miss(
+                f"has no reply to this request. It was recorded {counted(miss.times, 'time')}, "
+                f"last as flow {miss.nearest.flow + 1} ({route}), and is now sent more often."
+            )
         why = "has no reply to this request."
         if miss.nearest:
             route = self._index.turn_at(miss.nearest).parse_request().route
