@@ -86,11 +86,11 @@ async def test_the_check_at_load_notices_an_override_that_is_never_called(monkey
 
 SUPPLIER = """
 from responses_relay.exchange.sources import *
-from responses_relay.proxy import supply
+from responses_relay.proxy import served_replies
 def request(flow):
     head = ReplyHead(200, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
     script = [head, b"one", Pause(0.3), b"two", Pause(0.3), BrokenOff("Cut.")]
-    supply.read_from(flow, ScriptedReply(script))
+    served_replies.read_from(flow, ScriptedReply(script))
 """
 
 

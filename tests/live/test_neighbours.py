@@ -94,8 +94,8 @@ def test_a_turn_in_flight_survives_a_hot_reload(start, upstream, stack, tmp_path
         "usage.lineage.Lineage.find",
         "usage.lineage.Lineage.remember",
         "usage.tally.Tally.add_items",
-        "delta.checkpoints.EarlierRequests.explain",
-        "delta.checkpoints.EarlierRequests.add",
+        "delta.earlier_requests.EarlierRequests.explain",
+        "delta.earlier_requests.EarlierRequests.add",
     ],
 )
 def test_a_fault_in_what_only_labels_changes_no_traffic(start, upstream, stack, tmp_path, target):
