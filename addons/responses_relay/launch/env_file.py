@@ -4,9 +4,11 @@ Loaders leave a variable that is already set. So the program would get the file'
 file's server, and would send that key to our upstream.
 """
 
-import io
 from dataclasses import dataclass
 from pathlib import Path
+
+from responses_relay.launch.errors import UserError
+from responses_relay.proxy import env_file
 
 
 @dataclass(frozen=True)
@@ -16,24 +18,19 @@ class EnvFile:
 
 
 def nearest(folder: Path) -> EnvFile | None:
-    """The one in this folder, or else in the closest folder above it."""
-    for place in (folder, *folder.parents):
-        file = in_folder(place)
-        if file:
-            return file
-    return None
+    """The one in this folder, or else in the closest folder above it. Raises `UserError`."""
+    return next(filter(None, map(_read, env_file.places(folder))), None)
 
 
 def in_folder(folder: Path) -> EnvFile | None:
+    """Raises `UserError`."""
     path = folder / ".env"
-    try:
-        if not path.is_file():  # A virtual environment often has this name.
-            return None
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
-    except OSError:  # Nor could the program read it.
-        return None
-    from dotenv.main import DotEnv  # Most runs find no file, and start sooner without it.
+    return _read(path) if path in env_file.places(folder) else None
 
-    # As in `load_dotenv`, and unlike in `dotenv_values`, `${NAME}` prefers the environment's value.
-    values = DotEnv(None, io.StringIO(text), override=False).dict()
-    return EnvFile(path, {name: value for name, value in values.items() if value is not None})
+
+def _read(path: Path) -> EnvFile | None:
+    try:
+        variables = env_file.read(path)
+    except env_file.EnvFileError as error:
+        raise UserError(str(error)) from None
+    return None if variables is None else EnvFile(path, variables)

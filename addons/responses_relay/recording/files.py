@@ -1,6 +1,7 @@
-"""Reading a recording: a flow file, a HAR or the text form. It may have been cut short."""
+"""Reading a recording: a flow file, the text form, a HAR or a cassette. It may be cut short."""
 
 import codecs
+import json
 import logging
 import os
 import re
@@ -12,12 +13,14 @@ from contextlib import closing, contextmanager, suppress
 from functools import partial
 from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from mitmproxy import http, io
 from mitmproxy.flow import Flow
 
-from responses_relay.recording import har
+from responses_relay import flows
+from responses_relay.config.values import Config
+from responses_relay.recording import cassette, har, limits
 from responses_relay.recording.text import markers, reader
 from responses_relay.recording.text.mistakes import Mistake
 from responses_relay.support.text import inert, size
@@ -27,6 +30,7 @@ logger = logging.getLogger(__name__)
 # A flow is a tnetstring dictionary: its length, then the length and name of its first key.
 _START = re.compile(rb"(\d{1,12}):\d{1,2}:[a-z_]+;")
 _CUT_START = re.compile(rb"\d{1,12}(:(\d{1,2}(:[a-z_]*)?)?)?")
+_LENGTH = re.compile(rb"(\d{1,12}):")
 _LARGE = 20_000_000
 _HEAD = 4096
 
@@ -100,6 +104,39 @@ def begins_as_flow_file(file: BinaryIO) -> bool:
     return _START.match(file.read(64)) is not None
 
 
+def _load_json(data: bytes) -> Any:
+    limits.check_json(data, "it")
+    return json.loads(data.decode("utf-8-sig", errors="surrogatepass"))
+
+
+def _check_flow_at(file: BinaryIO, offset: int) -> None:
+    """Raises `OverLimit`, or `ValueError` if no flow begins there."""
+    rest = file.seek(0, os.SEEK_END) - offset
+    file.seek(offset)
+    start = _LENGTH.match(file.read(64))
+    if start is None or int(start[1]) > rest:
+        raise ValueError("no flow begins here")
+    length = int(start[1])
+    limits.check_size(length, limits.LARGEST_FLOW, "one of its flows")
+    if length > limits.MOST_FLOW_VALUES:
+        file.seek(offset + start.end())
+        limits.check_flow(file.read(length), "one of its flows")
+
+
+def _check_bodies(flow: http.HTTPFlow) -> None:
+    """Refuse a flow whose request, or whose reply from a model, would take too much to parse."""
+    parsed: list[http.Message] = [flow.request]
+    if flow.response and flows.api_of(flow.request):
+        parsed.append(flow.response)
+    for message in parsed:
+        body = flows.body_of(message, Config.max_request).data or b""
+        if body[:_HEAD].lstrip().startswith((b"{", b"[")) or flows.api_of(flow.request):
+            limits.check_json(body, "one of its bodies")
+    if flow.websocket and flows.is_upgrade(flow.request):
+        for sent in flow.websocket.messages:
+            limits.check_json(sent.content, "one of its messages")
+
+
 def read(path: Path) -> Iterator[http.HTTPFlow]:
     with closing(FlowFile(path)) as file:
         yield from file
@@ -131,6 +168,12 @@ class FlowFile:
             raise FlowFileError(f"cannot read {self._path}: {error.strerror}") from None
 
     def flows_in(self, file: BinaryIO) -> Iterator[Flow]:
+        try:
+            yield from self._in_any_form(file)
+        except (limits.OverLimit, cassette.BadCassette) as error:
+            raise FlowFileError(f"{self._path} cannot be read, since {error}") from None
+
+    def _in_any_form(self, file: BinaryIO) -> Iterator[Flow]:
         if not (isinstance(file, BufferedReader) and file.seekable()):  # Such as a pipe.
             copy = tempfile.TemporaryFile()  # noqa: SIM115
             self._opened.append(copy)
@@ -143,10 +186,12 @@ class FlowFile:
             raise FlowFileError(f"{self._path} is empty")
         if _START.match(head):
             return self._binary(file)
+        if cassette.is_yaml_cassette(head) and not markers.has_header(head):
+            return self._exported(file, cassette.load_yaml)
         if is_text(self._path) or markers.has_header(head):
             return self._text(file.read())
         if head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
-            return self._har(file.read())
+            return self._exported(file, _load_json)
         return self._binary(file)
 
     def _text(self, data: bytes) -> Iterator[Flow]:
@@ -162,10 +207,13 @@ class FlowFile:
                 f"If that turn is whole, end it with the line `{markers.END}`."
             )
 
-    def _har(self, data: bytes) -> Iterator[Flow]:
-        """A HAR can only be parsed whole, so its flows are held."""
+    def _exported(self, file: BinaryIO, load: Callable[[bytes], Any]) -> Iterator[Flow]:
+        """A HAR or a cassette can only be parsed whole, so its flows are held."""
+        limits.check_size(file.seek(0, os.SEEK_END), limits.LARGEST_EXPORT, "it")
+        file.seek(0)
         try:
-            for flow in har.flows_in(data, str(self._path)):
+            for flow in har.flows_in(load(file.read(limits.LARGEST_EXPORT)), str(self._path)):
+                _check_bodies(flow)
                 self._readers.append(flow.copy)
                 yield flow
         except (ValueError, RecursionError):
@@ -183,6 +231,7 @@ class FlowFile:
             while start < whole:
                 flow = self._flow_at(file, start)
                 if isinstance(flow, http.HTTPFlow):
+                    _check_bodies(flow)
                     self._readers.append(partial(self._again, file, start, flow.id))
                 count += 1
                 start = file.tell()
@@ -194,14 +243,17 @@ class FlowFile:
 
     def _flow_at(self, file: BinaryIO, offset: int) -> Flow:
         try:
+            _check_flow_at(file, offset)
             file.seek(offset)
             return next(iter(io.io.FlowReader(file).stream()))
+        except limits.OverLimit:
+            raise
         # For a damaged flow, mitmproxy raises whatever its constructors do.
         except Exception:
             raise self._corrupt() from None
 
     def _again(self, file: BinaryIO, offset: int, flow_id: str) -> http.HTTPFlow:
-        with suppress(FlowFileError):
+        with suppress(FlowFileError, limits.OverLimit):
             flow = self._flow_at(file, offset)
             if isinstance(flow, http.HTTPFlow) and flow.id == flow_id:
                 return flow

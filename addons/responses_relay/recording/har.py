@@ -1,10 +1,10 @@
-"""Reading a HAR entry by entry, so that one which cannot be read costs only itself."""
+"""Reading a HAR or a cassette entry by entry, so that a damaged one costs only itself."""
 
 import base64
 import json
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -14,24 +14,22 @@ from mitmproxy.io.har import request_to_flow
 from responses_relay import flows
 from responses_relay.api.coding import Body, coding_of
 from responses_relay.api.jsontext import Object, integer_at, list_at, object_at, string_at
-from responses_relay.config.values import Config
+from responses_relay.recording import cassette, limits
 from responses_relay.support.text import counted, inert
 
 logger = logging.getLogger(__name__)
 
-_HEX = re.compile(r"(?:[0-9a-f]{2})*")
+_HEX = re.compile(r"(?:[0-9a-f]{2})*+")
 # Hex or base64, perhaps in a list: no model sends that, and no client asks it.
 _STILL_ENCODED = re.compile(rb'[\w+/=\s\[\]",]{32,}')
 _MOST_NAMED = 5
 
 
-def flows_in(data: bytes, name: str) -> Iterator[http.HTTPFlow]:
-    """Raises `ValueError` if this is no HAR."""
-    log = object_at(json.loads(data), "log")
-    if not isinstance(log.get("entries"), list):
-        raise ValueError("it has no entries")
+def flows_in(document: Any, name: str) -> Iterator[http.HTTPFlow]:
+    """Raises `ValueError` if this is neither a HAR nor a cassette, and `OverLimit`."""
     problems = []
-    for number, entry in enumerate(log["entries"], 1):
+    decoded = 0
+    for number, entry in enumerate(_entries_in(document), 1):
         url = string_at(object_at(entry, "request"), "url")
         if url and not url.lower().startswith(("http", "ws")):  # Such as `data:`, never sent.
             continue
@@ -41,13 +39,30 @@ def flows_in(data: bytes, name: str) -> Iterator[http.HTTPFlow]:
         except Exception:
             problems.append(f"entry {number} cannot be read, and is left out")
             continue
-        for side in _decode_bodies(flow, entry):
-            problems.append(f"the body of the {side} in entry {number} cannot be decoded")
+        for side, message in (("request", flow.request), ("response", flow.response)):
+            assert message
+            try:
+                decoded += _decode_body(flow, message, entry[side])
+            except (ValueError, LookupError, TypeError):
+                message.raw_content = None
+                problems.append(f"the body of the {side} in entry {number} cannot be decoded")
+            limits.check_size(decoded, limits.LARGEST_BODIES, "the sum of its decoded bodies")
         yield flow
     if problems[_MOST_NAMED:]:
         problems[_MOST_NAMED:] = [counted(len(problems) - _MOST_NAMED, "more problem")]
     if problems:
         logger.warning(f"relay: in {inert(name)}, {'; '.join(problems)}.")
+
+
+def _entries_in(document: Any) -> Iterable[Any]:
+    if not isinstance(document, dict):
+        raise ValueError("it is no object")
+    is_cassette = "interactions" in document
+    entries = document["interactions"] if is_cassette else object_at(document, "log").get("entries")
+    if not isinstance(entries, list):
+        raise ValueError("it has no entries")
+    limits.check_count(len(entries), limits.MOST_ENTRIES, "it", "requests")
+    return cassette.entries_of(entries) if is_cassette else entries
 
 
 def _flow_of(entry: Object) -> http.HTTPFlow:
@@ -72,23 +87,15 @@ def _header_pairs(message: Any) -> list[tuple[str, str]]:
     return pairs
 
 
-def _decode_bodies(flow: http.HTTPFlow, entry: Object) -> list[str]:
-    """Gives the sides whose body could not be decoded. Those are left with none."""
-    failed = []
-    sides = (("request", flow.request, "postData"), ("response", flow.response, "content"))
-    for side, message, key in sides:
-        assert message
-        headers = {name.lower(): value for name, value in _header_pairs(entry[side])}
-        try:
-            content = object_at(entry[side], key)
-            data = _body(content, headers)
-            if flows.api_of(flow.request):
-                _check_models_body(data, content)
-            flows.set_body(message, data)
-        except (ValueError, LookupError, TypeError):
-            message.raw_content = None
-            failed.append(side)
-    return failed
+def _decode_body(flow: http.HTTPFlow, message: http.Message, written: Object) -> int:
+    """Give a message of this flow the body that its entry has, and return the body's length."""
+    headers = {name.lower(): value for name, value in _header_pairs(written)}
+    content = object_at(written, "postData" if message is flow.request else "content")
+    data = _body(content, headers)
+    if flows.api_of(flow.request):
+        _check_models_body(data, content)
+    flows.set_body(message, data)
+    return len(data)
 
 
 def _check_models_body(data: bytes, content: Object) -> None:
@@ -109,6 +116,7 @@ def _body(content: Object, headers: dict[str, str]) -> bytes:
         coding = coding or "gzip"
     if text.startswith('["') and (coding or is_base64):
         with suppress(ValueError, TypeError):  # The server may really have sent a list.
+            limits.check_json(text.encode(), "one of its bodies")
             chunks = [_chunk(chunk, is_base64) for chunk in json.loads(text)]
             return _decompressed(b"".join(chunks), coding)
     if is_base64 or content.get("_isBinary"):
@@ -125,7 +133,11 @@ def _chunk(text: str, is_base64: bool) -> bytes:
 
 
 def _decompressed(data: bytes, coding: str) -> bytes:
-    body = Body.read(data, coding, Config.max_request)
+    if not coding:
+        return data
+    body = Body.read(data, coding, limits.LARGEST_INFLATED)
+    if body.oversized:
+        raise limits.too_large("one of its bodies, decompressed,", limits.LARGEST_INFLATED)
     if body.data is None:
         raise ValueError(body.problem)
     return body.data

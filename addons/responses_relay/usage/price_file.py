@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from responses_relay.api import jsontext
-from responses_relay.support.text import clip
+from responses_relay.support.text import clip, size
 from responses_relay.usage.prices import Price, Prices
+
+_LARGEST = 5_000_000
 
 
 class PricesError(Exception):
@@ -17,7 +19,8 @@ def read_prices(path: Path | None) -> Prices:
     if path is None:
         return Prices({})
     try:
-        return Prices(_parse(path.read_bytes()))
+        with path.open("rb") as file:
+            return Prices(_parse(file.read(_LARGEST + 1)))
     except OSError as error:
         raise PricesError(f"cannot read the prices in {path}: {error.strerror}") from None
     except ValueError as error:
@@ -26,6 +29,8 @@ def read_prices(path: Path | None) -> Prices:
 
 def _parse(data: bytes) -> dict[str, Price]:
     """Raises `ValueError`."""
+    if len(data) > _LARGEST:
+        raise ValueError(f"it is larger than the limit of {size(_LARGEST)}")
     try:
         models = jsontext.loads(data)
     except jsontext.Unparsable as error:
