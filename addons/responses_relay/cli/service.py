@@ -14,6 +14,7 @@ from mitmproxy import ctx
 from responses_relay.cli.commands import refuse_unless_filter
 from responses_relay.cli.output import print_text
 from responses_relay.launch import SCRIPT
+from responses_relay.proxy import file_reading
 from responses_relay.proxy.compat import master, program
 from responses_relay.proxy.service.exposure import Exposure
 from responses_relay.proxy.service.signals import Signals
@@ -33,6 +34,7 @@ def serve(words: list[str], *, web: bool) -> int:
         return _print_only(arguments, web)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
+    file_reading.begin()  # mitmproxy reads the files of -S and -C before it loads any script.
     program.run(arguments, _configure, web=web)
     return 0
 

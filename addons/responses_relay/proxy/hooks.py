@@ -36,7 +36,7 @@ from responses_relay.proxy import (
     side_recording,
     side_requests,
 )
-from responses_relay.proxy.compat import comment_column, master, reading
+from responses_relay.proxy.compat import comment_column, master
 from responses_relay.proxy.compat.channel import CHANNEL, Buffer
 from responses_relay.proxy.dryrun import FileFlows
 from responses_relay.proxy.http_adapter import HttpAdapter
@@ -104,6 +104,10 @@ class LastHooks:
             return
         if flow.error or not flow.live:
             return
+        if flow.is_replay == "request" and not self._runtime.offline:
+            warning = file_reading.placeholder_warning(flow.request)
+            if warning:
+                self._runtime.reports.log.warn_once(warning)
         api = self._api_of(flow)
         if api is None:
             await side_requests.answer(self._runtime, flow)
@@ -302,7 +306,7 @@ class ScriptHooks:
             data.server.error = "relay_replay is set, so no upstream is contacted."
 
     def load(self, loader: Loader) -> None:
-        reading.read_files_with(file_reading.flows_in)
+        file_reading.begin()
         master.add_first(self._first)
         ctx.master.addons.add(self._last)
         comment_column.widen()
@@ -320,7 +324,7 @@ class ScriptHooks:
 
     def done(self) -> None:
         master.uninstall_stream()
-        reading.read_files_as_before()
+        file_reading.end()
         master.remove_views(ResponsesView, EventView)
         comment_column.restore()
         if ctx.master.should_exit.is_set():
