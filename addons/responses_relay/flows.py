@@ -1,5 +1,7 @@
 """Translating between mitmproxy's flows and the rules' terms."""
 
+from collections.abc import Callable
+
 from mitmproxy import ctx, http
 from mitmproxy.net.http.url import hostport
 from mitmproxy.websocket import WebSocketMessage
@@ -10,6 +12,7 @@ from responses_relay.api.coding import Body, coding_of
 from responses_relay.api.endpoints import Api
 from responses_relay.api.errors import ApiError
 from responses_relay.api.jsontext import Object
+from responses_relay.api.text_secrets import KnownSecrets
 
 
 class Slot[T]:
@@ -126,6 +129,19 @@ def credential_headers() -> frozenset[str]:
 
 def use_credential_headers(names: frozenset[str]) -> None:
     _CREDENTIAL_HEADERS.set(ctx.master, names)
+
+
+_KNOWN_SECRETS = Slot[Callable[[], KnownSecrets]]("known_secrets")
+
+
+def known_secrets() -> KnownSecrets:
+    """Those of the variables that the relay knows. There are none with no mitmproxy running."""
+    current = _KNOWN_SECRETS.get(getattr(ctx, "master", None))
+    return current() if current else KnownSecrets()
+
+
+def use_known_secrets(current: Callable[[], KnownSecrets]) -> None:
+    _KNOWN_SECRETS.set(ctx.master, current)
 
 
 def content_coding(message: http.Message) -> str:

@@ -11,6 +11,7 @@ from enum import Enum, auto
 from functools import lru_cache, partial
 from urllib.parse import unquote, unquote_plus
 
+from responses_relay.api.secret_names import Secrecy, secrecy_of
 from responses_relay.support.search import occurrences, replaced, search
 
 type Headers = Sequence[tuple[str, str]]
@@ -49,15 +50,10 @@ _KEY = re.compile(
 )
 # Named like keys, but made up for each request.
 _LABEL = re.compile(r"idempoten|dedup|nonce|(^|-)(trace|correlation|request)-key|sec-websocket-key")
-# Named like keys, but they say whose key it is, or of what sort.
-_ABOUT_KEY = re.compile(
-    r".*[-_](user(name)?|e?mail|name|alias|org(anization)?|team|tenant|project|account|groups?"
-    r"|roles?|scopes?|type|method|provider|region)([-_]id)?"
-)
 
 _SCHEME = re.compile(r"(?:bearer|basic|token) +", re.IGNORECASE)
-_COOKIE = re.compile(r'(^|; *)([^;=]*="?)?([^;]*?)(?="? *(?:;|$))')
-_PARAMETER = re.compile(r"(?<=[?&])([^=&]+)=([^&]+)")
+_COOKIE = re.compile(r'(^|; *)([^;=]*+="?)?([^;]*[^;" ])?')
+_PARAMETER = re.compile(r"(?<=[?&])([^=&?]++)=([^&]+)")
 # In running text, a URL ends at a space, a quote or a terminal's escape.
 _PARAMETER_IN_TEXT = re.compile(r'(?<=[?&])([^=&?\s]++)=([^&\s"\x1b]+)')
 # A header in a message's head, as Python writes bytes.
@@ -70,7 +66,9 @@ _IN_URL = re.compile(r"(?<=/)(?:[^/?@]+(?=@)|(?=[a-z_-]*[\dA-Z])[\w=+%~-]{20,}(?
 _STRING = rb'"((?:[^"\\]++|\\.)*+)"'
 _MEMBER = re.compile(rb'"([\w-]{6,40}+)"\s{0,64}+:\s{0,64}+(?=["{\[])')
 _VALUE = re.compile(_STRING)
-_PAIR = re.compile(rb"%b\s*:\s*%b" % (_STRING, _STRING))
+# It matches a string with no value too, so that no search begins inside one.
+_PAIR = re.compile(rb"%b(?:\s*+:\s*+%b)?" % (_STRING, _STRING))
+_BRACE = re.compile(rb'[^"{}]*+(?:%b|(?P<brace>[{}]))' % _STRING)
 _FLAT = re.compile(rb'\{(?:[^"{}\[]++|%b)*+\}|\[(?:[^"\[\]]++|%b)*+\]' % (_STRING, _STRING))
 # A function may have a parameter that is named like a credential.
 _SCHEMA = re.compile(rb'"(\$ref|description)"|"type"\s*:\s*"(object|string|array|bool|int|number)')
@@ -83,6 +81,8 @@ _SECRET_FIELD = re.compile(
 _IN_MULTIPART = re.compile(rb'; name="([\w-]{6,40})"\r\n(?:[^\r\n]{1,200}\r\n)?\r\n([^\r\n]+)')
 _IN_URLENCODED = re.compile(rb"(?:\A|&)([\w-]{6,40})=([^&]+)")
 _URLENCODED = re.compile(rb"[\w%.\[\]-]+=[!#-~]*+")
+# The members of these have names that the user or the model chose.
+_USERS_OWN = (b"variables", b"metadata", b"arguments")
 _HEADERS = (b"headers", b"extra_headers", b"default_headers")
 _PLAIN_HEADER = re.compile(
     rb"accept|content-type|user-agent|retry-after.*|x-(codex|ratelimit)-.*", re.IGNORECASE
@@ -100,13 +100,21 @@ _NAME_PART = re.compile(
 )
 # A run of consonants, or the start of a UUID.
 _UNSPEAKABLE = re.compile(r"[b-df-hj-np-tv-xz]{7}|[\da-f]{8}-[\da-f]{4}-", re.IGNORECASE)
+_RANDOM = re.compile(r"[!-~]{8,}")
+_OPAQUE = re.compile(r"(?!\d+$)[\w+/=-]{16,}")
+_NUMBER = re.compile(r"[\d.+-]+")
+_PATH_OR_URL = re.compile(r"(~|\.{,2})/[\w.-]++/|\.{1,2}/|[A-Za-z]:\\|[a-z][a-z\d+]*+://")
 _LONGEST_NAME = 100
+_FOR_HTML = {ord(mark): f"\\u{ord(mark):04x}" for mark in "&<>"}
 _REDACTED = "[redacted]"
 
 
 @lru_cache(1024)
 def kind_of(name: str, more: HeaderNames = frozenset()) -> CredentialKind | None:
-    """What sort of credential a header or query parameter of this name holds, if any."""
+    """What sort of credential a header or query parameter of this name may hold, if any.
+
+    A caller's digest goes by this, so it errs on the side of a key, and it must not change.
+    """
     name = name.lower()
     if name in more:
         return CredentialKind.KEY
@@ -117,6 +125,29 @@ def kind_of(name: str, more: HeaderNames = frozenset()) -> CredentialKind | None
     if _KEY.search(name) and not _LABEL.search(name):
         return CredentialKind.KEY
     return None
+
+
+def holds_credential(name: str, more: HeaderNames = frozenset()) -> bool:
+    """Whether a header or query parameter is kept out of recordings, logs and comparisons."""
+    kind = kind_of(name, more)
+    if kind is not CredentialKind.KEY or name.lower() in (*more, "sec-websocket-protocol"):
+        return kind is not None
+    return secrecy_of(name) is not Secrecy.NONE
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Whether a variable's value is a secret, and one that no text would have by chance."""
+    secrecy = secrecy_of(name)
+    if secrecy is Secrecy.NONE or len(value) < _MIN_SEARCHED or _NUMBER.fullmatch(value):
+        return False
+    is_place = _PATH_OR_URL.match(value)
+    if secrecy is Secrecy.CERTAIN:
+        return not (is_word(value) or (is_place and reads_as_name(value)))
+    return is_random(value) and not is_place
+
+
+def is_random(value: str) -> bool:
+    return bool(_RANDOM.fullmatch(value)) and not reads_as_name(value)
 
 
 def replace_in_header(name: str, value: str, replace: Replace, more: HeaderNames) -> str:
@@ -130,14 +161,24 @@ def replace_in_header(name: str, value: str, replace: Replace, more: HeaderNames
         return _COOKIE.sub(in_cookie, value)
     if name.lower() == "set-cookie":
         return _COOKIE.sub(in_cookie, value, count=1)  # The rest are its attributes.
-    kind = kind_of(name, more)
-    if kind is None:
-        return value
-    if name.lower() in more or _holds_only_keys(name):
+    if not holds_credential(name, more):
+        return _unless_opaque(name, value, replace)
+    if name.lower() in more or secrecy_of(name) is Secrecy.CERTAIN:
         return _after_scheme(value, replace)
-    if value and kind is CredentialKind.ACCOUNT and reads_as_name(value):
+    if value and kind_of(name) is CredentialKind.ACCOUNT and reads_as_name(value):
         return replace(PlainName(value))
     return _key_or_name(value, replace)
+
+
+def _unless_opaque(name: str, value: str, replace: Replace) -> str:
+    """Under a name that only sounds like a key, what looks like one is replaced in that place."""
+    if not kind_of(name):
+        return value
+    if _SCHEME.match(value):
+        return _after_scheme(value, replace)
+    if _OPAQUE.fullmatch(value) and is_random(value):
+        return replace(PlainName(value))
+    return value
 
 
 def _key_or_name(value: str, replace: Replace) -> str:
@@ -145,12 +186,6 @@ def _key_or_name(value: str, replace: Replace) -> str:
     if not value or _SCHEME.match(value):
         return _after_scheme(value, replace)
     return replace(_marked(value))
-
-
-def _holds_only_keys(name: str) -> bool:
-    if _ABOUT_KEY.fullmatch(name.lower()):
-        return False
-    return kind_of(name) is CredentialKind.KEY or "pass" in name.lower()
 
 
 def _marked(value: str) -> str:
@@ -181,9 +216,11 @@ def replace_in_target(target: str, replace: Replace) -> str:
 
 def _in_parameter(replace: Replace, parameter: re.Match[str]) -> str:
     name, value = parameter.groups()
-    if kind_of(unquote(name)):
-        return f"{name}={replace(value)}"
-    return parameter[0]
+    if not holds_credential(unquote(name)):
+        return parameter[0]
+    if secrecy_of(unquote(name)) is not Secrecy.CERTAIN:
+        value = _marked(value)
+    return f"{name}={replace(value)}"
 
 
 def replace_in_body(data: bytes, replace: Replace) -> bytes:
@@ -207,9 +244,12 @@ def replace_in_form(data: bytes, replace: Replace) -> bytes:
 
 
 def _edits(data: bytes, replace: Replace) -> Iterator[tuple[int, int, bytes]]:
-    for name, value in _secret_strings(data):
+    for name, value, is_users_own in _secret_strings(data):
         with suppress(ValueError):
             text = json.loads(b'"%b"' % value[value.re.groups], strict=False)
+            own_name = value[1] if value.re is _PAIR else name
+            if is_users_own and not _is_key(own_name.decode(errors="replace"), text):
+                continue
             if name == b"server_url":
                 new = replace_in_target(_IN_URL.sub(lambda m: replace(m[0]), text), replace)
             elif name in _HEADERS and value.re is _PAIR:
@@ -221,32 +261,60 @@ def _edits(data: bytes, replace: Replace) -> Iterator[tuple[int, int, bytes]]:
                 yield start, end, json.dumps(new)[1:-1].encode()
 
 
+def _is_key(name: str, value: str) -> bool:
+    """Whether what a user gave under a name of their own choice is a key, and not words."""
+    scheme = _SCHEME.match(value)
+    if scheme:
+        value = value[scheme.end() :]
+    return bool(_RANDOM.fullmatch(value)) and is_secret(name, value)
+
+
 def _in_listed_header(name: str, value: str, replace: Replace) -> str:
     """Any header that a body lists may hold a credential, whatever it is called."""
-    if _holds_only_keys(name):
+    if secrecy_of(name) is Secrecy.CERTAIN:
         return _after_scheme(value, replace)
     return _key_or_name(value, replace)
 
 
-def _secret_strings(data: bytes) -> Iterator[tuple[bytes, re.Match[bytes]]]:
-    """Each member's name, with a match whose last group is a string that holds a credential."""
+def _secret_strings(data: bytes) -> Iterator[tuple[bytes, re.Match[bytes], bool]]:
+    """The strings that may hold a credential.
+
+    Each comes as its member's name, a match whose last group it is, and whether it stands in an
+    object of the user's own.
+    """
+    own_until = 0
     for member in search(_MEMBER, data, longest=200):
         name = member[1]
         start = member.end()
+        is_users_own = start < own_until
+        if name in _USERS_OWN and not is_users_own and data.startswith(b"{", start):
+            own_until = _end_of_object(data, start)
         if not _may_hold_secret(name):
             continue
         value = _VALUE.match(data, start)
         if value:
-            yield name, value
+            yield name, value, is_users_own
             continue
         flat = _FLAT.match(data, start)
         if not flat or _SCHEMA.search(flat[0]):
             continue
         for pair in _PAIR.finditer(data, flat.start(), flat.end()):
-            if name == b"domain_secrets" and pair[1] != b"value":
+            if pair[2] is None or (name == b"domain_secrets" and pair[1] != b"value"):
                 continue
             if not _PLAIN_HEADER.fullmatch(pair[1]):
-                yield name, pair
+                yield name, pair, is_users_own
+
+
+def _end_of_object(data: bytes, start: int) -> int:
+    depth = 0
+    position = start
+    while token := _BRACE.match(data, position):
+        position = token.end()
+        if token["brace"]:
+            depth += 1 if token["brace"] == b"{" else -1
+        if not depth:
+            return position
+    return len(data)
 
 
 @lru_cache(1024)
@@ -271,6 +339,16 @@ def secrets(target: str, headers: Headers, more: HeaderNames, body: bytes) -> li
     return spellings(found)
 
 
+def sound_alikes(headers: Headers) -> list[str]:
+    """The `spellings` of values whose headers only sound like keys.
+
+    Recordings of earlier releases have placeholders for them.
+    """
+    return spellings(
+        PlainName(value) for name, value in headers if kind_of(name) and not holds_credential(name)
+    )
+
+
 def spellings(found: Iterable[str]) -> list[str]:
     """How these credentials may be quoted in other text, longest first."""
     return list(spelt_credentials(found))
@@ -292,9 +370,11 @@ def spelt_credentials(found: Iterable[str]) -> dict[str, str]:
     return {spelling: quoted[spelling] for spelling in sorted(quoted, key=len, reverse=True)}
 
 
-def _escaped(text: str) -> tuple[str, str]:
+def _escaped(text: str) -> set[str]:
+    """The text inside a JSON string, as Python, JavaScript, PHP and Go write it."""
     escaped = json.dumps(text)[1:-1]
-    return escaped, escaped.replace("/", "\\/")
+    in_unicode = json.dumps(text, ensure_ascii=False)[1:-1]
+    return {escaped, in_unicode, escaped.replace("/", "\\/"), in_unicode.translate(_FOR_HTML)}
 
 
 def redacted(text: str, found: Iterable[str]) -> str:

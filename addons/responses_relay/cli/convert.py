@@ -10,6 +10,8 @@ from responses_relay.cli.output import print_message, print_text
 from responses_relay.config.values import Config
 from responses_relay.launch.draft import Draft
 from responses_relay.launch.errors import UserError
+from responses_relay.proxy.env_file import EnvFileError
+from responses_relay.proxy.secret_variables import SecretVariables
 from responses_relay.recording import files
 from responses_relay.recording.appending import Appender
 from responses_relay.recording.scrub import scrubbed
@@ -17,8 +19,8 @@ from responses_relay.support.text import counted, inert
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.description = "Copy a recording, less any credentials, in the form that OUT's name says."
-    parser.add_argument("source", metavar="IN", type=Path, help="a recording or HAR")
+    parser.description = "Copy a recording, less any secrets, in the form that OUT's name says."
+    parser.add_argument("source", metavar="IN", type=Path, help="a recording, HAR or cassette")
     parser.add_argument("target", metavar="OUT", type=Path, help="NAME.yaml or NAME.flows")
 
 
@@ -30,18 +32,22 @@ def run(arguments: argparse.Namespace) -> int:
         draft = Draft(target, Path(folder) / f"draft{target.suffix}")
         try:
             count = _convert(arguments.source, draft)
-        except (files.FlowFileError, UserError) as error:
+        except (files.FlowFileError, EnvFileError, UserError) as error:
             print_message("convert", draft.as_target(str(error)))
             return 1
     return 0 if print_text(f"{counted(count, 'flow')} in {inert(str(target))}") else 1
 
 
 def _convert(source: Path, draft: Draft) -> int:
+    secrets = SecretVariables()
+    secrets.add_folder(source.absolute().parent)
+    secrets.read_files()
+    known = secrets.current()
     draft.begin(extend=False)
     count = 0
     with closing(Appender(draft.path)) as appender:
         for flow in files.read(source):
-            appender.add(scrubbed(flow.get_state(), Config.max_request, frozenset()))
+            appender.add(scrubbed(flow.get_state(), Config.max_request, frozenset(), known))
             count += 1
     if not count:
         raise UserError(f"{source} holds no HTTP flow")

@@ -18,11 +18,13 @@ from responses_relay.exchange.bridge import Bridge, Dialer
 from responses_relay.exchange.services import Services
 from responses_relay.proxy.compat import mitmweb
 from responses_relay.proxy.compat.options import is_unset, unset
+from responses_relay.proxy.env_file import EnvFileError
 from responses_relay.proxy.log import warn
 from responses_relay.proxy.options import checks, registry
 from responses_relay.proxy.options.pending import PendingChanges
 from responses_relay.proxy.options.retention import DelayedRetention
 from responses_relay.proxy.options.settings import Settings
+from responses_relay.proxy.secret_variables import SecretVariables
 from responses_relay.proxy.sinks.reports import Reports
 from responses_relay.proxy.sinks.spans.sink import SpanSink
 from responses_relay.proxy.sinks.usage import UsageSink
@@ -70,6 +72,7 @@ class Runtime:
         self.usage = UsageSink(self.reports.counts)
         self.spans = SpanSink(self.usage.run)
         self.player: Player | None = None
+        self.secrets = SecretVariables()
         self.injector = Injector()
         self.bridge: Bridge | None = None
         self.changes = PendingChanges(self._apply)
@@ -179,6 +182,7 @@ class Runtime:
         settings = registry.read()
         self.settings = settings
         flows.use_credential_headers(settings.credential_headers)
+        flows.use_known_secrets(self.secrets.current)
         # A dry run has state of its own, and must leave the real one alone.
         if ctx.options.server or not checks.file_being_read():
             with checks.opening("relay_state"):
@@ -295,4 +299,8 @@ class Runtime:
             current.misses_only = settings.records_misses
             return
         checks.check_is_not_being_read(path)
+        try:
+            self.secrets.read_files()
+        except EnvFileError as error:
+            raise OptionsError(f"relay_record: {error}") from None
         self.reports.recording.use(Recorder(path, settings.records_misses))

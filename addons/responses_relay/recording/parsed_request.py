@@ -19,10 +19,12 @@ class ParsedRequest:
     """The method, the path, and the part of the query that says what is asked."""
     body: Object
     secrets: Sequence[str] = ()
-    """The credentials in its headers."""
+    """The credentials in its headers, and the secrets of the variables that the relay knows."""
     conversation: str | None = None
     supplied: frozenset[int] = frozenset()
     """The indexes of the items that came from a parent's replies, which the client never echoed."""
+    stand_ins: frozenset[str] = frozenset()
+    """The ordinary values of variables for secrets, such as the dummy key that CI is given."""
 
     @property
     def model_api(self) -> Api | None:

@@ -13,11 +13,12 @@ from urllib.parse import parse_qsl, urlencode
 from mitmproxy import http
 
 from responses_relay import flows
-from responses_relay.api import credentials, endpoints, jsontext
+from responses_relay.api import credentials, endpoints, jsontext, text_secrets
 from responses_relay.api.caller import FETCHING
 from responses_relay.api.credentials import CREDENTIAL, PLACEHOLDER
 from responses_relay.api.jsontext import Object
 from responses_relay.recording.parsed_request import ParsedRequest
+from responses_relay.support.search import replaced
 
 type LoadObject = Callable[[bytes], Object | None]
 type _FormField = tuple[str, Any]
@@ -34,12 +35,15 @@ def parse_request(
 ) -> ParsedRequest:
     """Parse a request whose decoded body is `data`. The host is left out, as it may change."""
     caller = flows.caller_of(request)
+    known = flows.known_secrets()
+    secrets = [*caller.secrets, *known.spellings, *credentials.sound_alikes(caller.headers)]
+    secrets.sort(key=len, reverse=True)
     body = load(data)
     if body is None:
         content_type = request.headers.get("content-type", "")
-        body = _fields_in(content_type, _without_credentials(data, caller.secrets))
+        body = _fields_in(content_type, _without_credentials(data, secrets))
     route = _route(request.method, request.path)
-    return ParsedRequest(route, body, caller.secrets, caller.conversation)
+    return ParsedRequest(route, body, secrets, caller.conversation, stand_ins=known.stand_ins)
 
 
 def parse_message(
@@ -70,7 +74,7 @@ def _counts(method: str, target: str, name: str, value: str) -> bool:
         return False
     if _is_about_responses(target):
         return method == "GET" and name in FETCHING
-    is_credential = credentials.kind_of(name) or PLACEHOLDER.fullmatch(value)
+    is_credential = credentials.holds_credential(name) or PLACEHOLDER.fullmatch(value)
     return not is_credential and name not in _ADDRESSING
 
 
@@ -90,6 +94,7 @@ def _without_credentials(data: bytes, secrets: Sequence[str]) -> bytes:
         return CREDENTIAL
 
     data = credentials.replace_in_form(credentials.replace_in_body(data, mask), mask)
+    data = replaced(data, ((*span, CREDENTIAL.encode()) for span in text_secrets.spans_in(data)))
     placeholders = PLACEHOLDER.findall(data.decode("latin-1"))
     keys = [text for text in credentials.spellings(found) if not credentials.is_word(text)]
     return credentials.replace_in_text(data, [*keys, *set(placeholders)], lambda _: CREDENTIAL)

@@ -16,6 +16,7 @@ from mitmproxy import http
 from responses_relay import flows
 from responses_relay.api.credentials import HeaderNames
 from responses_relay.api.outcome import Result
+from responses_relay.api.text_secrets import KnownSecrets
 from responses_relay.exchange.record import Decision
 from responses_relay.recording import appending
 from responses_relay.recording.files import FlowFileError
@@ -60,7 +61,8 @@ class Recorder:
             return
         if flow.metadata.get("relay", {}).get("decision") == Decision.INJECTED:
             return
-        work = (flow.get_state(), limit, flows.credential_headers())  # The flow may change later.
+        # The flow may change later, and so may the secrets.
+        work = (flow.get_state(), limit, flows.credential_headers(), flows.known_secrets())
         weight = _weight(flow)
         self._make_room(weight)
         opens_slowly = self._file is None and self._is_slow_to_open
@@ -96,10 +98,10 @@ class Recorder:
                 earlier.close()
             logger.info(f"relay: opened {self.path} anew.")
 
-    def _record(self, state: Any, limit: int, more: HeaderNames) -> None:
+    def _record(self, state: Any, limit: int, more: HeaderNames, known: KnownSecrets) -> None:
         is_handled = False
         with faults.contained():
-            flow = scrubbed(state, limit, more)
+            flow = scrubbed(state, limit, more, known)
             if flow.metadata.get("relay", {}).get("outcome") not in (None, Result.INTERRUPTED):
                 flow.error = None  # A client that hangs up at the terminal event has lost nothing.
             self._write(flow)

@@ -1,19 +1,21 @@
-"""A copy of a flow with its credentials replaced, wherever in it they stand."""
+"""A copy of a flow with its credentials and other secrets replaced, wherever in it they stand."""
 
 import hmac
 import re
 import secrets
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from mitmproxy import http
 
 from responses_relay import flows
-from responses_relay.api import credentials
+from responses_relay.api import credentials, text_secrets
 from responses_relay.api.credentials import PLACEHOLDER, HeaderNames
 from responses_relay.api.outcome import Result
+from responses_relay.api.text_secrets import KnownSecrets
 from responses_relay.recording.split_secrets import SplitSecrets
-from responses_relay.recording.streamed_texts import EventBody
+from responses_relay.recording.streamed_texts import EventBody, TextEdit
 from responses_relay.support.search import replaced, search
 
 type BodyEdit = Callable[[bytes], bytes]
@@ -26,6 +28,10 @@ _ERROR_TEXT = re.compile(
     rb"|^(?:data|error): ?+[^{\n][^\n]{0,4000}+",
     re.MULTILINE,
 )
+_ESCAPE = re.compile(r"\\+[nr]?|\s")
+# Each secret that is looked for by its value costs a search of the whole flow.
+_MOST_QUOTED = 100
+_NO_SECRETS = KnownSecrets()
 
 
 def _placeholder(secret: str) -> str:
@@ -34,14 +40,21 @@ def _placeholder(secret: str) -> str:
     return "redacted-" + hmac.digest(_KEY, ascii(secret).encode(), "sha256")[:8].hex()
 
 
-def scrubbed(state: Any, limit: int, more: HeaderNames) -> http.HTTPFlow:
+def _shape_placeholder(secret: str) -> str:
+    """A key of several lines gets the same one, however its line breaks are escaped."""
+    return _placeholder(_ESCAPE.sub("", secret))
+
+
+def scrubbed(
+    state: Any, limit: int, more: HeaderNames, known: KnownSecrets = _NO_SECRETS
+) -> http.HTTPFlow:
     """`state` is a flow's `get_state()`, which this uses up. It may run in any thread."""
     facts = state["metadata"].get("relay", {})
     metadata = {}
     if facts:
         metadata["relay"] = facts
     flow = _from_state(state | {"backup": None, "metadata": metadata})
-    noted: list[str] = []
+    noted = list(known.values)
 
     def replace(secret: str) -> str:
         noted.append(secret)
@@ -61,12 +74,11 @@ def scrubbed(state: Any, limit: int, more: HeaderNames) -> http.HTTPFlow:
     _edit_bodies(flow, lambda data: credentials.replace_in_form(data, replace))
 
     # Every spelling gets the same placeholder, so that deltas still add up to the whole text.
-    spelt = credentials.spelt_credentials(noted)
+    spelt = credentials.spelt_credentials([*noted, *_quotable(flow)])
     placeholders = {spelling: _placeholder(secret) for spelling, secret in spelt.items()}
     words = {text: new for text, new in placeholders.items() if credentials.is_word(text)}
     keys = {text: new for text, new in placeholders.items() if text not in words}
-    if keys:
-        keys |= _replace_split(flow, keys)
+    keys |= _replace_split(flow, SplitSecrets(keys, partial(_shape_edits, known)))
     # An error may quote any credential. Elsewhere, one that is a word is part of the conversation.
     if flow.response and flow.response.status_code >= 400:
         _edit_bodies(flow, _replacing(placeholders), from_client=False)
@@ -74,15 +86,38 @@ def scrubbed(state: Any, limit: int, more: HeaderNames) -> http.HTTPFlow:
         _edit_bodies(flow, _in_errors(_replacing(placeholders)), from_client=False)
     edit = _replacing(keys)
     flow = _from_state(_edited(flow.get_state(), edit))
+    _edit_bodies(flow, partial(_without_shapes, known))
     for message in _messages(flow):
         if message.raw_content is not None and "content-length" in message.headers:
             flows.set_body(message, message.raw_content)
     return flow
 
 
-def _replace_split(flow: http.HTTPFlow, placeholders: dict[str, str]) -> dict[str, str]:
+def _quotable(flow: http.HTTPFlow) -> list[str]:
+    """Secrets that a request shows by their surroundings, and that a reply may quote bare."""
+    sent = [flow.request.raw_content or b""]
+    if flow.websocket:
+        sent += [message.content for message in flow.websocket.messages if message.from_client]
+    found = (data[start:end] for data in sent for start, end in text_secrets.spans_in(data))
+    distinct = dict.fromkeys(secret.decode(errors="replace") for secret in found)
+    return [secret for secret in distinct if not _ESCAPE.search(secret)][:_MOST_QUOTED]
+
+
+def _shape_edits(known: KnownSecrets, text: str) -> list[TextEdit]:
+    spans = text_secrets.spans_in(text, known.stand_ins)
+    return [(start, end, _shape_placeholder(text[start:end])) for start, end in spans]
+
+
+def _without_shapes(known: KnownSecrets, data: bytes) -> bytes:
+    edits = (
+        (start, end, _shape_placeholder(data[start:end].decode(errors="replace")).encode())
+        for start, end in text_secrets.spans_in(data, known.stand_ins)
+    )
+    return replaced(data, edits)
+
+
+def _replace_split(flow: http.HTTPFlow, split: SplitSecrets) -> dict[str, str]:
     """Returns the beginnings of credentials that are still to be replaced where they are whole."""
-    split = SplitSecrets(placeholders)
     if flow.response and flow.response.raw_content:
         body = EventBody(flow.response.raw_content)
         flow.response.raw_content = body.with_events(split.replaced_in(body.events))

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from heapq import merge
 from operator import attrgetter
 
@@ -25,10 +25,17 @@ _TELLING = 16
 
 
 class SplitSecrets:
-    """`placeholders` has each spelling of a credential, longest first, with what replaces it."""
+    """Replaces secrets in the texts that a reply's events make up.
 
-    def __init__(self, placeholders: dict[str, str]) -> None:
+    `placeholders` has each spelling of a credential, longest first, with what replaces it.
+    `shape_edits` finds any other secrets in a text.
+    """
+
+    def __init__(
+        self, placeholders: dict[str, str], shape_edits: Callable[[str], list[TextEdit]]
+    ) -> None:
         self._placeholders = placeholders
+        self._shape_edits = shape_edits
         self.beginnings: dict[str, str] = {}
         """Those of credentials in which a text stopped. Later events may repeat them whole."""
 
@@ -36,12 +43,23 @@ class SplitSecrets:
         """The new data of those events that held a part of a credential."""
         parsed = dict(_with_pieces(events))
         changed: set[int] = set()
-        for pieces in _texts(parsed):
-            for piece in self._replace(pieces):
+        for by_id in _texts(parsed):
+            for piece in self._replace_in_item(by_id):
                 changed.add(piece.event)
                 if piece.key == "token":
                     _follow_token(piece.holder)
         return {index: pacing.dumps(jsontext.dumps, parsed[index]) for index in changed}
+
+    def _replace_in_item(self, by_id: list[list[TextPiece]]) -> Iterator[TextPiece]:
+        """Some gateways give an item another id in each event, so its pieces are also merged."""
+        merged = list(merge(*by_id, key=attrgetter("event")))
+        if len(by_id) > 1:
+            yield from self._replace(merged)
+        for pieces in by_id:
+            yield from self._replace(pieces)
+        # Texts that take turns, once merged, might have a shape that none of them has.
+        for pieces in [merged] if len(by_id) == len(merged) else by_id:
+            yield from edit_text(pieces, self._shape_edits(_joined(pieces)))
 
     def _replace(self, pieces: list[TextPiece]) -> Iterator[TextPiece]:
         text = _joined(pieces)
@@ -66,8 +84,8 @@ def _with_pieces(events: dict[int, bytes]) -> Iterator[tuple[int, Object]]:
                 yield index, event
 
 
-def _texts(events: dict[int, Object]) -> Iterator[list[TextPiece]]:
-    """The pieces of each text that deltas or the tokens of logprobs make up."""
+def _texts(events: dict[int, Object]) -> Iterator[list[list[TextPiece]]]:
+    """The pieces of each text that deltas or the tokens of logprobs make up, by their item's id."""
     items: dict[KeyPath, dict[str, list[TextPiece]]] = defaultdict(lambda: defaultdict(list))
     for index, event in events.items():
         item_id, *address = address_of(event)
@@ -80,9 +98,7 @@ def _texts(events: dict[int, Object]) -> Iterator[list[TextPiece]]:
             elif "delta" in path:
                 items[(*address, *path)][item_id].append(TextPiece(index, holder, key))
     for by_id in items.values():
-        if len(by_id) > 1:  # Some gateways give an item another id in each event.
-            yield list(merge(*by_id.values(), key=attrgetter("event")))
-        yield from by_id.values()
+        yield list(by_id.values())
 
 
 def _joined(pieces: list[TextPiece]) -> str:
