@@ -4,12 +4,14 @@ import gzip
 import json
 
 import pytest
+from mitmproxy.exceptions import OptionsError
 
 from responses_relay.launch import env_file
 from responses_relay.launch.errors import UserError
 from responses_relay.recording import files, limits
 from responses_relay.recording.files import FlowFileError
 from responses_relay.usage.price_file import PricesError, read_prices
+from tests.harness.hooks import hooks
 from tests.harness.text_form import exchange, write
 from tests.recording.test_cassettes import OK, binary, cassette, interaction
 from tests.recording.test_damaged_files import entry, read_har
@@ -99,3 +101,11 @@ def test_a_large_env_file_is_refused(tmp_path, text):
     (tmp_path / ".env").write_text(text)
     with pytest.raises(UserError, match=r"than 1 MB, the limit for a \.env file"):
         env_file.nearest(tmp_path)
+
+
+def test_nothing_is_recorded_beside_an_env_file_that_cannot_be_read(tmp_path, monkeypatch):
+    (tmp_path / ".env").write_text("#" * 1_000_001)
+    monkeypatch.chdir(tmp_path)
+    refused = pytest.raises(OptionsError, match=r"relay_record: .* the limit for a \.env file")
+    with refused, hooks(relay_record="a.flows"):
+        pass

@@ -40,8 +40,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _convert(source: Path, draft: Draft) -> int:
     secrets = SecretVariables()
-    secrets.add_folder(source.absolute().parent)
-    secrets.read_files()
+    secrets.read_nearest(source.parent)
+    secrets.read_nearest(Path())
     known = secrets.current()
     draft.begin(extend=False)
     count = 0

@@ -193,6 +193,11 @@ class Runtime:
         with checks.opening("relay_prices"):
             self.reports.counts.prices = read_prices(settings.prices)
         self.reports.limits.use(settings.limits, self.reports.counts.prices)
+        if settings.record:
+            try:
+                self.secrets.read_nearest(Path())
+            except EnvFileError as error:
+                raise OptionsError(f"relay_record: {error}") from None
         with checks.opening("relay_replay"):
             self._open_player(settings)
         with checks.opening("relay_record"):
@@ -299,8 +304,4 @@ class Runtime:
             current.misses_only = settings.records_misses
             return
         checks.check_is_not_being_read(path)
-        try:
-            self.secrets.read_files()
-        except EnvFileError as error:
-            raise OptionsError(f"relay_record: {error}") from None
         self.reports.recording.use(Recorder(path, settings.records_misses))

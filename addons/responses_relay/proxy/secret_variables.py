@@ -13,7 +13,6 @@ from responses_relay.proxy.log import warn
 from responses_relay.support.lru import Lru
 
 _MOST_VARIABLES = 10_000
-_MOST_FOLDERS = 8
 
 
 class SecretVariables:
@@ -23,7 +22,6 @@ class SecretVariables:
         self._lock = threading.RLock()
         self._variables: Lru[tuple[str, str], None] = Lru(_MOST_VARIABLES)
         self._known: KnownSecrets | None = None
-        self._folders: Lru[Path, None] = Lru(_MOST_FOLDERS)
         self._versions: dict[Path, tuple[int, int]] = {}
         """The time and size of each file when it was last read."""
         self.add(os.environ)
@@ -36,21 +34,21 @@ class SecretVariables:
                     self._variables.put(variable, None)
                     self._known = None
 
-    def add_folder(self, folder: Path) -> None:
-        """Have the `.env` nearest to this folder read, besides the working directory's."""
+    def read_nearest(self, folder: Path) -> None:
+        """Take in the `.env` that is nearest to this folder. Raises `EnvFileError`."""
+        path = None
+        with suppress(OSError):  # The working directory may have been deleted.
+            path = next(env_file.places(folder.absolute()), None)
         with self._lock:
-            self._folders.put(folder, None)
+            if path and self._has_changed(path):
+                self.add(env_file.read(path) or {})
 
-    def read_files(self) -> None:
-        """Take in each nearest `.env` that is new or has changed. Raises `EnvFileError`."""
-        with self._lock:
-            folders = list(self._folders.keys())
-            with suppress(OSError):  # The working directory may have been deleted.
-                folders.append(Path.cwd())
-            for folder in folders:
-                path = next(env_file.places(folder), None)
-                if path and self._has_changed(path):
-                    self.add(env_file.read(path) or {})
+    def add_folder(self, folder: Path) -> None:
+        """As `read_nearest`, with a warning for a file that is refused."""
+        try:
+            self.read_nearest(folder)
+        except EnvFileError as error:
+            warn(f"{error}, so its secrets are known only by their shapes.")
 
     def _has_changed(self, path: Path) -> bool:
         try:
@@ -62,12 +60,12 @@ class SecretVariables:
         return self._versions[path] != earlier
 
     def current(self) -> KnownSecrets:
-        """The secrets as they are now. It may be called in any thread."""
+        """The secrets as they are now, those of the working directory's `.env` included.
+
+        It may be called in any thread.
+        """
         with self._lock:
-            try:
-                self.read_files()
-            except EnvFileError as error:
-                warn(f"{error}, so its secrets are known only by their shapes.")
+            self.add_folder(Path())
             if self._known is None:
                 self._known = KnownSecrets.among(self._variables.keys())
             return self._known
