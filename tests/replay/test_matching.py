@@ -8,7 +8,7 @@ import pytest
 from responses_relay.api import credentials
 from responses_relay.recording.parsed_request import ParsedRequest
 from responses_relay.replay.matching import Match, Matcher
-from responses_relay.replay.volatile import Renaming
+from responses_relay.replay.renaming import Renaming
 from tests.harness.upstream import called, result, said, user
 
 
@@ -37,6 +37,18 @@ def matches(recorded, live):
 
 def place(directory):
     return user(f"<environment_context>\n  <cwd>{directory}</cwd>\n</environment_context>")
+
+
+def test_a_new_days_context_with_no_directory_keeps_the_earlier_one():
+    tags = "".join(f"<entry><path>/a/{number}</path></entry>" for number in range(5000))
+
+    def asked(directory, day):
+        date = f"<current_date>{day}</current_date>"
+        later = user(f"<environment_context>\n  {date}\n  {tags}\n</environment_context>")
+        return asking(place(directory), later, user(f"See {directory}/a."))
+
+    found = matcher_of({"hit": asked("/srv/a", "2027-01-01")}).match(asked("/srv/b", "2027-01-02"))
+    assert found.renaming.apply("/srv/a/c") == "/srv/b/c"
 
 
 def test_a_name_in_a_header_is_compared_as_text():
@@ -88,9 +100,9 @@ def test_only_a_real_path_is_renamed(text):
         expected = text.replace("/app", "/srv/b")
     renaming = Renaming({"/app": "/srv/b"})
     assert renaming.apply(text) == expected
-    assert json.loads(renaming.apply(json.dumps(text), is_json=True)) == expected
+    assert json.loads(renaming.apply(json.dumps(text))) == expected
     slashed = json.dumps(text).replace("/", "\\/")
-    assert json.loads(renaming.apply(slashed, is_json=True)) == expected
+    assert json.loads(renaming.apply(slashed)) == expected
 
 
 def test_a_subagent_of_a_job_that_was_recorded_in_root_keeps_its_name():

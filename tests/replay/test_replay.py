@@ -150,7 +150,7 @@ def test_a_conversation_that_holds_its_key_replays(play, tmp_path, key):
 @pytest.mark.parametrize("size", [1, 7, 100])
 @pytest.mark.parametrize("api", ["responses", "chat/completions"])
 def test_a_replayed_call_names_the_live_directory(play, api, size):
-    old, new = "/tmp/café", '/srv/"quoted"'
+    old, new = "/tmp/café", "/srv/büsum"
     arguments = json.dumps({"cmd": f"cd {old}\n{old}/run -o{old}/a {old}2 /var{old}"})
     if api == "responses":
         kind = "response.function_call_arguments"

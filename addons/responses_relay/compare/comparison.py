@@ -18,7 +18,7 @@ from responses_relay.recording.turns import RecordedTurn
 from responses_relay.replay import difference
 from responses_relay.replay.difference import ABSENT, ROUTE, Alike, ItemPair, Mismatch
 from responses_relay.replay.normalised_request import NormalisedRequest
-from responses_relay.replay.volatile import Patterns, Renaming
+from responses_relay.replay.volatile import Patterns, labelling
 
 MOST_PLACES = 4
 # How far an exchange is looked for, if it ran beside others.
@@ -163,7 +163,7 @@ class _Pairing:
         our_supplied: frozenset[int] = frozenset(),
         their_supplied: frozenset[int] = frozenset(),
     ) -> Iterator[Mismatch]:
-        alike = partial(difference.alike_in_any_directory, Renaming.labelling(ours.run, theirs.run))
+        alike = partial(difference.alike_in_any_directory, labelling(ours.run, theirs.run))
         our_fields = {ROUTE: ours.route} | ours.fields
         their_fields = {ROUTE: theirs.route} | theirs.fields
         for name in our_fields | their_fields:

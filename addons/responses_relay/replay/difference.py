@@ -10,7 +10,8 @@ from typing import Any
 from responses_relay.api import jsontext
 from responses_relay.api.jsontext import Object
 from responses_relay.replay.normalised_request import NormalisedRequest
-from responses_relay.replay.volatile import Renaming
+from responses_relay.replay.renaming import Renaming
+from responses_relay.replay.volatile import labelling
 from responses_relay.support.text import clip
 
 type Alike = Callable[[str, str], bool]
@@ -49,7 +50,7 @@ def first_difference(
 
     Of an item whose index is in `supplied`, the live request may leave out any field.
     """
-    alike = partial(alike_in_any_directory, Renaming.labelling(live.run, recorded.run))
+    alike = partial(alike_in_any_directory, labelling(live.run, recorded.run))
     ours = {ROUTE: live.route} | live.fields
     theirs = {ROUTE: recorded.route} | recorded.fields
     for found in mismatches(ours, theirs, "", alike):

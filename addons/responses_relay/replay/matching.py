@@ -8,8 +8,9 @@ from responses_relay.recording.parsed_request import ParsedRequest
 from responses_relay.replay.difference import first_difference
 from responses_relay.replay.normalised_request import NormalisedRequest, Normaliser
 from responses_relay.replay.order import MOST_LIVE, InOrder, next_on_route, next_turn
+from responses_relay.replay.renaming import Renaming
 from responses_relay.replay.request_digest import RequestDigest, nearest
-from responses_relay.replay.volatile import Patterns, Renaming, RunNames
+from responses_relay.replay.volatile import Patterns, RunNames, renaming_between
 from responses_relay.support.lru import Lru
 
 
@@ -145,7 +146,7 @@ class Matcher[R]:
         if recorded in self._response_ids:
             self._served.put(self._response_ids[recorded], (live.run, live.conversation))
         self._agents.update(zip(recorded.run.agents, live.run.agents, strict=False))
-        renaming = Renaming.between(recorded.run, live.run, self._agents)
+        renaming = renaming_between(recorded.run, live.run, self._agents)
         return Match(self._sources[recorded], renaming, difference)
 
     def _by_place(self, live: RequestDigest) -> RequestDigest | None:

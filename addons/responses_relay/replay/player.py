@@ -28,6 +28,7 @@ from responses_relay.recording.parsed_request import ParsedRequest
 from responses_relay.recording.turns import RecordedTurn, items_to_echo
 from responses_relay.replay import reply_script
 from responses_relay.replay.matching import Match, Matcher, Unmatched, UsedUp
+from responses_relay.replay.renaming import CannotMove
 from responses_relay.replay.turn_index import TurnIndex, TurnLocation
 from responses_relay.replay.volatile import Patterns
 from responses_relay.support import worker
@@ -232,7 +233,13 @@ class Player:
     def _reply(self, match: Match[TurnLocation], as_stream: bool | None = None) -> PlayedReply:
         turn = self._index.turn_at(match.source)
         self._note_difference(match)
-        return reply_script.of_turn(turn, match.renaming, as_stream) or self.miss(_NO_BODY)
+        try:
+            return reply_script.of_turn(turn, match.renaming, as_stream) or self.miss(_NO_BODY)
+        except CannotMove as error:
+            return self.miss(
+                f"cannot serve the call in flow {match.source.flow + 1} here: {error}. "
+                "Replay it in the recorded directory, or record it again in this one."
+            )
 
     def _note_difference(self, match: Match[TurnLocation]) -> None:
         if not match.difference:

@@ -45,6 +45,11 @@ _OPENING_TAG = _ending(r"<(\w+)>")
 _REST_IN_BOLD = re.compile(r"[^\s*]*(?<!/)\*\*")
 
 
+def is_short(path: str) -> bool:
+    """Whether it is a name such as /app, which many machines and sites have."""
+    return path.count("/") == 1
+
+
 def is_real_path(found: re.Match[str]) -> bool:
     """`found` is a directory's absolute path, and what follows it does not lengthen its name."""
     text = found.string
@@ -59,13 +64,13 @@ def is_real_path(found: re.Match[str]) -> bool:
         return False
     if before.endswith("**"):
         return bool(_REST_IN_BOLD.match(text, found.end()))
-    if _SUBAGENT.match(text, found.start()) and _BEFORE_SUBAGENT.search(before):
+    if _BEFORE_SUBAGENT.search(before) and _SUBAGENT.match(text, found.start()):
         return False
     tag = _OPENING_TAG.search(before)
     if tag:  # Unless it is closed, it is a placeholder such as <rootDir>.
         return text.find(f"/{tag[1]}>", found.end(), found.end() + _LONGEST_PATH) >= 0
     if _LEADS_TO_PATH.search(before):
         return True
-    if found[0].count("/") == 1 and _SHORT_NAME_ELSEWHERE.search(before):
+    if is_short(found[0]) and _SHORT_NAME_ELSEWHERE.search(before):
         return False
     return not _CONTINUED.search(before)

@@ -11,7 +11,7 @@ from responses_relay.recording import replies
 from responses_relay.recording.endings import Unfinished, ending_of
 from responses_relay.recording.turns import RecordedTurn
 from responses_relay.replay import other_form
-from responses_relay.replay.volatile import Renaming, renamed
+from responses_relay.replay.renaming import Renaming, renamed
 
 _NO_REPLY = ApiError(
     502, "When this request was recorded, it got no reply.", "no_reply", "api_error"
@@ -31,7 +31,8 @@ def of_turn(
 ) -> ReplyScript | ApiError | None:
     """The turn's reply, or an error if it got none. None if the recording lacks its body.
 
-    `as_stream` is given only for a client that asks for another form than was recorded.
+    `as_stream` is given only for a client that asks for another form than was recorded. Raises
+    `CannotMove`.
     """
     ending = ending_of(turn)
     body = turn.reply_body

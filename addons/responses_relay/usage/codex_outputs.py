@@ -12,6 +12,8 @@ from responses_relay.api.jsontext import list_at, string_at
 
 SET_ASIDE = "<ignored>"
 UUID = re.compile(r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")
+SESSION_ARGUMENT = re.compile(r"""(session_id\\?["']?\s*:\s*)(\d+)""")
+"""Where a call names a command that Codex left running."""
 
 _COMMANDS = ("exec_command", "write_stdin", "shell", "shell_command", "apply_patch")
 # These run a script, which may print what any other tool returned.
