@@ -4,19 +4,23 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from responses_relay.api.item_types import ITEM_TYPES, item_type
+from responses_relay.api.item_types import ITEM_TYPES, TextStream
 from responses_relay.api.jsontext import Object, list_at, object_at, string_at
 
-# For each event that carries a piece of text, the type of the item that it adds to.
-_GROWING = {
-    f"{stream.event}.delta": name for name, row in ITEM_TYPES.items() for stream in row.streams
-}
+# A call's text is streamed under its type and field, unless its row names another event.
+_STREAMS = [
+    (name, stream)
+    for name, row in ITEM_TYPES.items()
+    for stream in row.streams or [TextStream(f"response.{name}_{key}", key) for key in row.text]
+]
+# For each event that carries a piece of text, the type of the item that it adds to, and its stream.
+_GROWING = {f"{stream.event}.delta": (name, stream) for name, stream in _STREAMS}
 _CHAT_TEXTS = ("reasoning_content", "reasoning", "content", "refusal")
 
 
 def response_items(events: Iterable[Object]) -> list[Any]:
     found: dict[str, Object] = {}
-    growing: dict[str, list[str]] = {}
+    growing: dict[str, dict[TextStream, list[str]]] = {}
     for number, event in enumerate(events):
         kind = string_at(event, "type")
         output = list_at(object_at(event, "response"), "output")
@@ -33,8 +37,10 @@ def response_items(events: Iterable[Object]) -> list[Any]:
             found[name or str(number)] = item
             growing.pop(name, None)
         elif kind in _GROWING:
-            found.setdefault(name, _unannounced(_GROWING[kind]))
-            growing.setdefault(name, []).append(string_at(event, "delta") or "")
+            item_type, stream = _GROWING[kind]
+            found.setdefault(name, _unannounced(item_type))
+            pieces = growing.setdefault(name, defaultdict(list))
+            pieces[stream].append(string_at(event, "delta") or "")
     for name, pieces in growing.items():
         found[name] = _grown(found[name], pieces)
     return list(found.values())
@@ -45,9 +51,16 @@ def _unannounced(name: str) -> Object:
     return {"type": name, "role": "assistant"} if name == "message" else {"type": name}
 
 
-def _grown(item: Object, pieces: list[str]) -> Object:
-    key = "arguments" if item_type(string_at(item, "type") or "").is_call else "content"
-    return item | {key: "".join(pieces)}
+def _grown(item: Object, pieces: dict[TextStream, list[str]]) -> Object:
+    """The item with the texts that it has got, each where a finished one would have it."""
+    fields: Object = {}
+    for stream, texts in pieces.items():
+        text = {stream.key: "".join(texts)}
+        if stream.part:
+            fields.setdefault(stream.part.holder, []).append({"type": stream.part.type} | text)
+        else:
+            fields |= text
+    return item | fields
 
 
 def chat_messages(chunks: Iterable[Object]) -> list[Any]:
