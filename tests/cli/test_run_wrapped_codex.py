@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import subprocess
+import sys
 
 import pytest
 
@@ -108,5 +109,61 @@ def test_codexs_commands_get_the_environment_that_they_get_directly(user, upstre
     done = user.run("--replay", "job.flows", "--", "sh", "-c", shlex.join(words), env=variables)
     assert done.stdout == "Done.\n", done.stderr
     replayed = seen()
-    del replayed["RESPONSES_RELAY_NO_KEY"]
+    del replayed["RESPONSES_RELAY_NO_KEY"], directly["OPENAI_BASE_URL"]
+    assert "/_relay-route/" in replayed.pop("OPENAI_API_BASE")
+    assert "/_relay-route/" in replayed.pop("OPENAI_BASE_URL")
     assert replayed == directly
+
+
+def running(command):
+    """A model that runs one command, and hides what it prints."""
+
+    def model(context):
+        if context[-1].get("type") == "function_call_output":
+            return [said("Done.")]
+        quiet = f"{command} > printed.txt 2>&1; true"
+        return [called("exec_command", cmd=quiet, yield_time_ms=30_000)]
+
+    return model
+
+
+ASK = """import openai, os
+client = openai.OpenAI(api_key="k", base_url=os.environ["OPENAI_BASE_URL"])
+client.responses.create(model="m", input="Hi")"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("policy", "wrapper"),
+    [
+        ("", []),
+        ("", ["env"]),
+        ('inherit = "core"\nset.OPENAI_BASE_URL = "OTHER"', []),
+        ('include_only = ["PATH", "OPENAI_BASE_URL"]', []),
+    ],
+)
+def test_in_replay_codexs_commands_call_no_model(user, upstream, other, policy, wrapper):
+    upstream.model = running(shlex.join([sys.executable, "-c", ASK]))
+    more = "[shell_environment_policy]\n" + policy.replace("OTHER", f"{other.url}/v1")
+    variables = make_home(user, f"{upstream.url}/own", more=more)
+    variables["OPENAI_BASE_URL"] = f"{other.url}/v1"
+    words = ["--", *wrapper, "codex", *JOB.split(), "-s", "danger-full-access"]
+    assert user.run("--record", "job.flows", *words, env=variables).returncode == 0
+    assert len(other.calls) == 1
+    done = user.run("--replay", "job.flows", *words, env=variables)
+    assert (done.stdout, len(other.calls)) == ("Done.\n", 1), done.stderr
+    assert "cannot call a model" in (user.folder / "printed.txt").read_text()
+    assert "cannot call a model" in done.stderr
+
+
+@pytest.mark.slow
+def test_in_replay_a_codex_that_codex_starts_is_stopped(user, upstream, other):
+    make_home(user, f"{other.url}/own", name="inner")
+    upstream.model = running(f"CODEX_HOME=inner {CODEX} {JOB} </dev/null")
+    variables = make_home(user, f"{upstream.url}/own")
+    words = ["--", "codex", *JOB.split(), "-s", "danger-full-access"]
+    assert user.run("--record", "job.flows", *words, env=variables).returncode == 0
+    assert other.calls
+    other.calls.clear()
+    done = user.run("--replay", "job.flows", *words, env=variables)
+    assert (done.returncode, other.calls) == (125, []), done.stderr

@@ -84,6 +84,13 @@ def pointing_at(base_url: str, environment: Mapping[str, str]) -> dict[str, str]
     return changes | past_proxies(environment)
 
 
+def all_leading_to(url: str, environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables to change, so that `url` stands for every server, also those in `.env`."""
+    file = env_file.nearest(Path.cwd())
+    named = {BASE_URL, API_BASE, *environment, *(file.variables if file else ())}
+    return {name: url for name in SERVER_VARIABLES if name in named} | past_proxies(environment)
+
+
 def past_proxies(environment: Mapping[str, str]) -> dict[str, str]:
     """The variables to change, since most clients would hand even a loopback request to a proxy."""
     if not any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environment):

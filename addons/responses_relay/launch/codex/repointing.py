@@ -10,6 +10,7 @@ from urllib.parse import SplitResult, quote, urlsplit
 
 from responses_relay.launch import environment
 from responses_relay.launch.codex import listing, tables
+from responses_relay.launch.codex.interception import Interception
 from responses_relay.launch.codex.providers import LOCAL_PORTS, Providers
 from responses_relay.launch.codex.running import CA_VARIABLE, RunningRelay, read_authorities
 from responses_relay.launch.codex.tables import Table, table_at, text_at
@@ -19,13 +20,15 @@ from responses_relay.launch.run.routes import RouteFiles, UpstreamRoute
 
 # Codex's shell commands inherit its variables, so the placeholder has a name that nobody reads.
 _NO_KEY_VARIABLE = "RESPONSES_RELAY_NO_KEY"
+_SHELL_POLICY = "shell_environment_policy"
+_OFFLINE = "under --replay, a command that Codex runs cannot call a model"
 
 
 @dataclass(frozen=True)
 class Repointed:
     command: list[str]
     changes: dict[str, str]
-    """To Codex's environment. None of them leads another client anywhere."""
+    """To Codex's environment. Only in an offline replay do they lead another client anywhere."""
     upstream: str
     """For a new thread."""
     limits: list[str]
@@ -78,7 +81,27 @@ class Repointing:
                 self._changes["CODEX_OSS_BASE_URL"] = self._local_url()
             else:
                 custom[name] = {"base_url": self._url_for(name), **self._key_for(name)}
+        if self._relay.offline:
+            settings |= self._keep_commands_offline()
         return {**settings, "model_providers": custom}
+
+    def _keep_commands_offline(self) -> Table:
+        """Lead the clients that Codex starts to a refusal, and another Codex to the trap.
+
+        Codex's hooks inherit its variables, but its shell gets only those that a policy lets pass.
+        """
+        policy = table_at(self._config.with_project(), _SHELL_POLICY)
+        given = {name: str(value) for name, value in table_at(policy, "set").items()}
+        changes = environment.all_leading_to(
+            self._refusing(_OFFLINE), {**self._config.variables, **given}
+        )
+        self._changes |= changes
+        changes[CA_VARIABLE] = str(Interception(Path(self._relay.folder)).trap_file)
+        settings: Table = {f"{_SHELL_POLICY}.set.{name}": value for name, value in changes.items()}
+        allowed = policy.get("include_only")
+        if allowed and isinstance(allowed, list):
+            settings[f"{_SHELL_POLICY}.include_only"] = list(dict.fromkeys([*allowed, *changes]))
+        return settings
 
     def _overrides(self, settings: Table) -> list[str]:
         custom = settings.pop("model_providers")

@@ -17,7 +17,8 @@ from responses_relay.launch.run import command
 EXPLANATION = (
     "the command started Codex's own binary directly, so its requests would have missed the relay. "
     "It was stopped before it sent any. Call it as `codex` with PATH as it was given, "
-    f"or put ${LAUNCHER_VARIABLE} before it."
+    f"or put ${LAUNCHER_VARIABLE} before it. Under --replay, a Codex that another Codex starts "
+    "is always stopped."
 )
 
 
