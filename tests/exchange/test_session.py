@@ -39,6 +39,8 @@ def turn(name, parent=None, tokens=None):
 
 FIRST = [(create("a"), "whole"), *turn("1", None, 10)]
 SECOND, THIRD = (create("a", "b"), "delta"), create("a", "b", "c")
+INTERRUPT = "client", {"type": "response.interrupt", "response_id": "1"}
+TOO_LATE = "server", {"type": "response.interrupt.failed", "response_id": "1"}
 TABLES = {
     "a delta": [*FIRST, SECOND, *turn("2", "1")],
     "a refusal": [*FIRST, SECOND, (error(status=400), "whole"), *turn("2"), (THIRD, "delta")],
@@ -61,6 +63,10 @@ TABLES = {
     "a server that stops echoing": [
         *[*FIRST, SECOND, *turn("2", "1"), (THIRD, "delta"), (server("created", "3"), "")],
         *[(server("completed", "3"), "whole"), *turn("4")],
+    ],
+    "an interrupt that is answered late": [
+        *[FIRST[0], FIRST[1], (INTERRUPT, "passes"), FIRST[2], (TOO_LATE, "Deliver")],
+        *[SECOND, (TOO_LATE, "Deliver"), *turn("2", "1")],
     ],
     "a message that is not followed": [
         *[*FIRST, (("client", {"type": "response.steer"}), "passes"), (SECOND[0], "whole")]

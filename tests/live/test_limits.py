@@ -49,6 +49,39 @@ def test_repeats_stop_the_run_for_good(start, upstream, way):
     assert relay.log.count("the run is stopped") == 1
 
 
+def embed(url):
+    with clients.http(url) as client:
+        return client.post("/v1/embeddings", json={"model": "m", "input": "a"}).status_code
+
+
+@pytest.mark.parametrize("name", ["job.flows", "job.yaml"])
+@pytest.mark.parametrize("way", ["http", "socket"])
+def test_a_run_that_a_limit_stopped_is_resumed(start, upstream, tmp_path, way, name):
+    upstream.model = looping
+    file = tmp_path / name
+    relay = start(relay_max_turns=2, relay_record=file)
+    assert "--max-turns 2" in agent(relay.url, way)
+    assert embed(relay.url) == 400
+    relay.stop()
+    assert b"limit_reached" not in file.read_bytes()
+    relay = start(relay_replay=file, relay_record=file)
+    assert (agent(relay.url, way, steps=4), len(upstream.calls)) == (None, 4)
+
+
+@pytest.mark.parametrize("way", ["http", "socket"])
+def test_a_refusal_that_a_recording_holds_is_not_replayed(start, upstream, tmp_path, way):
+    upstream.model = looping
+    file = tmp_path / "job.flows"
+    relay = start(target=start(relay_max_turns=2).url, relay_record=file)
+    assert "--max-turns 2" in agent(relay.url, way)
+    assert embed(relay.url) == 400
+    relay.stop()
+    assert b"limit_reached" in file.read_bytes()
+    relay = start(relay_replay=file, relay_record=file)
+    assert (agent(relay.url, way, steps=4), len(upstream.calls)) == (None, 4)
+    assert embed(relay.url) == 200
+
+
 def test_polling_is_no_repeat_but_counts_as_turns(start, upstream):
     upstream.model = lambda context: [called("write_stdin", session_id=1, chars="")]
     relay = start(relay_max_repeats=1, relay_max_turns=6)

@@ -49,6 +49,37 @@ def test_a_socket_is_replayed_with_no_upstream(start, upstream, recorded):
     assert upstream.upgrades == []
 
 
+def interrupt(socket, reply):
+    socket.send(json.dumps({"type": "response.interrupt", "response_id": reply["id"]}))
+
+
+@pytest.mark.parametrize("name", ["job.flows", "job.yaml"])
+def test_an_interrupt_is_no_turn_however_late_its_answer(start, upstream, tmp_path, name):
+    late = {"type": "response.interrupt.failed", "response_id": "resp_0"}
+    upstream.tamper = lambda call, events: [late, *events, late]
+    file = tmp_path / name
+
+    def talk(relay):
+        replies = []
+        with clients.socket(relay.url) as socket:
+            for text in ("One", "Two", "Three"):
+                replies.append(say(socket, text))
+                interrupt(socket, replies[-1])
+                answer = json.loads(socket.recv(20))
+                assert answer["type"].startswith("response.interrupt.")
+        relay.stop()
+        return replies
+
+    relay = start(relay_record=file)
+    replies = talk(relay)
+    assert (relay.log.count("relay: whole"), relay.log.count("started by itself")) == (3, 0)
+    assert b"response.interrupt" not in file.read_bytes()
+    upstream.calls.clear()
+    assert talk(start(relay_replay=file)) == replies
+    assert talk(start(relay_replay=file, relay_record=file)) == replies
+    assert upstream.calls == []
+
+
 def test_a_miss_after_a_replayed_turn_takes_its_conversation_upstream(start, upstream, recorded):
     file, first, _ = recorded
     whole = [user("Büsum? " * 2000), *first["output"], user("Or else?")]

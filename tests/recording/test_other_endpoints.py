@@ -47,6 +47,7 @@ def matcher_of(*requests, in_order=False):
     matcher = Matcher(recorded.__getitem__, (), in_order)
     for number, one in enumerate(recorded):
         matcher.add(number, one, None)
+    matcher.end_recording()
     return matcher
 
 

@@ -21,6 +21,7 @@ def matcher_of(recorded, in_order=False):
     matcher = Matcher(recorded.__getitem__, (), in_order)
     for name, asked in recorded.items():
         matcher.add(name, asked, name)
+    matcher.end_recording()
     return matcher
 
 

@@ -307,3 +307,23 @@ def test_a_request_beyond_its_count_goes_upstream_when_adding(tmp_path, stack):
     stack.callback(player.close)
     assert played(player, post(asking(user("Hi")))).json() == {"id": "one"}
     assert played(player, post(asking(user("Hi")))) is None
+
+
+def timed(flow, asked, ended):
+    flow.request.timestamp_start = flow.request.timestamp_end = 1000 + asked
+    flow.response.timestamp_start = flow.response.timestamp_end = 1000 + ended
+    return flow
+
+
+@pytest.mark.parametrize("how", [{}, {"match": "order"}, {"until": 3}])
+def test_replies_to_one_prompt_come_in_the_order_of_asking(play, how):
+    asked = asking(user("Translate."))
+    as_they_ended = [("third", 3, 4), ("first", 1, 5), ("second", 2, 6)]
+    ask = play(*(timed(exchange(asked, name), *times) for name, *times in as_they_ended), **how)
+    assert [ask(asked) for _ in range(3)] == ["first", "second", "third"]
+
+
+def test_replies_that_did_not_overlap_keep_the_order_of_the_file(play):
+    asked = asking(user("Translate."))
+    ask = play(timed(exchange(asked, "moved up"), 3, 4), timed(exchange(asked, "older"), 1, 2))
+    assert [ask(asked), ask(asked)] == ["moved up", "older"]

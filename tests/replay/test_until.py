@@ -12,6 +12,7 @@ def first(until, recorded):
     matcher = Matcher(recorded.__getitem__, (), False, until)
     for name, asked in recorded.items():
         matcher.add(name, asked, name)
+    matcher.end_recording()
     return matcher
 
 

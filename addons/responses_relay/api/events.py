@@ -12,8 +12,10 @@ from responses_relay.api.jsontext import Object, integer_at, object_at, string_a
 from responses_relay.api.observers import FINAL_EVENTS, Observer, ResponsesObserver, type_of
 from responses_relay.api.outcome import Cut, Failure
 
+INTERRUPT = "response.interrupt"
+"""A client's message that asks the server to end a response early. It starts none."""
 # Despite their names, these are about the connection and may come at any time.
-_ASIDES = ("response.metadata", "response.steer")
+_ASIDES = ("response.metadata", "response.steer", INTERRUPT)
 _SOCKET_EXPIRED = "websocket_connection_limit_reached"
 _FINAL_START = re.compile(rb'\{\s*"type"\s*:\s*"response\.(completed|incomplete|failed)"')
 
@@ -52,6 +54,11 @@ class Event:
     @property
     def of_response(self) -> bool:
         return self.kind.startswith("response.") and not self.kind.startswith(_ASIDES)
+
+    @property
+    def answers_interrupt(self) -> bool:
+        """Such an answer may come after its response has ended, so it is part of no turn."""
+        return self.kind.startswith(f"{INTERRUPT}.")
 
     @property
     def response(self) -> Object:

@@ -89,7 +89,7 @@ class ComparedRun:
         else:
             reply = self._replies.normalise(replace(parsed, body=body), request.run)
             reply = replace(reply, list_name="output")
-        started, ended = _times_of(turn)
+        started, ended = turn.times
         ids = _ids_of(turn, body)
         return Compared(request, parsed.supplied, reply, ids, parsed.conversation, started, ended)
 
@@ -138,12 +138,3 @@ def _reply_of(turn: RecordedTurn) -> Object | None:
     if outcome.failure:
         body["error"] = f"{outcome.failure.code or outcome.failure.type}: {outcome.failure.message}"
     return body
-
-
-def _times_of(turn: RecordedTurn) -> tuple[float, float]:
-    if turn.socket and turn.socket.request and turn.socket.last:
-        return turn.socket.request.timestamp, turn.socket.last.timestamp
-    started = turn.flow.request.timestamp_start
-    if turn.flow.response is None:
-        return started, started
-    return started, turn.flow.response.timestamp_end or started

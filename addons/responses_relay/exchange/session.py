@@ -17,7 +17,16 @@ from functools import partial
 from responses_relay.api.caller import Caller
 from responses_relay.api.coding import Body
 from responses_relay.api.errors import ApiError
-from responses_relay.api.events import Ended, Event, Received, Transport, Unread, Whole, looks_final
+from responses_relay.api.events import (
+    INTERRUPT,
+    Ended,
+    Event,
+    Received,
+    Transport,
+    Unread,
+    Whole,
+    looks_final,
+)
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import string_at
 from responses_relay.api.observers import ResponsesObserver
@@ -48,7 +57,7 @@ _UNASKED = "a response that the upstream started by itself"
 
 @dataclass(frozen=True)
 class Answer:
-    """Send the client this error of the relay's own."""
+    """Send the client this error, or other message, of the relay's own."""
 
     frame: bytes
 
@@ -145,7 +154,8 @@ class Session:
         exchange = await admission.read(self._services, self._arrived(body))
         if _starts_a_turn(exchange.request, config):
             return exchange
-        self.lose_track()
+        if not (exchange.request and exchange.request.fields.get("type") == INTERRUPT):
+            self.lose_track()
         return None
 
     def _arrived(self, body: Body) -> Exchange:
@@ -243,7 +253,7 @@ class Session:
         lane = self._lane(string_at(event.fields, "stream_id"))
         if event.of_response or event.kind == "error":
             yield from self._from_turn(lane, event)
-        elif lane.running:
+        elif lane.running and not event.answers_interrupt:
             yield lane.running[0].admitted.exchange, Deliver(data)
         else:
             yield None, Deliver(data)

@@ -11,6 +11,7 @@ from responses_relay.proxy.log import warn
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.proxy.stream_copy import StreamCopy
 from responses_relay.recording import credential_replies
+from responses_relay.recording.turns import RecordedTurn
 from responses_relay.replay.player import PlayedReply
 from responses_relay.support.text import inert
 
@@ -105,7 +106,7 @@ def record(runtime: Runtime, flow: http.HTTPFlow) -> None:
     if copy and copy.close() and flow.response:
         flow.response.raw_content = None
     recorder = runtime.reports.recorder
-    if recorder is None or not _is_recorded(runtime, flow):
+    if recorder is None or not _is_recorded(runtime, flow) or RecordedTurn(flow).was_stopped:
         return
     if flow.error and (_lists_models(flow) or not _INCLUDED.get(flow)):
         return  # A client asks for its models on the side, and may leave without them.

@@ -12,6 +12,7 @@ from wsproto.frame_protocol import Opcode
 from responses_relay import flows
 from responses_relay.api import jsontext
 from responses_relay.api.errors import FAULT, ApiError
+from responses_relay.api.events import INTERRUPT, Event
 from responses_relay.api.outcome import Cut
 from responses_relay.config.values import Config
 from responses_relay.exchange.admission import Exchange
@@ -125,7 +126,7 @@ class SocketAdapter:
     async def _start(self, message: WebSocketMessage, config: Config) -> list[Step] | None:
         exchange = await self._session.read(message.content, config)
         if exchange is None:
-            return self._answer_other_message()
+            return self._answer_other_message(message.content)
         lane = exchange.lane
         if self._served.is_full:
             return [(None, Answer(TOO_MANY_TURNS.frame(lane)))]
@@ -180,11 +181,16 @@ class SocketAdapter:
             return ServedTurn(runtime.services, exchange, Decision.REJECTED, refusal)
         return ServedTurn(runtime.services, exchange, Decision.REPLAYED, reply)
 
-    def _answer_other_message(self) -> list[Step] | None:
+    def _answer_other_message(self, message: bytes) -> list[Step] | None:
         """One that starts no turn, such as `response.steer`, passes unless nothing may."""
         player = self._runtime.player
         if player is None:
             return None
+        sent = Event.read(message)
+        if sent.kind == INTERRUPT:
+            # A replayed reply ends as it was recorded, and the upstream has never heard of it.
+            is_live = self._awaits_upstream(jsontext.string_at(sent.fields, "stream_id"))
+            return None if is_live else [(None, Answer(_accepted(sent)))]
         miss = player.miss("replays no message on a socket but response.create.")
         if miss is None:
             return None
@@ -321,6 +327,12 @@ class SocketAdapter:
     async def _interrupt(self, cut: Cut) -> None:
         for step in await self._session.interrupt(cut):
             self._take(step)
+
+
+def _accepted(interrupt: Event) -> bytes:
+    named = {key: jsontext.string_at(interrupt.fields, key) for key in ("response_id", "stream_id")}
+    answer = {key: name for key, name in named.items() if name is not None}
+    return jsontext.dumps({"type": f"{INTERRUPT}.accepted", **answer})
 
 
 def _pass_on(message: WebSocketMessage, data: bytes) -> None:

@@ -4,7 +4,8 @@ An HTTP flow is one turn. A socket's messages are sorted by the rules of a live 
 - Each lane (`stream_id`) answers its requests in order.
 - A final event or an error ends a turn, and so does the start of another response on its lane.
 - A `response.failed` that gives the details of an error belongs to the turn which that error ended.
-- A message that was held back from the client is in no turn.
+- A message that was held back from the client is in no turn, and nor is a `response.interrupt` or
+  its answer.
 
 Beyond that sorting, nothing is decoded or parsed until it is asked for.
 """
@@ -30,6 +31,7 @@ from responses_relay.recording import parsing, replies
 from responses_relay.recording.parsed_request import ParsedRequest
 from responses_relay.recording.parsing import LoadObject
 from responses_relay.recording.replies import RecordedReply
+from responses_relay.usage import limits
 
 LIMIT = Config.max_request
 _RESPONSE_ID = re.compile(rb'"(?:response"\s*:\s*\{[^{}]*?")?id"\s*:\s*"([^"]+)"')
@@ -116,6 +118,22 @@ class RecordedTurn:
         if self.flow.metadata.get("relay", {}).get("truncated"):
             return False
         return self.socket is not None or self.reply_body is not None
+
+    @property
+    def was_stopped(self) -> bool:
+        """Whether a limit of the run refused it, which says nothing of what a server would."""
+        return self.status == 400 and limits.is_refusal(self.reply_body or b"")
+
+    @property
+    def times(self) -> tuple[float, float]:
+        """When the whole request had come, and when its reply ended."""
+        if self.socket and self.socket.request and self.socket.last:
+            asked, ended = self.socket.request.timestamp, self.socket.last.timestamp
+        else:
+            request, response = self.flow.request, self.flow.response
+            asked = request.timestamp_end or request.timestamp_start
+            ended = (response and response.timestamp_end) or asked
+        return asked, max(ended, self.flow.error.timestamp) if self.flow.error else ended
 
     @cached_property
     def reply(self) -> RecordedReply:
@@ -224,7 +242,7 @@ class _MessageSorter:
         lane = self._lane(name)
         if event.of_response or event.kind == "error":
             self._of_reply(name, message, event)
-        elif lane.running:
+        elif lane.running and not event.answers_interrupt:
             lane.running[0].add(message, event)
 
     def _lane(self, name: str | None) -> _RecordedLane:

@@ -56,6 +56,8 @@ class Matcher[R]:
         self._live = Normaliser(ignore)
         self._recorded = Normaliser(ignore)
         self._sources: dict[RequestDigest, R] = {}
+        self._asked: list[tuple[float, RequestDigest]] = []
+        """The requests in the order of asking, each with its time."""
         self._unused: dict[RequestDigest, None] = {}
         self._response_ids: dict[RequestDigest, str] = {}
         self._by_key: dict[bytes, list[RequestDigest]] = {}
@@ -74,14 +76,20 @@ class Matcher[R]:
         return self._until is not None and not self._unused_turns()
 
     def unused(self) -> list[R]:
-        """The replies that were never served, in recorded order."""
+        """The replies that were never served, in the order of asking."""
         return [self._sources[one] for one in list(self._unused)]  # A thread may be serving one.
 
     def _unused_turns(self) -> list[RequestDigest]:
         return [recorded for recorded in self._unused if recorded.model_api]
 
-    def add(self, source: R, request: ParsedRequest, response_id: str | None) -> None:
-        """Add the recording's next request."""
+    def add(
+        self,
+        source: R,
+        request: ParsedRequest,
+        response_id: str | None,
+        times: tuple[float, float] = (0, 0),
+    ) -> None:
+        """Add the recording's next request. `times` are when it was asked, and when it ended."""
         if request.is_to_model:
             self.turns += 1
         if self._until is not None and self.turns > self._until:
@@ -90,17 +98,29 @@ class Matcher[R]:
         normalised = self._recorded.normalise(request, parent.run if parent else RunNames())
         recorded = RequestDigest.of(request, normalised, parent.conversation if parent else None)
         self._sources[recorded] = source
-        self._unused[recorded] = None
-        self._by_key.setdefault(recorded.key, []).append(recorded)
+        self._asked.insert(self._place_for(*times), (times[0], recorded))
         if response_id:
             self._response_ids[recorded] = response_id
             self._by_response[response_id] = recorded
-        if self._in_order and request.is_to_model:
-            self._in_order.add(recorded)
+
+    def _place_for(self, asked: float, ended: float) -> int:
+        """Flows are written as they end, so one goes before those that were asked while it ran.
+
+        Any others keep the file's order, which a person may have chosen.
+        """
+        place = len(self._asked)
+        while place and asked < self._asked[place - 1][0] <= ended:
+            place -= 1
+        return place
 
     def end_recording(self) -> None:
-        """Free the items of the last request that was added."""
+        """Call this once, after the last `add` and before the first `match`."""
         self._recorded.forget_items()
+        for _, recorded in self._asked:
+            self._unused[recorded] = None
+            self._by_key.setdefault(recorded.key, []).append(recorded)
+            if self._in_order and recorded.model_api:
+                self._in_order.add(recorded)
 
     def match(self, request: ParsedRequest, repeats: bool = True) -> Match[R] | Unmatched[R]:
         """The recorded exchange for a live request, which then counts as used.

@@ -137,12 +137,12 @@ class Player:
     def _add_turn(self, source: TurnLocation, request: ParsedRequest, turn: RecordedTurn) -> None:
         if turn.socket:
             self.has_sockets = True
-        if request.is_warm_up or self._is_to_record_again(turn):
+        if request.is_warm_up or turn.was_stopped or self._is_to_record_again(turn):
             return
         self._routes[source] = request.route.partition("?")[0]
         # A live request that is nested this deeply could not be compared either.
         with suppress(Unparsable, RecursionError):
-            self._matcher.add(source, request, turn.response_id)
+            self._matcher.add(source, request, turn.response_id, turn.times)
 
     def _is_to_record_again(self, turn: RecordedTurn) -> bool:
         if not self.record_misses or self._until is not None:

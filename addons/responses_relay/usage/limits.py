@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from responses_relay.api.errors import ApiError
+from responses_relay.api.jsontext import load_object, object_at, string_at
 from responses_relay.api.outcome import Result
 from responses_relay.exchange.admission import Exchange
 from responses_relay.exchange.record import Record
@@ -16,6 +17,8 @@ from responses_relay.usage.prices import Lack, LeftOut, Prices
 
 _MOST_OPEN = 1024
 _ROUNDING = 1e-12
+_CODE = "limit_reached"
+_STOPPED = "The relay stopped this run:"
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ class Limiter:
     def _error(self) -> ApiError | None:
         if not self.reached:
             return None
-        return ApiError(400, f"The relay stopped this run: {self.reached}", "limit_reached")
+        return ApiError(400, f"{_STOPPED} {self.reached}", _CODE)
 
     def _limit_on_cost(self) -> str | None:
         most = self._limits.cost
@@ -99,6 +102,12 @@ class Limiter:
         if reason and not self.reached:
             self.reached = reason
             self._warn(f"the run is stopped: {reason}")
+
+
+def is_refusal(body: bytes) -> bool:
+    """Whether this error's body, or its frame on a socket, is one that a `Limiter` gave."""
+    error = object_at(load_object(body), "error")
+    return error.get("code") == _CODE and (string_at(error, "message") or "").startswith(_STOPPED)
 
 
 def _should_have_counts(record: Billed) -> bool:

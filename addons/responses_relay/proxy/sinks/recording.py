@@ -1,8 +1,9 @@
 """The sink that adds each exchange to the recording, if there is one."""
 
-from responses_relay.exchange.record import Record
+from responses_relay.exchange.record import Decision, Record
 from responses_relay.proxy.sinks.base import Finished
 from responses_relay.recording.recorder import Recorder
+from responses_relay.recording.turns import turns_in
 
 
 class RecordingSink:
@@ -25,8 +26,12 @@ class RecordingSink:
 
     def add(self, finished: Finished) -> None:
         """A paid call is recorded with the other requests that are no exchange."""
-        if self.recorder and finished.flow and isinstance(finished.record, Record):
-            self.recorder.add(finished.flow, finished.record.config.max_request)
+        flow, record = finished.flow, finished.record
+        if not (self.recorder and flow and isinstance(record, Record)):
+            return
+        if record.decision is Decision.REJECTED and any(t.was_stopped for t in turns_in(flow)):
+            return
+        self.recorder.add(flow, record.config.max_request)
 
     def close(self) -> None:
         self.use(None)
