@@ -2,6 +2,7 @@
 
 PyYAML's emitter gives up on a block scalar at a tab or an emoji, which agents' text is full of.
 No line that is written here ends in white space, since editors and hooks remove that.
+Formatters damage a block that needs an indicator, as `|2` and `|+` are, so such a text is quoted.
 """
 
 import json
@@ -12,11 +13,11 @@ from itertools import chain, islice
 from typing import Any
 
 _UNPRINTABLE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff"
-_TO_ESCAPE = re.compile(f"[{_UNPRINTABLE}]")
-_NOT_IN_A_BLOCK = re.compile(rf"[{_UNPRINTABLE}]|[ \t]\n")
+# prettier takes any of Unicode's spaces at the start of a quoted line for indentation.
+_TO_ESCAPE = re.compile(rf"[{_UNPRINTABLE}]|^[^\S ]")
+_NOT_IN_A_BLOCK = re.compile(rf"[{_UNPRINTABLE}]|\A\s|[^\S\n](?:\n|\Z)|\n\n\Z")
 _NO_PHRASE = re.compile(rf"[{_UNPRINTABLE}\t]|: | #")
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
-_ONLY_LINE_BREAKS = re.compile(r"\n*")
 _WORD = re.compile(r"(?:[A-Za-z_$/]|\d+\.[a-z]{2})[\w$./-]*", re.ASCII)
 _ENDS_OF_PHRASE = re.compile(r"[A-Za-z][^\s:]")
 _KEYWORDS = {"null", "true", "false", "yes", "no", "on", "off", "y", "n"}
@@ -87,7 +88,7 @@ def _is_short(value: dict[str, Any] | list[Any]) -> bool:
 def _text(head: str, text: str, indent: str) -> Iterator[str]:
     if "\n" not in text:
         yield f"{head} {_phrase(text)}"
-    elif not _suits_a_block(text):
+    elif _NOT_IN_A_BLOCK.search(text):
         yield from _quoted_lines(head, text, indent)
     else:
         yield f"{head} {_block_header(text)}"
@@ -99,21 +100,8 @@ def _text(head: str, text: str, indent: str) -> Iterator[str]:
                 yield ""
 
 
-def _suits_a_block(text: str) -> bool:
-    if text.endswith((" ", "\t")) or _ONLY_LINE_BREAKS.fullmatch(text):
-        return False
-    return not _NOT_IN_A_BLOCK.search(text)
-
-
 def _block_header(text: str) -> str:
-    header = "|"
-    if text[0] in " \t\n":
-        header += "2"
-    if text.endswith("\n\n"):
-        return header + "+"
-    if text.endswith("\n"):
-        return header
-    return header + "-"
+    return "|" if text.endswith("\n") else "|-"
 
 
 def _quoted_lines(head: str, text: str, indent: str) -> Iterator[str]:
