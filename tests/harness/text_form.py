@@ -10,7 +10,7 @@ from responses_relay.api import sse
 from responses_relay.api.writer import events_of
 from responses_relay.recording import files
 from responses_relay.recording.appending import Appender
-from responses_relay.recording.text import handwritten
+from responses_relay.recording.text import handwritten, kept
 
 BASE = "https://upstream.example/v1"
 
@@ -41,11 +41,12 @@ def write(path, flows):
 
 
 def essence(flow):
+    """All of a flow but its times, and the headers and notes that nothing reads."""
     found = {"url": flow.request.url, "method": flow.request.method}
-    found |= {"facts": flow.metadata.get("relay", {}), "error": flow.error and flow.error.msg}
-    for name in ("request", "response"):
-        message = getattr(flow, name)
-        found[name] = message and (message.raw_content, sorted(message.headers.fields))
+    found |= {"facts": kept.facts(flow), "error": flow.error and flow.error.msg}
+    found["request"] = (flow.request.raw_content, sorted(kept.headers(flow.request).fields))
+    response = flow.response
+    found["response"] = response and (response.raw_content, sorted(response.headers.fields))
     found["status"] = flow.response and flow.response.status_code
     found["ended"] = flow.response and flow.response.timestamp_end is not None
     if flow.websocket:

@@ -161,8 +161,8 @@ COPIES = "".join(
 @pytest.mark.parametrize(
     ("text", "line", "cause"),
     [
-        ("turns: []\n", 1, "begins with `format: 1`"),
-        ("format: 2\nturns:\n", 1, "the format is 2, and this release reads 1"),
+        ("turns: []\n", 1, "begins with `format: 2`"),
+        ("format: 3\nturns:\n", 1, "the format is 3, and this release reads up to 2"),
         (f"{HEAD}- input: a\n  replay: b\n", 4, "`replay` is not known"),
         (f"{HEAD}- input: a\n", 3, "has no `reply`"),
         (f"{HEAD}- input: a\n  reply: Note: b\n", 4, "Put quotes round"),
@@ -183,7 +183,9 @@ COPIES = "".join(
         (f"{HEAD}- reply: !!python/name:len a\n", 3, "is not allowed"),
         (f"{HEAD}- reply: {'[' * 200}{']' * 200}\n", 3, "nested more than"),
         (f"{HEAD}- settings:\n    a0: &a0 x\n{LAUGHS}", 11, "more than 10 MB"),
-        (f"{HEAD}- {{reply: x, input: [{'x' * 9000}]}}\n{COPIES}", 5, "more than 512 MB"),
+        (f"{HEAD}- {{reply: x, input: [{'x' * 9000}]}}\n{COPIES}", 5, "more than 26 MB"),
+        (f"{HEAD}- reply:\n  - {{$: varying.id.1}}\n  varying: {{id: [a]}}\n", 4, "nothing at"),
+        (HEAD + "# A comment.\r\n" * 40 + "reply: a\r\n", 43, "in no turn"),
     ],
     ids=lambda value: str(value)[-24:],
 )
@@ -193,6 +195,91 @@ def test_a_mistake_gets_its_line(file, text, line, cause):
         list(files.read(file))
     assert f"a.yaml, line {line}: " in str(raised.value)
     assert cause in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("written", "cure"),
+    [
+        ('reply: {"type": "bug"}', "single quotes"),
+        ('reply: {"type": "bug", "id": "b7"}', "single quotes"),
+        ('reply: {"type": "message", "text": "Hi"}', "single quotes"),
+        ('reply: [{"type": "bug"}]', "single quotes"),
+        ('reply: {"role": "admin"}', "single quotes"),
+        ('reply: {"user": "Ann"}', "single quotes"),
+        ('reply: {"answer": 42}', "single quotes"),
+        ('reply: ["red", "green"]', "single quotes"),
+        ("reply: [1, 2]", "single quotes"),
+        ('reply: [assistant: {"type": "bug"}]', "Put it in quotes"),
+        ("reply: Fixed in PR #42", "takes `#42` for a comment"),
+        ("reply: 🌊 Ask in #général", "takes `#général` for a comment"),
+        ("reply: #1 is Dover", "takes `#1` for a comment"),
+        ("reply: *Dover* is best", "single quotes"),
+        ("reply: !important", "single quotes"),
+        ('reply: "Dover", she said', "single quotes"),
+        ("reply: `ls` lists files", "single quotes"),
+        ("reply: [{call: a, arguments: {city: Paris, France}}]", "`France` has no value"),
+        ("reply: [{call: a, arguments: {count: 1,000}}]", "`000` has no value"),
+        ("reply: [{call: a, arguments: {city:Paris}}]", "a space after a key's `:`"),
+        ("error: Slow down.", "needs a `status`"),
+        ("reply: Slow down.\n  status: 429", "as `error`"),
+        ("status: 429 Too Many Requests", "no quotes or words"),
+    ],
+)
+def test_what_yaml_would_misread_gets_its_line_and_its_cure(file, written, cure):
+    file.write_text(f"{HEAD}- input: a\n  {written}\n")
+    with pytest.raises(FlowFileError, match="line 4: ") as raised:
+        list(files.read(file))
+    assert cure in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("written", "text"),
+    [
+        ("""'{"type": "bug"}'""", '{"type": "bug"}'),
+        ("'Fixed in PR #42' #43 is next", "Fixed in PR #42"),
+        ("Use C# here  # A comment.", "Use C# here"),
+        ("|\n    Fixed in PR #42", "Fixed in PR #42\n"),
+        ("{role: assistant, content: At six.}", "At six."),
+        ("[{type: message, content: At six.}]", "At six."),
+        ("[assistant: At 06:40.]", "At 06:40."),
+    ],
+)
+def test_a_handwritten_reply_has_the_text_that_was_meant(file, written, text):
+    file.write_text(f"{HEAD}- input: a\n  settings: {{stream: true}}\n  reply: {written}\n")
+    assert deltas(ask(file, {"input": "a", "stream": True})) == text
+
+
+def test_arguments_between_braces_may_have_times_addresses_and_questions(file):
+    arguments = "{at: 06:40, url: https://a.example/b?c=1, ask: why?, share: .5}"
+    file.write_text(BY_HAND.replace("{harbour: Dover}", arguments))
+    events = ask(file, {"model": "m", "stream": True, "input": "When is high water?"})
+    meant = {"at": "06:40", "url": "https://a.example/b?c=1", "ask": "why?", "share": 0.5}
+    assert json.loads(deltas(events)) == meant
+
+
+@pytest.mark.parametrize(
+    ("written", "message", "code"),
+    [
+        ("error: Slow down.", "Slow down.", None),
+        ("error: {message: Slow down., code: busy}", "Slow down.", "busy"),
+        ('error: {"error": {"message": "Slow down."}}', "Slow down.", None),
+        ("", "Too Many Requests", None),
+    ],
+)
+def test_an_error_status_gets_the_apis_envelope(file, written, message, code):
+    file.write_text(f"{HEAD}- input: a\n  status: 429\n  {written}\n")
+    error = ask(file, {"input": "a"})["error"]
+    assert (error["message"], error["code"]) == (message, code)
+    (flow,) = files.read(file)
+    assert (flow.response.status_code, flow.error) == (429, None)
+
+
+def test_a_recorded_turn_keeps_its_items_ids_without_its_wire(file):
+    call = called("tide", at="Dover") | {"call_id": "call_of_mine"}
+    write(file, [exchange({"input": "When?", "stream": True}, streamed([call]))])
+    file.write_text(file.read_text().partition("\n  wire:\n")[0] + "\n  # end of turn\n")
+    events = ask(file, {"input": "When?", "stream": True})
+    assert events[-1]["response"]["output"][0]["call_id"] == "call_of_mine"
 
 
 @pytest.mark.parametrize("space", ["\xa0", "\u3000"])

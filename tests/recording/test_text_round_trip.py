@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import re
+import shutil
 from itertools import pairwise
 
 import pytest
@@ -138,10 +140,83 @@ def test_each_sample_converts_both_ways(tmp_path, sample):
     assert list(map(essence, back)) == list(map(essence, files.read(sample)))
 
 
-def test_format_1_stays_readable():
-    old = ROOT / "tests" / "fixtures" / "recording-1.yaml"
-    flows = files.read(old.with_suffix(".flows"))
-    assert list(map(essence, files.read(old))) == list(map(essence, flows))
+FIXTURES = ROOT / "tests" / "fixtures"
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_format_stays_readable(version):
+    back = files.read(FIXTURES / f"recording-{version}.yaml")
+    flows = files.read(FIXTURES / "recording-1.flows")
+    assert list(map(essence, back)) == list(map(essence, flows))
+
+
+def test_format_1_opens_with_all_its_headers_and_notes():
+    flows = files.read(FIXTURES / "recording-1.flows")
+    for back, flow in zip(files.read(FIXTURES / "recording-1.yaml"), flows, strict=True):
+        assert sorted(back.request.headers.fields) == sorted(flow.request.headers.fields)
+        assert (back.comment, back.metadata) == (flow.comment, flow.metadata)
+
+
+def test_a_file_of_format_1_is_extended_in_format_1(tmp_path):
+    file = shutil.copy(FIXTURES / "recording-1.yaml", tmp_path / "a.yaml")
+    flows = list(job())
+    assert list(map(essence, files.read(write(file, flows))))[5:] == list(map(essence, flows))
+    assert "varying" not in file.read_text()
+
+
+def test_only_the_headers_and_notes_that_are_read_again_are_kept(tmp_path):
+    read = {"authorization": "Bearer redacted-0123456789abcdef", "x-mine": "redacted-" + "0" * 16}
+    read |= {"thread-id": "t", "session_id": "s", "x-codex-parent-thread-id": "p"}
+    read |= {"originator": "codex", "host": "upstream.example", "content-type": "application/json"}
+    unread = {"user-agent": "Agents/Python", "x-stainless-os": "Linux", "accept": "*/*"}
+    flows = [exchange({"input": "a"}, {}) for _ in range(2)]
+    flows[0].request.headers.update(read | unread)
+    unseen = {"why": "client left", "store": "never", "added_attempts": [{"input_tokens": 5}]}
+    unseen |= {"truncated": True, "dialect": "chat", "served_by": "m", "service_tier": None}
+    flows[0].metadata["relay"] = unseen | {"decision": "whole", "bytes_sent": 14}
+    flows[1].metadata["relay"] = {"decision": "delta", "store": "client", "truncated": False}
+    flows[0].comment, flows[1].comment = "Mine.", "relay: delta"
+    first, second = files.read(write(tmp_path / "a.yaml", flows))
+    assert dict(first.request.headers) == read | {"content-length": "14"}
+    assert (first.comment, first.metadata) == ("Mine.", {"relay": unseen})
+    assert (second.comment, second.metadata) == ("", {})
+
+
+def test_requests_that_were_sent_at_once_keep_their_order(tmp_path):
+    flows = [exchange({"input": "a"}, {}) for _ in range(3)]
+    for flow, start in zip(flows, (0.0003, 0.0001, 0.0002), strict=True):
+        flow.request.timestamp_start = 1798185325 + start
+    first, second, third = files.read(write(tmp_path / "a.yaml", flows))
+    starts = [flow.request.timestamp_start for flow in (second, third, first)]
+    assert starts[0] < starts[1] < starts[2]
+
+
+AWKWARD = [
+    *(" a\nb", "\na\nb\n", "\ta\n", "a\n\n", "a \nb", "a\n  b\n\n\nc", "\n", " a ", "a\r\nb"),
+    *("a \n\xa0b", "\n\u3000a", "# a\n- b\n", 'It\'s "a\\b" 🌊', "a  b " * 30 + "c"),
+]
+
+
+def awkward_flows():
+    replies = {text: {"output": [said(text) | {"id": "msg_1"}]} for text in AWKWARD}
+    return [exchange({"input": [user(text)]}, reply) for text, reply in replies.items()]
+
+
+def test_no_text_is_written_in_a_form_that_formatters_damage(tmp_path):
+    text = write(tmp_path / "a.yaml", awkward_flows()).read_text()
+    assert not re.search(r"\|[\d+]", text)
+    assert "\xa0" not in text
+    assert "\u3000" not in text
+
+
+@pytest.mark.parametrize("formatter", ["prettier", "yamlfmt"])
+def test_a_formatted_recording_is_the_same_and_can_be_extended(tmp_path, caplog, formatter):
+    """Each fixture is a recording of `awkward_flows`, as that program has left it."""
+    file = shutil.copy(FIXTURES / f"formatted-by-{formatter}.yaml", tmp_path / "a.yaml")
+    flows = awkward_flows()
+    back = files.read(write(file, flows))
+    assert list(map(essence, back)) == list(map(essence, flows * 2))
+    assert not caplog.text
 
 
 def job(prompt="Find the tide.", steps=5):
@@ -177,6 +252,24 @@ def test_a_changed_prompt_changes_one_line(tmp_path):
     other = write(tmp_path / "b.yaml", job("Find the wind.")).read_text().splitlines()
     changed = [new for old, new in zip(one, other, strict=True) if old != new]
     assert changed == ["  - user: Find the wind."]
+
+
+def test_a_job_that_is_recorded_again_changes_one_more_line_of_each_turn(tmp_path):
+    def lines(prompt, run):
+        flows = list(job(prompt))
+        for flow in flows:
+            flow.request.timestamp_start += run
+            flow.response.headers["x-request-id"] = f"req_{run}_{flow.id}"
+            for message in (flow.request, flow.response):
+                message.content = re.sub(
+                    rb'"(fc_|resp_|c)(?=\d)', rb'"\1x%d' % run, message.content
+                )
+                message.content = message.content.replace(b'_tokens": 0', b'_tokens": %d' % run)
+        return write(tmp_path / f"{run}.yaml", flows).read_text().splitlines()
+
+    pairs = zip(lines("Find the tide.", 1), lines("Find the wind.", 2), strict=True)
+    changed = [new.split(":")[0].strip() for old, new in pairs if old != new]
+    assert changed == ["- user", *["varying"] * 5]
 
 
 def test_a_later_recorder_builds_on_the_turns_that_the_file_has(tmp_path):

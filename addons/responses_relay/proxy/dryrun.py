@@ -50,7 +50,8 @@ class FileFlows:
 
     async def add(self, flow: http.HTTPFlow) -> None:
         self._count += 1
-        self._has_own_account = "relay" in flow.metadata
+        # The text form keeps only those facts of a flow that a dry run cannot work out.
+        self._has_own_account = "decision" in flow.metadata.get("relay", {})
         settings = self._runtime.settings
         limit = settings.base.max_request
         options = DryRunOptions(
@@ -73,7 +74,10 @@ class FileFlows:
                 tally.id = flow_notes.recorded_id(recorded.flow) or tally.id
             self._reports.add(record, turn, None)
         else:
+            noted = recorded.flow.metadata.get("relay", {})
             self._reports.add(record, turn, recorded.flow)
+            if noted:
+                recorded.flow.metadata["relay"] |= noted
 
     def end(self) -> None:
         _READER_LOG.removeFilter(_without_traceback)

@@ -12,15 +12,17 @@ from mitmproxy.io import tnetstring
 
 from responses_relay.recording import files, locking
 from responses_relay.recording.files import FlowFileError
-from responses_relay.recording.text import markers, reader
+from responses_relay.recording.text import limits, loading, markers, reader
 from responses_relay.recording.text.writer import TextWriter
 from responses_relay.storage.state import writable
+from responses_relay.support.text import size
 
 logger = logging.getLogger(__name__)
 
 # Git and its hooks change the line ends of a file unless it has a NUL near its start. The flow's
 # own comment comes later, and replaces this one.
 _NOT_TEXT = b"7:comment;1:\0;"
+_ENDING = 4096
 
 
 def check(path: Path) -> int:
@@ -45,6 +47,8 @@ class Appender:
             _check_regular(path)
             self._file = locking.open_private(path)
         try:
+            with _writing(path):
+                self._form.look_ahead(self._file)
             with self._locked():
                 path.chmod(0o600)
         except BaseException:
@@ -54,8 +58,8 @@ class Appender:
     def add(self, flow: http.HTTPFlow) -> None:
         """If not all of it can be written, none of it stays."""
         with self._locked():
-            self._length = -1  # A turn that is not written must not be built on.
-            _append(self._file, *self._form.encoded(flow))
+            self._length = -1  # In case the flow is not written.
+            self._form.add(self._file, flow)
             self._length = self._file.tell()
 
     def close(self) -> None:
@@ -67,6 +71,7 @@ class Appender:
             file = locking.lock(self._file, self._path)
             if file is not self._file:
                 self._file = file
+                self._form = _form_of(self._path)
                 self._length = -1
             try:
                 if file.seek(0, os.SEEK_END) != self._length:
@@ -92,6 +97,9 @@ class _BinaryForm:
             )
         raise FlowFileError(f"{self._path} is not a flow file, so nothing is appended to it")
 
+    def look_ahead(self, file: BinaryIO) -> None:
+        """No flow builds on another, so there is nothing to read."""
+
     def prepare(self, file: BinaryIO) -> None:
         """Whatever follows the last whole flow would make every later one unreadable."""
         whole = self.whole_length(file)
@@ -101,12 +109,12 @@ class _BinaryForm:
         if whole < file.seek(0, os.SEEK_END):
             file.truncate(whole)
 
-    def encoded(self, flow: http.HTTPFlow) -> list[bytes | memoryview]:
+    def add(self, file: BinaryIO, flow: http.HTTPFlow) -> None:
         """In two parts, since copying a large flow would hold up every stream."""
         data = tnetstring.dumps(flow.get_state())
         colon = data.index(b":")
         head = b"%d:%b" % (int(data[:colon]) + len(_NOT_TEXT), _NOT_TEXT)
-        return [head, memoryview(data)[colon + 1 :]]
+        _append(file, head, memoryview(data)[colon + 1 :])
 
 
 class _TextForm:
@@ -115,13 +123,25 @@ class _TextForm:
         self._writer = TextWriter()
         self._indent = ""
         self._opening = b""
+        self._known = 0
+        """How much of the file the writer knows of. At 0, it must all be read."""
+        self._ending = b""
+        """The last bytes of that part. While they are in place, the file has only been added to."""
 
     def whole_length(self, file: BinaryIO) -> int:
         return self._read(_contents(file))
 
+    def look_ahead(self, file: BinaryIO) -> None:
+        """Read the file before taking its lock, so that no other process waits for that."""
+        with suppress(FlowFileError):  # Another may be writing. Under the lock, it is read again.
+            self._read(_contents(file))
+
     def _read(self, data: bytes) -> int:
         """The next turn can then build on those that the file has."""
         self._writer = TextWriter()
+        self._known = 0
+        with files.naming_lines(self._path):
+            limits.check_length(len(data))
         whole = data[: markers.whole_length(data)]
         if not whole.strip():
             self._indent = ""
@@ -134,7 +154,10 @@ class _TextForm:
         if indent is None:
             problem = "does not end in a list of `turns` in UTF-8, so nothing is appended to it"
             raise FlowFileError(f"{self._path} {problem}")
+        self._writer.version = loading.version_of(whole)
         self._indent = indent
+        self._known = len(whole)
+        self._ending = whole[-_ENDING:]
         self._opening = b""
         if not whole.endswith(b"\n"):
             self._opening = b"\n"
@@ -142,6 +165,8 @@ class _TextForm:
 
     def prepare(self, file: BinaryIO) -> None:
         """An unfinished turn stays as a comment, since it may be someone's edit."""
+        if self._known and self._skip_added_turns(file):
+            return
         data = _contents(file)
         whole = self._read(data)
         if whole == len(data):
@@ -151,12 +176,41 @@ class _TextForm:
             logger.warning(f"relay: {self._path} ended inside a turn, which is now a comment.")
             lines = data[whole:].decode(errors="ignore").splitlines()
             _append(file, "".join(f"# {line}".rstrip() + "\n" for line in lines).encode())
+            self._note_end(file)
 
-    def encoded(self, flow: http.HTTPFlow) -> list[bytes | memoryview]:
-        turn = self._writer.text_of(flow, self._indent)
-        opening = self._opening
+    def _skip_added_turns(self, file: BinaryIO) -> bool:
+        """Whether the only change is that other recorders have added whole turns.
+
+        Only their numbers are read, since the next turn can build on those that are known.
+        """
+        data = _contents(file, self._known - len(self._ending))
+        if not data.startswith(self._ending):
+            return False
+        numbers = markers.numbers_in(data[len(self._ending) :], self._indent)
+        if numbers is None:
+            return False
+        if numbers:
+            self._writer.skip(max(numbers))
+            self._opening = b""
+        self._note_end(file)
+        return True
+
+    def _note_end(self, file: BinaryIO) -> None:
+        self._known = file.seek(0, os.SEEK_END)
+        self._ending = _contents(file, max(0, self._known - _ENDING))
+
+    def add(self, file: BinaryIO, flow: http.HTTPFlow) -> None:
+        length = file.seek(0, os.SEEK_END)
+        turn, text = self._writer.written(flow, self._indent)
+        if length + len(self._opening) + len(text) > limits.LARGEST_FILE:
+            raise FlowFileError(
+                f"{self._path} would have more than {size(limits.LARGEST_FILE)}, the limit for "
+                "text. Record to a file whose name ends in .flows"
+            )
+        _append(file, self._opening, text)
+        self._writer.remember(turn)
         self._opening = b""
-        return [opening, turn]
+        self._note_end(file)
 
 
 def _form_of(path: Path) -> _BinaryForm | _TextForm:
@@ -172,9 +226,11 @@ def _check_regular(path: Path) -> None:
         raise FlowFileError(f"{path} is not a flow file, so nothing is appended to it")
 
 
-def _contents(file: BinaryIO) -> bytes:
-    file.seek(0)
-    return file.read()
+def _contents(file: BinaryIO, start: int = 0) -> bytes:
+    """Of a file that is past the limit, only enough to tell that."""
+    length = min(file.seek(0, os.SEEK_END), limits.LARGEST_FILE + 1)
+    file.seek(start)
+    return file.read(max(0, length - start))
 
 
 def _append(file: BinaryIO, *parts: bytes | memoryview) -> None:

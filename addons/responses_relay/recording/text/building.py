@@ -3,7 +3,6 @@
 import base64
 import copy
 import re
-from collections.abc import Callable
 from typing import Any
 
 from mitmproxy import connection, http, websocket
@@ -12,10 +11,10 @@ from mitmproxy.flow import Error
 from responses_relay import flows
 from responses_relay.api.jsontext import Object, object_at, string_at
 from responses_relay.api.writer import events_of
-from responses_relay.recording.text import framing, handwritten, runs
+from responses_relay.recording.text import framing, handwritten, limits, runs
 from responses_relay.recording.text.framing import as_bytes
 from responses_relay.recording.text.mistakes import Mistake, at, line_of
-from responses_relay.recording.text.references import Resolver
+from responses_relay.recording.text.references import Resolver, texts_in
 from responses_relay.recording.text.spelling import COMPACT, spelled
 from responses_relay.recording.text.turn import AUTOMATIC_LENGTH, TextTurn, usual_status
 
@@ -25,14 +24,18 @@ _ANSWERS = ("reply", "response", "response_body", "status", "error")
 _JSON = "application/json"
 # To mitmproxy, a time of 0 means that there is none.
 _NO_TIME = 1.0
+# A stream that is made for a reply has an event for each word, and repeats each text.
+_GAP = re.compile(r"\s+")
+_EVENT_COST = 800
+_COPIES = 6
 
 
 class FlowBuilder:
-    def __init__(self, turn: TextTurn, document: Object, find: Callable[[str], Any]) -> None:
+    def __init__(self, turn: TextTurn, document: Object, resolver: Resolver) -> None:
         self._turn = turn
         self._document = document
         self._wire: Object = document.get("wire", {})
-        self._resolver = Resolver(find)
+        self._resolver = resolver
         self._measured: Object = {}
 
     def flow(self) -> http.HTTPFlow:
@@ -69,10 +72,20 @@ class FlowBuilder:
         status = document.get("status")
         if status is not None and not 100 <= status <= 999:
             raise Mistake(f"{status} is not an HTTP status", line_of(document, "status"))
+        if not self._wire:
+            handwritten.check_answer(document, self._turn)
+
+    @property
+    def _is_api_error(self) -> bool:
+        """Whether someone wrote an error status with no body, which the recorder never does."""
+        has_body = "socket" in self._wire or any(key in self._document for key in _ANSWERS[:3])
+        return not has_body and (self._document.get("status") or 0) >= 400
 
     def _unpacked(self, mapping: Object, key: str) -> Any:
         with at(mapping, key):
-            return self._resolver.unpacked(mapping.get(key))
+            value = self._resolver.unpacked(mapping.get(key))
+            self._resolver.count_value(value)
+        return value
 
     def _time(self, position: int) -> float:
         """The start and end of the request, of the response, and then of a socket's messages."""
@@ -130,8 +143,11 @@ class FlowBuilder:
             return None
         fields = self._turn.wire["response_headers"]
         body, kind = self._response_body()
-        if not self._wire or (self._turn.is_rewritten and "socket" not in self._wire):
+        is_rewritten = self._turn.is_rewritten and "socket" not in self._wire
+        if not self._wire or is_rewritten:
             fields = {"content-type": kind, "content-length": AUTOMATIC_LENGTH}
+        elif self._is_api_error:
+            fields = fields | {"content-type": kind, "content-length": AUTOMATIC_LENGTH}
         line = self._turn.wire["line"]
         end = None
         if self._measured.get("ended", True):
@@ -155,6 +171,9 @@ class FlowBuilder:
             return self._raw("response_body"), "text/plain"
         if "response" in document:
             return spelled(self._unpacked(document, "response"), style), _JSON
+        if self._is_api_error:
+            error = self._unpacked(document, "error")
+            return spelled(handwritten.error_body(document["status"], error)), _JSON
         if "socket" in self._wire or "reply" not in document:
             return b"", "text/plain"
         if self._turn.is_rewritten and not self._turn.settings.get("stream"):
@@ -173,8 +192,12 @@ class FlowBuilder:
         with at(self._document, "reply"):
             if any(_is_clients(entry) for entry in self._wire.get("events", [])):
                 raise Mistake("the client spoke again on this socket, so its reply cannot change")
+            self._resolver.spend(_COPIES * limits.weight(self._turn.reply))
             if self._turn.is_chat:
                 return handwritten.completion_chunks(self._made_up())
+            for _, text in texts_in(self._turn.reply, "", every_key=True):
+                for _gap in _GAP.finditer(text):
+                    self._resolver.spend(_EVENT_COST)
             return events_of(self._made_up())
 
     def _made_up(self) -> Object:
@@ -206,7 +229,7 @@ class FlowBuilder:
     def _add_notes(self, flow: http.HTTPFlow) -> None:
         if self._turn.is_rewritten and self._wire:  # They are about a reply that has gone.
             return
-        if "error" in self._document:
+        if "error" in self._document and not self._is_api_error:
             when = self._time(0) + self._measured.get("error_after", 0)
             flow.error = Error(str(self._unpacked(self._document, "error")), when)
         if self._turn.wire.get("facts"):

@@ -1,9 +1,14 @@
-"""What a server would send for a reply that someone wrote."""
+"""A reply or an error that someone wrote: its checks, and what a server would send for it."""
 
+from http.client import responses as reasons
 from typing import Any
 
-from responses_relay.api.jsontext import Object, list_at, string_at
+from responses_relay.api.errors import ApiError
+from responses_relay.api.item_types import ITEM_TYPES
+from responses_relay.api.jsontext import Object, list_at, object_at, string_at
 from responses_relay.api.writer import plain_response
+from responses_relay.recording.text.mistakes import Bracketed, Mistake, line_of
+from responses_relay.recording.text.turn import TextTurn
 
 _NO_USAGE = {
     "input_tokens": 0,
@@ -13,6 +18,64 @@ _NO_USAGE = {
     "total_tokens": 0,
 }
 _NO_CHAT_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+
+
+def check_reply(given: Any) -> None:
+    """Refuse JSON that was meant as the reply's text, and that YAML has read as items."""
+    is_listed = isinstance(given, list)
+    is_words = isinstance(given, Bracketed) and all(isinstance(one, str) for one in given)
+    for written in given if is_listed else [given]:
+        if is_words or not _is_reply_item(written, is_listed):
+            problem = (
+                "this is no item of a reply, such as `assistant: TEXT` or `call: NAME`. "
+                "If it is the reply's text, put it in single quotes"
+            )
+            raise Mistake(problem, line_of(written))
+
+
+def _is_reply_item(written: Any, is_listed: bool) -> bool:
+    if not isinstance(written, dict):
+        return isinstance(written, str)
+    if written.get("role", "assistant") != "assistant":
+        return False
+    kind = string_at(written, "type")
+    if kind is None and "role" in written:
+        return any(key in written for key in ("content", "tool_calls", "refusal"))
+    if kind is None:
+        return any(key in written for key in ("assistant", "call", "wire", "$", "$json"))
+    if kind == "message":
+        return "content" in written
+    if kind == "function_call":
+        return "name" in written
+    # The API gives every item an id, also one of a type that is new.
+    return kind in ITEM_TYPES or (is_listed and bool(string_at(written, "id")))
+
+
+def check_answer(document: Object, turn: TextTurn) -> None:
+    """Refuse a `status` that does not go with the rest of a turn which has no `wire`."""
+    status = document.get("status", 200)
+    if status is None:
+        return
+    if status >= 400 and document.get("reply"):
+        problem = f"a turn with status {status} has no `reply`. Give its message as `error`"
+        raise Mistake(problem, line_of(document, "reply"))
+    has_body = any(key in document for key in ("reply", "response", "response_body"))
+    if status >= 400 or has_body:
+        return
+    if "error" in document:
+        problem = "`error` needs a `status` such as 500, or `status: null` for a lost connection"
+        raise Mistake(problem, line_of(document, "error"))
+    if turn.input is not None:
+        raise Mistake("this turn has no `reply`", line_of(document))
+
+
+def error_body(status: int, error: str | Object | None) -> Object:
+    """The API's envelope round an error's message, or round its fields."""
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    usual = ApiError(status, reasons.get(status, "Error"), type=kind).envelope()["error"]
+    if isinstance(error, str):
+        error = {"message": error}
+    return {"error": usual | (object_at(error, "error") or error or {})}
 
 
 def one_message(messages: list[Any]) -> Object:

@@ -8,6 +8,7 @@
 a list of them. An item that someone wrote needs no `wire`.
 """
 
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -94,7 +95,10 @@ def _with_holes(value: Any, keys: dict[str, str], texts: dict[str, list[str]]) -
 class ItemReader:
     """Writes out the short forms of one turn's input, or of its reply."""
 
-    def __init__(self, resolver: Resolver, name: str, is_chat: bool) -> None:
+    def __init__(
+        self, resolver: Resolver, name: str, is_chat: bool, is_handwritten: bool = False
+    ) -> None:
+        self._is_handwritten = is_handwritten
         self._resolver = resolver
         self._name = name
         self._is_chat = is_chat
@@ -114,6 +118,8 @@ class ItemReader:
             written = {role: written}
         if not isinstance(written, dict):
             raise Mistake("an item must be text or a mapping. Put a number in quotes")
+        if self._is_bare_message(written, role):
+            written = {role: written["content"]}
         if "type" in written or "role" in written or not OPERATORS.isdisjoint(written):
             return self._resolver.unpacked(written)
         if "wire" in written:
@@ -124,9 +130,16 @@ class ItemReader:
             return self._result(written)
         return self._message(written, is_reply=role == "assistant")
 
+    def _is_bare_message(self, written: Object, role: str) -> bool:
+        """Whether a reply is written as a request may be. A client would find no text in it."""
+        is_bare = written.keys() <= {"type", "role", "content"} and string_at(written, "content")
+        is_message = written.get("type", "message") == "message"
+        return bool(is_bare and is_message and role == "assistant" and self._is_handwritten)
+
     def _message(self, written: Object, is_reply: bool) -> Object:
         if len(written) != 1 or next(iter(written)) not in _ROLES:
             problem = f"an item needs `call`, `result`, `type` or just one of {', '.join(_ROLES)}"
+            problem += ". If this is text, put it in single quotes"
             raise Mistake(problem, line_of(written))
         check_keys(written, dict.fromkeys(_ROLES, (str,)))
         ((role, text),) = written.items()
@@ -163,7 +176,7 @@ class ItemReader:
 
 def _filled(written: Object) -> Any:
     """The item's `wire`, with each text back in its place."""
-    texts = {f"${key}": _texts_at(written, key) for key in written if key != "wire"}
+    texts = {f"${key}": deque(_texts_at(written, key)) for key in written if key != "wire"}
 
     def fill(value: Any) -> Any:
         if isinstance(value, list):
@@ -175,7 +188,7 @@ def _filled(written: Object) -> Any:
         if not texts.get(value):
             problem = f"this item's `wire` needs a text of `{value[1:]}` that is not there"
             raise Mistake(problem, line_of(written, "wire"))
-        return texts[value].pop(0)
+        return texts[value].popleft()
 
     item = fill(written["wire"])
     for hole, left in texts.items():
@@ -193,4 +206,4 @@ def _texts_at(written: Object, key: str) -> list[Any]:
         given = [given]
     if not all(isinstance(text, str) for text in given):
         raise Mistake(f"`{key}` must be text. Put it in quotes", line_of(written, key))
-    return list(given)
+    return given

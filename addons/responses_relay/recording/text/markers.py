@@ -7,12 +7,15 @@ import re
 from collections.abc import Iterator
 from itertools import chain
 
-VERSION = 1
+VERSION = 2
+VERSIONS = (1, 2)
 HEADER = f"# A recording of responses-relay.\nformat: {VERSION}\nturns:\n".encode()
 END = "# end of turn"
 _BEGIN = "  # recorded"
+_LONGEST_FIRST_LINE = 200
 _FORMAT = re.compile(rb"^(\xef\xbb\xbf)?format *:", re.MULTILINE)
-_TURNS = re.compile(rb"^turns: *(?:#.*)?\r?\n(?: *(?:#.*)?\r?\n)*( *)(?:-|\Z)", re.MULTILINE)
+_TURNS = re.compile(rb"^turns: *+(?:#.*+)?+\r?\n", re.MULTILINE)
+_CONTENT = re.compile(rb"^( *+)([^#\r\n])", re.MULTILINE)
 _OTHER_KEY = re.compile(rb"^(?:[^\s#-]|---)", re.MULTILINE)
 
 
@@ -22,10 +25,36 @@ def has_header(head: bytes) -> bool:
 
 def indent_of_turns(data: bytes) -> str | None:
     """None unless the file ends in its list of turns, so that another can be appended."""
-    found = _TURNS.search(data)
-    if found is None or _OTHER_KEY.search(data, found.end()):
+    found = _list_of_turns(data)
+    if found is None or _OTHER_KEY.search(data, found[0]):
         return None
     return found[1].decode()
+
+
+def _list_of_turns(data: bytes) -> tuple[int, bytes] | None:
+    """Where the line after `turns:` begins, and what stands before each turn's dash."""
+    key = _TURNS.search(data)
+    if key is None:
+        return None
+    first = _CONTENT.search(data, key.end())
+    if first is None:
+        return key.end(), b""
+    return (key.end(), first[1]) if first[2] == b"-" else None
+
+
+def numbers_in(added: bytes, indent: str) -> list[int] | None:
+    """The numbers of the turns in a file's new end. None unless all are whole and recorded."""
+    dash = f"\n{indent}- ".encode()
+    before, *turns = (b"\n" + added).split(dash)
+    begin = re.compile(rb"turn: (\d{1,15})%b\n" % _BEGIN.encode())
+    end = f"\n{indent}  {END}\n".encode()
+    numbers = []
+    for turn in turns:
+        found = begin.match(turn)
+        if not (found and turn.endswith(end)):
+            return None
+        numbers.append(int(found[1]))
+    return None if before.strip() else numbers
 
 
 def enclosed(lines: Iterator[str], indent: str) -> bytes:
@@ -37,18 +66,19 @@ def enclosed(lines: Iterator[str], indent: str) -> bytes:
 
 def whole_length(data: bytes) -> int:
     """Where a turn begins that the recorder did not finish. Otherwise, the length of it all."""
-    if HEADER.startswith(data) and data != HEADER:
+    headers = [HEADER.replace(b"%d" % VERSION, b"%d" % version) for version in VERSIONS]
+    if any(header.startswith(data) and data != header for header in headers):
         return 0
-    found = _TURNS.search(data)
+    found = _list_of_turns(data)
     if found is None:
         return len(data)
     indent = found[1]
     start = data.rfind(b"\n" + indent + b"-") + 1
-    first, newline, rest = data[start:].partition(b"\n")
-    begin = b"%b- turn: %b%b" % (indent, b"".join(re.findall(rb"\d", first)), _BEGIN.encode())
-    if not newline and begin.startswith(first):
+    first, newline, _ = data[start : start + _LONGEST_FIRST_LINE].partition(b"\n")
+    begin = b"%b- turn: %b%b" % (indent, re.sub(rb"\D+", b"", first), _BEGIN.encode())
+    if start and not newline and begin.startswith(first):
         return start
-    has_end = re.search(rb"^%b {0,2}%b" % (indent, END.encode()), rest, re.MULTILINE)
-    if first.rstrip() == begin and not has_end:
+    end = re.compile(rb"^%b {0,2}%b" % (indent, END.encode()), re.MULTILINE)
+    if first.rstrip() == begin and not end.search(data, start):
         return start
     return len(data)

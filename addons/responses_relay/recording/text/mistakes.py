@@ -29,6 +29,12 @@ class LinedMapping(dict[str, Any]):
         self.lines[key] = line
 
 
+class Bracketed(list[Any]):
+    """A list that was written between brackets, and is not empty."""
+
+    __slots__ = ()
+
+
 def line_of(mapping: Any, key: str = "") -> int:
     """0 if it is not known."""
     if isinstance(mapping, LinedMapping):
@@ -64,6 +70,8 @@ def check_keys(mapping: dict[str, Any], known: dict[str, tuple[type, ...]]) -> N
         if isinstance(value, bool) or not isinstance(value, known[key]):
             kinds = " or ".join(_KINDS[kind] for kind in known[key] if kind in _KINDS)
             problem = f"`{key}` must be {kinds}"
-            if str in known[key] and isinstance(value, int | float):
+            if str in known[key]:
                 problem += ". Put it in quotes"
+            elif int in known[key]:
+                problem += ", with no quotes or words"
             raise Mistake(problem, line_of(mapping, key))

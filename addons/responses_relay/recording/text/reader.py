@@ -7,7 +7,7 @@ from mitmproxy import http
 
 from responses_relay.api import jsontext
 from responses_relay.api.jsontext import Object
-from responses_relay.recording.text import handwritten, loading, spelling
+from responses_relay.recording.text import handwritten, limits, loading, spelling, varying
 from responses_relay.recording.text.building import FlowBuilder
 from responses_relay.recording.text.items import ItemReader
 from responses_relay.recording.text.mistakes import Mistake, at, check_keys, line_of
@@ -34,6 +34,7 @@ _KEYS: dict[str, tuple[type, ...]] = {
     "response": (dict,),
     "response_body": (str, dict, type(None)),
     "error": (str, dict),
+    varying.KEY: (dict,),
     "wire": (dict,),
 }
 _CHANGED = ("headers", "response_headers", "line")
@@ -43,12 +44,16 @@ _WIRE_KEYS: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("order", "label_order", "echo", "events"), (list,)),
     **dict.fromkeys(("json", "response_json", "outline"), (str,)),
 }
-_REFERENCE_COST = 100
+_TURN_COST = 2000
+_POINTER = 8
 
 
 class ReadTurn:
-    def __init__(self, turn: TextTurn, document: Object, places: "_Places") -> None:
+    def __init__(
+        self, turn: TextTurn, document: Object, places: "_Places", budget: limits.Budget
+    ) -> None:
         self.turn = turn
+        self._budget = budget
         self._document: Object | bytes = document
         self._places = places
 
@@ -56,12 +61,17 @@ class ReadTurn:
         """A new one at each call. Only the first can raise `Mistake`."""
         if isinstance(self._document, bytes):
             document = jsontext.loads(self._document)
-            return FlowBuilder(self.turn, document, self._places.find).flow()
-        flow = FlowBuilder(self.turn, self._document, self._places.find).flow()
+            return self._built(document, limits.Budget(self._budget.length))
+        lined = self._document
+        flow = self._built(lined, self._budget)
         # The lines are no longer needed, and as JSON the rest takes a tenth of the memory.
-        needed = {key: value for key, value in self._document.items() if key != "input"}
+        needed = {key: value for key, value in lined.items() if key != "input"}
         self._document = spelling.spelled(needed)
+        self._budget.hold(len(self._document), line_of(lined))
         return flow
+
+    def _built(self, document: Object, budget: limits.Budget) -> http.HTTPFlow:
+        return FlowBuilder(self.turn, document, Resolver(self._places.find, budget)).flow()
 
 
 class _Places:
@@ -96,32 +106,40 @@ def read(data: bytes) -> Iterator[ReadTurn]:
     """Raises `Mistake`."""
     turns: dict[int, TextTurn] = {}
     number = 0
-    for document, line in loading.turns(data):
+    budget = limits.Budget(len(data))
+    for document, line in loading.turns(data, budget):
         if not isinstance(document, dict):
             raise Mistake("a turn must be a mapping, with keys such as `input` and `reply`", line)
         check_keys(document, _KEYS)
         number = document.get("turn", number + 1)
         with at(document):
-            found = _TurnReader(document, TextTurn(number), turns).read()
+            found = _TurnReader(document, TextTurn(number), turns, budget).read()
         turns[number] = found.turn
         yield found
 
 
 class _TurnReader:
-    def __init__(self, document: Object, turn: TextTurn, earlier: dict[int, TextTurn]) -> None:
+    def __init__(
+        self, document: Object, turn: TextTurn, earlier: dict[int, TextTurn], budget: limits.Budget
+    ) -> None:
+        self._budget = budget
         self._document = document
         self._wire = document.get("wire", {})
         self._turn = turn
         self._earlier = earlier
         self._places = _Places(turn, earlier)
-        self._resolver = Resolver(self._places.find)
+        self._resolver = Resolver(self._places.find, budget)
 
     def read(self) -> ReadTurn:
         document = self._document
         turn = self._turn
+        self._budget.hold(_TURN_COST)
+        with at(document, varying.KEY):
+            varying.put_back(document, self._resolver)
         check_keys(self._wire, _WIRE_KEYS)
         base = self._base()
         turn.request = document.get("request", base.request)
+        self._resolver.spend(len(turn.request))
         inherited = turn.inherited_settings(base)
         with at(document, "settings"):
             turn.settings = self._resolver.changed(inherited, document.get("settings", {}))
@@ -131,7 +149,7 @@ class _TurnReader:
             self._read_reply()
         self._read_wire(base)
         self._read_labels(base)
-        return ReadTurn(turn, document, self._places)
+        return ReadTurn(turn, document, self._places, self._budget)
 
     def _base(self) -> TextTurn:
         document = self._document
@@ -155,6 +173,7 @@ class _TurnReader:
         if isinstance(given, str) and (follows or self._turn.is_chat):
             given = [{"role": "user", "content": given}]
         if not (follows or isinstance(given, list)):
+            self._budget.hold(limits.weight(given))
             self._turn.input = given
             return
         items = []
@@ -170,13 +189,20 @@ class _TurnReader:
             self._turn.input = base.followed_by(items)
         else:
             self._turn.input = HeldItems.of(items)
+        held = self._turn.input
+        if not (isinstance(base.input, HeldItems) and held.shared is base.input.shared):
+            self._budget.hold(_POINTER * held.count)
 
     def _echo(self, base: TextTurn) -> list[HeldItem]:
         echo = base.reply
         if "echo" in self._wire and not base.is_rewritten:
             with at(self._wire, "echo"):
                 echo = self._resolver.unpacked(self._wire["echo"])
-        return [HeldItem(item) for item in echo]
+        return [self._new_item(item) for item in echo]
+
+    def _new_item(self, value: Any) -> HeldItem:
+        self._budget.hold(limits.weight(value))
+        return HeldItem(value)
 
     def _items(self, written: Any, item_reader: ItemReader) -> list[HeldItem]:
         place = ""
@@ -184,7 +210,7 @@ class _TurnReader:
             place = str(written.get("$"))
         name, is_range, span = place.partition(".input.")
         if not is_range:
-            return [HeldItem(item_reader.item(written, "user"))]
+            return [self._new_item(item_reader.item(written, "user"))]
         with at(written, "$"):
             first, last = map(int, span.split("-"))
             if int(name) not in self._earlier or last >= len(self._earlier[int(name)].items):
@@ -194,8 +220,7 @@ class _TurnReader:
         return items
 
     def _spend_on(self, items: list[HeldItem]) -> None:
-        size = sum([len(item.compact) for item in items])
-        self._resolver.spend(size + _REFERENCE_COST * len(items))
+        self._resolver.spend(sum([item.weight for item in items]))
 
     def _read_reply(self) -> None:
         turn = self._turn
@@ -203,10 +228,15 @@ class _TurnReader:
             turn.is_rewritten = "outline" in self._wire
             return
         given = self._document["reply"]
+        # The recorder gives a reply an outline, and writes it as a list with dashes.
+        is_handwritten = "outline" not in self._wire or type(given) is not list
+        if is_handwritten:
+            handwritten.check_reply(given)
         if not isinstance(given, list):
             given = [given]
-        item_reader = ItemReader(self._resolver, str(turn.number), turn.is_chat)
+        item_reader = ItemReader(self._resolver, str(turn.number), turn.is_chat, is_handwritten)
         turn.reply = [item_reader.item(written, "assistant") for written in given]
+        self._budget.hold(limits.weight(turn.reply))
         has_template = "events" in self._wire or "response" in self._wire
         recorded = self._wire.get("outline")
         fits = recorded == outline(turn.reply) or recorded == checksum(turn.reply)
@@ -235,6 +265,7 @@ class _TurnReader:
                     wire[key] = self._resolver.unpacked(self._wire[key])
                 elif key in base.wire:
                     wire[key] = base.wire[key]
+                self._resolver.spend(self._budget.weight(wire.get(key)))
         for key in ("json", "response_json"):
             if wire.get(key, spelling.COMPACT) not in spelling.STYLES:
                 problem = f"`{key}` must be one of {', '.join(spelling.STYLES)}"

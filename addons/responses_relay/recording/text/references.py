@@ -1,6 +1,7 @@
 """How a value stands only once. A mapping with one of these keys stands for something else:
 
 - `{$: reply.0.text}`: what is at this place in the turn, or with `3.reply.0.text` in turn 3.
+- `{$: varying.id.0}`: a value on the turn's line of ids and times (see varying.py).
 - `{$json: TEXT}`: a value that YAML cannot hold, or that would be taken for one of these.
 - `{$gone: true}`: a key that an earlier turn had, and this one lacks.
 - `$each`, `$pieces` and `$position`: what varies in a run of events (see runs.py).
@@ -11,11 +12,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from responses_relay.api import jsontext
+from responses_relay.recording.text import limits
 from responses_relay.recording.text.mistakes import Mistake, line_of
 from responses_relay.recording.text.spelling import has_surrogate, spelled
 
 GONE = {"$gone": True}
-LARGEST_TURN = 512 * 1024**2
 OPERATORS = frozenset({"$", "$json", "$gone", "$each", "$pieces", "$position"})
 _DEEPEST = 60
 _LONGEST_KEY = 150  # YAML allows a key 1024 characters, and an escape takes six.
@@ -147,22 +148,26 @@ def changes(old: jsontext.Object, new: jsontext.Object, targets: Targets | None 
 class Resolver:
     """Unpacks the values of one turn. `find` gives what is at a place, or raises `LookupError`."""
 
-    def __init__(self, find: Callable[[str], Any]) -> None:
+    def __init__(self, find: Callable[[str], Any], budget: limits.Budget) -> None:
         self._find = find
+        self._budget = budget
         self._spent = 0
 
-    def spend(self, size: int) -> None:
-        """References to references could otherwise make a small file fill any memory."""
-        self._spent += size
-        if self._spent > LARGEST_TURN:
-            raise Mistake("this turn stands for more than 512 MB")
+    def spend(self, amount: int) -> None:
+        """Count something that this turn stands for, before it is written out."""
+        self._spent += amount
+        self._budget.check_turn(self._spent)
+        self._budget.spend(amount)
+
+    def count_value(self, value: Any) -> None:
+        self.spend(limits.weight(value))
 
     def find(self, place: Any, holder: Any) -> Any:
         try:
             value = self._find(str(place))
         except (LookupError, ValueError, TypeError):
             raise Mistake(f"there is nothing at `{place}`", line_of(holder)) from None
-        self.spend(len(spelled(value)))
+        self.spend(self._budget.weight(value))
         return value
 
     def unpacked(self, value: Any, varying: Callable[[Any], Any] | None = None) -> Any:
@@ -175,12 +180,22 @@ class Resolver:
         if value.keys() == {"$"}:
             return self.find(value["$"], value)
         if value.keys() == {"$json"}:
+            amount = limits.weight_of_json(value["$json"])
+            self.spend(amount)
+            self._budget.hold(amount)
             return jsontext.loads(value["$json"].encode())
         if varying is None:
             raise Mistake(f"`{', '.join(value)}` has no meaning here", line_of(value))
         return varying(value)
 
     def changed(self, old: jsontext.Object, given: jsontext.Object) -> jsontext.Object:
+        """The values of `old` are shared, so only the keys and what is given take memory."""
+        new = self._changed(old, given)
+        self._budget.hold(limits.SCALAR * len(new) + limits.weight(given))
+        self.spend(sum([len(key) + self._budget.weight(value) for key, value in new.items()]))
+        return new
+
+    def _changed(self, old: jsontext.Object, given: jsontext.Object) -> jsontext.Object:
         if "$json" in given or "$" in given:
             return dict(self.unpacked(given))
         new = dict(old)

@@ -22,7 +22,6 @@ from responses_relay.recording.text.spelling import spelled
 
 _CHAT_TEXTS = ("content", "refusal", "reasoning", "reasoning_content")
 _NAMES_OF_A_TEXT = ("type", "item_id", "output_index", "content_index", "summary_index")
-_EVENT_COST = 200
 
 
 @dataclass(frozen=True)
@@ -192,7 +191,7 @@ class Unfolding:
             self._step = step
             self._has_text = False
             entry = self._resolver.unpacked(run, self._varying)
-            self._resolver.spend(len(spelled(entry)) + _EVENT_COST)
+            self._resolver.count_value(entry)
             if self._has_text or _says_more(event_in(entry)):
                 self._entries.append(entry)
 

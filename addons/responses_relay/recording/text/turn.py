@@ -2,12 +2,13 @@
 
 import zlib
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from responses_relay.api import endpoints
 from responses_relay.api.endpoints import Api
 from responses_relay.api.jsontext import Object, string_at
-from responses_relay.recording.text import spelling
+from responses_relay.recording.text import limits, spelling
 from responses_relay.recording.text.references import texts_in
 
 DEFAULT_REQUEST = "POST https://api.openai.com/v1/responses"
@@ -20,13 +21,20 @@ _INPUT = b"\0"  # No JSON has this byte.
 class HeldItem:
     """An item of a request. The turns of a conversation share it, and spell it only once."""
 
-    __slots__ = ("_in_style", "_style", "compact", "value")
+    __slots__ = ("_in_style", "_style", "_weight", "compact", "value")
 
     def __init__(self, value: Any) -> None:
         self.value = value
         self.compact = spelling.spelled(value)
         self._style = spelling.COMPACT
         self._in_style = self.compact
+        self._weight = 0
+
+    @property
+    def weight(self) -> int:
+        if not self._weight:
+            self._weight = limits.weight(self.value)
+        return self._weight
 
     def spelled(self, style: str) -> bytes:
         if style == spelling.COMPACT:
@@ -91,8 +99,12 @@ class TextTurn:
 
     def _held(self) -> HeldItems:
         if isinstance(self.input, str):
-            return HeldItems.of([HeldItem({"role": "user", "content": self.input})])
+            return self._text_as_items
         return self.input or HeldItems.of([])
+
+    @cached_property
+    def _text_as_items(self) -> HeldItems:
+        return HeldItems.of([HeldItem({"role": "user", "content": self.input})])
 
     def inherited_settings(self, base: "TextTurn") -> Object:
         """Those of another endpoint would mean nothing here."""

@@ -10,7 +10,7 @@ from mitmproxy import http
 from responses_relay import flows
 from responses_relay.api.item_types import item_type
 from responses_relay.api.jsontext import Object, object_at, string_at
-from responses_relay.recording.text import framing, items, layout, markers, spelling
+from responses_relay.recording.text import framing, items, kept, layout, markers, spelling, varying
 from responses_relay.recording.text.answers import WrittenAnswer, answer_in, raw_body
 from responses_relay.recording.text.framing import as_text
 from responses_relay.recording.text.layout import OneLine
@@ -36,30 +36,36 @@ class TextWriter:
     """It remembers the latest turns of one file, for the next to build on."""
 
     def __init__(self) -> None:
+        self.version = markers.VERSION
+        """The file's format. A file that exists keeps the one that it has."""
         self._recent: Lru[int, TextTurn] = Lru(_MOST_BYTES)
         self._sockets: Lru[str, int] = Lru(_MOST_TURNS)
         self._count = 0
 
+    def skip(self, number: int) -> None:
+        """Note that the file has a turn of this number, so that the next gets a higher one."""
+        self._count = max(self._count, number)
+
     def remember(self, turn: TextTurn) -> None:
-        self._count = max(self._count, turn.number)
+        self.skip(turn.number)
         size = sum([len(item.compact) for item in turn.items])
         size += len(spelling.spelled([turn.settings, turn.reply]))
         # No turn counts for less than its share, and one of any size fits.
         weight = min(max(size, _MOST_BYTES // _MOST_TURNS), _MOST_BYTES)
         self._recent.put(turn.number, turn, weight)
 
-    def text_of(self, flow: http.HTTPFlow, indent: str) -> bytes:
-        """The turn is remembered, so it must be written."""
+    def written(self, flow: http.HTTPFlow, indent: str) -> tuple[TextTurn, bytes]:
+        """The flow's turn and its text. Once that is in the file, `remember` the turn."""
         try:
             return self._text(flow, indent, parses=True)
         except RecursionError:
             return self._text(flow, indent, parses=False)
 
-    def _text(self, flow: http.HTTPFlow, indent: str, parses: bool) -> bytes:
+    def _text(self, flow: http.HTTPFlow, indent: str, parses: bool) -> tuple[TextTurn, bytes]:
         turn, document = self._document(flow, parses)
-        text = markers.enclosed(layout.lines(document, "  "), indent)
-        self.remember(turn)
-        return text
+        if self.version > 1:
+            document = varying.gathered(document)
+        return turn, markers.enclosed(layout.lines(document, "  "), indent)
 
     def _document(self, flow: http.HTTPFlow, parses: bool) -> tuple[TextTurn, Object]:
         line: Object = {}
@@ -129,7 +135,7 @@ class TextWriter:
     def _wire(
         self, flow: http.HTTPFlow, turn: TextTurn, base: TextTurn, answer: WrittenAnswer
     ) -> Object:
-        turn.wire["headers"] = _fields(flow.request.headers, flow.request.raw_content)
+        turn.wire["headers"] = _fields(kept.headers(flow.request), flow.request.raw_content)
         turn.wire["response_headers"] = base.wire.get("response_headers", {})
         if flow.response:
             turn.wire["response_headers"] = _fields(
@@ -145,9 +151,11 @@ class TextWriter:
             wire["response_json"] = answer.style
         if flow.websocket:
             wire["socket"] = OneLine(packed(self._socket(flow, turn)))
-        turn.wire["facts"] = flow.metadata.get("relay", {})
+        turn.wire["facts"] = kept.facts(flow)
         measured = packed(_measured(flow))
-        measured["facts"] = changes(base.wire.get("facts", {}), turn.wire["facts"])
+        facts = changes(base.wire.get("facts", {}), turn.wire["facts"])
+        if facts:
+            measured["facts"] = facts
         return wire | answer.wire | {"measured": OneLine(measured)}
 
     def _socket(self, flow: http.HTTPFlow, turn: TextTurn) -> Object:
@@ -342,7 +350,7 @@ def _add_spelling(
 
 
 def _measured(flow: http.HTTPFlow) -> Object:
-    """All that differs between two runs of the same traffic, so that it takes one line."""
+    """The flow's times and notes. Microseconds tell the order of requests sent at once."""
     start = flow.request.timestamp_start
     times = [flow.request.timestamp_end, None, None]
     if flow.response:
@@ -354,11 +362,10 @@ def _measured(flow: http.HTTPFlow) -> Object:
     latest = start
     for time in times:
         latest = time or latest
-        seconds.append(round(latest - start, 3))
-    notes = {"comment": flow.comment, "marked": flow.marked}
-    found: Object = {"at": round(start, 3), "seconds": seconds}
+        seconds.append(round(latest - start, 6))
+    found: Object = {"at": round(start, 6), "seconds": seconds}
     if flow.response and flow.response.timestamp_end is None:
         found["ended"] = False
     if flow.error:
         found["error_after"] = round(flow.error.timestamp - start, 3)
-    return found | {name: notes[name] for name in notes if notes[name]}
+    return found | kept.notes(flow)
