@@ -24,7 +24,7 @@ turns:
   - call: tide
     arguments: '{"harbour": "Dover"}'
     wire: {type: function_call, id: {$: varying.id.1}, call_id: {$: varying.call_id.0}, name: $call, arguments: $arguments, status: completed}
-  varying: {id: [rs_1, fc_2, resp_3], encrypted_content: [sealed1], call_id: [call_2], created_at: [1], usage: [{input_tokens: 10, input_tokens_details: {cached_tokens: 0}, output_tokens: 5, output_tokens_details: {reasoning_tokens: 0}, total_tokens: 15}], wire: {headers: {Host: "127.0.0.1:40777", authorization: "Bearer redacted-800e32b94d469b1c", content-type: application/json, Content-Length: auto}, response_headers: {content-type: text/event-stream, Transfer-Encoding: chunked}, measured: {at: 1798516294.088871, seconds: [0.011111, 0.072481, 0.112165]}}}
+  varying: {id: [rs_1, fc_2, resp_3], encrypted_content: [sealed1], call_id: [call_2], created_at: [1], usage: [{input_tokens: 10, input_tokens_details: {cached_tokens: 0}, output_tokens: 5, output_tokens_details: {reasoning_tokens: 0}, total_tokens: 15}], wire: {headers: {Host: "127.0.0.1:40777", authorization: "Bearer redacted-800e32b94d469b1c", content-type: application/json, Content-Length: auto}, response_headers: {content-type: text/event-stream, Transfer-Encoding: chunked}, measured: {at: 1798516294.088871, seconds: [0.011111, 0.072481, 0.112165], facts: {conversation: "71515503040f119483003e67496b6097"}}}}
   wire:
     order: [model, stream, include, input, instructions, tools]
     outline: x3b182f41

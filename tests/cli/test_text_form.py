@@ -5,6 +5,7 @@ import json
 import pytest
 
 from responses_relay import cli
+from responses_relay.recording import files
 from tests.cli.test_run import client
 from tests.harness import clients, processes
 from tests.harness.recorded import run_report
@@ -92,3 +93,22 @@ def test_a_conversion_that_fails_leaves_the_old_file(tmp_path, capsys, text, cau
     assert cli.main(["convert", str(tmp_path / "a.yaml"), str(tmp_path / "b.flows")]) == 1
     assert cause in capsys.readouterr().err
     assert (tmp_path / "b.flows").read_text() == "Old."
+
+
+@pytest.mark.parametrize("name", ["codex-job", "cache-break", "never-stream", "cut-stream"])
+def test_the_report_needs_nothing_that_the_text_form_leaves_out(tmp_path, name):
+    sample = processes.ROOT / "flows" / f"{name}.flows"
+    assert cli.main(["convert", str(sample), str(tmp_path / "a.yaml")]) == 0
+    text, binary = (run_report(file)[1].splitlines() for file in (tmp_path / "a.yaml", sample))
+    assert len(text) > 3
+    assert text == [line.replace(sample.name, "a.yaml") for line in binary]
+
+
+def test_a_dry_run_gives_a_turn_its_comment_and_keeps_what_it_cannot_work_out(confdir, tmp_path):
+    flow = exchange({"input": "a"}, {"status": "completed", "output": [said("b")]})
+    flow.metadata["relay"] = {"added_attempts": [{"input_tokens": 5}], "truncated": True}
+    file = write(tmp_path / "a.yaml", [flow])
+    assert processes.run_mitmdump(confdir, "-r", file, "-w", tmp_path / "b.flows")[0] == 0
+    (saved,) = files.read(tmp_path / "b.flows")
+    assert saved.comment.startswith("relay: whole")
+    assert saved.metadata["relay"].items() > flow.metadata["relay"].items()

@@ -68,10 +68,10 @@ class FileFlows:
 
     def _finished(self, record: Billed, turn: CountedTurn, recorded: RecordedTurn) -> None:
         """A flow that the relay recorded keeps its account of what really happened."""
+        tally = turn.place.conversation.tally
+        if turn.number == 1:
+            tally.id = flow_notes.recorded_id(recorded.flow) or tally.id
         if self._has_own_account:
-            tally = turn.place.conversation.tally
-            if turn.number == 1:
-                tally.id = flow_notes.recorded_id(recorded.flow) or tally.id
             self._reports.add(record, turn, None)
         else:
             noted = recorded.flow.metadata.get("relay", {})

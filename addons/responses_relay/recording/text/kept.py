@@ -17,6 +17,8 @@ _HEADERS = re.compile(
     r"|originator|azureml-model-deployment|thread-id|session[-_]id"
     r"|x-codex-(parent-thread-id|turn-metadata)"
 )
+# A conversation's id is made from the caller's credentials, which a recording does not have.
+_FACTS = ("conversation", "truncated", "why", "added_attempts")
 
 
 def headers(request: http.Request) -> http.Headers:
@@ -38,7 +40,7 @@ def facts(flow: http.HTTPFlow) -> Object:
 
 
 def _unseen(noted: Object) -> Object:
-    found = {key: noted[key] for key in ("truncated", "why", "added_attempts") if noted.get(key)}
+    found = {key: noted[key] for key in _FACTS if noted.get(key)}
     if noted.get("store") not in (None, "client"):
         found["store"] = noted["store"]
     if noted.get("dialect"):

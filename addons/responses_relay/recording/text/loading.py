@@ -70,7 +70,7 @@ def _events_in(data: bytes) -> Iterator[Any]:
         yield from islice(yaml.YAML(typ="safe", pure=True).parse(data), count, None)
 
 
-class _Source:
+class _FileLines:
     """The file's lines, for what the parser does not tell. They are asked for in order."""
 
     def __init__(self, data: bytes) -> None:
@@ -95,7 +95,7 @@ def _explained(error: yaml.error.MarkedYAMLError, data: bytes) -> Mistake:
     else:
         problem += f". Check the indentation. {_QUOTE_IT}"
     line = error.problem_mark.line + 1
-    text = _Source(data).line_at(error.problem_mark)
+    text = _FileLines(data).line_at(error.problem_mark)
     if text.lstrip(" ").startswith("\t"):
         problem = "this line is indented with a tab. YAML takes only spaces"
     elif text.startswith("```"):
@@ -107,7 +107,7 @@ class _ValueBuilder:
     def __init__(self, data: bytes, budget: limits.Budget) -> None:
         self._events = _events_in(data)
         self._next = self._events.__next__
-        self._source = _Source(data)
+        self._lines_of_file = _FileLines(data)
         self._budget = budget
         self._turn_weight = 0
         self._anchors: dict[str, tuple[Any, int]] = {}
@@ -186,7 +186,7 @@ class _ValueBuilder:
         if event.value and not isinstance(value, str):
             return
         end = event.end_mark
-        found = _HASH_IN_TEXT.match(self._source.line_at(end), end.column)
+        found = _HASH_IN_TEXT.match(self._lines_of_file.line_at(end), end.column)
         if found:
             problem = (
                 f"YAML takes `{found[1]}` for a comment. If it is part of the text, put the text "
