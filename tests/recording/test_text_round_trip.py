@@ -15,6 +15,7 @@ from mitmproxy.websocket import WebSocketMessage
 from ruamel.yaml import YAML
 
 from responses_relay import cli
+from responses_relay.launch.codex import listing
 from responses_relay.recording import files
 from responses_relay.recording.turns import turns_in
 from responses_relay.support import pacing
@@ -180,6 +181,12 @@ def test_only_the_headers_and_notes_that_are_read_again_are_kept(tmp_path):
     assert dict(first.request.headers) == read | {"content-length": "14"}
     assert (first.comment, first.metadata) == ("Mine.", {"relay": unseen})
     assert (second.comment, second.metadata) == ("", {})
+
+
+def test_a_replay_can_tell_that_run_asked_for_a_models_window(tmp_path):
+    flow = exchange(b"", {"data": []}, "/models", "GET", user_agent=listing.user_agent("m"))
+    (back,) = files.read(write(tmp_path / "a.yaml", [flow]))
+    assert back.request.headers["user-agent"] == listing.user_agent("m")
 
 
 def test_requests_that_were_sent_at_once_keep_their_order(tmp_path):

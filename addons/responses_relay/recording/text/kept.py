@@ -31,6 +31,8 @@ def _is_read(name: bytes, value: bytes) -> bool:
     lowered = name.decode("latin-1").lower()
     if _HEADERS.fullmatch(lowered) or credentials.kind_of(lowered):
         return True
+    if lowered == "user-agent":  # By its own, `run` finds that it asked for a model's window.
+        return value.startswith(b"responses-relay ")
     return credentials.PLACEHOLDER.search(value.decode("latin-1")) is not None
 
 
