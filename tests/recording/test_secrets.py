@@ -14,9 +14,12 @@ from responses_relay.proxy.secret_variables import SecretVariables
 from responses_relay.recording import files, parsing
 from responses_relay.recording.scrub import scrubbed
 from tests.cli import User
-from tests.harness.clients import events_in
+from tests.harness.clients import events_in, sdk
 from tests.harness.hooks import pieces, request
-from tests.harness.upstream import JSON, SSE, said, sse
+from tests.harness.upstream import JSON, SSE, said, sse, user
+from tests.replay.test_replay import asking, exchange, play, post
+
+__all__ = ["play"]
 
 URL = "https://upstream.example/v1/responses"
 RANDOM = "Zq8Xw3LmT5vB7nK2Rj9Yd4Hs6Fc1Gp0Ue7Ai"
@@ -175,6 +178,42 @@ def test_a_key_in_a_header_is_never_recorded(name, value):
     assert RANDOM not in str(flow.get_state())
 
 
+def test_a_key_of_a_known_shape_is_replaced_under_any_name():
+    asked = request("GET", f"https://a.example/v1/files?of={SHAPES[0]}", x_note=SHAPES[3])
+    assert RANDOM not in str(scrub(asked, http.Response.make(200)).get_state())
+
+
+def test_another_value_of_what_only_sounds_like_a_key_is_a_miss(play):
+    def by(author):
+        return post(asking(user(f"About {author}.")), x_author=author)
+
+    def titled(title):
+        return {"prompt": {"id": "pmpt_1", "variables": {"credentials": title}}}
+
+    ask = play(exchange(by("Jane Austen"), "Jane"), exchange(titled("a surgeon"), "surgeon"))
+    assert (ask(by("Jane Austen")), ask(titled("a surgeon"))) == ("Jane", "surgeon")
+    assert "First difference" in ask(by("Emily Bronte"))
+    assert "First difference" in ask(titled("a harbour master"))
+
+
+def test_an_earlier_releases_placeholder_for_a_sound_alike_still_matches(play):
+    ask = play(exchange(asking(user("About redacted-0123456789abcdef.")), "hit"))
+    assert ask(post(asking(user("About Jane Austen.")), x_author="Jane Austen")) == "hit"
+
+
+def test_a_standing_relay_sees_an_env_file_that_appears(start, confdir, tmp_path, upstream):
+    upstream.model = lambda context: [said(context[0]["content"])]
+    relay = start(relay_record=tmp_path / "a.flows")
+    (confdir / ".env").write_text("DB_PASSWORD=horse-battery-1")
+    with sdk(relay.url).responses.connect() as socket:
+        socket.response.create(model="m", input="Use horse-battery-1.")
+        next(event for event in socket if event.type == "response.completed")
+    relay.stop()
+    (flow,) = files.read(tmp_path / "a.flows")
+    messages = hidden(str([message.content for message in flow.websocket.messages]))
+    assert ("Use X." in messages, "horse" in messages) == (True, False)
+
+
 def test_a_query_parameter_that_only_sounds_like_a_key_is_kept_and_compared():
     asked = request("GET", f"https://a.example/v1/files?author=Jane&key={RANDOM}")
     flow = scrub(asked, http.Response.make(200))
@@ -226,6 +265,7 @@ def test_an_env_file_is_read_again_when_it_changes(tmp_path, monkeypatch):
         ("A_TOKEN=dummy\nUse <credential>.", True),
         ("A_TOKEN=None\nUse None.", True),
         ("A_TOKEN=fake\nUse fake.", True),
+        ("A_TOKEN=\nUse no key.", True),
         ("A_TOKEN=dummy\nUse nothing.", False),
         ("A_TOKEN=dummy\nB=1\nUse <credential>.", False),
         (f"A_TOKEN={RANDOM}\nLose {RANDOM}.", False),
@@ -234,7 +274,7 @@ def test_an_env_file_is_read_again_when_it_changes(tmp_path, monkeypatch):
 )
 def test_only_what_may_be_a_secret_fills_a_placeholder(live, fits):
     recorded_text = "A_TOKEN=<credential>\nUse <credential>."
-    assert text_secrets.alike_but_for_secrets(live, recorded_text, {"fake"}) == fits
+    assert text_secrets.alike_but_for_secrets(live, recorded_text, {"fake", "no key"}) == fits
 
 
 PRINTING = """
@@ -249,14 +289,14 @@ print(urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/responses", body)
 def test_a_job_that_prints_its_env_file_replays_with_other_values(
     tmp_path, confdir, upstream, name
 ):
-    user = User(tmp_path, confdir)
+    person = User(tmp_path, confdir)
     upstream.model = lambda context: [said(f"You said: {context[0]['content']}")]
 
     def run(mode, mark):
         lines = f"DEBUG_TOKEN=1\nDB_PASSWORD=horse-{mark}-1\nDB=pg://app:staple-{mark}-2@db/app\n"
         (tmp_path / ".env").write_text(lines)
         variables = {"SERVICE_TOKEN": f"battery-{mark}-3", "OPENAI_BASE_URL": f"{upstream.url}/v1"}
-        done = user.run(mode, name, "--", sys.executable, "-c", PRINTING, env=variables)
+        done = person.run(mode, name, "--", sys.executable, "-c", PRINTING, env=variables)
         assert done.returncode == 0, done.stderr
         return hidden(events_in(done.stdout)[-1]["response"]["output"][0]["content"][0]["text"])
 

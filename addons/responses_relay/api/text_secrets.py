@@ -165,14 +165,16 @@ def alike_but_for_secrets(live: str, recorded: str, stand_ins: Container[str] = 
     def may_be_secret(before: str, value: str) -> bool:
         if value in _UNSET or value in stand_ins or _follows_secret_name(before, value):
             return True
-        return credentials.is_secret("password", value)
+        return bool(_VALUE.fullmatch(value)) and credentials.is_secret("password", value)
 
     return _fills(live, recorded, may_be_secret) or _fills(recorded, live, _follows_secret_name)
 
 
 def _follows_secret_name(before: str, value: str) -> bool:
     name = _VARIABLE_BEFORE.search(before[-_LONGEST_NAME:])
-    return name is not None and secrecy_of(name[1]) is not Secrecy.NONE
+    if name is None or secrecy_of(name[1]) is Secrecy.NONE:
+        return False
+    return bool(_VALUE.fullmatch(value))
 
 
 def _fills(text: str, pattern: str, fits: Callable[[str, str], bool]) -> bool:
@@ -189,7 +191,7 @@ def _fills(text: str, pattern: str, fits: Callable[[str, str], bool]) -> bool:
         if end < position or not text.startswith(after, end):
             return False
         value = text[position:end]
-        if value != CREDENTIAL and not (_VALUE.fullmatch(value) and fits(before, value)):
+        if value != CREDENTIAL and not fits(before, value):
             return False
         position = end + len(after)
         before = after

@@ -74,8 +74,7 @@ def _counts(method: str, target: str, name: str, value: str) -> bool:
         return False
     if _is_about_responses(target):
         return method == "GET" and name in FETCHING
-    is_credential = credentials.holds_credential(name) or PLACEHOLDER.fullmatch(value)
-    return not is_credential and name not in _ADDRESSING
+    return not credentials.holds_credential(name) and name not in _ADDRESSING
 
 
 def _is_about_responses(target: str) -> bool:

@@ -85,8 +85,7 @@ def scrubbed(
     elif words and facts.get("outcome") == Result.FAILED:
         _edit_bodies(flow, _in_errors(_replacing(placeholders)), from_client=False)
     edit = _replacing(keys)
-    flow = _from_state(_edited(flow.get_state(), edit))
-    _edit_bodies(flow, partial(_without_shapes, known))
+    flow = _from_state(_edited(flow.get_state(), lambda data: _without_shapes(known, edit(data))))
     for message in _messages(flow):
         if message.raw_content is not None and "content-length" in message.headers:
             flows.set_body(message, message.raw_content)
