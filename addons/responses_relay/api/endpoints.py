@@ -19,7 +19,7 @@ class Api(StrEnum):
 _STORED = re.compile(r"(.*/responses)/([^/]+)(/input_items)?", re.DOTALL | re.IGNORECASE)
 _CANCEL = re.compile(r"/responses/[^/]+/cancel$")
 _CONVERSATION = re.compile(r"/conversations(/[^/]+(/items)?)?$")
-_PARAMETERS = re.compile(r"[;\0][^/]*|\s+(?=/|$)")
+_PARAMETERS = re.compile(r"[;\0][^/]*|(?<!\s)\s++(?=/|$)")
 _CREDENTIALS = re.compile(
     r"/(client_secrets|\w*api_keys|external_keys|service_accounts|credentials|rotate_secret"
     r"|webhook_endpoints|oauth2?|token|login|key/(re)?generate"

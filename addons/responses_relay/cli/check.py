@@ -17,7 +17,7 @@ from responses_relay.checking.survey import CannotCheck, Survey
 from responses_relay.cli.output import print_message, print_text
 from responses_relay.launch.child import proxies
 
-_ENDPOINT = re.compile(r"(/responses|/chat/completions|/models)?/*$")
+_ENDPOINT = re.compile(r"(/responses|/chat/completions|/models)$")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,7 +56,7 @@ def _base_url(text: str) -> SplitResult:
         url = proxies.parse_upstream(text)
     except ValueError as error:
         raise CannotCheck(f"this command {error}") from None
-    return url._replace(path=_ENDPOINT.sub("", url.path), fragment="")
+    return url._replace(path=_ENDPOINT.sub("", url.path.rstrip("/")), fragment="")
 
 
 def _key() -> str:

@@ -21,7 +21,7 @@ _STORED = re.compile(
 )
 _SIZE = re.compile(r"\btokens\b|too.(long|large|big)", re.IGNORECASE)
 _MEDIA = re.compile(r"(?<![a-z/-])(images?|audio|multi.?modal)(?![a-z/-])", re.IGNORECASE)
-_DEMAND = re.compile(r"\btool|response_format|schema|\bstrict\b|max_\w*tokens", re.IGNORECASE)
+_DEMAND = re.compile(r"\btool|response_format|schema|\bstrict\b|max_\w{0,40}tokens", re.IGNORECASE)
 _NO_SUCH = (
     r"unknown|unsupported|unrecognized|unexpected|invalid\b|keyerror|not a valid"
     r"|(?:not|n't) (?:\w+ ){0,2}(?:support|allow|permit|accept|implement|recogni[sz]e|know)"

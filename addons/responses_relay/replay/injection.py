@@ -10,9 +10,9 @@ from responses_relay.support.text import clip, counted, inert
 FORM = "N:STATUS, N:cut, N:stall=SECONDS or N:failed=CODE, such as 2:429"
 _MOST_SECONDS = 3600
 _SPEC = re.compile(r"([0-9]{1,9}):(\w+)(?:=(.*))?", re.ASCII)
-_AROUND_SIGN = re.compile(r"\s*([:=])\s*")
+_AROUND_SIGN = re.compile(r"(?:(?<!\s)\s++)?([:=])\s*")
 _BETWEEN = re.compile(r"[,\s]+")
-_SECONDS = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+)s?")
+_SECONDS = re.compile(r"([0-9]++\.?[0-9]*|\.[0-9]+)s?")
 _STATUS = re.compile(r"[45][0-9][0-9]")
 _CODE = re.compile(r"[\w.-]{1,100}", re.ASCII)
 

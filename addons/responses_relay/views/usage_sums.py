@@ -24,7 +24,7 @@ _COST_DIGITS = 10
 _LONGEST_BAR = 20
 # A spreadsheet would run this as a formula, or read it as a number, a date or a truth value.
 _NOT_TEXT = re.compile(
-    r"\s*(?:[=+\-@'\uff1d\uff0b\uff0d\uff20].*|[\d\s.,:/%e+-]+|true|false)", re.I
+    r"\s++|\s*+(?:[=+\-@'\uff1d\uff0b\uff0d\uff20].*|[\d\s.,:/%e+-]+|true|false)", re.I
 )
 
 
