@@ -327,3 +327,28 @@ def test_replies_that_did_not_overlap_keep_the_order_of_the_file(play):
     asked = asking(user("Translate."))
     ask = play(timed(exchange(asked, "moved up"), 3, 4), timed(exchange(asked, "older"), 1, 2))
     assert [ask(asked), ask(asked)] == ["moved up", "older"]
+
+
+def drafting(text):
+    return http.Response.make(200, json.dumps({"id": text, "output": [said(text)]}), JSON)
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+@pytest.mark.parametrize(
+    "judging",
+    [
+        lambda drafts: asking(user("Choose:\n" + "\n".join(drafts))),
+        lambda drafts: asking(*map(user, drafts)),
+    ],
+)
+def test_replies_that_raced_may_be_quoted_in_any_order(play, judging, at_once):
+    asked, drafts = asking(user("Translate.")), ["Marea alta", "Pleamar", "Marea"]
+    recorded = [
+        timed(exchange(asked, drafting(text)), number, number + (5 if at_once else 0.5))
+        for number, text in enumerate(drafts)
+    ]
+    ask = play(*recorded, timed(exchange(judging(drafts), "chosen"), 10, 11))
+    assert [ask(asked) for _ in drafts] == drafts
+    assert (ask(judging(drafts[::-1])) == "chosen") == at_once
+    for changed in (["Marea", "Pleamar", "Marea"], ["Pleamar", "Marea", "Marea baja"]):
+        assert "First difference" in ask(judging(changed))

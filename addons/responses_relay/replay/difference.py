@@ -44,13 +44,16 @@ class ItemPair:
 
 
 def first_difference(
-    live: NormalisedRequest, recorded: NormalisedRequest, supplied: Container[int | None]
+    live: NormalisedRequest,
+    recorded: NormalisedRequest,
+    supplied: Container[int | None],
+    alike: Alike | None = None,
 ) -> str | None:
     """The first difference in words, or None if the two ask the same.
 
     Of an item whose index is in `supplied`, the live request may leave out any field.
     """
-    alike = partial(alike_in_any_directory, labelling(live.run, recorded.run))
+    alike = alike or partial(alike_in_any_directory, labelling(live.run, recorded.run))
     ours = {ROUTE: live.route} | live.fields
     theirs = {ROUTE: recorded.route} | recorded.fields
     for found in mismatches(ours, theirs, "", alike):

@@ -1,17 +1,24 @@
 """Choosing the recorded exchange that answers a live request."""
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from heapq import nlargest
+from typing import Any
 
 from responses_relay.api.credentials import PlainName
 from responses_relay.recording.parsed_request import ParsedRequest
-from responses_relay.replay.difference import first_difference
+from responses_relay.replay.difference import Alike, first_difference
 from responses_relay.replay.normalised_request import NormalisedRequest, Normaliser
 from responses_relay.replay.order import MOST_LIVE, InOrder, next_on_route, next_turn
 from responses_relay.replay.renaming import Renaming
 from responses_relay.replay.request_digest import RequestDigest, nearest
+from responses_relay.replay.shuffled import Shuffle, texts_of
 from responses_relay.replay.volatile import Patterns, RunNames, renaming_between
 from responses_relay.support.lru import Lru
+
+_MOST_RACED = 256
+_MOST_TRIED = 16
 
 
 @dataclass(frozen=True)
@@ -47,10 +54,12 @@ class Matcher[R]:
         ignore: Patterns,
         in_order: bool,
         until: int | None = None,
+        recall_reply: Callable[[R], list[Any]] = lambda source: [],
     ) -> None:
         self.turns = 0
         """How many recorded requests are to a model, also beyond `until`."""
         self._recall = recall
+        self._recall_reply = recall_reply
         self._until = until
         self._in_order = InOrder() if in_order else None
         self._live = Normaliser(ignore)
@@ -64,6 +73,12 @@ class Matcher[R]:
         self._by_response: dict[str | None, RequestDigest] = {}
         self._served: Lru[str | None, tuple[RunNames, bytes]] = Lru(MOST_LIVE)
         """For each response that was served, the live run and the live conversation."""
+        self._ends: dict[bytes, float] = {}
+        """For each key, when the last of its requests ended."""
+        self._raced: set[bytes] = set()
+        """The conversations in which one request ran several times at once."""
+        self._raced_replies: deque[R] = deque(maxlen=_MOST_RACED)
+        """The latest of their replies that were served."""
         self._agents: dict[str, str] = {}
         """The latest live id of each recorded subagent."""
 
@@ -99,6 +114,9 @@ class Matcher[R]:
         recorded = RequestDigest.of(request, normalised, parent.conversation if parent else None)
         self._sources[recorded] = source
         self._asked.insert(self._place_for(*times), (times[0], recorded))
+        if recorded.model_api and times[0] < self._ends.get(recorded.key, 0):
+            self._raced.add(recorded.conversation)
+        self._ends[recorded.key] = times[1]
         if response_id:
             self._response_ids[recorded] = response_id
             self._by_response[response_id] = recorded
@@ -157,12 +175,15 @@ class Matcher[R]:
         else:
             near = nearest(live, self._sources)
             found = self._difference(normalised, near)
-            if found:
-                return Unmatched(self._sources[near], found)
-            recorded = self._repeat(near.key, live)
+            same = self._shuffled(normalised, live) if found else near
+            if same is None:
+                return Unmatched(self._sources[near], found or "")
+            recorded = self._repeat(same.key, live)
         if recorded not in self._unused and not repeats:
             return UsedUp(self._sources[recorded], times=len(self._by_key[recorded.key]))
         self._unused.pop(recorded, None)
+        if recorded.conversation in self._raced:
+            self._raced_replies.append(self._sources[recorded])
         if recorded in self._response_ids:
             self._served.put(self._response_ids[recorded], (live.run, live.conversation))
         self._agents.update(zip(recorded.run.agents, live.run.agents, strict=False))
@@ -202,7 +223,24 @@ class Matcher[R]:
             alike = [recorded for recorded in alike if recorded.labels == live.labels] or alike
         return next((recorded for recorded in alike if recorded in self._unused), alike[-1])
 
-    def _difference(self, live: NormalisedRequest, recorded: RequestDigest) -> str | None:
+    def _shuffled(self, normalised: NormalisedRequest, live: RequestDigest) -> RequestDigest | None:
+        """The exchange that differs only in the order in which it quotes replies that raced."""
+        replies = [
+            text for source in self._raced_replies for text in texts_of(self._recall_reply(source))
+        ]
+        if not replies:
+            return None
+        # Those that are used come last, since a recording may have many rounds that look alike.
+        candidates = dict.fromkeys((*self._unused, *self._sources))
+        for recorded in nlargest(_MOST_TRIED, candidates, key=live.likeness):
+            shuffle = Shuffle(replies)
+            if not self._difference(normalised, recorded, shuffle.alike) and shuffle.is_even:
+                return recorded
+        return None
+
+    def _difference(
+        self, live: NormalisedRequest, recorded: RequestDigest, alike: Alike | None = None
+    ) -> str | None:
         request = self._recall(self._sources[recorded])
         normalised = self._recorded.normalise(request, recorded.run)
-        return first_difference(live, normalised, request.supplied)
+        return first_difference(live, normalised, request.supplied, alike)

@@ -84,7 +84,9 @@ class Player:
         self._misses: deque[str] = deque(maxlen=_MOST_MISSES)
         self._file = FlowFile(path)
         self._index = TurnIndex(self._file)
-        self._matcher = Matcher(self._index.request_at, ignore, match == "order", until)
+        self._matcher = Matcher(
+            self._index.request_at, ignore, match == "order", until, self._index.output_at
+        )
         self._routes: dict[TurnLocation, str] = {}
         self._parents = Parents()
         self._parser = BodyParser()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from responses_relay.recording import turns
 from responses_relay.recording.body_parser import BodyParser
@@ -48,6 +49,9 @@ class TurnIndex:
 
     def turn_at(self, location: TurnLocation) -> RecordedTurn:
         return turns.turns_in(self._file[location.flow])[location.turn]
+
+    def output_at(self, location: TurnLocation) -> list[Any]:
+        return self.turn_at(location).reply.output
 
     def request_at(self, location: TurnLocation) -> ParsedRequest:
         parents = Parents()
