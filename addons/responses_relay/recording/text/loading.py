@@ -67,7 +67,11 @@ def _events_in(data: bytes) -> Iterator[Any]:
             raise
         if len(data) > _LONGEST_FOR_PYTHON:
             raise
-        yield from islice(yaml.YAML(typ="safe", pure=True).parse(data), count, None)
+        try:
+            yield from islice(yaml.YAML(typ="safe", pure=True).parse(data), count, None)
+        except (yaml.error.MarkedYAMLError, ValueError, OverflowError) as later:
+            # For a few mistakes it gives no line, so the first parser's complaint must do.
+            raise (later if getattr(later, "problem_mark", None) else error) from None
 
 
 class _FileLines:

@@ -66,7 +66,10 @@ def check_keys(mapping: dict[str, Any], known: dict[str, tuple[type, ...]]) -> N
             problem = f"`{key}` is not known here. The keys are {', '.join(known)}"
             raise Mistake(problem, line_of(mapping, key))
         if value is None and not isinstance(value, known[key]):
-            raise Mistake(f"`{key}` has no value", line_of(mapping, key))
+            problem = f"`{key}` has no value"
+            if str in known[key]:
+                problem += ". Put a text in quotes if it is `null` or begins with `#`"
+            raise Mistake(problem, line_of(mapping, key))
         if isinstance(value, bool) or not isinstance(value, known[key]):
             kinds = " or ".join(_KINDS[kind] for kind in known[key] if kind in _KINDS)
             problem = f"`{key}` must be {kinds}"

@@ -168,7 +168,8 @@ class _TurnReader:
         if isinstance(given, dict) and given.keys() == {"$json"}:
             given = self._resolver.unpacked(given)
         if isinstance(given, dict):
-            raise Mistake("`input` must be text or a list. Begin each item with `- `")
+            problem = "`input` must be text or a list. Begin each item with `- `"
+            raise Mistake(f"{problem}. If this is text, put it in single quotes")
         follows = "after" in self._document
         if isinstance(given, str) and (follows or self._turn.is_chat):
             given = [{"role": "user", "content": given}]
