@@ -37,6 +37,21 @@ lowest *arguments: _venv
     )
     "$lowest/bin/pytest" -o "testpaths=${paths[*]}" "$@"
 
+# Show that the plugin's own package changes nothing that these frameworks resolve to
+beside *frameworks="crewai litellm[proxy] google-adk": _venv
+    #!/usr/bin/env bash
+    set -euf -o pipefail
+    pip install -q uv
+    resolve() { printf '%s\n' "$@" | uv pip compile -q --no-header --no-annotate --python-version 3.12 - | sort; }
+    for framework in {{ frameworks }}; do
+        alone=$(resolve "$framework")
+        both=$(resolve "$framework" ./addons)
+        changed=$(comm -23 <(echo "$alone") <(echo "$both"))
+        [ -z "$changed" ] || { echo "Beside the plugin, $framework loses:" $changed; exit 1; }
+        echo "$(grep -i "^${framework%%[*}==" <<<"$both") keeps its $(wc -l <<<"$alone") packages, and gains:" \
+            $(comm -13 <(echo "$alone") <(echo "$both"))
+    done
+
 # Check style and types
 lint: _venv
     ruff check
@@ -121,7 +136,7 @@ screenshot: _venv
     RELAY_SCREENSHOT=docs/mitmweb.png pytest tests/live/test_mitmweb.py -k found_by
     RELAY_PAGE_PICTURE=docs/report.png pytest tests/views/test_page.py -k broke_the_cache
 
-# Install Codex, opencode and the Node SDKs into .tools (needs npm)
+# Install Codex, opencode, vitest and the Node SDKs into .tools (needs npm)
 clients:
     bash .ci/install-clients
 

@@ -31,16 +31,20 @@ ASYNCIO_AT_EXIT = re.compile(
     r"handle: <Handle StreamReaderProtocol.*\nTraceback.*\n(  .*\n)+asyncio.*CancelledError\n"
 )
 
+OLD_PYTHON = processes.ROOT / ".tools" / "python3.10" / "bin" / "python"
+
 NEEDS = {
     "browser": lambda: processes.tool("chromium") and importlib.util.find_spec("playwright"),
     "codex": lambda: processes.tool("codex"),
     "haproxy": lambda: processes.tool("haproxy"),
     "install": lambda: os.environ.get("RELAY_TEST_ALL"),
     "node": lambda: processes.tool("node") and processes.tool("opencode"),
+    "python310": lambda: os.environ.get("RELAY_TEST_ALL") and OLD_PYTHON.exists(),
     "redis": lambda: processes.tool("redis-server"),
     "shared": processes.SHARED.is_dir,
     "slow": lambda: os.environ.get("RELAY_TEST_ALL"),
     "systemd": lambda: processes.tool("systemd-analyze"),
+    "vitest": lambda: processes.tool("node") and (processes.ROOT / ".tools" / "vitest").is_dir(),
 }
 
 
@@ -64,6 +68,12 @@ def authority(tmp_path_factory):
     folder = tmp_path_factory.mktemp("authority")
     certs.CertStore.from_store(folder, "mitmproxy", 2048)
     return folder
+
+
+@pytest.fixture(scope="session")
+def old_python():
+    """The oldest Python that the plugin's own package supports."""
+    return OLD_PYTHON
 
 
 @pytest.fixture(scope="session")

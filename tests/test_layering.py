@@ -3,6 +3,7 @@
 import ast
 import importlib.util
 import re
+import sys
 from collections import Counter
 
 import pytest
@@ -12,7 +13,7 @@ from tests.harness.processes import ROOT
 PACKAGE = ROOT / "addons" / "responses_relay"
 FILES = {f.relative_to(PACKAGE).as_posix(): f.read_text() for f in PACKAGE.rglob("*.py")}
 FLOORS = [
-    {"support"},
+    {"support", "portable"},
     {"api"},
     {"config"},
     {"storage", "dialects"},
@@ -57,7 +58,7 @@ USES_IO = (
     *("checking/client.py", "exchange/services.py", "exchange/sources.py", "usage/price_file.py"),
     *("recording/files.py", "recording/recorder.py", "replay/player.py"),
     *("recording/appending.py", "recording/har.py", "recording/locking.py"),
-    *("usage/file/", "views/report/reading.py"),
+    *("portable/recording_names.py", "usage/file/", "views/report/reading.py"),
 )
 PRIVATE = ("mitmproxy.proxy", "mitmproxy.hooks", "mitmproxy.optmanager")
 # mitmproxy documents these.
@@ -118,11 +119,23 @@ def test_a_planted_import_is_found(path, planted):
     assert wrong_imports(path, planted)
 
 
+def test_the_plugins_own_package_needs_only_pytest_and_its_two_folders():
+    own = ["responses_relay.portable", "responses_relay.pytest_plugin"]
+    for path, source in FILES.items():
+        if path.startswith(("portable/", "pytest_plugin/")):
+            ast.parse(source, feature_version=(3, 10))
+            assert not re.search(r"(from|import) responses_relay", source), path
+            allowed = [*own, "pytest", *sys.stdlib_module_names]
+            assert [name for name in imports(path, source) if not within(name, allowed)] == []
+
+
 def test_a_types_name_stands_once():
     names = re.findall(r"^(?:class|type) _?(\w+)", "\n".join(FILES.values()), re.MULTILINE)
     assert [name for name, count in Counter(names).items() if count > 1] == []
 
 
-def test_one_addon_has_a_request_hook():
+def test_one_addon_plans_requests():
+    """A suite's two only answer its routes, and say whose request it is."""
     hook = re.compile(r"def request\(self, flow")
-    assert [path for path in FILES for _ in hook.findall(FILES[path])] == ["proxy/hooks.py"]
+    found = sorted(path for path in FILES for _ in hook.findall(FILES[path]))
+    assert found == ["launch/per_test/routes.py", "launch/per_test/suite.py", "proxy/hooks.py"]

@@ -2,9 +2,9 @@ import subprocess
 import sys
 
 import pytest
-from mitmproxy import io
 
-from responses_relay.launch import environment
+from responses_relay.portable import server_variables
+from responses_relay.recording import files
 from tests.harness import processes
 from tests.harness.upstream import Upstream, said
 
@@ -12,7 +12,7 @@ from tests.harness.upstream import Upstream, said
 @pytest.fixture
 def project(pytester, monkeypatch, upstream):
     """Runs pytest in a process of its own, with this checkout's plugin and no other."""
-    for name in (*environment.SERVER_VARIABLES, "OPENAI_API_KEY", "PYTEST_ADDOPTS"):
+    for name in (*server_variables.SERVER_VARIABLES, "OPENAI_API_KEY", "PYTEST_ADDOPTS"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("PYTHONPATH", str(processes.ROOT / "addons"))
@@ -36,7 +36,7 @@ def recorded(pytester):
     """What the project's recordings hold of their requests: all that the relay has carried."""
 
     def read():
-        flows = io.read_flows_from_paths(list(pytester.path.glob("flows/*/*")))
+        flows = [flow for path in pytester.path.glob("flows/*/*") for flow in files.read(path)]
         return sorted((flow.request.json()["input"] for flow in flows), key=str)
 
     return read

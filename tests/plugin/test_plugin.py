@@ -3,8 +3,8 @@
 import shlex
 
 import pytest
-from mitmproxy import io
 
+from responses_relay.recording.files import read
 from tests.harness.upstream import error, said
 
 # Its client is made once, by whichever test comes first, and swallows every error.
@@ -34,7 +34,7 @@ def _agent(pytester, upstream):
 
 def recorded(folder):
     return {
-        file.stem: [flow.request.json()["input"] for flow in io.read_flows_from_paths([file])]
+        file.stem: [flow.request.json()["input"] for flow in read(file)]
         for file in folder.glob("flows/*/*")
     }
 
@@ -74,7 +74,7 @@ def test_each_test_has_its_own_recording_and_replays_offline(project, pytester, 
     files = recorded(pytester.path)
     assert (files["test_port[Dover]"], files["TestClass.test_port"]) == (["Dover"], ["Hull"])
     assert sorted(files.values()) == [["Dover"], ["Hull"], ["a/b"], ["a:b"]]
-    assert (pytester.path / "flows" / "test_ports" / "test_port[Dover].flows").is_file()
+    assert (pytester.path / "flows" / "test_ports" / "test_port[Dover].yaml").is_file()
     project(*asyncio, "-p", "xdist.plugin", "-n2").assert_outcomes(passed=6, warnings=0)
     assert [call.request.path for call in upstream.calls] == ["/team/api/responses"] * 4
 
@@ -91,18 +91,18 @@ def test_modes_and_misses(project, pytester, upstream, monkeypatch):
     assert recorded(pytester.path) == good
 
     write(changed="ask('A')", broken="ask('b')", missing="ask('a')")
-    broken = pytester.path / "flows" / "test_it" / "test_broken.flows"
+    broken = pytester.path / "flows" / "test_it" / "test_broken.yaml"
     whole = broken.read_bytes()
     broken.write_text("Not a recording.")
     result = project()
     result.assert_outcomes(failed=2, errors=1)
     result.stdout.fnmatch_lines(
         [
-            "relay: *test_broken.flows is corrupt*",
+            "relay: *test_broken.yaml*",
             "*pytest --relay-mode=rewrite test_it.py::test_broken",
             '*First difference: * is "A", recorded as "a".',
             "*pytest --relay-mode=rewrite test_it.py::test_changed",
-            "relay: there is no recording flows/test_it/test_missing.flows.",
+            "relay: there is no recording flows/test_it/test_missing.yaml.",
         ]
     )
     broken.write_bytes(whole)
@@ -120,6 +120,25 @@ def test_modes_and_misses(project, pytester, upstream, monkeypatch):
     upstream.tamper = lambda call, events: [error(503)] if call.body["input"] == "down" else events
     project("--relay-mode=rewrite").assert_outcomes(passed=2, failed=1, warnings=1)
     assert recorded(pytester.path) == good | {"test_changed": ["z"], "test_missing": ["a"]}
+
+
+def test_ids_that_differ_only_in_case_keep_their_recordings_apart(project, pytester, upstream):
+    pytester.makepyfile(
+        test_it="""
+        import pytest
+        from agent import ask
+
+        @pytest.mark.parametrize("word", ["Yes", "yes"])
+        def test(relay, word):
+            assert ask(word) == "YES"
+        """
+    )
+    project("--relay-mode=once").assert_outcomes(passed=2)
+    assert len({name.lower() for name in recorded(pytester.path)}) == 2
+    result = project("--relay-strict")
+    result.assert_outcomes(passed=2)
+    result.stdout.no_fnmatch_line("*no test owns*")
+    assert len(upstream.calls) == 2
 
 
 def test_a_run_that_does_not_ask_for_the_relay_is_untouched(project, pytester):

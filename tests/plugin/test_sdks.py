@@ -60,7 +60,7 @@ def record_and_replay(pytester, upstream, monkeypatch):
         assert len(upstream.calls) == 5
         upstream.__exit__()
         run("--asyncio-mode=auto").assert_outcomes(passed=3)
-        files = list(pytester.path.glob("flows/test_sdks/*.flows"))
+        files = list(pytester.path.glob("flows/test_sdks/*.yaml"))
         assert [b"only-for-recording" in file.read_bytes() for file in files] == [False] * 3
 
     return check

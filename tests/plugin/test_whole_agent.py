@@ -65,7 +65,7 @@ def test_a_retrieval_agent_and_sockets_replay_offline_in_both_forms(
     pytester.makepyfile(agent=retrieval.AGENT, test_it=RETRIEVAL, test_sockets=SOCKETS)
     text = pytester.path / "flows" / "test_it" / "test_it[yaml].yaml"
     text.parent.mkdir(parents=True)
-    text.touch()  # A recording that is made anew keeps its form.
+    text.with_name("test_it[flows].flows").touch()  # A recording that is made anew keeps its form.
     project("--relay-mode=rewrite").assert_outcomes(passed=5, warnings=0)
     assert recordings(pytester)[1:3] == ["test_it[flows].flows", text.name]
     assert "Und in Büsum?" in text.read_text()

@@ -10,6 +10,7 @@ from responses_relay.launch import gc_paused
 
 COMMANDS = {
     "run": "run a program, such as codex, through a relay of its own",
+    "suite": "serve a test suite, in which each test has its own recording",
     "check": "find out what a server does, and which options suit it",
     "report": "give a recording's tokens, cost and cache breaks",
     "usage": "give the tokens and cost of past runs",

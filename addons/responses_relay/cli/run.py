@@ -16,6 +16,7 @@ from responses_relay.launch.errors import CANNOT_RUN, NOT_FOUND, RELAY_FAILED, U
 from responses_relay.launch.run import command
 from responses_relay.launch.run.options import RunOptions
 from responses_relay.launch.run.session import CommandRun
+from responses_relay.portable.recording_names import MODES
 from responses_relay.proxy.options.flags import FlagSettings
 
 
@@ -31,6 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--upstream", metavar="URL", help="default: Codex's own, OPENAI_BASE_URL or OpenAI")
     add("--record", metavar="FILE", type=file_path, help="record; only a good run replaces FILE")
     add("--replay", metavar="FILE", type=file_path, help="answer from this recording")
+    add("--suite", metavar="FOLDER", type=file_path, help="give each test a recording in FOLDER")
+    add("--mode", choices=MODES, help="what the tests of --suite may record; default: none")
     add(
         "--strict",
         action="store_true",
@@ -89,6 +92,8 @@ def _run_options(arguments: argparse.Namespace) -> RunOptions:
         upstream=arguments.upstream,
         record=arguments.record,
         replay=arguments.replay,
+        suite=arguments.suite,
+        mode=arguments.mode or "none",
         strict=arguments.strict,
         forks=arguments.replay_until is not None,
         html=arguments.html,
@@ -97,6 +102,10 @@ def _run_options(arguments: argparse.Namespace) -> RunOptions:
         no_usage=arguments.no_usage,
         set=[*arguments.set, *_settings_from_flags(arguments)],
     )
+    if arguments.mode and not options.suite:
+        raise Misuse("--mode needs --suite FOLDER")
+    if options.suite and (options.record or options.replay or options.html):
+        raise Misuse("--suite has a recording for each test, so no --record, --replay or --html")
     if options.forks and not options.replay:
         raise Misuse("--until needs --replay FILE")
     if options.forks and options.extends:

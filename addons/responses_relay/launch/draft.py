@@ -31,7 +31,7 @@ class Draft:
         check_writable(self.target)
         if not extend:
             return
-        with _writing(self.target):
+        with writing(self.target):
             self._before.touch(0o600)
             if self.target.exists():
                 shutil.copyfile(self.target, self._before)
@@ -39,7 +39,7 @@ class Draft:
 
     def has_grown(self, extended: bool) -> bool:
         """Whether anything has been recorded since `begin`."""
-        with _writing(self.target):
+        with writing(self.target):
             if not self.path.exists():  # It appears with the first flow.
                 return False
             if extended:
@@ -48,7 +48,7 @@ class Draft:
 
     def keep(self) -> None:
         """The target is the old recording or the new one at every moment, never a part."""
-        with _writing(self.target), _replacing(self.target.resolve(), self.path.suffix) as new:
+        with writing(self.target), _replacing(self.target.resolve(), self.path.suffix) as new:
             if self._before.exists() and not _is_same(self._before, self.target):
                 shutil.copyfile(self.target, new)
                 self._add_own_flows(new)
@@ -106,14 +106,15 @@ def _replacing(target: Path, suffix: str) -> Iterator[Path]:
 
 def check_writable(file: Path) -> None:
     """Found out now, and not after the upstream has been paid. Raises `UserError`."""
-    with _writing(file):
+    with writing(file):
         if file.exists() and not file.is_file():
             raise UserError(f"cannot write {file}: it is not a regular file")
         writable.check_folder(file)
 
 
 @contextmanager
-def _writing(file: Path) -> Iterator[None]:
+def writing(file: Path) -> Iterator[None]:
+    """Turns an `OSError` into a `UserError` that names this file."""
     try:
         yield
     except OSError as error:

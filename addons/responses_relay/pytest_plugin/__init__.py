@@ -15,8 +15,8 @@ import pytest
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from responses_relay.pytest_plugin.hooks import LeaseHooks
-    from responses_relay.pytest_plugin.lease import Lease
+    from .hooks import LeaseHooks
+    from .lease import Lease
 
 # These came with pytest 7 and pluggy 1.2.
 _IS_SUPPORTED = hasattr(pytest, "StashKey") and "wrapper" in signature(pytest.hookimpl).parameters
@@ -38,7 +38,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="fail a test that leaves a recorded reply unused, which is otherwise a warning",
     )
-    parser.addini("relay_format", "the form of new recordings: flows (the default) or yaml")
+    parser.addini("relay_format", "the form of new recordings: yaml (the default) or flows")
     parser.addini("relay_upstream", "where to record from, if OPENAI_BASE_URL is not set")
     parser.addini("relay_options", "the relay's options, one NAME=VALUE on each line", "linelist")
 
@@ -103,9 +103,9 @@ class Activation:
     def hooks(self) -> LeaseHooks:
         if self._hooks:
             return self._hooks
-        from responses_relay.pytest_plugin.hooks import LeaseHooks
+        from .hooks import LeaseHooks
 
-        self._hooks = LeaseHooks(self._config, self._first_environment)
+        self._hooks = LeaseHooks(self._first_environment)
         self._config.pluginmanager.register(self._hooks)
         return self._hooks
 
@@ -133,7 +133,7 @@ class Ownership:
         folders = {module.parent for module in {item.path for item in items}}
         if not any(os.path.isdir(folder / "flows") for folder in folders):
             return
-        from responses_relay.pytest_plugin import unowned
+        from . import unowned
 
         self._files = set(map(str, unowned.among(self._config, items, self._broken)))
         if hasattr(self._config, "workeroutput"):
@@ -146,6 +146,6 @@ class Ownership:
 
     def pytest_terminal_summary(self, terminalreporter: object) -> None:
         if self._files:
-            from responses_relay.pytest_plugin import unowned
+            from . import unowned
 
             unowned.show(terminalreporter, self._files)

@@ -9,9 +9,9 @@ from typing import Any
 
 import pytest
 
-from responses_relay.launch.addresses import HostPort
-from responses_relay.pytest_plugin.libraries import installed
-from responses_relay.pytest_plugin.router import RequestRouter
+from ..portable.addresses import HostPort
+from .libraries import installed
+from .router import RequestRouter
 
 _MESSAGE = "a message on a WebSocket"
 

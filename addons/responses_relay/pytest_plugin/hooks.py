@@ -4,20 +4,19 @@ from collections.abc import Generator, Mapping
 
 import pytest
 
-from responses_relay.pytest_plugin.lease import Lease
-from responses_relay.pytest_plugin.shared import SharedRelay
+from .lease import Lease
+from .shared import SharedRelay
 
 
 class LeaseHooks:
-    def __init__(self, config: pytest.Config, first_environment: Mapping[str, str]) -> None:
-        self._config = config
+    def __init__(self, first_environment: Mapping[str, str]) -> None:
         self._first_environment = first_environment
         self._shared: SharedRelay | None = None
         self._lease: Lease | None = None
 
     def lease(self, item: pytest.Item) -> Lease:
         if not self._shared:
-            self._shared = SharedRelay(self._config, self._first_environment)
+            self._shared = SharedRelay(item.session, self._first_environment)
         if not self._lease:
             self._lease = Lease(self._shared, item)
         return self._lease
@@ -27,7 +26,7 @@ class LeaseHooks:
         if self._shared:
             self._shared.stand_aside()
 
-    def _checked(self) -> Generator[None]:
+    def _checked(self) -> Generator[None, None, None]:
         """A miss or a stopped request fails the test, whatever the client made of its error."""
         __tracebackhide__ = True
         try:
@@ -41,12 +40,12 @@ class LeaseHooks:
             self._lease.check()
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_setup(self) -> Generator[None]:
+    def pytest_runtest_setup(self) -> Generator[None, None, None]:
         __tracebackhide__ = True
         yield from self._checked()
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self) -> Generator[None]:
+    def pytest_runtest_call(self) -> Generator[None, None, None]:
         __tracebackhide__ = True
         yield from self._checked()
 
@@ -62,7 +61,7 @@ class LeaseHooks:
         return report
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_teardown(self) -> Generator[None]:
+    def pytest_runtest_teardown(self) -> Generator[None, None, None]:
         __tracebackhide__ = True
         try:
             yield from self._checked()

@@ -9,17 +9,11 @@ from typing import Any
 
 import pytest
 
-from responses_relay.launch.child.handle import ExchangeCounts
-from responses_relay.launch.draft import Draft
-from responses_relay.launch.errors import UserError
-from responses_relay.pytest_plugin import names
-from responses_relay.pytest_plugin.shared import SharedRelay
-from responses_relay.pytest_plugin.variables import LeasedTest
-
-_SENT_NOTHING = (
-    "this test has a recording, but sent the relay no request. A program that was started "
-    "before the test, or has its own address, may be going to the real server."
-)
+from ..portable.recording_names import SUFFIXES
+from . import names
+from .client import RelayError
+from .shared import SharedRelay
+from .variables import LeasedTest
 
 
 @dataclass(frozen=True)
@@ -38,45 +32,28 @@ class Lease:
         self.problem = ""
         self._shared = shared
         self._item = item
-        self._check_format()
-        paths = names.recording_of(item)
-        self._old_file = paths.existing
-        self._replays = paths.existing is not None and shared.mode != "rewrite"
-        self._file = paths.fresh
-        if paths.existing and self._replays:
-            self._file = paths.existing
-        self._draft = Draft(self._file, shared.folder / f"draft{self._file.suffix}")
-        self._records = shared.mode == "new" or (shared.mode != "none" and not self._replays)
+        self._checked = {"misses": 0, "stops": 0}
+        """How many of each have failed the test already."""
+        form = names.chosen_format(item.config)
+        if form and form not in SUFFIXES:
+            self._fail(f"relay_format takes flows or yaml, not {form!r}.", None)
         with self._failing():
             self._relay = shared.running()
-            if self._records:
-                self._draft.discard()
-                self._draft.begin(extend=self._replays)
-        self._switch_recording()
-        with self._failing():
+            self._test = self._relay.post(
+                "/tests",
+                name=names.name_of(item),
+                folder=str(names.folder_of(item.path)),
+                mode=shared.mode,
+                format=form,
+                shared=True,
+            )
+            self._route = f"/tests/{self._test['id']}"
             self._take_traffic()
 
-    def _check_format(self) -> None:
-        chosen = names.chosen_format(self._item.config)
-        if chosen and chosen not in names.SUFFIXES:
-            self._fail(f"relay_format takes flows or yaml, not {chosen!r}.", None)
-
-    def _switch_recording(self) -> None:
-        replay = None
-        record = None
-        mend = None
-        if self._replays:
-            replay = str(self._file)
-            mend = "rewrite"
-        if self._records:
-            record = str(self._draft.path)
-        with self._failing(mend):
-            self._relay.call("begin", replay=replay, record=record)
-
     def _take_traffic(self) -> None:
-        self._shared.router.begin(self._relay)
+        self._shared.router.begin(self._relay, self._route)
         try:
-            test = LeasedTest(self._relay, self._records, self._item.path.parent)
+            test = LeasedTest(self._relay, self._route, self._test["records"])
             self._shared.variables.begin(test)
         except BaseException:
             self._release_traffic()
@@ -95,12 +72,13 @@ class Lease:
     def exchanges(self) -> list[SeenExchange]:
         """This test's so far, in the order in which they were asked."""
         with self._failing():
-            return [SeenExchange(**found) for found in self._relay.call("exchanges")]
+            exchanges = self._relay.get(f"{self._route}/exchanges")["exchanges"]
+        return [SeenExchange(**found) for found in exchanges]
 
     def inject(self, *faults: str) -> None:
         """Make requests to a model fail, as in "2:429". They count from the test's first."""
         with self._failing():
-            self._relay.call("inject", faults=[str(fault) for fault in faults])
+            self._relay.post(f"{self._route}/faults", faults=[str(fault) for fault in faults])
 
     def note_failure(self) -> None:
         """A test that has not passed records nothing."""
@@ -109,13 +87,17 @@ class Lease:
     def check(self) -> None:
         """Fails the test if a request has missed, or was stopped, since the last check."""
         with self._failing():
-            problems = self._relay.call("problems")
-        stops = self._shared.router.take_stops() + problems["stops"]
+            self._judge(self._relay.get(f"{self._route}/misses"))
+
+    def _judge(self, problems: dict[str, Any]) -> None:
+        new = {kind: problems[kind][count:] for kind, count in self._checked.items()}
+        self._checked = {kind: len(problems[kind]) for kind in self._checked}
+        stops = self._shared.router.take_stops() + new["stops"]
         if stops:
             self._fail("\nrelay: ".join(dict.fromkeys(stops)), None)
-        misses = problems["misses"]
-        if misses and self._replays:
-            self._fail(f"{self._shown} does not match this test.\n" + "\n".join(misses), "rewrite")
+        misses = "\n".join(dict.fromkeys(new["misses"]))
+        if misses and self._test["replays"]:
+            self._fail(f"{self._shown} does not match this test.\n{misses}", "rewrite")
         if misses:
             self._fail(f"there is no recording {self._shown}.", "once")
 
@@ -124,58 +106,28 @@ class Lease:
         if self._relay.process.poll() is not None:  # `check` has said so.
             return
         with self._failing():
-            ending = self._relay.call("end")
-            counts = ExchangeCounts(**ending["counts"])
-            notes = ending["warnings"]
-            failure = ending["recording_failure"]
-            if failure:
-                raise UserError(f"the recording failed ({failure}), so {self._shown} is as it was.")
-            if self._records and self._passed and self._draft.has_grown(self._replays):
-                if self._is_good(counts, ending["statuses"]):
-                    self._keep()
-                else:
-                    notes.append(f"relay: no request succeeded, so {self._shown} was not written.")
-        for note in notes:
-            self._item.warn(pytest.PytestWarning(self._draft.as_target(note)))
-        if self._passed and self._replays and ending["unused"]:
-            self._report_unused(ending["unused"], sent_any=bool(ending["statuses"]))
-
-    def _keep(self) -> None:
-        self._draft.keep()
-        if self._old_file and self._old_file != self._file:  # It was in the other form.
-            self._old_file.unlink(missing_ok=True)
-
-    def _report_unused(self, unused: str, sent_any: bool) -> None:
-        problem = f"{self._shown}: {unused}"
-        if not sent_any:
-            problem = f"{_SENT_NOTHING} {problem}"
-        if self._item.config.getoption("relay_strict"):
-            self._fail(problem, "rewrite")
-        self._item.warn(pytest.PytestWarning(f"relay: {problem}"))
-
-    def _is_good(self, counts: ExchangeCounts, statuses: list[int | None]) -> bool:
-        """A test may expect an error, but an outage must not take a recording's place."""
-        if counts.succeeded:
-            return True
-        if self._old_file is None:
-            return all(statuses)
-        if counts.forwarded:
-            return False
-        return all(status and status < 400 for status in statuses)
+            ending = self._relay.post(f"{self._route}/end", passed=self._passed)
+        for warning in ending["warnings"]:
+            self._item.warn(pytest.PytestWarning(warning))
+        if self._passed:
+            self._judge(ending)
+        unused = ending["unused"]
+        if unused and self._item.config.getoption("relay_strict"):
+            self._fail(unused, "rewrite")
+        if unused:
+            self._item.warn(pytest.PytestWarning(f"relay: {unused}"))
 
     @property
     def _shown(self) -> str:
-        return os.path.relpath(self._file, self._item.config.invocation_params.dir)
+        recording: str = self._test["recording"]
+        return os.path.relpath(recording, self._item.config.invocation_params.dir)
 
     @contextmanager
-    def _failing(self, mend: str | None = None) -> Iterator[None]:
+    def _failing(self) -> Iterator[None]:
         try:
             yield
-        except UserError as error:
-            problem = self._draft.as_target(str(error))
-        else:
-            return
-        self._fail(problem, mend)  # Out here, so that pytest does not print it twice.
+        except RelayError as error:
+            self._fail(str(error), "rewrite" if error.code == "bad_recording" else None)
 
     def _fail(self, problem: str, mend: str | None) -> None:
         self._passed = False
@@ -187,4 +139,4 @@ class Lease:
             test = shlex.quote("::".join([module, *classes, self._item.name]))
             problem += f"\nTo record it, run: pytest --relay-mode={mend} {test}"
         self.problem = f"relay: {problem}"
-        pytest.fail(self.problem, pytrace=False)
+        raise pytest.fail.Exception(self.problem, pytrace=False) from None

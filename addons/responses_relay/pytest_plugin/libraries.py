@@ -13,8 +13,8 @@ from typing import Any
 
 import pytest
 
-from responses_relay.launch import addresses
-from responses_relay.pytest_plugin.router import RequestRouter
+from ..portable import addresses
+from .router import RequestRouter
 
 _ROUTE_OPTIONS = ("ssl", "server_hostname", "proxy_ssl", "proxy_server_hostname", "host", "port")
 

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import NoReturn
 
-from responses_relay.launch import addresses, environment
-from responses_relay.launch.addresses import Address, HostPort
-from responses_relay.launch.child.handle import Relay
-from responses_relay.launch.errors import UserError
+from ..portable import addresses
+from ..portable.addresses import Address, HostPort
+from ..portable.server_variables import API_BASE, BASE_URL, OPENAI, servers_in
+from .client import RelayClient, RelayError
 
 _MODEL_PATHS = ("/responses", "/responses/compact", "/chat/completions")
 # The Agents SDK sends these from a thread, during whichever test happens to be running.
@@ -30,15 +30,21 @@ class RequestRouter:
         self.stands_aside = False
         """Whether the latest test to begin does not use the relay."""
         self._stops: list[str] = []
-        self._relay: Relay | None = None
-        self._latest_relay: Relay | None = None
+        self._test_route = ""
+        self._relay: RelayClient | None = None
+        self._latest_relay: RelayClient | None = None
         self._upstreams: set[Address] = set()
         self._recorded: set[Address] | None = None
         self._replaces_openai = False
         self._listeners: dict[tuple[str, str], str] = {}
         self._origins: dict[HostPort, str] = {}
         self._left_alone: list[HostPort] = []
-        self.learn({environment.BASE_URL: environment.OPENAI, environment.API_BASE: fallback})
+        self.learn(
+            {
+                BASE_URL: OPENAI,
+                API_BASE: fallback,
+            }
+        )
 
     @property
     def is_active(self) -> bool:
@@ -49,9 +55,10 @@ class RequestRouter:
     def nowhere(self) -> str:
         """An address at the relay that replays, and refuses to record."""
         assert self._relay
-        return self._relay.started.base_url
+        return self._relay.nowhere
 
-    def begin(self, relay: Relay) -> None:
+    def begin(self, relay: RelayClient, test_route: str) -> None:
+        self._test_route = test_route
         if relay is not self._latest_relay:
             self._listeners.clear()
         self._relay = relay
@@ -71,7 +78,7 @@ class RequestRouter:
 
     def learn(self, variables: Mapping[str, str]) -> None:
         """A client may keep a server for good, so one that was ever named stays an upstream."""
-        for url in environment.servers_in(variables).values():
+        for url in servers_in(variables).values():
             address = addresses.parse(self.direct(url))
             if address:  # A new set, since another thread may be reading the old one.
                 self._upstreams = self._upstreams | {address}
@@ -93,14 +100,14 @@ class RequestRouter:
         address = addresses.parse(url)
         relay = self._relay
         assert address
-        if not relay or addresses.origin_of(url) == addresses.origin_of(relay.started.base_url):
+        if not relay or addresses.origin_of(url) == addresses.origin_of(relay.nowhere):
             return url
         origin = addresses.origin_of(url)
         if base is None:
             base = address.path
         key = (origin, base)
         if key not in self._listeners:
-            port = relay.call("listen", origin=origin, base=base)
+            port = relay.post("/upstreams", origin=origin, path=base)["port"]
             self._origins[HostPort.at("127.0.0.1", port)] = origin
             self._listeners[key] = f"http://127.0.0.1:{port}"
         return addresses.moved(url, self._listeners[key])
@@ -115,7 +122,7 @@ class RequestRouter:
             if not upstream:
                 return None
             return self.relayed(url, upstream.path)
-        except UserError as error:
+        except RelayError as error:
             self._stop(f"a request was stopped before it was sent: {error}")
 
     def from_relay(self, url: str) -> str | None:
@@ -157,7 +164,7 @@ class RequestRouter:
     def _stop_going_round(self, what: str, place: HostPort) -> NoReturn:
         self._stop(
             f"{what} to {place} was stopped, since it would have gone round the relay.\n"
-            f"Open it during the test, and give that client {environment.BASE_URL} as it is then."
+            f"Open it during the test, and give that client {BASE_URL} as it is then."
         )
 
     def _stop(self, reason: str) -> NoReturn:
@@ -165,12 +172,12 @@ class RequestRouter:
         raise Stopped(f"relay: {reason}") from None
 
     def _with_fallback(self, url: str) -> str:
-        if not self._replaces_openai or not url.startswith(f"{environment.OPENAI}/"):
+        if not self._replaces_openai or not url.startswith(f"{OPENAI}/"):
             return url
-        named = os.environ.get(environment.BASE_URL, "")
+        named = os.environ.get(BASE_URL, "")
         if url.endswith(_TRACES) or self.direct(named) not in ("", self.fallback):
             return url
-        return self.fallback.partition("?")[0].rstrip("/") + url.removeprefix(environment.OPENAI)
+        return self.fallback.partition("?")[0].rstrip("/") + url.removeprefix(OPENAI)
 
     def _upstream_of(self, url: str) -> Address | None:
         address = addresses.parse(url)
@@ -182,7 +189,7 @@ class RequestRouter:
         """The variable that named a server may be set only on the machine that recorded."""
         relay = self._relay
         if self._recorded is None and relay:
-            found = map(addresses.parse, relay.call("recorded_upstreams"))
+            found = map(addresses.parse, relay.get(f"{self._test_route}/upstreams")["upstreams"])
             self._recorded = {address for address in found if address}
         return self._recorded or set()
 

@@ -1,5 +1,6 @@
 """The one relay of a pytest process."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Mapping
@@ -8,24 +9,21 @@ from pathlib import Path
 
 import pytest
 
-from responses_relay.launch.child.handle import Launch, Relay
-from responses_relay.launch.errors import UserError
-from responses_relay.pytest_plugin import connections, libraries, variables
-from responses_relay.pytest_plugin.router import RequestRouter
-
-_NOWHERE = "http://127.0.0.1/v1"
-"""The upstream of the relay's first port, which replays but never forwards."""
+from . import connections, libraries, names, variables
+from .client import RelayClient, RelayError
+from .router import RequestRouter
 
 
 class SharedRelay:
-    def __init__(self, config: pytest.Config, first_environment: Mapping[str, str]) -> None:
+    def __init__(self, session: pytest.Session, first_environment: Mapping[str, str]) -> None:
+        config = session.config
         self.mode: str = config.getoption("relay_mode")
-        self.folder = Path(tempfile.mkdtemp(prefix="responses-relay-"))
-        self._log = self.folder / "relay.log"
+        self._suite = _folder_of_suite(session)
+        self._folder = Path(tempfile.mkdtemp(prefix="responses-relay-"))
+        self._log = self._folder / "relay.log"
         # With a folder of its own, no one's config.yaml changes what the tests do.
-        settings = [f"confdir={self.folder}", *config.getini("relay_options")]
-        self._launch = Launch(_NOWHERE, "the default", settings)
-        self._relay: Relay | None = None
+        self._settings = [f"confdir={self._folder}", *config.getini("relay_options")]
+        self._relay: RelayClient | None = None
         self._died = False
         self._patch = pytest.MonkeyPatch()
         config.add_cleanup(self._close)
@@ -37,14 +35,18 @@ class SharedRelay:
         connections.install(self.router, self._patch)
         variables.install(self.variables, self._patch)
 
-    def running(self) -> Relay:
+    def running(self) -> RelayClient:
         """If it has died, as at a test's timeout, the next test gets a new one."""
         if self._relay and self._relay.process.poll() is not None:
             self._relay.close()
             self._relay = None
             self._died = True
         if not self._relay:
-            self._relay = Relay("responses_relay.launch.per_test.addon", self._launch, self._log)
+            try:
+                self._relay = RelayClient(self._suite, self._settings, self._log)
+            except RelayError as error:
+                self._died |= error.code == "died"
+                raise
         return self._relay
 
     def stand_aside(self) -> None:
@@ -52,8 +54,8 @@ class SharedRelay:
         if self.router.stands_aside or not self._relay:
             return
         self.router.stands_aside = True
-        with suppress(UserError):  # A relay that has died is not this test's concern.
-            self._relay.call("stand_aside")
+        with suppress(RelayError):  # A relay that has died is not this test's concern.
+            self._relay.post("/pass-through")
 
     def _close(self) -> None:
         self.router.end()
@@ -62,4 +64,11 @@ class SharedRelay:
         if self._relay and not self._relay.close():
             self._died = True
         if not self._died:  # Or the user has been referred to its log.
-            shutil.rmtree(self.folder, ignore_errors=True)
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _folder_of_suite(session: pytest.Session) -> Path:
+    """pytest's root folder, unless the recordings of some test are outside it."""
+    modules = {item.path for item in session.items}
+    folders = [session.config.rootpath, *map(names.folder_of, modules)]
+    return Path(os.path.commonpath([folder.resolve() for folder in folders]))

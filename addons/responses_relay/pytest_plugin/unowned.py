@@ -8,7 +8,8 @@ from typing import Any
 
 import pytest
 
-from responses_relay.pytest_plugin import names
+from ..portable import recording_names
+from . import names
 
 
 def among(config: pytest.Config, items: list[pytest.Item], broken: set[Path]) -> list[Path]:
@@ -22,16 +23,17 @@ def among(config: pytest.Config, items: list[pytest.Item], broken: set[Path]) ->
     if config.getoption("lf", False):  # It does not collect the tests that passed.
         return found
     partial = broken | _named_by_test(config)
+    preferred = recording_names.SUFFIXES.get(names.chosen_format(config))
     for module, tests in by_module.items():
-        files = _recordings_in(names.folder_of(module))
+        folder = names.folder_of(module)
+        files = recording_names.recordings_in(folder)
         if files and module not in partial:
-            owned = {names.recording_of(test).existing for test in tests}
-            found += [file for file in files if file not in owned]
+            owned = {
+                recording_names.existing(name, files, preferred)
+                for name in map(names.name_of, tests)
+            }
+            found += [folder / file for file in files if file not in owned]
     return found
-
-
-def _recordings_in(folder: Path) -> list[Path]:
-    return [file for file in folder.glob("*") if file.suffix in names.SUFFIXES.values()]
 
 
 def _of_missing_modules(config: pytest.Config, folder: Path) -> list[Path]:
@@ -41,7 +43,7 @@ def _of_missing_modules(config: pytest.Config, folder: Path) -> list[Path]:
         module = folder / f"{recordings.name}.py"
         is_test = any(fnmatch.fnmatch(module.name, pattern) for pattern in patterns)
         if is_test and not module.exists():
-            found += _recordings_in(recordings)
+            found += [recordings / file for file in recording_names.recordings_in(recordings)]
     return found
 
 

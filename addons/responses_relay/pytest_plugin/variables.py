@@ -2,33 +2,28 @@
 
 import functools
 import os
-import re
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import pytest
 
-from responses_relay.launch import addresses, env_file, environment
-from responses_relay.launch.child.handle import Relay
-from responses_relay.launch.environment import API_BASE, BASE_URL, LANGSMITH
-from responses_relay.launch.errors import UserError
-from responses_relay.pytest_plugin.libraries import installed
-from responses_relay.pytest_plugin.router import RequestRouter
-
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET", re.IGNORECASE)
+from ..portable import addresses, server_variables
+from ..portable.server_variables import API_BASE, BASE_URL, LANGSMITH
+from .client import RelayClient, RelayError
+from .libraries import installed
+from .router import RequestRouter
 
 
 @dataclass(frozen=True)
 class LeasedTest:
-    relay: Relay
+    relay: RelayClient
+    route: str
     records: bool
-    folder: Path
 
 
 class Variables:
@@ -84,7 +79,7 @@ class Variables:
         """The test is setting a variable. It keeps its value, and its requests are moved."""
         if not self._test or (name, value) in self._earlier:
             return
-        if name not in (*environment.SERVER_VARIABLES, LANGSMITH):
+        if name not in (*server_variables.SERVER_VARIABLES, LANGSMITH):
             return
         self._router.learn({name: value})
         present = (BASE_URL, os.environ.get(BASE_URL, ""))
@@ -99,7 +94,7 @@ class Variables:
         variables.setdefault(BASE_URL, self._router.nowhere)
         if not variables.get(API_BASE):
             variables[API_BASE] = variables[BASE_URL]
-            if LANGSMITH in environment.servers_in(given):
+            if LANGSMITH in server_variables.servers_in(given):
                 variables[API_BASE] = self._router.nowhere
         return variables
 
@@ -112,8 +107,8 @@ class Variables:
         self._router.learn(os.environ)
         self._router.use_fallback(not os.environ.get(BASE_URL, "").strip())
         if test.records:
-            test.relay.call("withhold", keys=_keys_for_other_servers(test.folder))
-        defaults = {"OPENAI_API_KEY": environment.NO_KEY}
+            test.relay.post(f"{test.route}/environment", variables=dict(os.environ))
+        defaults = {"OPENAI_API_KEY": server_variables.NO_KEY}
         if not test.records:  # The Agents SDK sends its traces to OpenAI, whatever the base URL.
             defaults["OPENAI_AGENTS_DISABLE_TRACING"] = "1"
         unset = {name: value for name, value in defaults.items() if not os.environ.get(name)}
@@ -134,8 +129,8 @@ class Variables:
                 os.environ[name] = earlier
 
     def _changes(self, variables: Mapping[str, str]) -> dict[str, str]:
-        changes = environment.past_proxies(variables)
-        for name, url in environment.servers_in(variables).items():
+        changes = server_variables.past_proxies(variables)
+        for name, url in server_variables.servers_in(variables).items():
             if name not in (BASE_URL, LANGSMITH):
                 changes[name] = self._router.relayed(url)
         if not self._is_disputed(variables):
@@ -150,22 +145,25 @@ class Variables:
         if not self._records or variables.get(BASE_URL, "").strip():
             return False
         other = addresses.parse(self._router.direct(variables.get(API_BASE, "")))
-        return other not in (None, addresses.parse(self._router.fallback or environment.OPENAI))
+        return other not in (
+            None,
+            addresses.parse(self._router.fallback or server_variables.OPENAI),
+        )
 
     def _main_address(self, variables: Mapping[str, str]) -> str:
         url = variables.get(BASE_URL, "").strip()
         source = BASE_URL
         if not url:
-            url = self._router.fallback or environment.OPENAI
+            url = self._router.fallback or server_variables.OPENAI
             source = "relay_upstream"
         problem = "takes an http:// or https:// URL, with no user name or password in it"
         if _is_usable(url):
             try:
                 return self._router.relayed(url)
-            except UserError as error:
+            except RelayError as error:
                 problem = f"cannot be used: {error}"
         if self._records:
-            raise UserError(f"{source} {problem}")
+            raise RelayError(f"{source} {problem}")
         return self._router.nowhere  # Replay contacts no server, so a bad value must not matter.
 
 
@@ -173,23 +171,6 @@ def _is_usable(url: str) -> bool:
     if not addresses.parse(url):
         return False
     return url.startswith("http") and "@" not in urlsplit(url).netloc
-
-
-def _keys_for_other_servers(folder: Path) -> list[dict[str, Any]]:
-    """The keys in a `.env` that has not been loaded, and whose servers our variables would hide."""
-    keys: list[dict[str, Any]] = []
-    for place in {folder, Path.cwd()}:
-        file = env_file.nearest(place)
-        if not file:
-            continue
-        servers = list(environment.hidden_in(file, os.environ).values())
-        if not servers:
-            continue
-        for name, value in file.variables.items():
-            is_secret = value != "" and _SECRET_NAME.search(name) is not None
-            if is_secret and value not in os.environ.values():
-                keys.append({"key": value, "source": f"{name} in {file.path}", "servers": servers})
-    return keys
 
 
 def install(variables: Variables, patch: pytest.MonkeyPatch) -> None:

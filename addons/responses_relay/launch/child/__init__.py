@@ -1,5 +1,5 @@
-"""A relay in a child process, for `run` and the pytest plugin.
+"""A relay in a child process, for `run` and `suite`.
 
-The parent calls it over its stdin and stdout, one JSON line each way, so no route controls it.
+`run` calls it over its stdin and stdout, one JSON line each way.
 When its stdin closes, as it does however the parent dies, it stops.
 """

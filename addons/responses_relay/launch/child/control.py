@@ -5,7 +5,7 @@ import json
 import os
 import threading
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
@@ -14,12 +14,12 @@ from urllib.parse import SplitResult
 from mitmproxy import ctx, http
 from mitmproxy.exceptions import OptionsError
 
-from responses_relay.launch.child.handle import Ending, Started
+from responses_relay.launch import SCRIPT
+from responses_relay.launch.child.handle import Ending, Launch, Started
 from responses_relay.launch.child.proxies import ParentProxy
 from responses_relay.launch.child.results import CountingSink, Notices
 from responses_relay.proxy.compat import mitmweb, servers
 from responses_relay.proxy.runtime import Runtime
-from responses_relay.proxy.sinks.base import Finished
 
 
 class ParentPipe:
@@ -35,6 +35,9 @@ class ParentPipe:
         """None once the parent has closed its end."""
         return json.loads(self._in.readline() or "null")
 
+    def announce(self, started: Started) -> None:
+        self.send(result=asdict(started))
+
     def send(self, **message: object) -> None:
         with suppress(BrokenPipeError):
             self._out.write(json.dumps(message).encode() + b"\n")
@@ -45,13 +48,15 @@ class ControlHooks:
     """A call named `x` runs the coroutine `on_x`."""
 
     name = "relay-control"
+    script = SCRIPT
     runtime: Runtime
     proxy: ParentProxy
 
-    def __init__(self, pipe: ParentPipe, notices: Notices, upstream: SplitResult) -> None:
-        self.notices = notices
+    def __init__(self, pipe: ParentPipe, launch: Launch, upstream: SplitResult) -> None:
+        self.launch = launch
+        self.notices = Notices(launch.stderr)
         self.upstream = upstream
-        self.counting = CountingSink(self.is_counted)
+        self.counting = CountingSink()
         self._pipe = pipe
         self._open: list[http.HTTPFlow] = []
 
@@ -66,7 +71,7 @@ class ControlHooks:
         self.runtime = ctx.master.addons.get("relay")
         self.runtime.reports.attach(self.counting, sees_background=True)
         self.ready()
-        self._pipe.send(result=asdict(self._started()))
+        self._pipe.announce(self.started())
         threading.Thread(target=self._listen, daemon=True).start()
 
     def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
@@ -74,9 +79,6 @@ class ControlHooks:
 
     def ready(self) -> None:
         """Runs before the first request."""
-
-    def is_counted(self, finished: Finished) -> bool:
-        return True
 
     def parent_left(self) -> None:
         """Runs off the event loop, while the relay still serves."""
@@ -91,26 +93,14 @@ class ControlHooks:
         return Ending(self.summary(), warnings, self.counting.take_counts(), failure)
 
     def watch(self, flow: http.HTTPFlow) -> None:
-        """Have `settle` wait for this flow."""
+        """Have the relay wait for this flow before it stops."""
         self._open = [other for other in self._open if other.live]
         self._open.append(flow)
 
-    def stop_watching(self) -> None:
-        self._open = []
-
-    def is_busy(self) -> bool:
+    def _is_busy(self) -> bool:
         return any(flow.live for flow in self._open)
 
-    async def settle(self, seconds: float = 2) -> bool:
-        """A client has its whole reply a moment before the relay has reported and recorded it."""
-        deadline = time.monotonic() + seconds
-        while self.is_busy():
-            if time.monotonic() > deadline:
-                return False
-            await asyncio.sleep(0.002)
-        return True
-
-    def _started(self) -> Started:
+    def started(self) -> Started:
         _, port = servers.addresses()[0]
         return Started(
             base_url=self.upstream._replace(scheme="http", netloc=f"127.0.0.1:{port}").geturl(),
@@ -125,7 +115,7 @@ class ControlHooks:
             for call in iter(self._pipe.receive, None):
                 self._answer(call["name"], call["arguments"])
             self.parent_left()
-            _on_event_loop(self.settle())
+            _on_event_loop(wait_while(self._is_busy))
         finally:
             ctx.master.shutdown()
 
@@ -135,6 +125,16 @@ class ControlHooks:
             self._pipe.send(result=_on_event_loop(method(**arguments)))
         except OptionsError as error:
             self._pipe.send(error=str(error))
+
+
+async def wait_while(is_busy: Callable[[], bool], seconds: float = 2) -> bool:
+    """False if the time ran out. A client has its reply a moment before the relay has noted it."""
+    deadline = time.monotonic() + seconds
+    while is_busy():
+        if time.monotonic() > deadline:
+            return False
+        await asyncio.sleep(0.002)
+    return True
 
 
 def _on_event_loop(work: Coroutine[Any, Any, object]) -> object:

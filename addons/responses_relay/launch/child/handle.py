@@ -1,6 +1,7 @@
 """The parent's side. It does not import mitmproxy."""
 
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -16,6 +17,20 @@ _CHILD = (sys.executable, "-P", "-u", "-X", "utf8", "-m", "responses_relay.launc
 
 
 @dataclass(frozen=True)
+class SuiteOptions:
+    folder: str
+    mode: str
+    """For a test that names none."""
+
+    @classmethod
+    def checked(cls, folder: Path, mode: str) -> "SuiteOptions":
+        """Raises `UserError`. A missing folder is made with its first recording."""
+        if os.path.exists(folder) and not os.path.isdir(folder):
+            raise UserError(f"a suite needs a folder, which {folder} is not")
+        return cls(str(folder), mode)
+
+
+@dataclass(frozen=True)
 class Launch:
     upstream: str
     source: str
@@ -27,6 +42,7 @@ class Launch:
     web: bool = False
     stderr: int | None = None
     """A copy of the parent's, for warnings that cannot wait."""
+    suite: SuiteOptions | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +55,9 @@ class Started:
     """The value of relay_record, from whatever source."""
     prices: str | None
     """Likewise of relay_prices."""
+    suite_url: str = ""
+    secret: str = field(default="", repr=False)
+    """What the routes under `suite_url` take."""
 
 
 @dataclass(frozen=True)

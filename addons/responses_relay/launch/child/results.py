@@ -3,7 +3,6 @@
 import logging
 import os
 import select
-from collections.abc import Callable
 from dataclasses import replace
 
 from responses_relay.api.outcome import Result
@@ -59,7 +58,7 @@ class Notices(logging.Handler):
 
 def _takes_a_line(descriptor: int) -> bool:
     """A full pipe would hold up the traffic. A line would spoil a full-screen program."""
-    import termios  # Windows lacks it, and the pytest plugin does without.
+    import termios  # Windows lacks it, and a suite does without.
 
     _, writable, _ = select.select([], [descriptor], [], 0)
     if not writable:
@@ -71,13 +70,10 @@ def _takes_a_line(descriptor: int) -> bool:
 
 
 class CountingSink:
-    def __init__(self, is_wanted: Callable[[Finished], bool]) -> None:
-        self._is_wanted = is_wanted
+    def __init__(self) -> None:
         self._counts = ExchangeCounts()
 
     def add(self, finished: Finished) -> None:
-        if not self._is_wanted(finished):
-            return
         report = finished.report
         counts = self._counts
         if report.decision not in FORWARDED:

@@ -10,26 +10,31 @@ from dataclasses import asdict
 
 from mitmproxy import ctx
 
-from responses_relay.launch import SCRIPT
 from responses_relay.launch.child.control import ControlHooks, ParentPipe
-from responses_relay.launch.child.handle import Launch
+from responses_relay.launch.child.handle import Ending, Launch, SuiteOptions
 from responses_relay.launch.child.proxies import parse_upstream
-from responses_relay.launch.child.results import Notices
 from responses_relay.proxy.compat import program
 from responses_relay.proxy.compat.options import is_unset, undeclared
 
 
-def serve(kind: type[ControlHooks]) -> None:
+def serve_parent(kind: type[ControlHooks]) -> None:
+    """Serve as the parent's first line says, and answer its last with how the relay ended."""
     pipe = ParentPipe()
-    launch = Launch(**pipe.receive())
-    notices = Notices(launch.stderr)
+    fields = pipe.receive()
+    suite = SuiteOptions(**fields["suite"]) if fields["suite"] else None
+    pipe.send(result=asdict(serve(kind, Launch(**fields | {"suite": suite}), pipe)))
+
+
+def serve(kind: type[ControlHooks], launch: Launch, pipe: ParentPipe) -> Ending:
+    """If the relay cannot start, the parent is told why, and the process exits."""
     try:
         upstream = parse_upstream(launch.upstream)
     except ValueError as error:
         pipe.send(error=f"{launch.source} {error}")
         sys.exit(1)
-    control = kind(pipe, notices, upstream)
-    settings = [f"scripts={SCRIPT}", *launch.settings]
+    control = kind(pipe, launch, upstream)
+    notices = control.notices
+    settings = [f"scripts={kind.script}", *launch.settings]
 
     def configure(_: Namespace) -> dict[str, object]:
         """Runs once config.yaml has been read, which has overwritten the settings."""
@@ -47,11 +52,11 @@ def serve(kind: type[ControlHooks]) -> None:
         problem = notices.first_error or _cause_of(error)
         pipe.send(error=" ".join(problem.removeprefix("relay: ").split()))
         sys.exit(1)
-    pipe.send(result=asdict(control.ending()))
     # The parent waits for our exit, most of which would go on collecting what the system frees
     # anyway. A user's own script may count on that, to flush a file that it has left open.
-    if ctx.options.scripts == [str(SCRIPT)]:
+    if ctx.options.scripts == [str(kind.script)]:
         gc.freeze()
+    return control.ending()
 
 
 def _cause_of(error: SystemExit | OSError) -> str:

@@ -1,1 +1,1 @@
-"""The child that serves the pytest plugin, one test at a time."""
+"""The relay of a test suite, in which each test has a recording of its own."""

@@ -1,4 +1,4 @@
-"""What the running test has sent: its HTTP requests, and its turns on any socket."""
+"""What a test has sent: its HTTP requests, and its turns on sockets."""
 
 import time
 from typing import Any
@@ -18,13 +18,10 @@ _CLIENT_GAVE_UP = 499
 
 
 class OwnTraffic:
-    """It is a sink, since a socket's turn has a flow only once it has ended."""
+    """A socket's turn has a flow only once it has ended, which shares the socket's request."""
 
     def __init__(self) -> None:
         self._sockets: WeakSet[http.HTTPFlow] = WeakSet()
-        self.begin()
-
-    def begin(self) -> None:
         self._flows: dict[str, http.HTTPFlow] = {}
         self._began = time.time()
 
@@ -35,19 +32,18 @@ class OwnTraffic:
         self._sockets.add(flow)
 
     def add(self, finished: Finished) -> None:
-        if finished.flow and finished.flow.websocket and self.owns(finished.flow):
+        if finished.flow and finished.flow.websocket:
             self._flows[finished.flow.id] = finished.flow
-
-    def close(self) -> None:
-        pass
 
     def owns(self, flow: http.HTTPFlow) -> bool:
         if flow.websocket and flows.is_upgrade(flow.request):
-            return endings.asked_at(flow) >= self._began
+            is_ours = any(socket.request is flow.request for socket in self._sockets)
+            return is_ours and endings.asked_at(flow) >= self._began
         return flow.id in self._flows
 
-    @property
-    def has_open_turn(self) -> bool:
+    def is_busy(self) -> bool:
+        if any(flow.live for flow in self._flows.values()):
+            return True
         adapters = filter(None, map(SOCKET_ADAPTER.get, self._sockets))
         return any(adapter.has_open_turn for adapter in adapters)
 

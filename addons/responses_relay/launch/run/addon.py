@@ -7,16 +7,17 @@ import psutil
 from mitmproxy import http
 from mitmproxy.exceptions import OptionsError
 
+from responses_relay.api import endpoints
 from responses_relay.flows import Slot
 from responses_relay.launch.child.control import ControlHooks
 from responses_relay.launch.child.paths import RecordedPaths
 from responses_relay.launch.child.proxies import check_proxy
-from responses_relay.launch.child.serve import serve
+from responses_relay.launch.child.serve import serve_parent
 from responses_relay.launch.run import termination
 from responses_relay.launch.run.router import Router, refuse
 from responses_relay.launch.run.routes import RouteFiles
 from responses_relay.launch.run.summary import RunSummary
-from responses_relay.proxy import side_recording
+from responses_relay.proxy import health, side_recording
 from responses_relay.proxy.compat import master, servers
 from responses_relay.support.text import inert
 from responses_relay.usage.file.places import project_at
@@ -28,6 +29,7 @@ class RunControl(ControlHooks):
     _command: psutil.Process | None = None
     _paths = RecordedPaths(None)
     _summary: RunSummary
+    _was_asked = False
 
     @property
     def _base(self) -> str:
@@ -40,12 +42,17 @@ class RunControl(ControlHooks):
     def ready(self) -> None:
         self._summary = RunSummary(self.runtime.reports)
         self.runtime.reports.attach(self._summary)
+        if self.runtime.player:
+            self.runtime.player.repeats = False
         if self.runtime.offline:
             self._paths = RecordedPaths(self.runtime.settings.replay)
             self._paths.base_for(self._base)  # The first request need not wait for this.
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         self.watch(flow)
+        lists_models = endpoints.bare_path(flow.request.path).endswith("/models")
+        if not (lists_models or health.is_asked_for(flow)):
+            self._was_asked = True
         if not _WAS_ROUTED.get(flow):
             self._place_under(flow, self._base)
         try:
@@ -69,6 +76,11 @@ class RunControl(ControlHooks):
         """Whether a request has missed the recording, or a recorded reply is left."""
         player = self.runtime.player
         return player is not None and (player.has_misses or player.unused() is not None)
+
+    async def on_was_passed_by(self) -> bool:
+        """Whether the recording has replies to give, and no request came for any."""
+        player = self.runtime.player
+        return player is not None and not self._was_asked and player.unused() is not None
 
     async def on_open_routes(self, folder: str) -> str:
         """Returns the certificate that a client must trust to reach a route over HTTPS."""
@@ -111,4 +123,4 @@ class RunControl(ControlHooks):
 
 
 def main() -> None:
-    serve(RunControl)
+    serve_parent(RunControl)

@@ -11,6 +11,9 @@ class RunOptions:
     upstream: str | None
     record: Path | None
     replay: Path | None
+    suite: Path | None
+    mode: str
+    """What the tests of a suite may record."""
     strict: bool
     forks: bool
     """Whether the run goes live after some of the recorded replies, as with --until."""
@@ -29,7 +32,9 @@ class RunOptions:
 
     @property
     def offline(self) -> bool:
-        """Whether no upstream is contacted."""
+        """Whether no upstream is contacted, unless a test of a suite asks for another mode."""
+        if self.suite:
+            return self.mode == "none"
         return bool(self.replay) and not self.extends and not self.forks
 
     def settings(self, draft: Path) -> list[str]:

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 import certifi
 
-from responses_relay.launch import environment
-from responses_relay.launch.child.handle import Ending, Launch, Relay, Started
+from responses_relay.launch import env_file, environment
+from responses_relay.launch.child.handle import Ending, Launch, Relay, Started, SuiteOptions
 from responses_relay.launch.codex import trap
 from responses_relay.launch.codex.command_line import recognise
 from responses_relay.launch.codex.interception import (
@@ -28,6 +28,11 @@ from responses_relay.usage.file import places
 
 if TYPE_CHECKING:
     from responses_relay.launch.codex.providers import Providers
+
+_PASSED_BY = (
+    "the replay got no request, so it has failed. If the program has its own address for the "
+    "model, it has gone to the real server. Have it read OPENAI_BASE_URL."
+)
 
 type PageWriter = Callable[[Path, str, str | None], bool]
 """It takes the page, the recording and the file of prices, and says whether it wrote the page."""
@@ -54,7 +59,7 @@ class CommandRun:
         try:
             return choose_upstream(self._options.upstream, self._codex)
         except UserError:
-            if self._options.offline and not self._codex:
+            if self._options.offline and not (self._codex or self._options.suite):
                 # No server is contacted, so none need be chosen.
                 return environment.OPENAI, "the default"
             shutil.rmtree(self._folder)
@@ -63,9 +68,12 @@ class CommandRun:
     def status(self) -> int:
         relay = self._start()
         is_inexact = False
+        was_passed_by = False
         with command.signals_held():
             try:
                 status = self._run_command(relay)
+                if self._options.replay and status == 0:
+                    was_passed_by = relay.call("was_passed_by")
                 if self._options.strict:
                     is_inexact = relay.call("is_inexact")
             except UserError as error:
@@ -83,6 +91,9 @@ class CommandRun:
             saved = None
             if self._draft:
                 saved = saving.save(self._draft, self._options.extends, status, ending)
+        if was_passed_by:
+            say(_PASSED_BY)
+            status = RELAY_FAILED
         if is_inexact:
             say("--strict: the run did not replay its recording exactly.")
             status = status or RELAY_FAILED
@@ -97,8 +108,11 @@ class CommandRun:
             if self._draft:
                 self._draft.begin(self._options.extends)
             self._check_page()
+            addon = "per_test" if self._options.suite else "run"
             with command.copy_of_stderr() as stderr:
-                return Relay("responses_relay.launch.run.addon", self._launch(stderr), self._log)
+                return Relay(
+                    f"responses_relay.launch.{addon}.addon", self._launch(stderr), self._log
+                )
         except RelayDied:
             raise
         except UserError as error:
@@ -119,6 +133,10 @@ class CommandRun:
             "relay_bridge": {"relay_bridge": True, "relay_bridge_stored": False},
             "relay_chat_fallback": {"relay_chat_fallback": True},
         }
+        suite = None
+        if self._options.suite:
+            suite = SuiteOptions.checked(self._options.suite, self._options.mode)
+            del defaults["relay_bridge"]  # Its sockets would be shared between tests.
         if places.has_sqlite():
             defaults["relay_usage"] = {"relay_usage": places.default_file()}
         elif not self._options.no_usage:
@@ -130,7 +148,8 @@ class CommandRun:
             option = "ssl_verify_upstream_trusted_ca"
             defaults[option] = {option: str(authorities)}
         settings = self._options.settings(self._recording)
-        return Launch(self._upstream, self._source, settings, defaults, self._options.web, stderr)
+        web = self._options.web
+        return Launch(self._upstream, self._source, settings, defaults, web, stderr, suite)
 
     def _authorities_for_codex(self) -> Path | None:
         """The relay must trust the servers that Codex would have trusted."""
@@ -168,7 +187,7 @@ class CommandRun:
 
     def _announce(self, started: Started) -> None:
         if self._options.offline:
-            say(f"replaying {self._options.replay}")
+            say(f"replaying {self._options.replay or self._options.suite}")
         else:
             say(f"upstream {started.upstream} ({self._source})")
         say(f"log in {self._log}")
@@ -198,10 +217,20 @@ class CommandRun:
         if recognise(self._options.command):  # It calls no model, as in `codex login`.
             return self._options.command, dict(os.environ)
         changes = environment.pointing_at(relay.started.base_url, os.environ)
-        if self._options.offline and not os.environ.get("OPENAI_API_KEY"):
+        if self._options.suite:
+            changes["RELAY_SUITE_URL"] = relay.started.suite_url
+            changes["RELAY_SUITE_SECRET"] = relay.started.secret
+        if self._may_need_no_key() and not os.environ.get("OPENAI_API_KEY"):
             changes["OPENAI_API_KEY"] = environment.NO_KEY
         words = interception.command(self._options.command)
         return words, interception.environment(os.environ, changes)
+
+    def _may_need_no_key(self) -> bool:
+        """A suite that may record must still get the key in its `.env`, which ours would hide."""
+        if self._options.offline or not self._options.suite:
+            return self._options.offline
+        file = env_file.nearest(Path.cwd())
+        return not (file and file.variables.get("OPENAI_API_KEY"))
 
     def _summarise(self, ending: Ending) -> None:
         for warning in ending.warnings:

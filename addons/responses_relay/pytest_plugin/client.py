@@ -1,0 +1,145 @@
+"""A relay that serves this suite: starting it, calling its routes, and stopping it."""
+
+import http.client
+import json
+import selectors
+import subprocess
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from ..portable import VERSION
+from . import program
+
+_NOWHERE = "http://127.0.0.1/v1"
+"""The upstream of the relay's first port, where a shared test replays but never records."""
+_MISUSE = 2
+"""The status of a relay that does not know our command line."""
+
+
+class RelayError(Exception):
+    """A problem that fails a test. `code` is that of a route's refusal."""
+
+    def __init__(self, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class _Connection(http.client.HTTPConnection):
+    """It keeps its methods when we, or a test's mocks, replace those of its base."""
+
+    request = http.client.HTTPConnection.request
+    putrequest = http.client.HTTPConnection.putrequest
+    getresponse = http.client.HTTPConnection.getresponse
+
+
+class RelayClient:
+    """Raises `RelayError`."""
+
+    def __init__(self, folder: Path, settings: Sequence[str], log: Path) -> None:
+        self._log = log
+        self._lock = threading.Lock()
+        self._connection: _Connection | None = None
+        found = program.find()
+        if not found:
+            raise RelayError(
+                f"this test needs responses-relay {VERSION}, which is neither in this environment "
+                f"nor on PATH.\n{program.how_to_install()}"
+            )
+        command, variables = found
+        options = [f"--upstream={_NOWHERE}", *(f"--set={setting}" for setting in settings)]
+        try:
+            with log.open("ab") as file:
+                self.process = subprocess.Popen(
+                    [*command, "suite", str(folder), *options],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=file,
+                    env=variables,
+                    start_new_session=True,  # After Ctrl-C, the running test must still be ended.
+                )
+        except OSError as error:
+            problem = f"cannot run {command[0]}: {error.strerror}."
+            raise RelayError(f"{problem}\n{program.how_to_install()}") from None
+        try:
+            started = self._first_line(command[0])
+        except BaseException:
+            self.process.kill()
+            self.close()
+            raise
+        url = urlsplit(started["url"])
+        self.nowhere = f"http://{url.netloc}/v1"
+        """An address at the relay that replays, and refuses to record."""
+        self._root = url.path
+        self._headers = {"authorization": f"Bearer {started['secret']}"}
+        # It stays open, so that a test may forbid new connections.
+        self._connection = _Connection(url.netloc)
+
+    def _first_line(self, name: str) -> Any:
+        assert self.process.stdout
+        line = self.process.stdout.readline()
+        if not line and self.process.wait() not in (0, _MISUSE):
+            raise RelayError(f"{self._death()}\n{program.how_to_install()}", "died")
+        try:
+            started = dict(json.loads(line))
+        except (TypeError, ValueError):
+            started = {}
+        if "error" in started:
+            raise RelayError(started["error"])
+        if started.get("version") != VERSION:
+            found = f"version {started['version']}" if "version" in started else "another version"
+            raise RelayError(
+                f"this test needs responses-relay {VERSION}, but {name} is {found}.\n"
+                + program.how_to_install()
+            )
+        return started
+
+    def get(self, route: str) -> Any:
+        return self._call("GET", route, None)
+
+    def post(self, route: str, **fields: object) -> Any:
+        return self._call("POST", route, json.dumps(fields).encode())
+
+    def _call(self, method: str, route: str, body: bytes | None) -> Any:
+        connection = self._connection
+        assert connection
+        with self._lock:
+            try:
+                if connection.sock and _was_closed(connection.sock):
+                    connection.close()
+                connection.request(method, self._root + route, body, self._headers)
+                reply = connection.getresponse()
+                answer = json.loads(reply.read())
+            except (OSError, http.client.HTTPException):
+                self.process.kill()
+                self.process.wait()
+                raise RelayError(self._death(), "died") from None
+            except BaseException:  # An interrupted call's answer would be taken for the next one's.
+                connection.close()
+                raise
+        if reply.status != 200:
+            raise RelayError(answer["error"]["message"], answer["error"]["code"])
+        return answer
+
+    def _death(self) -> str:
+        return f"the relay stopped unexpectedly; its log is {self._log}"
+
+    def close(self) -> bool:
+        """Stops the relay. False if it had died, or had to be killed."""
+        if self._connection:
+            self._connection.close()
+        try:
+            self.process.communicate(timeout=20)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.communicate()
+        return self.process.returncode == 0
+
+
+def _was_closed(socket: Any) -> bool:
+    """Between calls there is nothing to read, unless the relay has closed an idle connection."""
+    with selectors.DefaultSelector() as selector:
+        selector.register(socket, selectors.EVENT_READ)
+        return bool(selector.select(0))
