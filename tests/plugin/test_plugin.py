@@ -141,6 +141,24 @@ def test_ids_that_differ_only_in_case_keep_their_recordings_apart(project, pytes
     assert len(upstream.calls) == 2
 
 
+def test_secrets_that_a_test_sets_or_finds_stay_out_of_its_recording(project, pytester, upstream):
+    upstream.model = lambda context: [said("Yes.")]
+    folder = pytester.mkdir("inner")
+    (folder / ".env").write_text("MAIL_PASSWORD=quay7Lantern42x\n")
+    (folder / "agent.py").write_text(AGENT)
+    (folder / "test_it.py").write_text(
+        "from agent import ask\n"
+        "def test_it(relay, monkeypatch):\n"
+        "    monkeypatch.setenv('TIDE_TOKEN', 'ebb9Flood31zq7')\n"
+        "    assert ask('They are ebb9Flood31zq7 and quay7Lantern42x here.') == 'Yes.'\n"
+    )
+    project("--relay-mode=once").assert_outcomes(passed=1)
+    text = (folder / "flows" / "test_it" / "test_it.yaml").read_text()
+    assert "They are" in text and "Flood" not in text and "Lantern" not in text
+    project().assert_outcomes(passed=1)
+    assert len(upstream.calls) == 1
+
+
 def test_a_run_that_does_not_ask_for_the_relay_is_untouched(project, pytester):
     pytester.makepyfile(
         test_own="""

@@ -11,7 +11,7 @@ from websockets.sync.client import connect
 from responses_relay.portable import VERSION
 from responses_relay.recording import files
 from tests.cli import PROGRAM, User
-from tests.harness.upstream import Upstream, said
+from tests.harness.upstream import Upstream, failing, said
 
 
 class Runner:
@@ -114,9 +114,7 @@ def test_sockets_side_by_side_keep_to_their_tests(runner):
 
 def test_one_tests_failure_does_not_stop_anothers_request_as_a_retry(runner):
     one, other = runner.begin("fails", "once"), runner.begin("goes on", "once")
-    failure = {"status": "failed", "error": {"code": "invalid_prompt", "message": "No."}}
-    failed = {"type": "response.failed", "response": failure}
-    runner.upstream.tamper = lambda call, events: [events[0], failed]
+    runner.upstream.tamper = failing()
     body = {"model": "m", "input": "again", "stream": True}
     statuses = [
         runner.client.post(f"{test['base_url']}/responses", json=body).status_code

@@ -2,10 +2,11 @@
 
 import http.client
 import json
+import os
 import selectors
 import subprocess
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -49,6 +50,8 @@ class RelayClient:
                 f"nor on PATH.\n{program.how_to_install()}"
             )
         command, variables = found
+        self._owner = os.getpid()
+        self._shown = set(variables.items())
         options = [f"--upstream={_NOWHERE}", *(f"--set={setting}" for setting in settings)]
         try:
             with log.open("ab") as file:
@@ -101,6 +104,14 @@ class RelayClient:
 
     def post(self, route: str, **fields: object) -> Any:
         return self._call("POST", route, json.dumps(fields).encode())
+
+    def show(self, variables: Mapping[str, str]) -> None:
+        """Show the relay the variables that it has not seen, since some may be secrets."""
+        new = {name: value for name, value in variables.items() if (name, value) not in self._shown}
+        new.pop("PYTEST_CURRENT_TEST", None)
+        if new and os.getpid() == self._owner:  # A fork must leave our connection alone.
+            self.post("/secrets", variables=new)
+            self._shown.update(new.items())
 
     def _call(self, method: str, route: str, body: bytes | None) -> Any:
         connection = self._connection

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -79,6 +79,8 @@ class Variables:
         """The test is setting a variable. It keeps its value, and its requests are moved."""
         if not self._test or (name, value) in self._earlier:
             return
+        with suppress(RelayError):  # The next check says so.
+            self._test.relay.show({name: value})
         if name not in (*server_variables.SERVER_VARIABLES, LANGSMITH):
             return
         self._router.learn({name: value})
@@ -90,6 +92,7 @@ class Variables:
     def for_program(self, given: Mapping[str, str]) -> dict[str, str]:
         """Nothing moves another program's requests, so it gets every variable that it may read."""
         assert self._test
+        self._test.relay.show(given)
         variables = dict(given) | self._changes(given)
         variables.setdefault(BASE_URL, self._router.nowhere)
         if not variables.get(API_BASE):
@@ -104,6 +107,7 @@ class Variables:
         for name, value in list(self._earlier):
             if os.environ.get(name) == value:  # Whatever is set now, the user has set.
                 del self._earlier[name, value]
+        test.relay.show(os.environ)
         self._router.learn(os.environ)
         self._router.use_fallback(not os.environ.get(BASE_URL, "").strip())
         if test.records:

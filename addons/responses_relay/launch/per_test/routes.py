@@ -78,6 +78,7 @@ class SuiteRoutes:
 
     def __init__(self, suite: Suite, base_url: str, ended: Callable[[EndOfTest], None]) -> None:
         self.secret = secrets.token_urlsafe(32)
+        suite.keep_secret({"RELAY_SUITE_SECRET": self.secret})
         self._suite = suite
         self._base_url = urlsplit(base_url)
         self._ended = ended
@@ -90,6 +91,7 @@ class SuiteRoutes:
             "POST /tests/ID/end": (self._end, ("passed",)),
             "GET /tests/ID/upstreams": (self._recorded_upstreams, ()),
             "POST /tests/ID/environment": (self._withhold, ("variables",)),
+            "POST /secrets": (self._keep_secret, ("variables",)),
             "POST /upstreams": (self._listen, ("origin", "path")),
             "POST /pass-through": (self._pass_through, ()),
         }
@@ -174,6 +176,10 @@ class SuiteRoutes:
         test = self._suite.tests[key]
         folders = {test.recording.path.parent, Path.cwd()}
         test.withheld = withheld.keys_near(folders, fields.get("variables", dict))
+        return {}
+
+    async def _keep_secret(self, _: str, fields: Fields) -> Object:
+        self._suite.keep_secret(fields.get("variables", dict))
         return {}
 
     async def _listen(self, _: str, fields: Fields) -> Object:

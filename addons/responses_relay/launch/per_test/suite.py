@@ -19,7 +19,7 @@ from responses_relay.launch.errors import UserError
 from responses_relay.launch.per_test import withheld
 from responses_relay.launch.per_test.listeners import Listeners
 from responses_relay.launch.per_test.recording import SuiteRecording
-from responses_relay.launch.per_test.running_test import RunningTest, EndOfTest, empty_player
+from responses_relay.launch.per_test.running_test import EndOfTest, RunningTest, empty_player
 from responses_relay.launch.per_test.runtime import ASKING
 from responses_relay.proxy import health, side_recording
 from responses_relay.proxy.runtime import Runtime
@@ -75,6 +75,7 @@ class Suite:
         for other in (test.recording for test in self.tests.values()):
             if other.is_of_same_test(recording) and (other.records or recording.records):
                 raise UserError(f"a running test has {recording.shown}. Give each its own name.")
+        self._runtime.secrets.add_folder(recording.path.parent)
         test = self.tests[key] = RunningTest(self._runtime, recording, shared)
         if shared:
             self._shared = test
@@ -110,6 +111,10 @@ class Suite:
         self._drop_shared()
         self._runtime.use_player(None)
         self._passes_through = True
+
+    def keep_secret(self, variables: dict[str, str]) -> None:
+        """The secrets among these variables stay out of every recording from now on."""
+        self._runtime.secrets.add(variables)
 
     def warn(self, record: logging.LogRecord) -> None:
         """Give a line of the log to the test that caused it."""

@@ -90,6 +90,7 @@ class RunControl(ControlHooks):
 
     async def on_note_under(self, directory: str, outer: str | None) -> None:
         """`outer` is the address of the run that started this one, which notes what it gets."""
+        self.runtime.secrets.add_folder(Path(directory))
         self.runtime.usage.project = project_at(directory)
         self.runtime.usage.noted_elsewhere = outer
         self.runtime.spans.session = self.runtime.usage.run
