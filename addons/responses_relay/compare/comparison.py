@@ -12,6 +12,7 @@ from itertools import islice
 from typing import Any
 
 from responses_relay.api import items
+from responses_relay.api.item_types import item_type
 from responses_relay.api.jsontext import string_at
 from responses_relay.compare.comparable import Compared, ComparedRun
 from responses_relay.recording.turns import RecordedTurn
@@ -143,15 +144,21 @@ class _Pairing:
     def _partner(
         self, our: Compared, waiting: deque[Compared], more: Iterator[Compared]
     ) -> Compared:
-        """The next exchange, unless one that ran beside it has the same request."""
+        """The next exchange, unless one that ran beside it is more alike."""
         due = waiting[0]
-        if not any(self._in_requests(our, due)):
+        if self._likeness(our, due) == (True, True):
             return due
         waiting.extend(islice(more, _LOOK_AHEAD - len(waiting)))
-        for later in waiting:
-            if later.runs_beside(due) and not any(self._in_requests(our, later)):
-                return later
-        return due
+        beside = (later for later in waiting if later is due or later.runs_beside(due))
+        return max(beside, key=partial(self._likeness, our))
+
+    def _likeness(self, our: Compared, their: Compared) -> tuple[bool, bool]:
+        """Whether the two have the same request, and whether they have the same reply too."""
+        if any(self._in_requests(our, their)):
+            return False, False
+        if our.reply is None or their.reply is None:
+            return True, True
+        return True, list(map(_unnamed, our.reply.items)) == list(map(_unnamed, their.reply.items))
 
     def _in_requests(self, our: Compared, their: Compared) -> Iterator[Mismatch]:
         return self._places(our.request, their.request, our.supplied, their.supplied)
@@ -198,6 +205,13 @@ class _Pairing:
         elif theirs_supplied and not ours_supplied:
             theirs = _as_far_as_echoed(theirs, ours)
         return list(islice(difference.mismatches(ours, theirs, pair.path, alike), MOST_PLACES + 1))
+
+
+def _unnamed(item: Any) -> Any:
+    """What a reply's item says, without the ids that are numbered only once it is paired."""
+    if not isinstance(item, dict):
+        return item
+    return _sort_of(item), item_type(items.type_of(item)).text_in(item)
 
 
 def _sort_of(item: Any) -> tuple[str, str | None, str | None]:
