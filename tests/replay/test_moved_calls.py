@@ -201,6 +201,8 @@ def test_a_file_that_would_lead_to_the_recorded_directory_is_a_miss(move, writer
     "call",
     [
         at(bash, "sed -i 's|root: .*|root: DIR|' a.yml"),
+        at(bash, "sed -i 'DIR/d' a.yml"),
+        at(bash, "jq '.root=\"DIR\"' a.json > b.json"),
         at(bash, "echo 'root: DIR' | tee a.yml"),
         at(bash, "{ echo a; echo root: DIR; } > a.yml"),
         at(bash, "python3 - <<PY\ns = '''\nroot = \"DIR\"\n'''\nopen('a', 'w').write(s)\nPY"),

@@ -52,7 +52,7 @@ _PATCH_HEADER = re.compile(r"\*\*\* (?:\w+ File|Move to): |(?:---|\+\+\+) ")
 
 _SHELLS = frozenset({"bash", "dash", "sh", "zsh"})
 _INTERPRETER = re.compile(r"python[\d.]*|node|ruby")
-_EDITORS = frozenset({"awk", "perl", "sed"})
+_EDITORS = frozenset({"awk", "jq", "perl", "sed", "yq"})
 # These take an argument for a file's name, and give it to no shell.
 _FILE_TOOLS = frozenset(
     {"[", "cat", "cd", "chmod", "cp", "diff", "find", "grep", "head", "ln", "ls", "mkdir", "mv"}
@@ -176,7 +176,9 @@ def _in_word(program: str, option: str, word: Word, quoted: Use) -> _Uses:
     if option in ("-c", "-e") and _INTERPRETER.fullmatch(program):
         return _at_least(Use.PASSED_ON, _in_code(text))
     before = text.partition(MARK_SIGN)[0]
-    if any(map(str.isspace, before)) or (before and program in _EDITORS):
+    is_edit = program in _EDITORS and bool(before)
+    is_sed_address = program == "sed" and option in ("sed", "-e", "-i", "-n")  # As in /app/d.
+    if is_edit or is_sed_address or any(map(str.isspace, before)):
         return _all(text, Use.UNKNOWN)
     return _in_operand(word, quoted)
 
