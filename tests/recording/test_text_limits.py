@@ -58,6 +58,15 @@ def test_a_small_file_that_stands_for_too_much_is_refused(tmp_path, way):
             assert len(flow.request.content) + len(flow.response.content) < 20_000_000
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("key", ["body", "response_body"])
+def test_json_that_is_given_as_a_raw_body_has_its_values_counted(tmp_path, key):
+    file = tmp_path / "a.yaml"
+    file.write_text(f"format: 2\nturns:\n- {{status: 500, {key}: '[{'[],' * 3_000_000}[]]'}}\n")
+    with pytest.raises(FlowFileError, match="5,000,000 values"):
+        list(files.read(file))
+
+
 def test_a_file_past_the_limit_is_neither_read_nor_made(tmp_path, monkeypatch):
     flow = exchange({"input": TEXT}, {})
     file = write(tmp_path / "a.yaml", [flow])

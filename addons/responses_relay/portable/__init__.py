@@ -3,5 +3,5 @@
 Both folders run on Python 3.10, need nothing but pytest, and import each other by relative names.
 """
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
 """Of both packages. The plugin works only with a relay of its own version."""

@@ -22,6 +22,7 @@ from responses_relay import flows
 from responses_relay.config.values import Config
 from responses_relay.recording import cassette, har, limits
 from responses_relay.recording.text import markers, reader
+from responses_relay.recording.text.limits import check_length
 from responses_relay.recording.text.mistakes import Mistake
 from responses_relay.support.text import inert, size
 
@@ -125,7 +126,7 @@ def _check_flow_at(file: BinaryIO, offset: int) -> None:
 
 def _check_bodies(flow: http.HTTPFlow) -> None:
     """Refuse a flow whose request, or whose reply from a model, would take too much to parse."""
-    parsed: list[http.Message] = [flow.request]
+    parsed: list[http.Message] = [] if flows.PARSED_REQUEST.get(flow) else [flow.request]
     if flow.response and flows.api_of(flow.request):
         parsed.append(flow.response)
     for message in parsed:
@@ -189,17 +190,23 @@ class FlowFile:
         if cassette.is_yaml_cassette(head) and not markers.has_header(head):
             return self._exported(file, cassette.load_yaml)
         if is_text(self._path) or markers.has_header(head):
-            return self._text(file.read())
+            return self._text(file)
         if head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
             return self._exported(file, _load_json)
         return self._binary(file)
 
-    def _text(self, data: bytes) -> Iterator[Flow]:
+    def _text(self, file: BinaryIO) -> Iterator[Flow]:
+        with naming_lines(self._path):
+            check_length(file.seek(0, os.SEEK_END))
+        file.seek(0)
+        data = file.read()
         whole = markers.whole_length(data)
         with naming_lines(self._path):
             for found in reader.read(data[:whole]):
                 self._readers.append(found.flow)
-                yield found.flow()
+                flow = found.flow()
+                _check_bodies(flow)
+                yield flow
         if whole < len(data):
             line = data.count(b"\n", 0, whole) + 1
             logger.warning(

@@ -48,7 +48,6 @@ class Recorder:
         self._waiting: deque[tuple[Future[None], int]] = deque()
         self._file: appending.Appender | None = None
         whole = appending.check(path)
-        self._is_slow_to_open = whole > _SMALL  # Opening it walks through its flows.
         if whole and not misses_only:
             logger.warning(
                 f"relay: {path} already holds a recording ({size(whole)}). New flows are appended, "
@@ -65,11 +64,18 @@ class Recorder:
         work = (flow.get_state(), limit, flows.credential_headers(), flows.known_secrets())
         weight = _weight(flow)
         self._make_room(weight)
-        opens_slowly = self._file is None and self._is_slow_to_open
+        opens_slowly = self._file is None and self._is_slow_to_open()
         if self._waiting or weight > _SMALL or _reply_size(flow) > _SMALL_REPLY or opens_slowly:
             self._waiting.append((self._writer.submit(self._record, *work), weight))
         else:
             self._record(*work)
+
+    def _is_slow_to_open(self) -> bool:
+        """Opening it walks through its flows, which another relay may have added meanwhile."""
+        try:
+            return self.path.stat().st_size > _SMALL
+        except OSError:
+            return False
 
     def _make_room(self, weight: int) -> None:
         while self._waiting:

@@ -7,7 +7,7 @@ from itertools import takewhile, zip_longest
 from operator import eq
 from typing import Any
 
-from responses_relay.api import jsontext
+from responses_relay.api import jsontext, text_secrets
 from responses_relay.api.jsontext import Object
 from responses_relay.replay.normalised_request import NormalisedRequest
 from responses_relay.replay.renaming import Renaming
@@ -47,13 +47,15 @@ def first_difference(
     live: NormalisedRequest,
     recorded: NormalisedRequest,
     supplied: Container[int | None],
+    stand_ins: Container[str],
     alike: Alike | None = None,
 ) -> str | None:
     """The first difference in words, or None if the two ask the same.
 
-    Of an item whose index is in `supplied`, the live request may leave out any field.
+    Of an item whose index is in `supplied`, the live request may leave out any field. It may
+    have one of the `stand_ins` where the recorded one has a secret.
     """
-    alike = alike or partial(alike_in_any_directory, labelling(live.run, recorded.run))
+    alike = alike or partial(_alike_in_any_run, labelling(live.run, recorded.run), stand_ins)
     ours = {ROUTE: live.route} | live.fields
     theirs = {ROUTE: recorded.route} | recorded.fields
     for found in mismatches(ours, theirs, "", alike):
@@ -63,6 +65,12 @@ def first_difference(
         for found in mismatches(pair.ours, pair.theirs, pair.path, alike, echo):
             return _in_words(found)
     return None
+
+
+def _alike_in_any_run(
+    labels: Renaming, stand_ins: Container[str], live: str, recorded: str
+) -> bool:
+    return text_secrets.alike_but_for_secrets(labels.apply(live), labels.apply(recorded), stand_ins)
 
 
 def alike_in_any_directory(labels: Renaming, ours: str, theirs: str) -> bool:

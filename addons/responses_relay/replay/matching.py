@@ -13,6 +13,7 @@ from responses_relay.replay.normalised_request import NormalisedRequest, Normali
 from responses_relay.replay.order import MOST_LIVE, InOrder, next_on_route, next_turn
 from responses_relay.replay.renaming import Renaming
 from responses_relay.replay.request_digest import RequestDigest, nearest
+from responses_relay.replay.secret_holders import SecretHolders
 from responses_relay.replay.shuffled import Shuffle, texts_of
 from responses_relay.replay.volatile import Patterns, RunNames, renaming_between
 from responses_relay.support.lru import Lru
@@ -70,6 +71,7 @@ class Matcher[R]:
         self._unused: dict[RequestDigest, None] = {}
         self._response_ids: dict[RequestDigest, str] = {}
         self._by_key: dict[bytes, list[RequestDigest]] = {}
+        self._with_secrets = SecretHolders()
         self._by_response: dict[str | None, RequestDigest] = {}
         self._served: Lru[str | None, tuple[RunNames, bytes]] = Lru(MOST_LIVE)
         """For each response that was served, the live run and the live conversation."""
@@ -113,6 +115,7 @@ class Matcher[R]:
         normalised = self._recorded.normalise(request, parent.run if parent else RunNames())
         recorded = RequestDigest.of(request, normalised, parent.conversation if parent else None)
         self._sources[recorded] = source
+        self._with_secrets.add(recorded, normalised)
         self._asked.insert(self._place_for(*times), (times[0], recorded))
         if recorded.model_api and times[0] < self._ends.get(recorded.key, 0):
             self._raced.add(recorded.conversation)
@@ -175,7 +178,9 @@ class Matcher[R]:
         else:
             near = nearest(live, self._sources)
             found = self._difference(normalised, near)
-            same = self._shuffled(normalised, live) if found else near
+            same: RequestDigest | None = near
+            if found:
+                same = self._but_for_secrets(normalised, live) or self._shuffled(normalised, live)
             if same is None:
                 return Unmatched(self._sources[near], found or "")
             recorded = self._repeat(same.key, live)
@@ -223,6 +228,13 @@ class Matcher[R]:
             alike = [recorded for recorded in alike if recorded.labels == live.labels] or alike
         return next((recorded for recorded in alike if recorded in self._unused), alike[-1])
 
+    def _but_for_secrets(
+        self, normalised: NormalisedRequest, live: RequestDigest
+    ) -> RequestDigest | None:
+        """The exchange that differs only in secrets whose live values the relay does not know."""
+        candidates = self._with_secrets.candidates(live)
+        return next((one for one in candidates if not self._difference(normalised, one)), None)
+
     def _shuffled(self, normalised: NormalisedRequest, live: RequestDigest) -> RequestDigest | None:
         """The exchange that differs only in the order in which it quotes replies that raced."""
         replies = [
@@ -243,4 +255,4 @@ class Matcher[R]:
     ) -> str | None:
         request = self._recall(self._sources[recorded])
         normalised = self._recorded.normalise(request, recorded.run)
-        return first_difference(live, normalised, request.supplied, alike)
+        return first_difference(live, normalised, request.supplied, request.stand_ins, alike)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from responses_relay.api import text_secrets
 from responses_relay.api.credentials import CREDENTIAL, PLACEHOLDER
 from responses_relay.replay.real_paths import is_short
 from responses_relay.replay.renaming import Renaming
@@ -158,7 +159,7 @@ class Mask:
     def _masked(self, text: str, rows: Iterable[tuple[str, str]], paths: Renaming) -> str:
         for secret in self.secrets:
             text = text.replace(secret, CREDENTIAL)
-        text = PLACEHOLDER.sub(CREDENTIAL, text)
+        text = text_secrets.masked(text)
         for pattern in self.ignore:
             text = pattern.sub("", text)
         for mark, varying in rows:

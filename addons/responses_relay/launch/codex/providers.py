@@ -4,8 +4,8 @@ from urllib.parse import urlsplit
 
 from responses_relay.launch.codex.config import CodexConfig
 from responses_relay.launch.codex.tables import Table, table_at, text_at
-from responses_relay.launch.environment import OPENAI
 from responses_relay.launch.errors import UserError
+from responses_relay.portable.server_variables import OPENAI
 
 LOCAL_PORTS = {"ollama": 11434, "lmstudio": 1234}
 _CHATGPT = "https://chatgpt.com/backend-api"

@@ -17,6 +17,7 @@ from responses_relay.launch.codex.tables import Table, table_at, text_at
 from responses_relay.launch.codex.window import Window
 from responses_relay.launch.errors import UserError
 from responses_relay.launch.run.routes import RouteFiles, UpstreamRoute
+from responses_relay.portable import server_variables
 
 # Codex's shell commands inherit its variables, so the placeholder has a name that nobody reads.
 _NO_KEY_VARIABLE = "RESPONSES_RELAY_NO_KEY"
@@ -52,7 +53,7 @@ class Repointing:
         is_wrapper = _is_wrapper(self._config.command.program[0], self._config.environment)
         limits = self._limits(upstream, is_wrapper)
         overrides = self._overrides(self._settings(limits))
-        self._changes.update(environment.past_proxies(self._config.environment))
+        self._changes.update(server_variables.past_proxies(self._config.environment))
         command = self._config.command.with_overrides(overrides)
         return Repointed(command, self._changes, upstream, _as_overrides(limits), is_wrapper)
 
@@ -120,7 +121,7 @@ class Repointing:
         variable = text_at(self._providers.definition(name), "env_key")
         if not self._relay.offline or not variable or self._config.environment.get(variable):
             return {}
-        self._changes[_NO_KEY_VARIABLE] = environment.NO_KEY
+        self._changes[_NO_KEY_VARIABLE] = server_variables.NO_KEY
         return {"env_key": _NO_KEY_VARIABLE}
 
     def _local_url(self) -> str:

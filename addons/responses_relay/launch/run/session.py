@@ -24,6 +24,7 @@ from responses_relay.launch.draft import Draft, check_writable
 from responses_relay.launch.errors import CANNOT_RUN, RELAY_FAILED, RelayDied, UserError, say
 from responses_relay.launch.run import command, saving
 from responses_relay.launch.run.options import RunOptions
+from responses_relay.portable import server_variables
 from responses_relay.usage.file import places
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ class CommandRun:
         except UserError:
             if self._options.offline and not (self._codex or self._options.suite):
                 # No server is contacted, so none need be chosen.
-                return environment.OPENAI, "the default"
+                return server_variables.OPENAI, "the default"
             shutil.rmtree(self._folder)
             raise
 
@@ -221,7 +222,7 @@ class CommandRun:
             changes["RELAY_SUITE_URL"] = relay.started.suite_url
             changes["RELAY_SUITE_SECRET"] = relay.started.secret
         if self._may_need_no_key() and not os.environ.get("OPENAI_API_KEY"):
-            changes["OPENAI_API_KEY"] = environment.NO_KEY
+            changes["OPENAI_API_KEY"] = server_variables.NO_KEY
         words = interception.command(self._options.command)
         return words, interception.environment(os.environ, changes)
 

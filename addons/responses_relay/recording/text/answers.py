@@ -10,7 +10,7 @@ from mitmproxy import http
 
 from responses_relay import flows
 from responses_relay.api import assembly
-from responses_relay.api.jsontext import Object, list_at, object_at, string_at
+from responses_relay.api.jsontext import Object, list_at, object_at
 from responses_relay.recording.text import framing, items, runs, spelling
 from responses_relay.recording.text.layout import OneLine
 from responses_relay.recording.text.references import Targets, packed
@@ -125,7 +125,7 @@ def _of_events(
     if turn.is_chat:
         turn.reply = [_chat_message(message) for message in assembly.chat_messages(events)]
     else:
-        turn.reply = _response_items(events)
+        turn.reply = assembly.response_items(events)
     copy = read()
     folded = runs.folded(copy, turn.reply, _targets(turn))
     wire = {"outline": outline(turn.reply), "events": [OneLine(run) for run in folded]}
@@ -136,15 +136,6 @@ def _of_events(
 
 def _shown(turn: TextTurn) -> list[Any]:
     return [items.shown(packed(item), is_whole=not turn.is_chat) for item in turn.reply]
-
-
-def _response_items(events: list[Object]) -> list[Any]:
-    """The text of a message that was cut is given as a part, like any other."""
-    reply = assembly.response_items(events)
-    for number, item in enumerate(reply):
-        if string_at(item, "type") == "message" and string_at(item, "content"):
-            reply[number] = item | {"content": [{"type": "output_text", "text": item["content"]}]}
-    return reply
 
 
 def _chat_message(assembled: Object) -> Object:
