@@ -13,6 +13,7 @@ import pytest
 
 from responses_relay import cli
 from responses_relay.checking.client import ProbeClient, Target
+from responses_relay.checking.replies import ProbeReader
 from responses_relay.checking.survey import CannotCheck, Survey
 from responses_relay.config import delta_hosts
 from tests.cli import PROGRAM
@@ -503,17 +504,28 @@ async def test_a_model_that_hangs_is_given_up_on():
         await survey(server, seconds=0.05)
 
 
-async def test_an_interrupted_check_deletes_what_it_stored():
+@pytest.mark.parametrize("id_came", [False, True])
+async def test_an_interrupted_check_deletes_what_it_stored_or_says_why_not(
+    id_came, capsys, monkeypatch
+):
+    readers = []
+
+    def noted_reader(api):
+        readers.append(ProbeReader(api))
+        return readers[-1]
+
     def hang_once_stored(call, events):
         if call.parent:
-            return Reply(200, SSE, sse([events[0], threading.Event()]))
+            return Reply(200, SSE, sse([*events[:id_came], threading.Event()]))
         return events
 
+    monkeypatch.setattr("responses_relay.checking.client.ProbeReader", noted_reader)
     with Checked(tamper=hang_once_stored) as server:
         task = asyncio.create_task(survey(server))
-        while not server.deltas:
+        while not (server.deltas and bool(readers[-1].id) == id_came):
             await asyncio.sleep(0.01)
         assert server.stored
         task.cancel()
         await asyncio.wait([task])
-    assert (task.cancelled(), server.stored) == (True, {})
+    assert (task.cancelled(), len(server.stored)) == (True, 0 if id_came else 1)
+    assert ("may stay stored" in capsys.readouterr().out) is not id_came

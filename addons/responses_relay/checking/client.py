@@ -61,6 +61,7 @@ class ProbeClient:
         self._unasked_deletion: ProbeReply | None = None
         """How it went, the first time that the server stored a response unasked."""
         self._stores_on_sockets = False
+        self._was_cut_before_id = False
         self._refused_fields: dict[Api, set[str]] = {api: set() for api in PATHS}
         self._headers = {"user-agent": _USER_AGENT}
         if target.key:
@@ -143,6 +144,9 @@ class ProbeClient:
             request = self._post(api, body, reader)
         try:
             reply = await self._spend(request, self._target.model_seconds)
+        except asyncio.CancelledError:
+            self._was_cut_before_id = will_delete and not reader.id
+            raise
         finally:
             if will_delete and reader.id and reader.id not in self._stored:
                 self._stored.append(reader.id)
@@ -217,6 +221,8 @@ class ProbeClient:
                 "The server calls its responses stored even with store: false, and did not "
                 f"delete one ({self._unasked_deletion.problem}), so it may keep them all."
             )
+        if self._was_cut_before_id:
+            left.append("The last request was stopped before its id came, so it may stay stored.")
         async with aclosing(self._http):
             for name in reversed(self._stored):
                 reply = await self._delete(name)
