@@ -196,7 +196,8 @@ def test_a_new_upload_that_mitmproxy_would_stream_is_not_sent_on(serve, upstream
     wait_for(lambda: upstream.calls)
     begin_to_stop(relay)
     with pytest.raises(httpx2.TransportError):
-        uploader.post("/v1/files", content=iter([b"x" * 5000]))
+        # The client sometimes misses the close, and must give up before the turn's 30 s are over.
+        uploader.post("/v1/files", content=iter([b"x" * 5000]), timeout=3)
     gate.set()
     turn.result()
     assert (relay.process.wait(20), len(upstream.calls)) == (0, 1)
