@@ -173,3 +173,8 @@ def parse(data: bytes, key: str) -> Request:
         return Request(document, key, History(), array("q"), comparable=False)
     ends = array("q", [end - member.value_start for end in digester.ends])
     return Request(document, key, digester.history(), ends, comparable=True)
+
+
+def server_of(caller: bytes, request: Request) -> bytes:
+    """The key of a caller and a model. A gateway may have another server for each model."""
+    return caller + request.field_digests.get("model", b"")

@@ -13,7 +13,7 @@ from responses_relay.api.items import History
 from responses_relay.api.jsontext import dumps, string_at
 from responses_relay.api.observers import ResponsesObserver
 from responses_relay.api.outcome import Result
-from responses_relay.api.request import Request
+from responses_relay.api.request import Request, server_of
 from responses_relay.config.delta_hosts import DeltaHost, keeps_history
 from responses_relay.config.values import Config, Policy
 from responses_relay.delta import checkpoints, echo
@@ -92,7 +92,7 @@ class Plan:
         self._recorded = recorded
         self._own_state = next(filter(request.names, _OWN_STATE), None)
         self._settings = checkpoints.settings_of(request, config.store.upstream_store)
-        self._server = caller.digest + self._settings.get("model", b"")
+        self._server = server_of(caller.digest, request)
         self._is_listed = bool(recorded) or keeps_history(self._host, config.delta_hosts)
         self._generation = ""
         self.checkpoints = Checkpoints(caller.digest, self._settings, request)

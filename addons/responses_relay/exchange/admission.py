@@ -17,7 +17,7 @@ from responses_relay.api.errors import ApiError
 from responses_relay.api.events import Transport
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import Unparsable, dumps, string_at
-from responses_relay.api.request import Request
+from responses_relay.api.request import Request, server_of
 from responses_relay.config.values import Config, Policy
 from responses_relay.delta.misses import Cause, Miss
 from responses_relay.delta.plan import Plan, Recorded
@@ -25,7 +25,6 @@ from responses_relay.dialects import own_items
 from responses_relay.dialects.base import Stack, Untranslatable
 from responses_relay.dialects.choice import Form, dialects_for
 from responses_relay.exchange.forms import Circumstances, Forms
-from responses_relay.exchange.known_servers import server_of
 from responses_relay.exchange.record import Decision
 from responses_relay.exchange.retries import Retries
 from responses_relay.exchange.services import Services

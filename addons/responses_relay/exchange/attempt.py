@@ -23,6 +23,7 @@ from responses_relay.api.items import History
 from responses_relay.api.jsontext import Object, Unparsable, dumps, string_at
 from responses_relay.api.observers import ResponsesObserver
 from responses_relay.api.outcome import Outcome, Result, Usage
+from responses_relay.api.request import server_of
 from responses_relay.delta import checkpoints
 from responses_relay.delta.check import Check
 from responses_relay.delta.checkpoints import Delta
@@ -42,7 +43,6 @@ from responses_relay.exchange.commands import (
     Send,
     Wait,
 )
-from responses_relay.exchange.known_servers import server_of
 from responses_relay.exchange.record import (
     FORWARDED,
     AttemptRecord,

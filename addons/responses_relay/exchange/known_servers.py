@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from responses_relay.api.request import Request
 from responses_relay.dialects.chat.substitutes import Substitutes
 from responses_relay.dialects.chat.workarounds import Workaround
 from responses_relay.support.lru import Lru
@@ -20,11 +19,6 @@ class ChatOnly:
     times: int
     until: float
     """When `/responses` is to be tried again."""
-
-
-def server_of(caller: bytes, request: Request) -> bytes:
-    """The key of a caller and a model. A gateway may have another server for each model."""
-    return caller + request.field_digests.get("model", b"")
 
 
 class KnownServers:
