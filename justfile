@@ -62,18 +62,24 @@ lint: _venv
 ci:
     bash .ci/run
 
-# Measure cost against bare mitmdump, and against the peers after `just peers`
+# Measure cost against bare mitmdump and the last release, and against the peers after `just peers`
 bench: _venv
-    python -m benchmarks.cost
-    python -m benchmarks.translation
-    python -m benchmarks.waiting
-    python -m benchmarks.stalls
-    python -m benchmarks.large_replay
-    python -m benchmarks.large_report
-    python -m benchmarks.large_usage
-    python -m benchmarks.plugin
-    python -m benchmarks.startup
-    python -m benchmarks.scale
+    #!/usr/bin/env bash
+    missed=()
+    just bench-release || missed+=(release)
+    for name in cost translation waiting stalls large_replay large_report large_usage plugin startup scale; do
+        python -m benchmarks.$name || missed+=($name)
+    done
+    ((${#missed[@]} == 0)) || { echo "These failed or missed a target: ${missed[*]}"; exit 1; }
+
+# Measure waiting, CPU and start-up beside an earlier commit, by default the last release
+bench-release commit="a61650d" *arguments: _venv
+    #!/usr/bin/env bash
+    set -euo pipefail
+    earlier=$(mktemp -d)
+    trap 'rm -r "$earlier"' EXIT
+    git archive "$1" | tar -x -C "$earlier"
+    python -m benchmarks.release "$earlier" "${@:2}"
 
 # Take the driver through a million turns with no sockets, against a model of each client
 simulate *arguments: _venv
@@ -83,10 +89,10 @@ simulate *arguments: _venv
 soak *arguments: _venv
     python -m tests.soak "$@"
 
-# Fuzz the SSE framer, the JSON editor and the chat translation, each for this many seconds
+# Fuzz the SSE framer, the JSON editor, the chat translation and the text form, each for this many seconds
 fuzz seconds="600": _venv
     pip install -q atheris
-    for target in framer editor translator requests; do python -m benchmarks.fuzz $target --seconds {{ seconds }} || exit; done
+    for target in framer editor translator requests text; do python -m benchmarks.fuzz $target --seconds {{ seconds }} || exit; done
 
 # Compare answers through the relay with direct ones, from real llama-server and OGX
 real: _venv servers
@@ -108,6 +114,11 @@ real-gateway: _venv servers clients litellm langchain
 # Compare the verdicts of `check` with what real llama-server, OGX and LiteLLM are known to do
 real-check: _venv servers litellm
     python -m benchmarks.real_check
+
+# Show that a prompt which real Ollama cuts is noticed, and what `check` says of that server
+real-ollama: _venv servers clients
+    [ -x .tools/ollama/bin/ollama ] || micromamba create -q -y -p "$PWD/.tools/ollama" -c conda-forge 'ollama=0.24.0=cpu*'
+    unshare --net --map-root-user sh -c 'ip link set lo up && python -m benchmarks.real_ollama'
 
 # Plant cache breaks on real llama-server, and check that each is named
 real-cache: _venv servers
@@ -139,6 +150,12 @@ screenshot: _venv
 # Install Codex, opencode, vitest and the Node SDKs into .tools (needs npm)
 clients:
     bash .ci/install-clients
+
+# Try `run` on the newest Codex, whose help calls -c deprecated (needs npm)
+newest-codex: _venv
+    npm install --prefix .tools/newest-codex --no-audit --no-fund --no-save @openai/codex@latest
+    .tools/newest-codex/node_modules/.bin/codex --version
+    RELAY_TEST_ALL=1 RELAY_TEST_TOOLS="$PWD/.tools/newest-codex/node_modules/.bin" pytest -m codex tests/cli
 
 # Install LiteLLM's proxy into .tools
 litellm:

@@ -16,14 +16,24 @@ EVENTS, PACE = 400, 0.002
 
 
 class Bench:
-    def __init__(self, upstream: Upstream, proxies: dict[str, Any], rounds: int) -> None:
+    def __init__(
+        self,
+        upstream: Upstream,
+        proxies: dict[str, Any],
+        rounds: int,
+        afterwards: float = 0.02,
+        **fields: Any,
+    ) -> None:
+        """Work counts for `afterwards` seconds after a reply. Each request has the `fields`."""
+        self._afterwards = afterwards
+        self._fields = fields
         self._upstream, self._proxies, self._rounds = upstream, proxies, rounds
         self._ports = {"direct": upstream.port} | {name: p.port for name, p in proxies.items()}
 
     def _agents(self, size: int) -> dict[str, rig.Agent]:
         """Each has had its first turn, so that every measured one continues a conversation."""
         agents = {
-            name: rig.Agent(port, rig.history(size, name), by_id=name == "local")
+            name: rig.Agent(port, rig.history(size, name), by_id=name == "local", **self._fields)
             for name, port in self._ports.items()
         }
         for agent in agents.values():
@@ -38,7 +48,7 @@ class Bench:
         before = rig.cpu_seconds(pid)
         for _ in range(turns):
             agent.turn()
-        time.sleep(0.02)  # Work that follows the reply counts too.
+        time.sleep(self._afterwards)
         spent = rig.cpu_seconds(pid) - before
         agent.connection.close()
         return spent / turns

@@ -1,9 +1,12 @@
-"""Coverage-guided fuzzing of the SSE framer, the JSON editor and the chat translator.
+"""Coverage-guided fuzzing of the SSE framer, JSON editor, chat translator and text form.
 
 An input that breaks a check is written to the current folder as `crash-…`. Add it to the tests.
 """
 
 import argparse
+import logging
+import random
+import re
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,7 +14,12 @@ from tempfile import TemporaryDirectory
 import atheris
 
 with atheris.instrument_imports(include=["responses_relay", "tests", "json"]):
-    from tests.harness import chat_fuzz, reference
+    from responses_relay.recording import files
+    from tests.harness import chat_fuzz, reference, text_form
+
+ROOT = Path(__file__).parents[1]
+SECONDS_FOR_AN_INPUT = 20
+"""Instrumented code is some ten times slower than the real thing."""
 
 
 def framer(data: bytes) -> None:
@@ -45,7 +53,69 @@ def requests(data: bytes) -> None:
     chat_fuzz.check_translation(data)
 
 
+def text(data: bytes) -> None:
+    """A text recording is refused in the reader's own words, or is the same once written again."""
+    with TemporaryDirectory() as folder:
+        file = Path(folder, "recording.yaml")
+        file.write_bytes(data)
+        try:
+            flows = list(files.read(file))
+        except files.FlowFileError:
+            return
+        if flows:
+            text_form.assert_comes_back(file, flows)
+
+
+_WORD = re.compile(rb"""[\w$./-]+|'[^'\n]*'|\[[^][\n]*\]|\{[^{}\n]*\}""")
+_ODD_VALUES = rb"""null true -1 0 1.5 1e400 99999999999999999999 '' [] {} [[]] [null] [{}] why?
+    "\ud83d" "\0" "\u00e9\r\n" "\x85" &a *a""".split()
+
+
+def mutated_text(data: bytes, longest: int, seed: int) -> bytes:
+    """A changed byte seldom gets past the YAML parser, so most changes are of a key or a value."""
+    chance = random.Random(seed)
+    words = list(_WORD.finditer(data))
+    if not words or chance.random() < 0.25:
+        return bytes(atheris.Mutate(data, longest))
+    old = chance.choice(words)
+    others = _WORD.findall(chance.choice(SEEDS[text]))
+    new: bytes = chance.choice(chance.choice([_ODD_VALUES, others]))
+    return data[: old.start()] + new + data[old.end() :]
+
+
+def recorded_turns(name: str, count: int) -> bytes:
+    """The first turns of one of the project's text recordings."""
+    turns = (ROOT / name).read_bytes().split(b"- turn: ")
+    return b"- turn: ".join(turns[: count + 1])
+
+
+HANDWRITTEN = [
+    b"""- settings: {model: m, stream: true}
+  input: When?
+  reply: [{call: tide, arguments: {harbour: Dover}}]
+- {after: 1, input: [result: '06:40'], reply: &a At 06:40., settings: {stream: {$gone: true}}}
+- {like: 1, input: [{$: 2.input.0-1}, user: *a], reply: b}
+""",
+    b"""- request: POST http://a.example:81/v1/chat/completions
+  settings: {stream: true, n: 1}
+  input: [system: Be brief., user: Hi]
+  reply: [assistant: Hello, {call: f, arguments: '{}'}]
+- {after: 1, input: [result: x], status: 429, error: {message: Slow down., code: slow}}
+""",
+    b"""- {request: 'GET https://a.example/v1/models?a=1', response: {data: [1.5, null]}}
+- {request: 'PUT https://a.example/f', body: {base64: /wA=}, status: 201, response_body: ok}
+- input: {$json: '"a"'}
+  status: null
+  error: cut
+  wire: {headers: {a: b}, response_headers: {c: d}, json: spaced, socket: {connection: 1}}
+""",
+]
 SEEDS = {
+    text: [
+        *(b"format: 2\nturns:\n" + turns for turns in HANDWRITTEN),
+        recorded_turns("tests/fixtures/recording-1.yaml", 1),
+        recorded_turns("flows/agent-loop.yaml", 2),
+    ],
     translator: [b"\3\50" + stream for stream in chat_fuzz.STREAMS],
     requests: chat_fuzz.REQUESTS,
     framer: [
@@ -70,8 +140,11 @@ def main() -> None:
         for number, seed in enumerate(SEEDS[target]):
             Path(corpus, str(number)).write_bytes(seed)
         longest = max(400, 2 * max(map(len, SEEDS[target])))
-        options = [f"-max_total_time={arguments.seconds}", f"-max_len={longest}", "-seed=1", corpus]
-        atheris.Setup([sys.argv[0], *options], target)
+        options = [f"-max_total_time={arguments.seconds}", f"-max_len={longest}", "-seed=1"]
+        options.append(f"-timeout={SECONDS_FOR_AN_INPUT}")
+        logging.disable(logging.WARNING)  # Most inputs would get a line for being cut short.
+        mutator = {"custom_mutator": mutated_text} if target is text else {}
+        atheris.Setup([sys.argv[0], *options, corpus], target, **mutator)
         atheris.Fuzz()
 
 

@@ -18,15 +18,26 @@ from typing import Any
 from benchmarks import rig
 from responses_relay.proxy.sinks.usage import GATHER_SECONDS
 from responses_relay.support.text import size
-from responses_relay.usage.file.rows import FindingRow, RowBatch, TurnRow
+from responses_relay.usage.file.late_prices import left_out_text
+from responses_relay.usage.file.rows import (
+    BreakRow,
+    FindingRow,
+    RowBatch,
+    RunRow,
+    SourceRow,
+    TurnRow,
+)
 from responses_relay.usage.file.sums import GROUPINGS
 from responses_relay.usage.file.writer import UsageWriter
 from responses_relay.usage.names import run_name
+from responses_relay.usage.prices import Lack, LeftOut
 from tests.harness import processes
 from tests.harness.upstream import Upstream
 
 RUNS = 20_000
 TURNS_PER_RUN = 50
+SOURCES_PER_RUN = 20
+UNPRICED = "model-0"
 YEAR = 365 * 86400
 MOST_SECONDS = 2
 CONVERSATIONS = 10
@@ -39,26 +50,42 @@ CASES = {
 
 
 def fill(file: Path) -> int:
-    """A year of 40 projects, 12 models and 100 callers. Returns the input tokens."""
+    """A year of 40 projects, 12 models and 100 callers. Returns the input tokens.
+
+    One model has no price. Each run has its sources, a finding and a cache break.
+    """
     chance = random.Random(0)
     writer = UsageWriter(file)
     first = time.time() - YEAR
+    no_price = left_out_text([LeftOut(Lack.PRICE, UNPRICED, None, 1)])
     total = 0
     for number in range(RUNS):
         began = first + number * YEAR / RUNS
         project = f"/home/someone/code/project-{chance.randrange(40)}"
         run = run_name(datetime.fromtimestamp(began))
+        caller = f"c{chance.randrange(100):08x}"
         conversation = chance.randbytes(16).hex()
         turns = []
         for turn in range(TURNS_PER_RUN):
             tokens = chance.randrange(1000, 200_000)
-            total += tokens
-            caller = f"c{chance.randrange(100):08x}"
             names = (project, run, caller, conversation, turn, f"model-{chance.randrange(12)}")
             counts = (tokens, tokens * 9 // 10, 0, tokens // 100, tokens // 200)
-            started = began + 20 * turn
-            turns.append(TurnRow(started, 5.0, *names, "completed", *counts, tokens / 1e6, False))
-        writer.write(RowBatch(turns, [FindingRow(began, *names, "loop", 0.1)]))
+            row = TurnRow(began + 20 * turn, 5.0, *names, "completed", *counts, tokens / 1e6, False)
+            if row.model == UNPRICED:
+                row = row._replace(priced_cost=0, unpriced=True, left_out=no_price)
+            turns.append(row)
+        of_run = sum(row.input_tokens for row in turns)
+        total += of_run
+        each = of_run / SOURCES_PER_RUN
+        source = SourceRow(*names[1:4], "tool_output", "", "", "", "", 1, None, 0, each, 0, 0, 0, 1)
+        batch = RowBatch(
+            turns,
+            [FindingRow(began, *names, "loop", 0.1, "the same call to shell gave the same result")],
+            breaks=[BreakRow(began, *names, "item", 3, 20_000, 0.1, "item 3 changed", "")],
+            sources=[source._replace(name=f"tool_{one}") for one in range(SOURCES_PER_RUN)],
+            runs=[RunRow(run, began, "codex", "/tmp/responses-relay-abcdefgh/relay.log")],
+        )
+        writer.write(batch)
     writer.close()
     return total
 
@@ -82,18 +109,34 @@ def answers(folder: Path) -> bool:
     tokens = fill(file)
     turns = RUNS * TURNS_PER_RUN
     print(f"{turns:,} turns take {size(file.stat().st_size)}.\n")
+    prices = folder / "prices.json"
+    prices.write_text(json.dumps({UNPRICED: {"input_mtok": 1, "output_mtok": 2}}))
+    questions = [
+        *(f"--by {by}" for by in GROUPINGS),
+        "--by run --since 400d --until today",
+        "--by run --prices FILE",
+        "last",
+    ]
     passed = True
     rows = []
-    for by in GROUPINGS:
-        table_seconds, table_cpu, _ = ask(file, "--by", by)
-        json_seconds, json_cpu, output = ask(file, "--by", by, "--json")
-        found = json.loads(output)["rows"]
-        passed &= max(table_seconds, json_seconds) < MOST_SECONDS
-        passed &= sum(row["turns"] for row in found) == turns
-        passed &= sum(row["input_tokens"] for row in found) == tokens
-        times = (table_seconds, table_cpu, json_seconds, json_cpu)
-        rows.append([by, f"{len(found):,}", *(f"{one:.2f}" for one in times)])
-    rig.table(["`--by`", "Rows", "Table, s", "Its CPU", "JSON, s", "Its CPU"], rows)
+    for question in questions:
+        words = [str(prices) if word == "FILE" else word for word in question.split()]
+        text_seconds, text_cpu, _ = ask(file, *words)
+        json_seconds, json_cpu, output = ask(file, *words, "--json")
+        found = json.loads(output)
+        passed &= max(text_seconds, json_seconds) < MOST_SECONDS
+        if question == "last":
+            parts = found["sources"]
+            passed &= found["total"]["turns"] == TURNS_PER_RUN
+            passed &= sum(one["input_tokens"] for one in parts) == found["total"]["input_tokens"]
+        else:
+            parts = found["rows"]
+            passed &= sum(row["turns"] for row in parts) == turns
+            passed &= sum(row["input_tokens"] for row in parts) == tokens
+            passed &= (found["total"]["unpriced_turns"] == 0) == ("--prices" in words)
+        times = (text_seconds, text_cpu, json_seconds, json_cpu)
+        rows.append([f"`{question}`", f"{len(parts):,}", *(f"{one:.2f}" for one in times)])
+    rig.table(["`usage`", "Rows", "Text, s", "Its CPU", "JSON, s", "Its CPU"], rows)
     return passed
 
 

@@ -123,8 +123,9 @@ class Stopwatch(Forwarder):
         self._turns: list[_Wait] = []
 
     @property
-    def waited(self) -> float:
-        return sum(turn.ended - turn.begun for turn in self._turns)
+    def waits(self) -> list[float]:
+        """The seconds of each turn."""
+        return [turn.ended - turn.begun for turn in self._turns]
 
     def note_turn(self) -> None:
         """What the client sent last has reached the model."""

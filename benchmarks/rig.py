@@ -4,13 +4,17 @@ import http.client
 import json
 import re
 import resource
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+
+import psutil
 
 from benchmarks import servers
 from tests.harness import processes
@@ -48,6 +52,45 @@ def proxy(name: str, upstream: Upstream) -> Iterator[Any]:
         processes.Relay(upstream.url, Path(folder), "-q", **RELAYS[name]) as relay,
     ):
         yield relay
+
+
+def command_of(checkout: Path) -> list[str]:
+    """`responses-relay` from a checkout, with this Python and its packages."""
+    return [
+        "env",
+        f"PYTHONPATH={checkout / 'addons'}",
+        sys.executable,
+        "-Pm",
+        "responses_relay.cli",
+    ]
+
+
+def listing_in(checkout: Path) -> list[str]:
+    """Arguments that list the stand-in for deltas. Early releases sent them to any server."""
+    has_list = "relay_delta_hosts" in (checkout / "docs/options.md").read_text()
+    return ["--set", f"relay_delta_hosts={processes.LOOPBACK}"] if has_list else []
+
+
+@dataclass(frozen=True)
+class RunRelay:
+    port: int
+    process: psutil.Process
+
+
+@contextmanager
+def run(url: str, home: Path, checkout: Path = processes.ROOT) -> Iterator[RunRelay]:
+    """The relay of a real `run`, whose command has just begun and only waits.
+
+    Its one setting lists the stand-in for deltas, as OpenAI is listed by default.
+    """
+    options = ["--upstream", f"{url}/v1", *listing_in(checkout)]
+    waits = ["sh", "-c", 'echo "listening at $OPENAI_BASE_URL"; exec sleep 86400']
+    variables = processes.environment(HOME=str(home), XDG_STATE_HOME=str(home), TMPDIR=str(home))
+    command = [*command_of(checkout), "run", *options, "--", *waits]
+    with processes.Process(command, variables, cwd=home) as parent:
+        port = parent.until(lambda: re.search(r"listening at \S+:(\d+)/", parent.log))[1]
+        relay = next(child for child in parent.usage.children() if child.net_connections())
+        yield RunRelay(int(port), relay)
 
 
 def allow_many_files() -> None:
@@ -103,11 +146,12 @@ class Agent:
     """Resends its whole history on one connection or, `by_id`, only what is new."""
 
     def __init__(
-        self, port: int, items: list[Any], by_id: bool = False, tools: bool = True, model: str = "m"
+        self, port: int, items: list[Any], by_id: bool = False, tools: bool = True, **fields: Any
     ) -> None:
+        """`fields` are those of each request, such as its `model`."""
         self.connection = http.client.HTTPConnection("127.0.0.1", port, timeout=120)
         self._by_id = by_id
-        self._fields: dict[str, Any] = {"model": model, "stream": True, "tools": []}
+        self._fields: dict[str, Any] = {"model": "m", "stream": True, "tools": []} | fields
         if tools:
             self._fields["tools"] = _TOOLS
         self._items = json.dumps(items, ensure_ascii=False)[1:-1].encode()
@@ -134,9 +178,10 @@ class Agent:
         return waited
 
 
-def table(header: list[str], rows: list[list[str]]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(row) + " |")
+def table(header: list[str], rows: Iterable[list[str]]) -> None:
+    """Prints each row as soon as it comes."""
+    for row in chain([header, ["---"] * len(header)], rows):
+        print("| " + " | ".join(row) + " |", flush=True)
     print(flush=True)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks import rig
+from benchmarks import growth, rig
 from responses_relay.api import coding
 from tests.harness import clients, processes
 from tests.harness.server import Reply
@@ -127,24 +127,27 @@ def codex_rows() -> Iterator[list[str]]:
         yield ["The same, if the socket is compressed too", _saving(as_zstd, deflated)]
 
 
-def main() -> None:
-    rig.allow_many_files()
-    rows = []
+def rows() -> Iterator[list[str]]:
     for name in ("bare", "default"):
-        rows.append([f"{STREAMS} open streams, {name}", concurrent_streams(name)])
+        yield [f"{STREAMS} open streams, {name}", concurrent_streams(name)]
     for name, size in (("default", 0), ("default", 50), ("default", 250), ("bare", 250)):
         length = "1 item"
         if size:
             length = f"{size} kB"
         label = f"{CONVERSATIONS} conversations of {length}, {name}"
-        rows.append([label, many_conversations(name, size * 1000)])
+        yield [label, many_conversations(name, size * 1000)]
     for name in ("default", "never"):
-        rows.append([f"A request that inflates to 300 MB, {name}", inflating_request(name)])
+        yield [f"A request that inflates to 300 MB, {name}", inflating_request(name)]
     for name in ("default", "never"):
-        rows.append([f"A 150 MB line in a stream, {name}", long_line(name)])
+        yield [f"A 150 MB line in a stream, {name}", long_line(name)]
     if processes.tool("codex"):
-        rows += codex_rows()
-    rig.table(["Case", "Result"], rows)
+        yield from codex_rows()
+
+
+def main() -> None:
+    rig.allow_many_files()
+    rig.table(["Case", "Result"], rows())
+    growth.main()
 
 
 if __name__ == "__main__":

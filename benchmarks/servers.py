@@ -1,9 +1,10 @@
-"""Real servers, from `just servers` and `just litellm`: llama-server, OGX and LiteLLM."""
+"""Real servers, which `just` installs: llama-server, OGX, Ollama and LiteLLM."""
 
 import json
 import os
 import secrets
 import shutil
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +18,16 @@ from tests.harness import processes
 TOOLS = processes.ROOT / ".tools"
 # The small model's own template drops tools in silence. This one is ChatML with Hermes-style calls.
 TEMPLATE_WITH_TOOLS = "tools.jinja"
+# The same for Ollama, whose templates are Go's.
+_OLLAMA_TEMPLATE = """{{ if .Tools }}<|im_start|>system
+{{ range .Tools }}{{ . }}
+{{ end }}<|im_end|>
+{{ end }}{{ range .Messages }}<|im_start|>{{ .Role }}
+{{ .Content }}{{ range .ToolCalls }}<tool_call>
+{"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}
+</tool_call>{{ end }}<|im_end|>
+{{ end }}<|im_start|>assistant
+"""
 LITELLM_KEY = f"sk-{secrets.token_hex(32)}"
 LITELLM_SETTINGS = {
     "LITELLM_MASTER_KEY": LITELLM_KEY,  # It does not start without one.
@@ -86,6 +97,30 @@ def ogx(backend_url: str) -> Iterator[Server]:
             url = f"http://127.0.0.1:{port}"
             running.until(lambda: _answers(f"{url}/v1/models"), 180)
             yield Server(url, "llama/smol", running)
+
+
+@contextmanager
+def ollama(window: int) -> Iterator[Server]:
+    """It cuts a prompt to `window` tokens. Its model is not loaded until it is asked."""
+    port = processes.free_port()
+    program = TOOLS / "ollama/bin/ollama"
+    with TemporaryDirectory() as home:
+        env = processes.environment(
+            HOME=home,
+            OLLAMA_HOST=f"127.0.0.1:{port}",
+            OLLAMA_NO_CLOUD="1",
+            OLLAMA_CONTEXT_LENGTH=str(window),
+        )
+        lines = [f"FROM {TOOLS / 'smol.gguf'}", f'TEMPLATE """{_OLLAMA_TEMPLATE}"""']
+        # The small model would ramble for minutes, so each reply is one word.
+        lines += ['PARAMETER stop " "', "PARAMETER num_thread 1", "PARAMETER temperature 0"]
+        Path(home, "Modelfile").write_text("\n".join(lines))
+        with processes.Process([program, "serve"], env, cwd=home) as running:
+            url = f"http://127.0.0.1:{port}"
+            running.until(lambda: _answers(f"{url}/api/version"), 120)
+            create = [str(program), "create", "smol"]
+            subprocess.run(create, env=env, cwd=home, check=True, capture_output=True)
+            yield Server(url, "smol", running)
 
 
 def litellm_command() -> str | None:

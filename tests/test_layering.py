@@ -52,6 +52,7 @@ USES_IO = (
         "support/faults.py",
         "support/worker.py",
         "support/clock.py",
+        "support/progress.py",
         "storage/local.py",
         "storage/state/",
     ),

@@ -16,6 +16,7 @@ def test_the_relay_keeps_its_promises_in_every_setting():
     assert result.failure is None, result.failure
     settings = [
         *(f"on {wire}" for wire in Wire),
+        *(f"busy servers outlasted on {wire}" for wire in Wire),
         *(f"under {policy}" for policy in ("client", "never", "always", "local")),
         *(f"spelt with {name}" for name in (*spellings.SPELLINGS, "a chained id")),
         *(f"episodes with a server that {habit}" for habit in Habit),

@@ -1,4 +1,4 @@
-format: 1
+format: 2
 turns:
 - settings: {model: gpt-5.5}
   input: When is high water?

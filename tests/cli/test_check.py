@@ -245,6 +245,46 @@ def findings_on(check, server):
     return json.loads(done.stdout.replace(f"127.0.0.1:{server.port}", "ADDRESS"))
 
 
+class Abridging(Checked):
+    """Of each tool of one kind, its prompt holds only the name and a frame of this many tokens."""
+
+    def __init__(self, kind, frame, **changes):
+        super().__init__(**changes)
+        self.kind, self.frame = kind, frame
+
+    def _tokens(self, items, body):
+        frame = {"type": "function", "frame": "abcd" * self.frame}
+        tools = [frame if tool["type"] == self.kind else tool for tool in body.get("tools", [])]
+        return super()._tokens(items, body | {"tools": tools})
+
+
+@pytest.mark.parametrize("frame", [20, 300])
+@pytest.mark.parametrize("kind", ["namespace", "custom", "function"])
+def test_a_tool_of_which_only_a_name_arrives_does_not_pass(check, kind, frame):
+    found = findings_on(check, Abridging(kind, frame, refuse="ignore"))
+    assert found["tool_kinds"][kind] == "dropped"
+    assert (found["options"] == CHAT) is (kind != "function")
+
+
+@pytest.mark.parametrize(("frame", "recalls"), [(300, bool), (20, lambda held: held.place > 0)])
+def test_a_namespace_is_judged_by_its_member_when_requests_are_short(check, frame, recalls):
+    server = Abridging("namespace", frame, recalls=unless(lambda held: not recalls(held)))
+    found = findings_on(check, server)
+    assert (found["tool_kinds"]["namespace"], found["options"][:1]) == ("dropped", CHAT)
+
+
+@pytest.mark.parametrize(("loaded", "window"), [("m:latest", 4096), ("other", None)])
+def test_the_window_is_that_of_the_model_in_ollamas_memory(check, loaded, window):
+    def in_memory(request, body):
+        if request.path == "/api/ps":
+            return json_reply(200, {"models": [{"name": loaded, "context_length": 4096}]})
+        return None
+
+    found = findings_on(check, Checked(models=[{"id": "m"}], refuse="ignore", intercept=in_memory))
+    assert found["context_window"] == window
+    assert ("OLLAMA_CONTEXT_LENGTH" in str(found["notes"])) is bool(window)
+
+
 class Reluctant(Checked):
     """Its model reasons and calls only when the request tells it to."""
 

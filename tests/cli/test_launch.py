@@ -36,6 +36,15 @@ def test_run_starts_its_relay_without_importing_what_only_some_runs_need():
     ) == set()
 
 
+def test_the_relay_of_a_plain_run_imports_no_reader_or_writer_of_recordings():
+    modules = "responses_relay.launch.run.addon, responses_relay.proxy.hooks"
+    code = f"import sys, {modules}; print(*sys.modules)"
+    environment = processes.environment(PYTHONPATH=str(processes.ROOT / "addons"))
+    imported = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    slow = ("recording.files", "recording.recorder", "replay.player", "usage.ledger")
+    assert {f"responses_relay.{name}" for name in slow} & set(imported.split()) == set()
+
+
 def test_a_home_folder_that_does_not_exist_is_named(capsys):
     with pytest.raises(SystemExit):
         cli.main(["run", "--record=~no-such-user/job.flows", "--", "true"])

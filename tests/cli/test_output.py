@@ -7,6 +7,7 @@ import pytest
 
 from tests.cli import PROGRAM
 from tests.harness.processes import ROOT
+from tests.harness.recorded import Recording
 
 SAMPLE = str(ROOT / "flows" / "agent-loop.flows")
 COMMANDS = {
@@ -76,3 +77,40 @@ def test_show_prints_utf8_in_any_locale(user):
     (user.folder / "tide.yaml").write_text(written, encoding="utf-8")
     done = run(user, ["show", "tide.yaml"], subprocess.PIPE, PYTHONIOENCODING="ascii")
     assert "Tromsø" in done.stdout
+
+
+def run_with_little_room(user, *words):
+    """No file can grow beyond 4 kB, which is as near to a full disk as a test can come."""
+    limited = ["sh", "-c", 'ulimit -f 8 && exec "$@"', "sh", *PROGRAM, *words]
+    return subprocess.run(
+        limited, cwd=user.folder, env=user.environment, capture_output=True, text=True, timeout=60
+    )
+
+
+@pytest.mark.parametrize("old", ["The old page.", None])
+def test_a_page_that_does_not_fit_leaves_its_folder_as_it_was(user, old):
+    folder = user.folder / "pages"
+    folder.mkdir()
+    if old:
+        (folder / "page.html").write_text(old)
+    done = run_with_little_room(user, "report", SAMPLE, "--html=pages/page.html")
+    assert done.returncode == 1
+    assert done.stderr == "responses-relay report: cannot write pages/page.html: File too large\n"
+    assert [file.read_text() for file in folder.iterdir()] == ([old] if old else [])
+
+
+def test_no_room_for_a_long_recordings_text_is_named_in_one_line(user):
+    recording = Recording(user.folder / "long.flows")
+    recording.turn("many words " * 400_000)
+    done = run_with_little_room(user, "report", "long.flows")
+    assert done.returncode == 1
+    assert done.stderr.count("\n") == 1 and "Set TMPDIR" in done.stderr
+
+
+def test_a_page_goes_through_a_link_or_down_a_pipe(user):
+    (user.folder / "latest.html").symlink_to("page.html")
+    assert run(user, ["report", SAMPLE, "--html=latest.html"], subprocess.PIPE).returncode == 0
+    page = (user.folder / "page.html").read_text()
+    assert run(user, ["report", SAMPLE, "--html=/dev/stdout"], subprocess.PIPE).stdout.endswith(
+        page
+    )

@@ -10,6 +10,7 @@ import pytest
 
 from tests.cli.codex_setup import CODEX, JOB, STAMP, make_home, received
 from tests.cli.terminal import Terminal
+from tests.harness.chat import ChatServer
 from tests.harness.processes import ROOT
 from tests.harness.upstream import Upstream, json_reply, said, tool_loop
 
@@ -54,6 +55,41 @@ def test_a_resumed_thread_reaches_its_own_provider_by_the_relay(
         terminal.expect("Second answer.")
     assert received(server) == {("/old/responses", "sk-old")}
     assert "sk-old" not in {key for _, key in received(upstream)}
+
+
+@pytest.mark.parametrize("words", [["ID"], ["--last", "--include-non-interactive"]])
+def test_a_resumed_thread_has_its_own_upstream_and_window(user, old_thread, monkeypatch, words):
+    thread, server, variables = old_thread
+    config = user.folder / ".codex" / "config.toml"
+    config.write_text(config.read_text().replace("stand-in", "newer"))
+    windows = {"newer": 200_000, "stand-in": 40_000}
+    models = json_reply(200, {"data": [{"id": m, "context_length": n} for m, n in windows.items()]})
+    respond = server.respond
+    monkeypatch.setattr(server, "respond", lambda r: models if r.method == "GET" else respond(r))
+    words = [word.replace("ID", thread) for word in words]
+    command = user.command(STAMP, "--", CODEX, "resume", *words, "Again.")
+    with Terminal(command, env=variables, cwd=user.folder) as terminal:
+        terminal.expect(f"upstream {server.url}/old (Codex's provider 'old')")
+        terminal.expect("the model's window is 40,000 tokens")
+        terminal.expect("Second answer.")
+    assert {call.body["model"] for call in server.calls} == {"stand-in"}
+
+
+@pytest.mark.parametrize("wrapper", [None, f'#!/bin/sh\nexec {CODEX} "$@"\n'])
+def test_a_provider_for_chat_completions_is_translated(user, stack, monkeypatch, wrapper):
+    server = stack.enter_context(ChatServer())
+    respond = server.respond
+    broken = json_reply(400, {"error": {"message": "Something else."}})
+    monkeypatch.setattr(server, "respond", lambda r: respond(r) if "/chat/" in r.path else broken)
+    unused = '[model_providers.spare]\nname = "spare"\nwire_api = "chat"\n'
+    variables = make_home(user, f"{server.url}/v1", more=f'wire_api = "chat"\n{unused}')
+    program = CODEX
+    if wrapper:
+        program = user.folder / "codex"
+        program.write_text(wrapper)
+        program.chmod(0o700)
+    done = user.run("--", program, *JOB.split(), env=variables)
+    assert (done.returncode, done.stdout) == (0, "Hello there.\n"), done.stderr
 
 
 def test_a_fork_reaches_the_configured_provider_by_the_relay(user, upstream, old_thread):

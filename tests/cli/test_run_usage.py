@@ -13,7 +13,7 @@ import pytest
 from responses_relay.launch.child.results import Notices
 from tests.cli import PROGRAM
 from tests.cli.test_run import client
-from tests.harness.noted import rows_of, total_of
+from tests.harness.noted import printed, rows_of, total_of
 from tests.harness.upstream import said
 
 QUESTIONS = """
@@ -65,9 +65,16 @@ def test_a_run_is_noted_with_no_text_and_its_replay_costs_nothing(user, file):
     (log,) = user.temporary.glob("*/relay.log")
     assert len(re.findall(rf"\[m\d, 10 in, 5 out, caller {caller}, ", log.read_text())) == 9
 
+    ((run, about),) = rows_of(file, "--by", "run").items()
+    assert f"relay: run {run}\n" in done.stderr
+    assert (about["project"], about["program"]) == (project, os.path.basename(sys.executable))
+    assert f"log      {log}\n" in printed("--file", file, run)
+    log.unlink()
+    assert f"{log} (it is gone)" in printed("--file", file, "last")
+
     replayed = user.run("--replay", recording, *words)
     assert "summary: cost $0 " in replayed.stderr and "9 replayed" in replayed.stderr
-    assert total_of(file)["turns"] == 9
+    assert (total_of(file)["turns"], "relay: run " in replayed.stderr) == (9, False)
 
 
 def test_no_usage_wins_over_the_configuration(user, file, confdir):
@@ -78,8 +85,9 @@ def test_no_usage_wins_over_the_configuration(user, file, confdir):
 
 def test_a_run_inside_a_run_is_noted_once(user, file, confdir):
     inner = [*PROGRAM, "run", f"--set=confdir={confdir}", *client("a", "stored")]
-    assert user.run("--", *inner).returncode == 0
-    assert total_of(file)["turns"] == 2
+    done = user.run("--", *inner)
+    assert (done.returncode, total_of(file)["turns"]) == (0, 2)
+    assert re.findall(r"relay: run (.*)", done.stderr) == list(rows_of(file, "--by", "run"))
 
 
 def warn_urgently(stderr):

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 
@@ -81,6 +82,59 @@ def test_a_codex_that_cannot_be_repointed_is_stopped_before_it_sends(user, upstr
     assert "would have missed the relay" in done.stderr
 
 
+@pytest.mark.slow
+def test_a_copy_of_codex_under_another_name_is_stopped_too(user, upstream):
+    copy = shutil.copy(native_codex(), user.folder / "agent")
+    variables = make_home(user, f"{upstream.url}/own")
+    script = f"cat $CODEX_CA_CERTIFICATE > /dev/null; {copy} {JOB}"
+    done = user.run("--upstream", upstream.url, "--", "sh", "-c", script, env=variables)
+    copy.unlink()
+    assert (done.returncode, upstream.calls) == (125, []), done.stderr
+
+
+@pytest.mark.parametrize("is_set", [False, True])
+def test_another_program_reads_authorities_where_codex_would_be_held(user, upstream, tls, is_set):
+    variables = make_home(user, f"{upstream.url}/own")
+    variables["CODEX_CA_CERTIFICATE" if is_set else "SSL_CERT_FILE"] = str(tls.authority)
+    read = 'cat "$CODEX_CA_CERTIFICATE"'
+    script = f"{read} > a; {read} | head -n 1; {read} > b; {read} > c; codex {JOB}"
+    done = user.run(STAMP, "--upstream", upstream.url, "--", "sh", "-c", script, env=variables)
+    assert (done.returncode, received(upstream)) == (0, {("/responses", "sk-codex")}), done.stderr
+    assert tls.authority.read_text() in (user.folder / "c").read_text()
+    assert (user.folder / "c").read_text().count("BEGIN") == 1 or not is_set
+    assert len({(user.folder / name).read_text() for name in "abc"}) == 1
+
+
+# It stands for a Codex of the future, and has the real one do the work.
+DEAF = """import os, sys
+words = sys.argv[1:]
+while "-c" in words:
+    del words[words.index("-c") : words.index("-c") + 2]
+os.execv(NATIVE, [NATIVE, *words])
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "wrapper", "message", "has_called"),
+    [
+        ("codex.js", [], "this Codex ignores -c", False),
+        ("codex.js", ["env"], "this Codex ignores -c", False),
+        ("codex", [], "Codex has done its job, so it has ignored -c", True),
+    ],
+)
+def test_a_codex_that_ignores_overrides_fails_the_run(
+    user, upstream, name, wrapper, message, has_called
+):
+    """npm's `codex.js` is asked first. Any other script may do anything, so it is not."""
+    deaf = user.folder / name
+    deaf.write_text(f"#!{sys.executable}\nNATIVE = '{native_codex()}'\n{DEAF}")
+    deaf.chmod(0o700)
+    variables = make_home(user, f"{upstream.url}/own")
+    done = user.run("--upstream", upstream.url, "--", *wrapper, deaf, *JOB.split(), env=variables)
+    assert (done.returncode, message in done.stderr) == (125, True), done.stderr
+    assert any(call.context for call in upstream.calls) == has_called
+
+
 def test_codexs_commands_get_the_environment_that_they_get_directly(user, upstream):
     def model(context):
         if context[-1].get("type") == "function_call_output":
@@ -154,6 +208,17 @@ def test_in_replay_codexs_commands_call_no_model(user, upstream, other, policy, 
     assert (done.stdout, len(other.calls)) == ("Done.\n", 1), done.stderr
     assert "cannot call a model" in (user.folder / "printed.txt").read_text()
     assert "cannot call a model" in done.stderr
+
+
+@pytest.mark.slow
+def test_in_replay_a_command_in_codexs_sandbox_may_read_the_authorities(user, upstream):
+    upstream.model = running('cat "$CODEX_CA_CERTIFICATE"')
+    variables = make_home(user, f"{upstream.url}/own")
+    words = ["--", "codex", *JOB.split(), "-s", "workspace-write"]
+    assert user.run("--record", "job.flows", *words, env=variables).returncode == 0
+    done = user.run("--replay", "job.flows", *words, env=variables)
+    assert (done.returncode, done.stdout) == (0, "Done.\n"), done.stderr
+    assert "BEGIN CERTIFICATE" in (user.folder / "printed.txt").read_text()
 
 
 @pytest.mark.slow

@@ -1,11 +1,14 @@
 """The command keeps its terminal and signals, and nothing outlives `run`."""
 
 import os
+import re
 import signal
 import sys
 
+import httpx2
 import psutil
 import pytest
+from mitmproxy import io
 
 from tests.cli.terminal import Terminal
 from tests.harness.processes import wait_for
@@ -30,6 +33,38 @@ def all_end(processes):
             return True
 
     return wait_for(lambda: all(map(ended, processes)))
+
+
+def with_a_page(user, upstream, *words):
+    options = ["--web", "--set=web_open_browser=false", "--upstream", f"{upstream.url}/v1"]
+    return Terminal(user.command(*options, *words), env=user.environment, cwd=user.folder)
+
+
+@pytest.mark.slow
+def test_on_a_terminal_the_page_outlives_its_command_until_ctrl_c(user, upstream):
+    ask = "import openai; openai.OpenAI(api_key='k').responses.create(model='m', input='a')"
+    words = ["--record", "a.flows", "--", sys.executable, "-c", ask]
+    with with_a_page(user, upstream, *words) as terminal:
+        terminal.expect("until you press Ctrl-C")
+        assert "relay: summary" in terminal.text
+        assert len(io.read_flows_from_paths([user.folder / "a.flows"])) == 1
+        page = re.search(r"stays at (\S+)", terminal.text)[1]
+        [flow] = httpx2.get(page.replace("/?", "/flows?"), trust_env=False).json()
+        assert flow["request"]["path"] == "/v1/responses"
+        family = psutil.Process(terminal.process.pid).children(recursive=True)
+        terminal.type("\x03")
+        assert terminal.status() == 0
+        all_end(family)
+
+
+@pytest.mark.slow
+def test_the_page_does_not_keep_a_run_that_was_told_to_end(user, upstream):
+    script = "trap 'exit 3' TERM; echo ready; while :; do sleep 0.05; done"
+    with with_a_page(user, upstream, "--", "sh", "-c", script) as terminal:
+        terminal.expect("ready")
+        terminal.process.terminate()
+        assert terminal.status() == 3
+        assert "Ctrl-C" not in terminal.text
 
 
 def test_on_a_terminal_each_signal_reaches_the_command_once(user, upstream):

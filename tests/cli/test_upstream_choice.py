@@ -184,6 +184,43 @@ def test_a_local_providers_thread_is_routed_or_refused(recognise, tmp_path, thre
     assert (route.upstream, bool(route.refusal)) == (upstream, not upstream)
 
 
+@pytest.mark.parametrize(
+    ("words", "provider", "model"),
+    [
+        ("resume 0A", "b.c", "old"),
+        ("resume -- 0a", "b.c", "old"),
+        ("resume tides", "b.c", "old"),
+        ("resume --last", "login", "here"),
+        ("resume --last --all", "b.c", "old"),
+        ("resume 0a -c model=given", "b.c", "given"),
+        ("resume 0a -c model_provider=a", "a", None),
+        ("resume unknown", "a", None),
+        ("resume", "a", None),
+        ("exec resume 0a", "a", None),
+        ("fork 0a", "a", None),
+    ],
+)
+def test_a_resumed_thread_gives_the_provider_and_the_model(
+    recognise, tmp_path, words, provider, model
+):
+    columns = "id, name, model_provider, model, cwd, source, archived, updated_at_ms"
+    rows = [
+        ("0a", "tides", "b.c", "old", "/elsewhere", "cli", 0, 2),
+        ("0b", None, "login", "here", str(tmp_path), "cli", 0, 1),
+        ("0c", None, "a", "batch", str(tmp_path), "exec", 0, 3),
+    ]
+    with closing(sqlite3.connect(tmp_path / "state_5.sqlite")) as state, state:
+        state.execute(f"CREATE TABLE threads ({columns})")
+        state.executemany("INSERT INTO threads VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+    providers = recognise(f"codex -C {tmp_path} {words}", A)
+    assert (providers.chosen, providers.config.with_project().get("model")) == (provider, model)
+
+
+def test_codex_is_led_past_a_proxy_that_no_proxy_only_seems_to_rule_out(recognise, tmp_path):
+    changes = repointed(recognise("codex", A, HTTP_PROXY="p", NO_PROXY="*"), tmp_path).changes
+    assert (changes["NO_PROXY"], changes["no_proxy"]) == ("*,127.0.0.1", "*")
+
+
 def test_a_route_that_the_run_did_not_add_leads_nowhere(tmp_path):
     routes = RouteFiles(tmp_path)
     path = routes.add(UpstreamRoute("http://a/v1"), "a")
@@ -198,6 +235,7 @@ def test_a_route_that_the_run_did_not_add_leads_nowhere(tmp_path):
         ("codex", {"config.toml": "model_provider = 3"}, "model_provider must be a string"),
         ("codex", {"config.toml": "model_providers = 3"}, "model_providers must be a table"),
         ("codex --remote ws://elsewhere", {}, "--remote` hands its work to another process"),
+        ("codex app .", {}, "`codex app` hands its work to another process"),
         ("codex app-server proxy", {}, "hands its work to another process"),
         ("codex -c openai_base_url=http://c", {MANAGED: 'openai_base_url = "http://m"'}, MANAGED),
         ("codex", A | {MANAGED: 'model_providers.a.base_url = "http://m"'}, MANAGED),

@@ -15,6 +15,7 @@ from responses_relay.launch.codex.repointing import Repointing
 from responses_relay.launch.codex.running import RunningRelay
 from responses_relay.launch.codex.window import limits_for
 from tests.cli.codex_setup import CODEX, JOB, make_home
+from tests.harness.ollama import Ollama
 from tests.harness.server import RESET, Canned, Reply
 from tests.harness.small_window import SmallWindow
 from tests.harness.upstream import JSON, json_reply
@@ -230,6 +231,40 @@ def test_with_no_window_the_user_is_told_once_how_to_set_it(limits, relay, capsy
     assert limits(CUSTOM) + limits(CUSTOM) == []
     assert len(relay.requests) == 1
     assert capsys.readouterr().err.count("-c model_context_window=") == 1
+
+
+@pytest.mark.parametrize("loaded", [["stand-in:latest"], ["other:7b"], []])
+def test_ollama_is_asked_for_the_window_and_loads_the_model_if_it_must(limits, relay, loaded):
+    ollama = Ollama(32_768, loaded)
+
+    def respond(request):
+        request.path = request.path.partition("/up")[2]
+        return ollama.respond(request)
+
+    relay.respond = respond
+    assert limits(CUSTOM, "exec -m stand-in") == [WINDOW, COMPACT_AT, OUTPUT]
+    assert ollama.asked.count("/api/generate") == int(loaded != ["stand-in:latest"])
+
+
+def test_a_server_that_is_not_ollama_is_asked_to_load_nothing(limits, relay):
+    relay.reply = json_reply(200, {"data": [{"id": "small"}, {"id": "large"}]})
+    assert limits(CUSTOM) == []
+    assert {request.method for request in relay.requests} == {"GET"}
+
+
+@pytest.mark.codex
+@pytest.mark.parametrize("file", ["job.flows", "job.yaml"])
+def test_a_replay_has_the_window_that_ollama_gave(user, file):
+    with Ollama() as server:
+        variables = make_home(user, f"{server.url}/v1")
+        live = user.run(f"--record={file}", "--", CODEX, *JOB.split(), env=variables)
+        asked = list(server.asked)
+        again = user.run(f"--replay={file}", "--strict", "--", CODEX, *JOB.split(), env=variables)
+    for done in (live, again):
+        assert done.returncode == 0, done.stderr
+        assert re.search("window is 4,096 tokens.*OLLAMA_CONTEXT_LENGTH", done.stderr)
+    assert "probably cut the prompt" in live.stderr
+    assert server.asked == asked
 
 
 @pytest.mark.codex

@@ -9,6 +9,8 @@ from responses_relay import cli
 from responses_relay.usage.file.rows import RowBatch, TurnRow
 from responses_relay.usage.file.writer import UsageWriter
 
+PRICE = {"input_mtok": 10, "cache_read_mtok": 1, "output_mtok": 100}
+
 
 def row(**fields):
     names = ("/srv/tides", "20260331T090000-0a0b0c", "c00000001", "0" * 32, 1, "gpt-5.5")
@@ -16,9 +18,9 @@ def row(**fields):
     return usual._replace(**fields)
 
 
-def write(file, turns, findings=()):
+def write(file, turns, findings=(), **others):
     with contextlib.closing(UsageWriter(file)) as writer:
-        writer.write(RowBatch(turns, findings))
+        writer.write(RowBatch(turns, findings, **others))
 
 
 def printed(*words):
@@ -34,3 +36,13 @@ def rows_of(file, *words):
 
 def total_of(file, *words):
     return json.loads(printed("--file", file, "--json", *words))["total"]
+
+
+def run_of(file, run, *words):
+    return json.loads(printed("--file", file, "--json", run, *words))
+
+
+def price_file(folder, prices):
+    file = folder / "prices.json"
+    file.write_text(json.dumps(prices))
+    return file

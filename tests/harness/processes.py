@@ -30,6 +30,8 @@ atexit.register(shutil.rmtree, os.environ["XDG_STATE_HOME"], ignore_errors=True)
 
 def tool(name):
     folders = [ROOT / ".tools" / "node_modules" / ".bin", os.environ["PATH"], "/usr/sbin"]
+    if "RELAY_TEST_TOOLS" in os.environ:  # Other versions than those that CI has.
+        folders.insert(0, os.environ["RELAY_TEST_TOOLS"])
     return shutil.which(name, path=os.pathsep.join(map(str, folders)))
 
 

@@ -72,6 +72,22 @@ def test_the_client_gets_the_first_error_if_chat_fails_too(start, stack):
         assert (reply.status_code, "Not here." in reply.text) == (405, True)
 
 
+@pytest.mark.parametrize("retry", [0, 60])
+def test_a_refusal_in_a_stream_falls_back_and_no_error_of_chats_hides_one(start, stack, retry):
+    server = stack.enter_context(chat.ChatServer())
+    relay = start(target=server.url, relay_retry=retry, **AS_UNDER_RUN)
+    refusal = {"error": {"message": "Not implemented"}}
+    event = chat.sse(refusal)
+    by_chat = server.respond
+    first = Reply(200, SSE, [event[:20], 0.05, event[20:]])
+    server.respond = lambda request: by_chat(request) if "chat" in request.path else first
+    assert output(relay, user("Hi"))[-1]["content"][0]["text"] == "Hello there."
+    first = json_reply(400, refusal)
+    server.model = lambda body: Reply(200, SSE, [chat.sse({"error": {"message": "Oh."}})])
+    reply = post(relay, user("Hi"), model="other")
+    assert (reply.status_code, reply.json()) == (400, refusal)
+
+
 def test_an_error_that_opens_a_stream_is_cured_unseen_and_a_loss_is_warned_of_once(start, stack):
     def model(body):
         if "image_url" not in json.dumps(body):

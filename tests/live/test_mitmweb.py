@@ -10,9 +10,10 @@ import pytest
 from mitmproxy import io
 
 from tests.harness import chromium, clients, processes
+from tests.harness.caching import PromptCache
 from tests.harness.clients import Conversation, SocketConversation
 from tests.harness.server import RESET, Reply
-from tests.harness.upstream import JSON, failing, result, said, tool_loop, user
+from tests.harness.upstream import JSON, called, failing, result, said, tool_loop, user
 
 XSRF = {"cookie": "_mitmproxy_xsrf=abcd", "x-xsrftoken": "abcd"}  # As the page would send.
 
@@ -177,6 +178,25 @@ class Page:
         self.page.keyboard.press("Control+a")
         self.page.keyboard.insert_text("\n".join(lines).replace(old, new))
         self.view.get_by_role("button", name="Done").click()
+
+    def press(self, button):
+        self.page.get_by_role("button", name=button).first.click()
+
+    def show_all(self, until):
+        """Presses "Show more" until this text is there."""
+        while until not in (before := self.view.text_content()):
+            self.press("Show more")
+            self.page.wait_for_function(
+                "length => document.querySelector('.contentview').textContent.length > length",
+                arg=len(before),
+            )
+
+    def saved(self):
+        """The flows that File > Save gives."""
+        self.page.get_by_text("File", exact=True).click()
+        with self.page.expect_download() as download:
+            self.page.get_by_text("Save", exact=True).click()
+        return io.read_flows_from_paths([download.value.path()])
 
     def option(self, name):
         if not self.page.locator(".modal-dialog").count():
@@ -595,8 +615,162 @@ def test_a_conversation_is_found_by_its_id_and_has_running_totals(web, page, ups
     name = re.search(r"conversation +(\S+), turn 4", page.view.text_content())[1]
     page.search(f"~comment {name}")
     expect(page.rows).to_have_count(6)
-    page.page.set_viewport_size({"width": 1500, "height": 1100})
+    page.page.set_viewport_size({"width": 1500, "height": 1050})
     page.open(1, "Request")
     page.shows("sent upstream", "<b>Be brief.</b>")
     if picture := os.environ.get("RELAY_SCREENSHOT"):
         page.page.screenshot(path=picture)
+
+
+@pytest.mark.browser
+def test_a_sign_in_page_is_a_failure_and_shows_its_body_as_text(web, page, upstream):
+    relay, _ = web
+    body = "<!DOCTYPE html>\n<title>Sign in</title>\n<h1>Use your <b>badge</b></h1>"
+    for row, (stream, headers) in enumerate([(True, {}), (False, {"content-type": "text/html"})]):
+        upstream.respond = lambda request, headers=headers: Reply(200, headers, [body.encode()])
+        assert ask(relay, user("Hello"), stream=stream).text == body
+        page.open(row, "Response")
+        page.shows("failed (not an API reply)", "<h1>Use your <b>badge</b></h1>", but_not="event")
+        assert 'not an API reply: an HTML page titled "Sign in"' in relay.lines(row + 1)[row]
+    page.keep_picture("sign-in")
+
+
+@pytest.mark.browser
+def test_a_socket_is_found_by_the_mark_of_each_of_its_turns(web, page, upstream):
+    from playwright.sync_api import expect
+
+    relay, ui = web
+    cache = PromptCache()
+    with clients.socket(relay.url) as connection:
+        talk = SocketConversation(connection, instructions="Be brief. " * 900)
+        upstream.tamper = cache.tamper
+        talk.say("a")
+        upstream.tamper = failing()
+        talk.post("b")
+        upstream.tamper = cache.tamper
+        talk.fields["instructions"] = "Be thorough. " * 900
+        talk.say("c")
+        assert "cache break" in relay.lines(3)[2]
+        talk.say("d")
+        relay.lines(4)
+    for marker in (":x:", ":money_with_wings:"):
+        page.search("~marker :repeat:")
+        expect(page.rows).to_have_count(0)
+        page.search(f"~marker {marker}")
+        expect(page.rows).to_have_count(1)
+    assert ui.get("/flows").json()[0]["marked"] == "❌"
+
+
+@pytest.mark.browser
+def test_a_note_in_the_comment_outlasts_a_replay(web, page, upstream):
+    from playwright.sync_api import expect
+
+    relay, ui = web
+    ask(relay, user("Hello"))
+    page.open(0, "Comment")
+    editor = page.page.locator(".flow-detail .kv-value")
+    expect(editor).to_contain_text("completed")
+    editor.click()  # A moment later mitmweb selects all, so typing could replace the text.
+    editor.fill(f"{editor.inner_text()} Ask Ann [today]")
+    page.page.get_by_role("heading", name="Comment").click()
+    expect(page.rows).to_contain_text("Ask Ann")
+    upstream.tamper = failing()
+    page.press("Replay")
+    expect(page.rows).to_contain_text(re.compile(r"failed.*\] Ask Ann \[today\]$"))
+    assert ui.get("/flows").json()[0]["comment"].count("relay:") == 1
+
+
+@pytest.mark.browser
+def test_a_flow_that_awaits_its_reply_is_saved_and_duplicated_whole(
+    web, page, upstream, background, confdir
+):
+    relay, ui = web
+    talk, go_on = Conversation(clients.http(relay.url)), threading.Event()
+    talk.say("first words")
+    set_options(ui, save_stream_file=str(confdir / "a.flows"))
+    upstream.tamper = lambda call, events: go_on.wait(30) and events  # Not even the head comes.
+    whole = talk.body("second words")
+    asked = background(talk.say, "second words")
+    relay.until(lambda: upstream.deltas)
+    assert page.saved()[1].request.json() == whole
+    set_options(ui, save_stream_file=None)  # `-w` then writes the flows that are still open.
+    (written,) = io.read_flows_from_paths([confdir / "a.flows"])
+    assert (written.request.json(), written.response) == (whole, None)
+    page.open(1, "Request")
+    page.press("Duplicate")
+    page.open(2, "Request")
+    page.shows("first words", "second words", but_not="edited")
+    go_on.set()
+    asked.result()
+    page.press("Replay")
+    relay.lines(3)
+    assert [flow.request.json() for flow in page.saved()[1:]] == [whole, whole]
+
+
+def test_a_sockets_turn_that_awaits_its_reply_is_saved_whole(web, upstream, tmp_path):
+    relay, ui = web
+    go_on = threading.Event()
+    with clients.socket(relay.url) as connection:
+        talk = SocketConversation(connection)
+        talk.say("first words")
+        upstream.tamper = lambda call, events: [go_on, *events]
+        talk.send("second words")
+        relay.until(lambda: upstream.deltas)
+        (tmp_path / "saved").write_bytes(ui.get("/flows/dump").content)
+        go_on.set()
+    (flow,) = io.read_flows_from_paths([tmp_path / "saved"])
+    sent = [json.loads(one.content) for one in flow.websocket.messages if one.from_client]
+    assert sent[1:] == [{"type": "response.create", **talk.body("second words")}]
+
+
+@pytest.mark.browser
+def test_a_sockets_reply_of_3000_lines_has_them_all(web, page, upstream):
+    relay, _ = web
+    upstream.model = lambda context: [said("\n".join(f"line{n}" for n in range(3000)))]
+    with clients.socket(relay.url) as connection:
+        SocketConversation(connection).post("Count.")
+        relay.lines(1)
+    page.open(0, "WebSocket")
+    page.shows("line0")
+    page.show_all(until="line2999")
+    reply = page.view.locator("pre", has_text="outcome").text_content()
+    assert re.findall(r"line(\d+)", reply) == [str(n) for n in range(3000)]
+
+
+@pytest.mark.browser
+def test_the_new_item_of_604_and_its_ids_are_in_sight_at_1280_pixels(web, page):
+    relay, _ = web
+    thread = "019a4c1e-7b52-7d30-9f6e-3c1b5a8d2e47"
+    history = [user("Mend the tests."), user("And be brief.")]
+    for step in range(301):
+        call = called("exec_command", cmd=f"pytest -k {step}") | {"call_id": f"call_{step:032}"}
+        history += [call, result(call, f"Output of step {step}.")]
+    body = {"model": "gpt-5.5", "store": False, "input": history}
+    clients.http(relay.url).post("/v1/responses", json=body, headers={"thread-id": thread})
+    cell = page.rows.locator(".col-comment", has_text=thread)
+    fits = "one => one.scrollWidth <= one.clientWidth && one.scrollHeight <= one.clientHeight"
+    cell.wait_for()
+    page.keep_picture("id")
+    assert cell.evaluate(fits)
+    assert page.rows.evaluate("row => row.offsetHeight") == 32  # The list scrolls by this height.
+    page.open(0, "Request")
+    page.shows("[1] user", "pytest -k 299", "[604]", "Output of step 300.", but_not="Show more")
+    assert page.view.locator("pre").evaluate(fits)
+    page.view.locator("pre").evaluate("pre => pre.scrollIntoView(false)")
+    page.keep_picture("604")
+
+
+@pytest.mark.browser
+def test_an_edited_history_is_told_by_the_item_that_differs(web, page):
+    relay, _ = web
+    talk = Conversation(clients.http(relay.url))
+    for text in ("first words", "second words", "third words"):
+        talk.say(text)
+    page.open(2, "Request")
+    page.edit("first words", "other words")
+    page.shows("edited since it was sent")
+    for count in (4, 5):
+        page.press("Replay")
+        relay.lines(count)
+        page.shows(re.compile("why +item 1 differs"), but_not="not seen")
+    page.keep_picture("history")

@@ -1,6 +1,8 @@
 import json
 import re
 
+import httpx2
+import pytest
 from mitmproxy import io
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -119,3 +121,14 @@ def test_a_cache_break_shows_everywhere_under_each_policy_and_transport(
 def test_bad_prices_stop_the_relay_at_its_start(confdir, tmp_path):
     status, output = run_mitmdump(confdir, relay_prices=tmp_path / "none.json")
     assert status and "relay_prices: cannot read the prices" in output
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+@pytest.mark.parametrize(("method", "path"), [("POST", "responses"), ("GET", "models")])
+def test_a_relay_with_no_mode_tells_a_client_that_uses_it_as_a_base_url(start, host, method, path):
+    relay = start(target="regular")
+    url = f"http://{host}:{relay.port}/v1/{path}"
+    reply = httpx2.request(method, url, json={"model": "m", "input": "a"}, trust_env=False)
+    assert (reply.status_code, reply.json()["error"]["code"]) == (400, "no_upstream")
+    assert "--mode reverse:" in reply.json()["error"]["message"]
+    relay.until(lambda: "--mode reverse:" in relay.log)

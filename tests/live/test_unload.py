@@ -52,5 +52,7 @@ def test_the_host_is_left_as_it_was_found(start, upstream, tmp_path):
         changed = {name for name in before if loaded[name] != before[name]}
         assert changed >= {"options", "chain", "views", "make_stream", "dumper", "filters"}
         client.post("/scripts", json=[])
+        # A thread may still be reading the large prompt, to see whether the server has cut it.
+        processes.wait_for(lambda: host()["gc"] == before["gc"])
         assert host() == before
     assert upstream.deltas == 2

@@ -223,3 +223,20 @@ def test_two_running_tests_cannot_record_one_file(runner):
 def test_another_relay_has_no_such_routes(start, upstream):
     reply = httpx2.post(f"{start().url}/_relay/suite/tests", json={"name": "a"}, trust_env=False)
     assert (reply.status_code, upstream.calls) == (404, [])
+
+
+def test_a_wrong_guess_at_the_next_test_changes_nothing(runner):
+    runner.run("guessed", "once", "a")
+    runner.run("actual", "once", "b")
+    for guess in ({"next_name": "guessed"}, {"next_name": "a", "next_folder": "../outside"}):
+        test = runner.begin("actual", **guess)
+        assert (runner.ask(test, "b"), runner.end(test)["misses"]) == ("B", [])
+
+
+@pytest.mark.parametrize(("line", "status"), [("", 0), ("[]\n", 1), ('{"folder": "a"}\n', 1)])
+def test_a_relay_that_waits_for_its_folder_ends_without_one(tmp_path, line, status):
+    done = subprocess.run(
+        [*PROGRAM, "suite", "-"], cwd=tmp_path, input=line, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (status, "")
+    assert ("stdin takes a line of JSON" in done.stdout) == bool(line)

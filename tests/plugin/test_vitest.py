@@ -32,7 +32,8 @@ test("red", async () => {
 @pytest.fixture
 def user(tmp_path, confdir, upstream):
     upstream.model = lambda context: [said(context[-1]["content"])]
-    shutil.copytree(ROOT / "docs" / "example", tmp_path, dirs_exist_ok=True)
+    no_recordings = shutil.ignore_patterns("flows")
+    shutil.copytree(ROOT / "docs" / "example", tmp_path, ignore=no_recordings, dirs_exist_ok=True)
     (tmp_path / "node_modules").mkdir()  # Vite writes in it.
     for package in (ROOT / ".tools" / "vitest" / "node_modules").iterdir():
         (tmp_path / "node_modules" / package.name).symlink_to(package)

@@ -2,11 +2,16 @@
 
 import logging
 import re
+import shutil
 
+import certifi
 import pytest
-from mitmproxy.test import taddons
+from mitmproxy import tls
+from mitmproxy.addons.tlsconfig import TlsConfig
+from mitmproxy.proxy.context import Context
+from mitmproxy.test import taddons, tflow
 
-from responses_relay.proxy.compat import master
+from responses_relay.proxy.compat import master, servers
 from tests.harness.processes import ROOT
 
 PACKAGE = ROOT / "addons" / "responses_relay"
@@ -38,3 +43,17 @@ async def test_the_handler_for_the_old_log_hook_has_a_reader_only_with_such_an_a
         assert not master.has_reader(handler)
         host.master.addons.add(Old())
         assert master.has_reader(handler)
+
+
+async def test_the_first_connection_need_not_read_the_authorities_once_tls_is_prepared(tmp_path):
+    authorities = shutil.copy(certifi.where(), tmp_path)
+    addon = TlsConfig()
+    with taddons.context(addon) as host:
+        host.options.mode = ["reverse:https://127.0.0.1:1"]
+        host.options.ssl_verify_upstream_trusted_ca = authorities
+        servers.prepare_tls()
+        (tmp_path / "cacert.pem").unlink()
+        upstream = tflow.tserver_conn()
+        start = tls.TlsData(upstream, Context(tflow.tclient_conn(), host.options))
+        addon.tls_start_server(start)
+        assert start.ssl_conn

@@ -47,7 +47,7 @@ def leave():
     ctx.master.addons.get("relay").usage.close()
 
 
-async def test_only_a_reply_with_no_price_or_no_counts_is_unpriced(file):
+async def test_only_a_reply_with_no_price_is_unpriced(file):
     with hooks(relay_usage=str(file)) as relay:
         await ask(relay)
         await ask(relay, 429, {"error": {"message": "Slow down."}})
@@ -55,7 +55,7 @@ async def test_only_a_reply_with_no_price_or_no_counts_is_unpriced(file):
         await ask(relay, model="mine", key="sk-another-key")
         leave()
     rows = rows_of(file, "--by", "model")
-    assert [(one["turns"], one["unpriced_turns"]) for one in rows.values()] == [(3, 1), (1, 1)]
+    assert [(one["turns"], one["unpriced_turns"]) for one in rows.values()] == [(3, 0), (1, 1)]
     assert (rows["gpt-5.5"]["priced_cost"] > 0, rows["mine"]["input_tokens"]) == (True, 1000)
     assert len(rows_of(file, "--by", "caller")) == 2
 
@@ -100,7 +100,7 @@ async def test_a_loop_is_one_finding_whose_cost_grows_and_whose_text_stays_out(f
     items = [user("Go.")]
     with hooks(relay_usage=str(file)) as relay:
         for _ in range(8):
-            call = called("private_tool", cmd="cat private.txt")
+            call = called("shell", cmd="cat private.txt")
             await ask(relay, answer=ANSWER | {"output": [call]}, input=items)
             items += [call, result(call, "No private file.")]
             await asyncio.sleep(0.01)

@@ -260,6 +260,21 @@ def test_arguments_between_braces_may_have_times_addresses_and_questions(file):
 
 
 @pytest.mark.parametrize(
+    ("arguments", "meant"),
+    [
+        ("{ask: why? And when, to: me}", {"ask": "why? And when", "to": "me"}),
+        ("{asks: [who, why?, when]}", {"asks": ["who", "why?", "when"]}),
+        ("{sure?: yes}", {"sure?": "yes"}),
+        ("{asks: [sure?: yes]}", {"asks": [{"sure?": "yes"}]}),
+    ],
+)
+def test_a_question_mark_between_brackets_cuts_no_text_short(file, arguments, meant):
+    file.write_text(BY_HAND.replace("{harbour: Dover}", arguments))
+    events = ask(file, {"model": "m", "stream": True, "input": "When is high water?"})
+    assert json.loads(deltas(events)) == meant
+
+
+@pytest.mark.parametrize(
     ("written", "message", "code"),
     [
         ("error: Slow down.", "Slow down.", None),

@@ -153,7 +153,8 @@ class Client:
             counts[f"spelt with {self._spelling}"] += 1
         response = await self._send(turn)
         if not response and turn.expected_error == "terminal failure":
-            turn = replace(turn, delta_due=False, expected_error="a retry", parents=[], runs=[])
+            turn = Turn(turn.key, route, turn.body, turn.context, turn.own_parent)
+            turn.expected_error = "a retry"
             response = await self._send(turn)
             counts["retries stopped"] += not turn.parents
         if route.wire is not Wire.HTTP:
@@ -207,6 +208,7 @@ class Client:
     async def _send(self, turn: Turn, api: Api = Api.RESPONSES) -> Item | None:
         world = self._world
         world.turns[turn.name] = turn
+        turn.sent_at = world.now
         if turn.route.wire is Wire.SOCKET:
             events = await self._connection().post(turn)
         else:
@@ -219,7 +221,8 @@ class Client:
         if turn.route.dialect:
             world.counts[f"translated for {turn.route.dialect}"] += 1
         response = world.referee.judge(turn, events)
-        if turn.expected_error or len(turn.parents) > 1:  # A delta that fails drops its checkpoint.
+        # A delta that fails drops its checkpoint.
+        if turn.expected_error or turn.turned_away or len(turn.parents) > 1:
             for point in self._points:
                 if point.response_id in (*turn.parents[:1], None):
                     point.checkpoint = None

@@ -1,6 +1,7 @@
 """One episode: a new relay and upstream, and a few conversations that take steps in any order."""
 
 from collections import Counter
+from dataclasses import replace
 from random import Random
 
 from tests.simulation.clients import Client
@@ -16,6 +17,10 @@ _WAITS = (200, 700, 3000, 2 * 86400)
 
 
 def _route(random: Random) -> Route:
+    return replace(_way(random), retries=random.random() < 0.4)
+
+
+def _way(random: Random) -> Route:
     policy = random.choice(_POLICIES)
     draw = random.random()
     if draw < 0.03:

@@ -16,7 +16,7 @@ from responses_relay.exchange.offline import OfflineRequest
 from responses_relay.exchange.sources import ReplyEnd, ReplyHead, ReplyPart, Source
 from tests.simulation import translated
 from tests.simulation.reading import Item
-from tests.simulation.server import KEEPALIVES, RATE_LIMITS, Memory, error
+from tests.simulation.server import BUSY_STATUSES, KEEPALIVES, RATE_LIMITS, Memory, error
 from tests.simulation.turns import Finding, Turn
 from tests.simulation.world import World, config_for, encode, pause
 
@@ -133,6 +133,7 @@ class _Request(OfflineRequest):
         random = self._world.random
         if random.random() < 0.5:  # If the head is held, the first event is late.
             await self.carry_out(self.driver.stop_holding())
+            await self.carry_out(self.driver.keep_alive())
         if random.random() < _HANG_UPS:
             self._turn.expected_error = "the client hung up"
             self._world.counts["fault: hang-up"] += 1
@@ -155,7 +156,8 @@ class _Request(OfflineRequest):
         elif last.get("type") == "error":
             if len(events) > 1:  # An error status accepts nothing.
                 turn.runs.pop()
-            yield from (ReplyHead(last.get("status", 400), _JSON), encode(last), ReplyEnd())
+            head = ReplyHead(last.get("status", 400), _JSON | last.get("headers", {}))
+            yield from (head, encode(last), ReplyEnd())
         elif _is_whole(events):
             done = [event["item"] for event in events if "item" in event]
             whole = last.get("response", last)
@@ -170,10 +172,14 @@ class _Request(OfflineRequest):
             return [world.server.compact(turn, json.loads(send.body))]
         if not turn.route.dialect:
             return world.upstream(send.body, None)
-        fault = world.server.fault(("HTTP 429", "HTTP 500"))
+        if turn.route.dialect == "chat":
+            busy = world.server.turn_away(turn, BUSY_STATUSES, None)
+            if busy:
+                return busy
+        fault = world.server.fault(("HTTP 500",))
         if fault:
             turn.expected_error = fault
-            return [error(int(fault[-3:]), "busy")]
+            return [error(500, "server_error")]
         if turn.route.dialect == "Petals":
             return [translated.petals(turn, send.body)]
         return translated.chat(turn, send.body, world.random)

@@ -8,8 +8,10 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 
 from responses_relay.api.outcome import Cut
-from responses_relay.exchange.commands import Deliver, Send
-from responses_relay.exchange.session import Answer, Session, Step
+from responses_relay.exchange.admission import Exchange
+from responses_relay.exchange.commands import Deliver, Postpone, Send
+from responses_relay.exchange.lane import Answer, Step
+from responses_relay.exchange.session import Session
 from tests.simulation.reading import Item
 from tests.simulation.server import KEEPALIVES, RATE_LIMITS, Memory
 from tests.simulation.turns import Finding, Turn
@@ -30,6 +32,7 @@ class Connection:
         self._coming: dict[Lane, deque[Item | None]] = defaultdict(deque)  # None is the close.
         self._asked: dict[Lane, deque[list[Item]]] = defaultdict(deque)
         self._errored: dict[Lane, str | None] = {}
+        self._waits: dict[Exchange, Postpone] = {}
         self._busy = False  # mitmproxy gives the relay one message of a socket at a time.
 
     async def post(self, turn: Turn) -> list[Item]:
@@ -59,11 +62,16 @@ class Connection:
     async def _step(self, turn: Turn) -> None:
         random = self._world.random
         queues = [queue for queue in self._coming.values() if queue]
-        if not queues:
+        if not (queues or self._waits):
             raise Finding("a hang", turn)
         if random.random() < _HANG_UPS:
             self._world.counts["fault: hang-up"] += 1
             await self.close(Cut.CLIENT_LEFT)
+            return
+        if random.random() < KEEPALIVES:
+            self._run(await self._session.keep_alive())
+        if self._waits and (not queues or random.random() < 0.3):
+            await self._wait(random.choice(list(self._waits)))
             return
         event = random.choice(queues).popleft()
         if event:
@@ -71,17 +79,27 @@ class Connection:
         else:
             await self.close(Cut.BETWEEN_EVENTS)
 
+    async def _wait(self, exchange: Exchange) -> None:
+        wait = self._waits[exchange].wait
+        if not wait.is_over:
+            await wait.step()
+        elif not self._coming[exchange.lane]:  # A refusal's events come at once, and a wait later.
+            del self._waits[exchange]
+            self._run(await self._session.resume(exchange))
+
     async def close(self, cut: Cut) -> None:
         self.open = False
         self._run(await self._session.interrupt(cut))
 
     def _run(self, steps: Iterable[Step]) -> None:
-        for _, command in steps:
+        for exchange, command in steps:
             match command:
                 case Send(data):
                     self._to_upstream(data)
                 case Deliver(data) | Answer(data):
                     self._to_client(json.loads(data))
+                case Postpone() if exchange:
+                    self._waits[exchange] = command
 
     def _to_upstream(self, data: bytes) -> None:
         lane = json.loads(data).get("stream_id")
@@ -100,7 +118,7 @@ class Connection:
         asked = self._asked[lane]
         if kind == "response.failed" and event["response"]["id"] == self._errored.get(lane):
             return  # This only details the error that ended the turn before.
-        if kind != RATE_LIMITS["type"]:
+        if kind not in (RATE_LIMITS["type"], "keepalive"):
             asked[0].append(event)
         if kind == "error" and "response" in asked[0][0]:
             self._errored[lane] = asked[0][0]["response"]["id"]

@@ -2,11 +2,12 @@
 
 import itertools
 from collections import Counter
+from collections.abc import Callable
 from enum import StrEnum
 from random import Random
 
 from tests.simulation.reading import Item, kind
-from tests.simulation.turns import Finding, Run, Turn
+from tests.simulation.turns import Busy, Finding, Run, Turn
 
 type Memory = dict[str, list[Item]]
 """The conversation behind each response id."""
@@ -27,7 +28,13 @@ class Habit(StrEnum):
     STATELESS = "stores nothing"
 
 
-_OUTAGES = ("HTTP 429", "HTTP 500", "no reply")
+_OUTAGES = ("HTTP 500", "no reply")
+BUSY_STATUSES = ("HTTP 429", "HTTP 503", "HTTP 529")
+_BUSY = (*BUSY_STATUSES, "busy before any output", "busy error, then failed")
+_QUOTA = "spent quota"
+_BUSY_TOO_LATE = "busy after some output"
+_BUSY_AFTER_ACTING = "busy after a tool acted"
+_OVERLOADED = "server_is_overloaded"
 _TIMEOUT = "HTTP 504 for a turn that ran"
 _ABOUT_THE_ID = ("expired id", "expired id in an event", "ignored id")
 _DURING = ("cut reply", "terminal failure", "error event", "error, then failed", "incomplete reply")
@@ -51,7 +58,7 @@ def error(status: int | None, code: str) -> Item:
 
 
 class Server:
-    def __init__(self, random: Random, counts: Counter[str]) -> None:
+    def __init__(self, random: Random, counts: Counter[str], clock: Callable[[], float]) -> None:
         self.habit = Habit.FAITHFUL
         if random.random() >= 0.55:
             self.habit = random.choice(list(Habit))
@@ -63,6 +70,8 @@ class Server:
         self._counts = counts
         self._numbers = itertools.count(1)
         self._fault_rate = random.choice((0, 0.05, 0.3))
+        self._busy_rate = random.choice((0, 0, 0.1, 0.5))
+        self._clock = clock
         self._plain = random.random() < 0.3
         self._renames = random.random() < 0.3
         self._omits_output = random.random() < 0.3
@@ -82,6 +91,36 @@ class Server:
         self._counts[f"fault: {fault}"] += 1
         return fault
 
+    def turn_away(self, turn: Turn, ways: tuple[str, ...], parent: str | None) -> list[Item]:
+        """The events of a server that is too busy for this request, if it is."""
+        now = self._clock()
+        if turn.is_out_of_quota:
+            raise Finding("a spent quota was waited out", turn)
+        if turn.route.retries and any(now < busy.at + busy.asked for busy in turn.turned_away):
+            raise Finding("a try sooner than the server asked", turn)
+        turn.ends_busy = self._random.random() < self._busy_rate
+        if not turn.ends_busy:
+            return []
+        way = self._random.choice(ways)
+        self._counts[f"fault: {way}"] += 1
+        if way in BUSY_STATUSES:
+            problem = error(int(way[-3:]), "busy")
+            asked = self._random.choice((0, 1, 60)) if way == "HTTP 429" else 0
+            if asked:
+                problem["headers"] = {"retry-after": str(asked)}
+            turn.turned_away.append(Busy(problem["status"], None, now, asked))
+            return [problem]
+        name = f"resp_{next(self._numbers)}"
+        turn.turned_away.append(Busy(None, name, now))
+        response: Item = {"id": name, "status": "in_progress", "previous_response_id": parent}
+        problem = error(None, _OVERLOADED)
+        failure = response | {"status": "failed", "output": [], "error": problem["error"]}
+        return [
+            {"type": "response.created", "response": response},
+            *([problem] if way == "busy error, then failed" else []),
+            {"type": "response.failed", "response": failure},
+        ]
+
     def answer(self, turn: Turn, body: Item, socket: Memory | None) -> list[Item]:
         """The reply's events. Where the last one is not final, the connection is then cut."""
         parent = body.get("previous_response_id")
@@ -92,13 +131,22 @@ class Server:
         if socket:
             earlier = socket.get(parent or "", earlier)
             socket.clear()
-        faults = (*_OUTAGES, _TIMEOUT, *_DURING)
+        busy = self.turn_away(turn, _BUSY, parent)
+        if busy:
+            return busy
+        faults = (*_OUTAGES, _QUOTA, _TIMEOUT, *_DURING, _BUSY_TOO_LATE)
+        if turn.may_act:
+            faults += (_BUSY_AFTER_ACTING,)
         fault = self.fault(faults + _ABOUT_THE_ID if parent else faults)
         if fault in _OUTAGES:
             turn.expected_error = fault
             if fault == "no reply":
                 return []
-            return [error(int(fault[-3:]), "busy")]
+            return [error(500, "server_error")]
+        if fault == _QUOTA:
+            turn.expected_error = fault
+            turn.is_out_of_quota = True
+            return [error(429, "insufficient_quota")]
         habit = self.habit
         # On a socket, the relay must believe a listed server that does not echo.
         if fault == "ignored id" and habit is Habit.FAITHFUL and socket is None:
@@ -115,6 +163,9 @@ class Server:
         if fault == _TIMEOUT:
             turn.expected_error = fault
             return [error(504, "gateway_timeout")]
+        if fault == _BUSY_AFTER_ACTING:
+            turn.expected_error = fault
+            return [error(503, _OVERLOADED)]
         return self._reply(turn, body, fault, socket)
 
     def _run(self, body: Item, earlier: list[Item], habit: Habit, on_socket: bool) -> Run:
@@ -148,6 +199,9 @@ class Server:
         if body.get("generate") is not False:
             output = self._output()
         events = self._events(response, output, 10 * len(run.context) if self._counts_tokens else 1)
+        if fault == _BUSY_TOO_LATE and output:
+            turn.expected_error = fault
+            return self._cut_by_overload(events, is_streamed=body.get("stream") is not False)
         if fault in _DURING:
             turn.expected_error = fault
             events = self._with_fault(events, fault)
@@ -253,6 +307,15 @@ class Server:
             "error, then failed": [problem, failed],
         }
         return start + endings.get(fault, [])
+
+    def _cut_by_overload(self, events: list[Item], is_streamed: bool) -> list[Item]:
+        """A JSON reply can tell of unfinished output only by its counts."""
+        problem = error(None, _OVERLOADED)["error"]
+        failure = events[0]["response"] | {"status": "failed", "error": problem}
+        if not is_streamed:
+            failure["usage"] = {"output_tokens": 1}
+        start = events[: self._random.randrange(2, len(events))]
+        return [*start, {"type": "response.failed", "response": failure}]
 
     def compact(self, turn: Turn, body: Item) -> Item:
         """`POST /responses/compact`."""

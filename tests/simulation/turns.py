@@ -5,6 +5,8 @@ from enum import StrEnum
 
 from tests.simulation.reading import Item
 
+RETRY_SECONDS = 4
+
 
 class Wire(StrEnum):
     HTTP = "HTTP"
@@ -22,6 +24,8 @@ class Route:
     cache_key: bool = False
     as_run: bool = False
     """The bridge carries only what it would under `run`."""
+    retries: bool = False
+    """It has `relay_retry`, for `RETRY_SECONDS`."""
 
     @property
     def private(self) -> bool:
@@ -38,6 +42,18 @@ class Run:
     echoed: bool = True
     """False if it was given a parent and its reply does not name it."""
     lost_history: bool = False
+
+
+@dataclass(frozen=True)
+class Busy:
+    """One answer of a server that was too busy to run a turn."""
+
+    status: int | None
+    """None if it began a response, and failed it."""
+    response_id: str | None
+    at: float
+    asked: float = 0
+    """The seconds of its `Retry-After`."""
 
 
 @dataclass
@@ -57,6 +73,11 @@ class Turn:
     parents: list[str | None] = field(default_factory=list)
     """Of each request that reached the upstream."""
     runs: list[Run] = field(default_factory=list)
+    sent_at: float = 0
+    turned_away: list[Busy] = field(default_factory=list)
+    ends_busy: bool = False
+    """The latest request was turned away."""
+    is_out_of_quota: bool = False
 
     @property
     def may_act(self) -> bool:

@@ -21,7 +21,7 @@ from responses_relay.usage.conversations import Tracker
 from tests.simulation.reading import Item
 from tests.simulation.referee import Referee
 from tests.simulation.server import Memory, Server
-from tests.simulation.turns import Route, Turn, Wire
+from tests.simulation.turns import RETRY_SECONDS, Route, Turn, Wire
 
 # Some callers differ only in a gateway's header, or in a cookie.
 KEYS = {
@@ -31,6 +31,7 @@ KEYS = {
     "dan": [("cookie", "session=dan")],
 }
 OTHER_CALLER = "other"
+_LONG_WAIT = 100
 _ENCODE = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
@@ -57,16 +58,24 @@ def config_for(route: Route, listed: bool) -> Config:
         bridge_stored=not route.as_run,
         chat=route.dialect is not None,
         petals=petals,
+        retry=RETRY_SECONDS if route.retries else None,
     )
 
 
 class _Services(Services):
-    """A reply's name follows from the seed."""
+    """A reply's name follows from the seed, and so does each wait."""
 
-    random: Random
+    world: "World"
+
+    async def sleep(self, seconds: float) -> None:
+        self.world.let_pass(seconds)
+        await pause()
+
+    def jitter(self) -> float:
+        return self.world.random.random()
 
     def new_reply_stamp(self) -> tuple[str, int]:
-        return self.random.randbytes(12).hex(), int(self.clock())
+        return self.world.random.randbytes(12).hex(), int(self.clock())
 
 
 class World:
@@ -77,12 +86,12 @@ class World:
         self.breaks: Counter[str | None] = Counter()
         """Events after which no delta is due: each caller's deletes, and long waits under None."""
         self.turns: dict[str, Turn] = {}
-        self.server = Server(self.random, counts)
-        self.referee = Referee(self.server, counts)
+        self.server = Server(self.random, counts, self.clock)
+        self.referee = Referee(self.server, counts, self.clock)
         guard = Guard(MemoryState(self.clock))
         self.local = Conversations(guard, Retention(365 * 86400, 1024**3))
         self.services = _Services(self.clock, guard, self.local)
-        self.services.random = self.random
+        self.services.world = self
         self.tracker = Tracker(raise_fault)
         if self.random.random() < 0.3:  # Otherwise these requests are too short for the fast paths.
             self.services.prefixes = Prefixes(opening=64, block=512)
@@ -91,6 +100,11 @@ class World:
 
     def clock(self) -> float:
         return self.now
+
+    def let_pass(self, seconds: float) -> None:
+        """Many short waits add up to a long one, after which no delta is due."""
+        self.breaks[None] += (self.now + seconds) // _LONG_WAIT != self.now // _LONG_WAIT
+        self.now += seconds
 
     def caller(self, key: str) -> Caller:
         if key not in self._callers:

@@ -195,6 +195,10 @@ def main() -> int:
                 ssl_verify_upstream_trusted_ca=tls.authority,
                 relay_route=_ROUTES,
                 relay_bridge_idle=1,
+                # The recorder is imported at its first use, which must not pass for growth.
+                relay_record=folder / "soak.flows",
+                # mitmproxy's timer for this can outlive a client that left during the handshake.
+                http2_ping_keepalive=1,
             ) as relay,
         ):
             snapshots = asyncio.run(Soak(arguments, folder, referee).run(relay))

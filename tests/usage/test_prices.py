@@ -147,14 +147,14 @@ def test_a_cost_gives_its_priced_part_and_names_the_rest(recording):
     recording.exchange(body, {"id": "resp_never_fetched", "status": "queued"})
     recording.exchange(body, {"error": {"message": "Slow down."}}, status=429)
     total = json.loads(recording.report("--json"))["total"]
-    assert (total["cost"], total["priced_cost"]) == (None, pytest.approx(0.005))
+    counted = total["priced_cost"] - total["estimated_cost"]
+    assert (total["cost"], counted, total["estimated_replies"]) == (None, pytest.approx(0.005), 3)
     assert [tuple(one.values()) for one in total["left_out"]] == [
-        ("no_counts", "gpt-5.5", None, 3),
         ("no_price", "mine", None, 1),
         ("no_tier_price", "gpt-5.5", "scale", 1),
     ]
     text = recording.report()
-    assert "$0.0050" in text and "1 reply of gpt-5.5 (no price for the tier scale)" in text
+    assert "about $0.0054" in text and "1 reply of gpt-5.5 (no price for the tier scale)" in text
 
 
 def test_subagents_follow_their_parent_and_none_is_lost():

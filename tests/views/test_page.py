@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.harness import chromium, processes
+from tests.harness import chromium, costly, processes
 from tests.harness.recorded import Recording, usage
 from tests.harness.upstream import called, result, said, sse, user
 
@@ -19,6 +19,11 @@ HOSTILE = '</pre></script><img src="http://127.0.0.1:9/x" onerror="document.titl
 LONG_ERROR = "The gateway gave up on this request. " * 70 + "Quote ticket 4711."
 REPEATED = "fatal: the harbour office does not answer on channel 12"
 SHOT = "Positive, since the guest says that they would come again."
+COLOURED = (
+    "Tests: \x1b[1m\x1b[31m3\x1b[39m\x1b[22m failed in \x1b[01;31m\x1b[Kber\x1b[m\x1b[Kths.js"
+)
+CODEX_PREAMBLE = "Chunk ID: 9fe055\nWall time: 0.1 seconds\nProcess exited with code 0\nOutput:\n"
+ARABIC = "مرحبا " + "كيف حال الطقس في الميناء اليوم؟ " * 30
 DESKTOP = {"width": 1100, "height": 800}
 PHONE = {"width": 360, "height": 700}
 
@@ -103,6 +108,22 @@ def long(recording):
         used = usage(tokens, 0 if number % 20 == 0 else tokens - 100)
         fields = {"instructions": f"It is hour {number // 20}.", "previous_response_id": parent}
         parent = recording.turn(f"Step {number}.", used, **fields)["id"]
+
+
+def wordy(recording):
+    """60 turns, each with a folded output. The last has every kind of message."""
+    history = [user("Test it.")]
+    for number in range(1, 60):
+        call = called("exec_command", cmd=f"npm test -- {number}")
+        recording.turn(history, usage(1000 + 100 * number, None), [call])
+        lines = [f"run {number}, line {line}" for line in range(40)]
+        history += [call, result(call, COLOURED if number == 30 else "\n".join(lines))]
+    call = called("exec_command", cmd="pytest")
+    history += [call, result(call, json.dumps({"output": "\x1b[1m2\x1b(B\x1b[m skipped\n"}))]
+    call = called("exec_command", cmd="cat tides.txt")
+    history += [call, result(call, CODEX_PREAMBLE + "High water at 06:40.\n" * 40)]
+    history += [user(ARABIC), user("A long question. " * 60 + "Its last words.")]
+    recording.turn(history, usage(9000, None), [said("A final answer. " * 60 + "The very end.")])
 
 
 def sample(recording):
@@ -355,3 +376,195 @@ def test_the_chart_leads_to_the_words_that_broke_the_cache(show, expect):
     expect(tab.get_by_text("I need the forecast for Harwich.")).to_be_in_viewport()
     search(tab, "time is 09:15")  # It runs across the edge of the changed word.
     assert seen_match(tab).endswith("The time is ")
+
+
+def settle(tab):
+    tab.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+
+
+@pytest.mark.parametrize("keys", [["Escape"], ["Tab", "Escape"], ["Backspace"] * 8])
+def test_the_end_of_a_search_leaves_the_reader_at_its_match(show, expect, keys):
+    tab = show(long)
+    search(tab, "Step 433")
+    for key in keys:
+        tab.keyboard.press(key)
+        tab.evaluate("pending && find()")  # As after a pause in the typing.
+    expect(tab.locator(".turn:visible")).to_have_count(500)
+    expect(tab.get_by_role("searchbox")).to_have_value("")
+    expect(tab.get_by_text("Step 433.")).to_be_in_viewport()
+
+
+def test_the_match_stays_unfolded_and_a_search_with_no_match_moves_nothing(show, expect):
+    tab = show(wordy)
+    search(tab, "line 39")
+    for _ in range(40):
+        tab.keyboard.press("Enter")
+    tab.keyboard.press("Escape")
+    text = tab.locator("pre", has_text="run 42, line 39")
+    expect(tab.locator("main details[open]").first).not_to_contain_text("run 1,")
+    expect(text).to_be_in_viewport()
+    box = text.bounding_box()
+    search(tab, "nowhere at all")
+    tab.keyboard.press("Escape")
+    assert text.bounding_box() == pytest.approx(box, abs=1)
+
+
+def test_back_from_a_link_returns_to_the_search_and_its_match(show, expect):
+    tab = show(wordy)
+    search(tab, "run 43, line")
+    tab.keyboard.press("Enter")
+    tab.locator("#c1-t44 .call").click()
+    expect(tab.locator("#c1-t43-r1")).to_be_in_viewport()
+    tab.go_back()
+    settle(tab)
+    expect(tab.locator("#found")).to_have_text("2 of 40 in 1 turn")
+    assert seen_match(tab) == "run 43, line 1"
+    tab.go_forward()
+    expect(tab.locator("#c1-t43-r1")).to_be_in_viewport()
+
+
+def test_back_returns_to_the_link_although_texts_above_it_were_unfolded(show, expect):
+    tab = show(wordy)
+    link = tab.locator("#c1-t50 .call")
+    link.scroll_into_view_if_needed()
+    box = link.bounding_box()
+    link.click()
+    for turn in (2, 3):
+        tab.locator(f"#c1-t{turn} summary").click()
+    tab.go_back()
+    settle(tab)
+    assert link.bounding_box() == pytest.approx(box, abs=1)
+
+
+def test_an_address_opens_its_folded_item_however_it_is_reached(show, expect):
+    tab = show(wordy)
+    page = tab.url
+    text = tab.locator("#c1-t41-i81 pre")
+    tab.goto(f"{page}#c1-t41-i81")
+    expect(text).to_be_in_viewport()
+    tab.reload()
+    expect(text).to_be_in_viewport()
+    tab.goto("about:blank")
+    tab.goto(f"{page}#c1-t41-i81")
+    expect(text).to_be_in_viewport()
+
+
+def test_paper_gets_each_message_whole_and_a_tools_output_only_if_it_is_open(show, expect):
+    tab = show(wordy)
+    tab.locator("#c1-t3 summary").click()
+    ends = tab.locator("pre", has_text=re.compile("Its last words|The very end"))
+    expect(ends.filter(visible=True)).to_have_count(0)
+    tab.emulate_media(media="print")
+    expect(ends.filter(visible=True)).to_have_count(2)
+    assert ends.evaluate_all("all => all.every(text => text.scrollHeight <= text.clientHeight)")
+    expect(tab.locator("pre:visible", has_text="line 39")).to_contain_text(["run 2,"])
+    expect(tab.locator("pre:visible", has_text="line 39")).to_have_count(1)
+
+
+def test_colours_do_not_split_the_words_of_an_output(show):
+    tab = show(wordy)
+    search(tab, "3 failed in berths")
+    assert seen_match(tab) == "Tests: 3 failed in berths.js"
+    search(tab, "2 skipped")
+    assert seen_match(tab) == "output: 2 skipped"
+
+
+@pytest.mark.parametrize("is_searching", [True, False])
+def test_tab_leads_from_the_search_to_what_is_being_read(show, expect, is_searching):
+    tab = show(wordy)
+    if is_searching:
+        search(tab, "run 43, line")
+    else:
+        tab.locator("#c1-t44").evaluate("turn => turn.scrollIntoView()")
+        tab.keyboard.press("/")
+    offset = tab.evaluate("scrollY")
+    for _ in range(6 if is_searching else 4):
+        tab.keyboard.press("Tab")
+        assert tab.evaluate("scrollY") == offset
+    expect(tab.locator("main :focus")).to_be_in_viewport()
+
+
+def test_the_preview_of_an_arabic_message_has_its_first_word(show):
+    preview = show(wordy).locator("summary:has(+ pre:has-text('مرحبا'))")
+    before = preview.screenshot()
+    change = "(line, [old, now]) => line.dataset.preview = line.dataset.preview.replace(old, now)"
+    preview.evaluate(change, ["مرحبا", "مرحبى"])
+    assert preview.screenshot() != before
+    assert preview.bounding_box()["height"] < 50
+
+
+def test_the_preview_of_a_codex_command_begins_with_what_it_printed(show, expect):
+    summary = show(wordy).locator("summary", has_text="cat tides.txt")
+    expect(summary).to_have_attribute("data-preview", re.compile("^High water"))
+
+
+def tile(tab, title):
+    return tab.locator(".totals > div", has=tab.locator("dt", has_text=title))
+
+
+def test_the_dearest_output_break_and_conversation_come_first(show, expect):
+    tab = show(costly.late_output)
+    expect(tab.locator("#sources .outputs tbody tr:visible").first).to_contain_text("cat 39.log")
+    tab = show(costly.late_break)
+    expect(tab.locator("#breaks li:visible a")).to_have_text([f"Turn {n}" for n in (8, 2, 3, 4, 5)])
+    tab = show(costly.unpriced_conversation)
+    first = tab.locator("#conversations tbody tr:visible").first
+    expect(first).to_contain_text(re.compile("Conversation 13.*70,000.*unknown", re.S))
+    expect(tab.locator("#models tbody th")).to_have_text(["our-own", "gpt-5.5"])
+
+
+def test_a_large_family_does_not_hide_a_dear_conversation(show, expect):
+    links = show(costly.many_subagents).locator("#conversations a:visible")
+    expect(links).to_have_text([f"Conversation {n}" for n in (1, *range(13, 6, -1), 14)])
+
+
+def test_the_cost_of_output_is_in_its_tile_and_its_conversation(show, expect):
+    tab = show(costly.long_answer)
+    expect(tile(tab, "Output tokens")).to_contain_text("$1.44, 98% of the cost")
+    expect(tile(tab, "Input tokens")).to_contain_text("$0.0300, 2% of the cost")
+    expect(tab.locator(".heading")).to_contain_text("$1.47, of which output is $1.44")
+
+
+@pytest.mark.parametrize("run", [costly.partly_unpriced, costly.partly_uncounted])
+def test_a_source_that_leaves_a_turn_out_costs_at_least_its_figure(show, expect, run):
+    user_cost = show(run).locator("#sources tr", has_text="user").locator("td").last
+    expect(user_cost).to_have_text(re.compile(r"at least \$0\.0"))
+
+
+def test_tiles_do_not_take_a_missing_count_for_zero(show, expect):
+    tab = show(costly.partly_uncounted)
+    expect(tile(tab, "Input tokens")).to_contain_text("at least2,000")
+    expect(tile(tab, "Output tokens")).to_contain_text("at least10")
+    expect(tile(show(costly.without_cache_counts), "Cache hit rate")).to_contain_text("unknown")
+    for run in (costly.uncounted, costly.refused):
+        tab = show(run)
+        expect(tab.locator(".totals dt + dd")).to_contain_text(["unknown"] * 4)
+        expect(tab.locator("#conversations td.figure")).to_contain_text(["unknown"] * 2)
+        expect(tab.locator(".heading")).to_contain_text("no token counts")
+
+
+def test_fees_and_estimates_are_named_with_the_cost(show, expect):
+    tab = show(costly.searches)
+    expect(tile(tab, "Cost")).to_contain_text(re.compile(r"at least\$0.1080.*\$0.1000 of it"))
+    expect(tab.locator("#left-out")).to_contain_text("code_interpreter (fee not known)")
+    tab = show(costly.partly_uncounted)
+    expect(tile(tab, "Cost")).to_contain_text("Cost, about")
+    expect(tab.locator("#estimated")).to_contain_text("1 reply with no counts")
+    expect(tab.locator("#c1-t2 > span")).to_contain_text("no token counts · about $")
+
+
+def test_a_bars_tooltip_has_its_conversation_and_its_cost(show, expect, folder):
+    tab = show(eventful)
+    conversations = json.loads((folder / "eventful.json").read_text())["conversations"]
+    (turns,) = [one["turns"] for one in conversations if one["id"] == "tools"]
+    words = rf"Conversation 3, turn 2: .* output\. Cost: \${turns[1]['cost']:.4f}"
+    expect(tab.locator('svg a[href="#c3-t2"] title')).to_have_text(re.compile(words))
+
+
+def test_a_sign_in_page_is_shown_as_text(show, expect):
+    tab = show(costly.signed_out)
+    expect(tab.locator("#failures")).to_contain_text('an HTML page titled "Sign in to Harbour')
+    tab.locator("#failures a").click()
+    expect(tab.locator("#c1-t1 .body pre")).to_have_text(costly.SIGN_IN)
+    expect(tab.locator("#c1-t1 .body pre")).to_be_in_viewport()
+    assert (tab.locator("img").count(), tab.locator("script").count()) == (0, 1)

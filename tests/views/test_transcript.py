@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -8,7 +9,7 @@ from responses_relay.api.endpoints import Api
 from responses_relay.dialects.base import Outgoing
 from responses_relay.support.text import inert
 from responses_relay.views import layout, transcript
-from tests.harness.upstream import called, said, sse, thought, user
+from tests.harness.upstream import called, result, said, sse, thought, user
 
 KEYS = ["type", "role", "content", "text", "summary", "output", "input", "arguments"]
 KEYS += ["tool_calls", "choices", "delta", "item", "response", "id"]
@@ -176,3 +177,32 @@ def test_any_json_is_shown_as_printable_text(values, api):
     shown = [transcript.reply(api, data, 200, {}) for data in (stream, whole)]
     shown.append(transcript.request({"input": values, "tools": values}, {}))
     assert "".join(shown).replace("\n", "").isprintable()
+
+
+@pytest.mark.parametrize("held", [False, True])
+@pytest.mark.parametrize(
+    "history",
+    [
+        [user("line\n" * 100), said("line\n" * 100)] * 1000,
+        [user("No reply comes between these.")] * 603,
+        [said("Here goes."), *[user("line\n" * 100)] * 30],
+    ],
+    ids=["turns", "questions", "many new items"],
+)
+def test_the_last_item_is_on_the_first_page_however_many_come_before(history, held):
+    facts = FACTS | {"parent": "r"} if held else {}
+    body = {"instructions": "line\n" * 200, "input": [*history, user("line\n" * 70 + "Why?")]}
+    lines = transcript.request(body, facts).splitlines()
+    assert lines.index("    Why?") < 512
+    numbers = [int(line[1 : line.index("]")]) for line in lines if line.startswith("[")]
+    for first, last in re.findall(r"items (\d+) to (\d+); the raw view", "\n".join(lines)):
+        numbers += range(int(first), int(last) + 1)
+    assert sorted(numbers) == list(range(1, len(history) + 2))
+
+
+def test_a_long_title_or_label_is_wrapped_with_its_id_whole():
+    call = called("a_tool_with_quite_a_long_name") | {"call_id": "call_" + "7" * 40}
+    body = {"input": [call, result(call, "r")], "a_setting_with_a_long_name": "word " * 30}
+    shown = transcript.request(body, {})
+    assert shown.count(call["call_id"]) == 2
+    assert max(map(len, shown.splitlines())) <= layout.WIDTH

@@ -127,6 +127,15 @@ class ChatOpening:
         return self._call[:_OPENING] or self._text[:_OPENING].strip()
 
 
+def _length_of(message: Any) -> int:
+    """The characters in a message's or a delta's text, reasoning and arguments."""
+    thoughts = string_at(message, "reasoning_content") or string_at(message, "reasoning")
+    length = len(string_at(message, "content") or "") + len(thoughts or "")
+    for call in list_at(message, "tool_calls"):
+        length += len(string_at(object_at(call, "function"), "arguments") or "")
+    return length
+
+
 class ChatObserver(Observer):
     """A finish reason means completed, but only at the end: some providers send an error next."""
 
@@ -157,7 +166,9 @@ class ChatObserver(Observer):
     def _see_choice(self, choice: Object) -> None:
         if self._counts.see(choice):
             self.usage = self._counts.read()
-        self._opening.see(choice.get("delta") or choice.get("message"))
+        message = choice.get("delta") or choice.get("message")
+        self._opening.see(message)
+        self.written += _length_of(message)
         reason = choice.get("finish_reason")
         if reason == "error":
             self._fail(Failure.read(choice))

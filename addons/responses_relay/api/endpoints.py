@@ -13,7 +13,10 @@ class Api(StrEnum):
     CHAT = "chat"
     COMPACT = "compact"
     EMBEDDINGS = "embeddings"
-    """Only counted: no request is planned, edited or held."""
+    COMPLETIONS = "completions"
+    IMAGES = "images"
+    OTHER = "other"
+    """The last four are only counted: no request is planned or edited."""
 
 
 _STORED = re.compile(r"(.*/responses)/([^/]+)(/input_items)?", re.DOTALL | re.IGNORECASE)
@@ -29,6 +32,20 @@ _RESOURCE = re.compile(
     r"/(audio|batches|completions|containers|conversations|embeddings|files|images|moderations"
     r"|responses|uploads|vector_stores|videos)(/|$)"
 )
+# A POST to one of these costs nothing. Any other may.
+_FREE = re.compile(
+    r"/(input_tokens|count_tokens|(de)?tokenize|moderations|files|models|cancel|pause"
+    r"|uploads(/[^/]+/(parts|complete))?|conversations(/[^/]+(/items)?)?|calls/[^/]+/(hangup|reject)"
+    r"|api/show|traces/ingest|v1/(traces|logs|metrics)|analytics-events/events"
+    r"|oauth2?(/.*)?|token|login)$"
+)
+_PAID = re.compile(
+    r"/(embeddings|completions|images/(?:generations|edits|variations)"
+    r"|audio/(?:speech|transcriptions|translations)|realtime|fine_tuning/jobs)$"
+    r"|/(realtime|vector_stores)/"
+    r"|/v1/(videos|batches|containers|vector_stores|evals|threads)(?:/|$)"
+)
+_LAST_WORD = re.compile(r"[a-z][a-z_-]{0,39}$")
 _APIS = {
     "/responses": Api.RESPONSES,
     "/chat/completions": Api.CHAT,
@@ -76,6 +93,28 @@ def counts_tokens(target: str) -> bool:
     if api_at(target):  # That answer is cached.
         return False
     return _routed(target).endswith("/responses/input_tokens")
+
+
+def is_free(method: str, target: str, is_upgrade: bool) -> bool:
+    """Whether a request that is no exchange is known to cost nothing."""
+    if is_upgrade:  # Each turn on a Responses socket is an exchange, and is judged as one.
+        return api_at(target) is Api.RESPONSES
+    if method in ("GET", "HEAD", "OPTIONS", "DELETE"):
+        return True
+    path = _routed(target)
+    return _FREE.search(path) is not None and "/vector_stores/" not in path
+
+
+def paid_endpoint(target: str) -> str | None:
+    """The name of an endpoint that is known to be billed, such as `audio/speech`."""
+    found = _PAID.search(_routed(target))
+    return found[found.lastindex or 0] if found else None
+
+
+def last_word(target: str) -> str:
+    """A name for any endpoint. It leaves out an id or a key that the path may end in."""
+    found = _LAST_WORD.match(re.split("[/:]", _routed(target))[-1])
+    return found[0] if found else "another endpoint"
 
 
 def is_conversation(target: str) -> bool:

@@ -127,6 +127,8 @@ class Ended:
     cut: Cut
     clean: bool = False
     """The upstream finished its reply."""
+    body: bytes | None = None
+    """All that came in place of a stream, if it was no events."""
 
 
 @dataclass(frozen=True, slots=True)

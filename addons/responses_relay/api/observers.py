@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from responses_relay.api import jsontext, sse
+from responses_relay.api import jsontext, other_replies, sse
 from responses_relay.api.jsontext import Object, integer_at, list_at, object_at, string_at
 from responses_relay.api.outcome import Cut, Failure, Outcome, Result, Served, Usage
 
 DONE = b"[DONE]"
 FINAL_EVENTS = frozenset({"response.completed", "response.incomplete", "response.failed"})
+_STATUSES = ("completed", "incomplete", "failed", "cancelled", "queued", "in_progress")
 _MAX_ERROR_TEXT = 4000
 _SMALL_EVENT = 16 * 1024
 _MOST_SMALL_ITEMS = 16
@@ -32,6 +33,8 @@ class Observer(ABC):
         self.failures: list[Failure] = []
         """Each report of the one failure: an `error` event may differ from `response.failed`."""
         self.usage = Usage()
+        self.written = 0
+        """How many characters the model has been seen to write, for a reply with no counts."""
         self.oversized = 0
         self.not_utf8 = 0
         self.not_json = 0
@@ -41,6 +44,24 @@ class Observer(ABC):
         event = jsontext.load_object(data)
         self.see(event, data, name)
         return event
+
+    def read_body(self, data: bytes) -> Object | None:
+        """Observe a successful reply that is no stream, and return it if it is a JSON object.
+
+        One that is empty, is broken JSON or says whether it was stored may be the API's, though it
+        has no outcome.
+        """
+        reply = jsontext.load_object(data)
+        if reply is not None:
+            self.see_reply(reply, data)
+        elif not data.strip() or other_replies.opens_object(data):
+            return None
+        if self.outcome is None and "store" not in (reply or ()):
+            self._see_other_reply(data)
+        return reply
+
+    def _see_other_reply(self, data: bytes) -> None:
+        self._fail(Failure(message=other_replies.description_of(data)), other_replies.NOT_THE_API)
 
     def see(self, event: Object | None, data: bytes, name: bytes) -> None:
         """Observe one event. `event` is its data parsed, or None if that is no JSON object."""
@@ -106,6 +127,8 @@ class ResponsesObserver(Observer):
         self._small_items: dict[int, Any] = {}
         """Those of `_done` that are cheaper to keep than to parse again."""
         self._room = limit
+        self._has_own_event = False
+        self._chat_chunk = b""
 
     @property
     def served(self) -> Served:
@@ -113,17 +136,27 @@ class ResponsesObserver(Observer):
 
     def see_event(self, event: Object, data: bytes, name: bytes = b"") -> None:
         kind = type_of(event, name)
+        self._has_own_event |= kind.startswith("response.")
         if self.outcome:
             if kind == "response.failed":
                 self._see_second_failure(event, self.outcome.why)
             elif kind in FINAL_EVENTS and not self.usage.reported:
                 self.usage = Usage.read(object_at(event, "response"))
+        elif kind.endswith(".delta") and kind != "response.audio.delta":
+            self.written += len(string_at(event, "delta") or "")
         elif kind == "response.output_item.done":
             self._see_finished_item(event, data)
         elif kind == "error":
             self._fail(Failure.read(event))
         elif kind in FINAL_EVENTS:
             self._see_final_event(kind, event, data)
+        elif "choices" in event:
+            self._chat_chunk = data
+
+    def end(self, cut: Cut, overruling: bool = False) -> Outcome:
+        if self._chat_chunk and not self._has_own_event:
+            self._see_other_reply(self._chat_chunk)
+        return super().end(cut, overruling)
 
     def _see_second_failure(self, event: Object, why: str | None) -> None:
         """A `response.failed` that follows an `error` event may say more than that did."""
@@ -160,7 +193,8 @@ class ResponsesObserver(Observer):
         status = string_at(reply, "status")
         if reply.get("error"):
             status = "failed"
-        if status or isinstance(reply.get("output"), list):
+        has_status = status in _STATUSES or (status and reply.get("object") == "response")
+        if has_status or isinstance(reply.get("output"), list):
             self._conclude(reply, status or "completed", reply)
 
     def _see_done(self) -> None:

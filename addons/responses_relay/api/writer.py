@@ -279,8 +279,10 @@ def error_in_stream(status: int, body: bytes | None) -> bytes:
     """An HTTP reply as the end of a stream whose head the client has already."""
     failure = Failure.read(load_object(body or b"") or {})
     failure = failure.completed_by(Failure(str(status), None, f"The upstream answered {status}."))
-    error = sse.encode(_as_error(status, failure).frame(None), "error")
-    return error + failed_event(failure, {}, 1)
+    # The Vercel AI SDK reads no error event that lacks a number or a type.
+    typed = _as_error(status, failure.completed_by(Failure(type="api_error")))
+    error = {"type": "error", "status": status, **typed.envelope(), "sequence_number": 0}
+    return as_sse([error]) + failed_event(failure, {}, 1)
 
 
 def _as_error(status: int, failure: Failure) -> ApiError:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 import ssl
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -51,7 +51,9 @@ class _Unredirected(connect):
 class ProbeClient:
     """No method raises for what a server does: that is the reply's `problem`, safe to show."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, show: Callable[[str], None] = lambda _: None) -> None:
+        """`show` is told how far the check has come."""
+        self._show = show
         self.base = target.url
         self.model = ""
         self.requests = 0
@@ -92,16 +94,20 @@ class ProbeClient:
         one_line = " ".join(credentials.redacted(text, self._secrets).split())
         return inert(clip(_LONG_ID.sub(r"\1…", one_line), 200))
 
-    async def models(self) -> tuple[ProbeReply, list[ListedModel] | None]:
+    async def models(self, path: str = "") -> tuple[ProbeReply, list[ListedModel] | None]:
+        """`path` is the whole path of another list than `/models`."""
+        url = self.base._replace(path=path).geturl() if path else self._url("/models")
         body = bytearray()
 
         async def get() -> ProbeReply:
-            async with self._request("GET", "/models") as reply:
+            async with self._request("GET", url) as reply:
                 body.extend(await _body_of(reply))
                 if reply.is_success and read_models(bytes(body)) is not None:
                     return ProbeReply()
                 return refusal(reply.status_code, bytes(body), reply.headers.get("location", ""))
 
+        if not self._has_room(1):
+            return _NO_ROOM, None
         reply = await self._spend(get(), self._target.other_seconds)
         if reply.problem:
             return reply, None
@@ -160,7 +166,7 @@ class ProbeClient:
         return reply
 
     async def _post(self, api: Api, body: Object, reader: ProbeReader) -> ProbeReply:
-        async with self._request("POST", PATHS[api], jsontext.dumps(body)) as reply:
+        async with self._request("POST", self._url(PATHS[api]), jsontext.dumps(body)) as reply:
             if not reply.is_success:
                 location = reply.headers.get("location", "")
                 return refusal(reply.status_code, await _body_of(reply), location)
@@ -235,7 +241,7 @@ class ProbeClient:
         path = f"{PATHS[Api.RESPONSES]}/{quote(name, safe='=', errors='replace')}"
 
         async def delete() -> ProbeReply:
-            async with self._request("DELETE", path) as reply:
+            async with self._request("DELETE", self._url(path)) as reply:
                 if reply.is_success:
                     return ProbeReply()
                 return ProbeReply(f"HTTP {reply.status_code}", reply.status_code)
@@ -248,15 +254,16 @@ class ProbeClient:
         return self.base._replace(path=self.base.path + path).geturl()
 
     def _request(
-        self, method: str, path: str, body: bytes | None = None
+        self, method: str, url: str, body: bytes | None = None
     ) -> AbstractAsyncContextManager[httpx2.Response]:
         headers = dict(self._headers)
         if body:
             headers["content-type"] = "application/json"
-        return self._http.stream(method, self._url(path), headers=headers, content=body)
+        return self._http.stream(method, url, headers=headers, content=body)
 
     async def _spend(self, request: Awaitable[ProbeReply], seconds: float) -> ProbeReply:
         self.requests += 1
+        self._show(f"request {self.requests} of at most {MOST_REQUESTS}")
         try:
             async with asyncio.timeout(seconds):
                 reply = await request
@@ -275,7 +282,11 @@ def _cause_of(error: BaseException) -> str:
     cause: BaseException | None = error
     while cause:
         if isinstance(cause, ssl.SSLCertVerificationError):
-            return f"its certificate is not trusted: {cause.verify_message}; see SSL_CERT_FILE"
+            why = getattr(cause, "verify_message", cause)
+            return (
+                f"its certificate is not trusted: {why}; add its authority to the system's store, "
+                "or name that in SSL_CERT_FILE"
+            )
         if isinstance(cause, ConnectionRefusedError):
             return "the connection was refused"
         cause = cause.__cause__ or cause.__context__

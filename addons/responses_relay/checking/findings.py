@@ -131,7 +131,7 @@ class Findings:
         if self.tools_by_chat:
             yield _row("Tools by chat", self.tools_by_chat)
         yield _row("Reports cached tokens", Verdict(self.cached_tokens))
-        window = Verdict[str](None, "/models does not give it")
+        window = Verdict[str](None, "the server does not give it")
         if self.context_window:
             window = Verdict(f"{self.context_window:,} tokens")
         yield _row("Context window", window)

@@ -1,4 +1,4 @@
-"""A server's answer to `GET /models`, and the windows that it gives."""
+"""A server's answer to `GET /models`, or Ollama's to `GET /api/ps`, and the windows in them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +7,8 @@ from responses_relay.api import jsontext
 from responses_relay.api.jsontext import integer_at, list_at, object_at, string_at
 
 LARGEST_LIST = 16 * 1024**2
+RAISE_ON_OLLAMA = "To raise it, restart Ollama with OLLAMA_CONTEXT_LENGTH=32768 or more."
+TOO_SMALL_FOR_CODEX = 16_384
 _WINDOW_FIELDS = (
     "context_length",
     "context_size",
@@ -45,6 +47,12 @@ def read_models(body: bytes) -> list[ListedModel] | None:
     return models
 
 
+def read_loaded(body: bytes) -> list[ListedModel] | None:
+    """None unless this is Ollama's list of the models in its memory."""
+    is_ollamas = (jsontext.load_object(body) or {}).keys() == {"models"}
+    return read_models(body) if is_ollamas else None
+
+
 def _window_in(entry: Any) -> int | None:
     """Of several, the smallest holds: a model may be loaded with less than it was trained for."""
     holders = (entry, object_at(entry, "meta"), object_at(entry, "top_provider"))
@@ -56,6 +64,12 @@ def named(models: list[ListedModel], name: str) -> ListedModel | None:
     exact = [model for model in models if model.name == name]
     near = [model for model in models if name in model.aliases or model.name == f"{name}:latest"]
     return next(iter(exact + near), None)
+
+
+def ollama_api(base: str) -> str | None:
+    """The path of Ollama's own API, which is beside `/v1`. None if `base` has another end."""
+    root, _, version = base.rstrip("/").rpartition("/")
+    return f"{root}/api" if version == "v1" else None
 
 
 def window_of(models: list[ListedModel], name: str) -> int | None:

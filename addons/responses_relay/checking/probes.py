@@ -16,18 +16,14 @@ PADDING = (
     "Pilots read it before they bring a ship in, and so do the people who dig for bait on the sand."
 )
 _SCHEMA = {"type": "object", "properties": {"pier": {"type": "string"}}, "required": ["pier"]}
-_FUNCTION = {"name": FUNCTION_NAME, "description": PADDING, "parameters": _SCHEMA}
-FUNCTION_TOOL = {"type": "function", **_FUNCTION}
-OTHER_TOOLS: dict[str, Object] = {
-    "custom": {"type": "custom", "name": "tide_notes", "description": PADDING},
-    "namespace": {
-        "type": "namespace",
-        "name": "harbour",
-        "description": "The harbour office.",
-        "tools": [FUNCTION_TOOL | {"name": "tide_heights"}],
-    },
+FUNCTION_TOOL = {
+    "type": "function",
+    "name": FUNCTION_NAME,
+    "description": PADDING,
+    "parameters": _SCHEMA,
 }
-"""Codex offers these kinds beside functions."""
+OTHER_KINDS = ("custom", "namespace")
+"""Codex offers these kinds of tool beside functions."""
 _OPTIONAL_FIELDS = (
     ("include", "encrypted(_content)?"),
     ("tool_choice", "tool.choice"),
@@ -49,21 +45,37 @@ def message(role: str, text: str) -> Object:
     return {"type": "message", "role": role, "content": [part]}
 
 
-def question(api: Api, with_tool: bool = False, padded: bool = False) -> Object:
+def question(api: Api, padded: bool = False) -> Object:
     text = QUESTION
     if padded:
         text = f"{PADDING} {text}"
     if api is Api.RESPONSES:
-        return turn([message("user", text)], with_tool)
-    body: Object = {
+        return turn([message("user", text)], with_tool=False)
+    return {
         "messages": [{"role": "user", "content": text}],
         "max_tokens": _SHORT_REPLY,
         "stream": True,
         "stream_options": {"include_usage": True},
     }
-    if with_tool:
-        body["tools"] = [{"type": "function", "function": _FUNCTION}]
-    return body
+
+
+def offering(api: Api, kind: str, description: str = PADDING) -> Object:
+    """The question, with a tool of this kind and description. A function comes before any other.
+
+    A namespace has the description in its member.
+    """
+    function = FUNCTION_TOOL | {"description": description}
+    tools: list[Object] = [FUNCTION_TOOL]
+    if api is Api.CHAT:
+        tools = [{"type": function.pop("type"), "function": function}]
+    elif kind == "function":
+        tools = [function]
+    elif kind == "custom":
+        tools.append({"type": kind, "name": "tide_notes", "description": description})
+    else:
+        members = [function | {"name": "tide_heights"}]
+        tools.append({"type": kind, "name": "harbour", "description": "Tides.", "tools": members})
+    return question(api) | {"tools": tools}
 
 
 def turn(items: list[Any], with_tool: bool) -> Object:

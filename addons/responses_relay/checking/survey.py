@@ -11,7 +11,14 @@ from responses_relay.checking import losses, probes, verdicts
 from responses_relay.checking.client import PATHS, ProbeClient
 from responses_relay.checking.findings import Findings, Way
 from responses_relay.checking.history import HistoryProbe, HistoryTrial
-from responses_relay.checking.models import ListedModel, named, window_of
+from responses_relay.checking.models import (
+    RAISE_ON_OLLAMA,
+    TOO_SMALL_FOR_CODEX,
+    ListedModel,
+    named,
+    ollama_api,
+    window_of,
+)
 from responses_relay.checking.replies import ProbeReply
 from responses_relay.checking.verdicts import Recall, ToolFate, Verdict
 from responses_relay.config import delta_hosts
@@ -37,7 +44,8 @@ class Survey:
         self._notes: list[str] = []
         self._replies: list[ProbeReply] = []
         self._plain: dict[Api, ProbeReply] = {}
-        self._with_tool: dict[Api, ProbeReply] = {}
+        self._with_tool: dict[tuple[Api, str], ProbeReply] = {}
+        """The reply to each API's question with a tool of each kind."""
         self._losses: dict[int, str] = {}
         """What was lost, by its count of tokens. Both ways often lose the same."""
 
@@ -144,13 +152,17 @@ class Survey:
             socket_trial = await self._socket_trial(probe)
             if kinds["function"].value is ToolFate.REACHES:
                 kinds |= await self._other_tools()
-            fates = {verdict.value for verdict in kinds.values()}
-            if fates & {ToolFate.DROPPED, ToolFate.REFUSED} and self._plain[Api.CHAT].accepted:
-                tools_by_chat = await self._function_tool(Api.CHAT)
+            tools_by_chat = await self._tools_by_chat(kinds)
             over_http = await self._way(http_trial)
             on_socket = await self._way(socket_trial)
+            for kind in reversed(kinds):
+                kinds[kind] = await self._confirmed(Api.RESPONSES, kind, kinds[kind])
+                tools_by_chat = tools_by_chat or await self._tools_by_chat(kinds)
+            if tools_by_chat:
+                tools_by_chat = await self._confirmed(Api.CHAT, "function", tools_by_chat)
         else:
-            kinds = {"function": await self._function_tool(Api.CHAT)}
+            by_chat = await self._function_tool(Api.CHAT)
+            kinds = {"function": await self._confirmed(Api.CHAT, "function", by_chat)}
         return Findings(
             url=self._client.shown_url,
             model=self._client.shown(self._name),
@@ -159,10 +171,10 @@ class Survey:
             tool_kinds=kinds,
             tools_by_chat=tools_by_chat,
             cached_tokens=any(reply.usage.cached is not None for reply in self._replies),
-            context_window=window_of(self._models, self._name),
+            context_window=await self._window(),
             over_http=over_http,
             on_socket=on_socket,
-            is_openais=delta_hosts.is_openais(self._client.base.hostname or ""),
+            is_openais=self._is_openais,
             entry=self._entry(),
             requests=0,
             notes=[],
@@ -178,11 +190,11 @@ class Survey:
 
     async def _function_tool(self, api: Api) -> Verdict[ToolFate]:
         plain = self._plain[api]
-        body = probes.question(api, with_tool=True)
+        body = probes.offering(api, "function")
         if plain.items("reasoning"):  # This reply's reasoning will be sent back in the history.
             body |= probes.ROOM_TO_REASON
         offered = await self._ask(api, body)
-        self._with_tool[api] = offered
+        self._with_tool[api, "function"] = offered
         verdict = verdicts.of_tool(plain, offered, counts_text=False)
         if verdict.value or not (offered.tokens and plain.tokens):
             return verdict
@@ -192,15 +204,55 @@ class Survey:
 
     async def _other_tools(self) -> dict[str, Verdict[ToolFate]]:
         kinds = {}
-        before = self._with_tool[Api.RESPONSES]
-        for kind, tool in probes.OTHER_TOOLS.items():
-            body = probes.question(Api.RESPONSES) | {"tools": [probes.FUNCTION_TOOL, tool]}
-            offered = await self._ask(Api.RESPONSES, body)
+        before = self._with_tool[Api.RESPONSES, "function"]
+        for kind in probes.OTHER_KINDS:
+            offered = await self._ask(Api.RESPONSES, probes.offering(Api.RESPONSES, kind))
             kinds[kind] = verdicts.of_tool(before, offered, counts_text=True)
+            self._with_tool[Api.RESPONSES, kind] = offered
         return kinds
 
+    async def _tools_by_chat(self, kinds: dict[str, Verdict[ToolFate]]) -> Verdict[ToolFate] | None:
+        fates = {verdict.value for verdict in kinds.values()}
+        if fates & {ToolFate.DROPPED, ToolFate.REFUSED} and self._plain[Api.CHAT].accepted:
+            return await self._function_tool(Api.CHAT)
+        return None
+
+    async def _confirmed(
+        self, api: Api, kind: str, verdict: Verdict[ToolFate]
+    ) -> Verdict[ToolFate]:
+        """A tool that has raised the count is offered again with a description of one word.
+
+        With no request left for that, the verdict stands.
+        """
+        if verdict.value is not ToolFate.REACHES:
+            return verdict
+        brief = await self._ask(api, probes.offering(api, kind, description="Tides."))
+        return (
+            verdicts.of_description(self._with_tool[api, kind], brief) if brief.tokens else verdict
+        )
+
+    async def _window(self) -> int | None:
+        """Ollama lists none, but gives that of a model in memory, as this one now is."""
+        window = window_of(self._models, self._name)
+        api = ollama_api(self._client.base.path)
+        if window or api is None or self._is_openais:
+            return window
+        _, loaded = await self._client.models(f"{api}/ps")
+        model = named(loaded or [], self._name)
+        window = model.window if model else None
+        if window and window < TOO_SMALL_FOR_CODEX:
+            self._notes.append(
+                f"Ollama cuts a prompt to its window of {window:,} tokens, and gives no error. "
+                f"{RAISE_ON_OLLAMA}"
+            )
+        return window
+
+    @property
+    def _is_openais(self) -> bool:
+        return delta_hosts.is_openais(self._client.base.hostname or "")
+
     def _history_probe(self) -> HistoryProbe:
-        offered = self._with_tool[Api.RESPONSES]
+        offered = self._with_tool[Api.RESPONSES, "function"]
         alone = offered if offered.accepted else self._plain[Api.RESPONSES]
         return HistoryProbe(partial(self._ask, Api.RESPONSES), alone, bool(offered.accepted))
 

@@ -11,8 +11,8 @@ from responses_relay.api.jsontext import Object
 from responses_relay.checking.conversation import CODE_WORD, LONG_TEXT
 from responses_relay.checking.replies import ProbeReply
 
-# The padding has over 60 tokens, however they are counted.
-_LEAST_GROWTH = 25
+# The padding has over 60 tokens, however they are counted. A tool's name and frame have about 25.
+_LEAST_GROWTH = 40
 _LEAST_FOR_LONG_TEXT = len(LONG_TEXT) // 10
 _NOT_SHOWN = "the server's token counts do not show it"
 
@@ -54,6 +54,16 @@ def of_tool(before: ProbeReply, offered: ProbeReply, counts_text: bool) -> Verdi
     if counts_text and offered.tokens:
         return Verdict(ToolFate.DROPPED, counts)
     return Verdict(None, _NOT_SHOWN)
+
+
+def of_description(offered: ProbeReply, brief: ProbeReply) -> Verdict[ToolFate]:
+    """`brief` had the same tool with a description of one word.
+
+    A name, or a template's words about tools, raises the count too. Only the tool's own text shows
+    that the tool arrived.
+    """
+    counts = f"{offered.tokens} tokens with a long description, {brief.tokens} with a short one"
+    return Verdict(ToolFate.REACHES if has_grown(brief, offered) else ToolFate.DROPPED, counts)
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if first not in ("", "web", "help") and not first.startswith("-"):
         commands.refuse_unless_filter(first)
     if first == "help" or "-h" in words or "--help" in words:
-        return 0 if print_text(commands.overview()) else 1
-    if sys.platform != "win32":
+        return 0 if print_text(commands.WEB_HELP if first == "web" else commands.overview()) else 1
+    if hasattr(signal, "SIGHUP"):
         # The imports take a second, in which a service manager may already ask for a reload.
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
     with gc_paused():

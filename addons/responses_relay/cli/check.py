@@ -9,13 +9,13 @@ import signal
 import ssl
 from urllib.parse import SplitResult
 
-import certifi
 from mitmproxy.exceptions import OptionsError
 
 from responses_relay.checking.client import MOST_REQUESTS, ProbeClient, Target
 from responses_relay.checking.survey import CannotCheck, Survey
 from responses_relay.cli.output import print_message, print_text
-from responses_relay.launch.child import proxies
+from responses_relay.launch.child import proxies, trust
+from responses_relay.support.progress import Progress
 
 _ENDPOINT = re.compile(r"(/responses|/chat/completions|/models)$")
 
@@ -32,21 +32,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    progress = Progress("responses-relay check")
+
+    def say(message: str) -> None:
+        progress.erase()
+        print_message("check", message)
+
     try:
         url = _base_url(arguments.url)
-        survey = Survey(ProbeClient(Target(url, _key(), _proxy(url), _tls())), _say)
-        findings = asyncio.run(survey.findings(arguments.model))
+        client = ProbeClient(Target(url, _key(), _proxy(url), _tls()), progress.show)
+        with progress:
+            findings = asyncio.run(Survey(client, say).findings(arguments.model))
     except CannotCheck as error:
-        _say(str(error))
+        say(str(error))
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     text = json.dumps(findings.plain(), indent=2) if arguments.json else findings.lines()
     return 0 if print_text(text, encoding="utf-8") else 1
-
-
-def _say(message: str) -> None:
-    print_message("check", message)
 
 
 def _base_url(text: str) -> SplitResult:
@@ -75,10 +78,7 @@ def _proxy(url: SplitResult) -> str | None:
 
 
 def _tls() -> ssl.SSLContext:
-    file = os.environ.get("SSL_CERT_FILE") or certifi.where()
     try:
-        context = ssl.create_default_context(cafile=file)
-    except OSError as error:
-        raise CannotCheck(f"cannot use SSL_CERT_FILE, {file}: {error.strerror}") from None
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # The relay does not ask for it either.
-    return context
+        return trust.client_context()
+    except ValueError as error:
+        raise CannotCheck(str(error)) from None

@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from responses_relay.cli.output import print_error, print_text
 from responses_relay.launch import gc_paused
+from responses_relay.launch.errors import RELAY_FAILED
 
 COMMANDS = {
     "run": "run a program, such as codex, through a relay of its own",
@@ -21,21 +22,38 @@ COMMANDS = {
 """Each is a module of this package. Its `add_arguments` fills its parser, and its `run` takes the
 parsed arguments and returns the exit status."""
 
-_EPILOG = """\
-With no command, a relay keeps running. It takes these options, as does web:
-  --mode reverse:URL  the upstream; the relay listens on 127.0.0.1:8080
-  -p PORT             listen on another port
-  --set NAME=VALUE    set an option, such as relay_store=never
-  --options           list every option; the relay's begin with relay_
-  --mitmproxy-help    list mitmproxy's other arguments, such as --version
-"""
+_NO_POSIX = (
+    "`run` needs macOS or Linux. On Windows, use it in WSL, or keep a relay running with "
+    "`responses-relay --upstream URL`."
+)
+_RELAY_OPTIONS = """\
+  --upstream URL    serve URL on 127.0.0.1:8080, with the defaults of run
+  -p PORT           listen on another port
+  --set NAME=VALUE  set an option, such as relay_store=never
+  --options         list every option; the relay's begin with relay_
+  --mitmproxy-help  list mitmproxy's other arguments, such as --mode"""
+
+WEB_HELP = f"""\
+usage: responses-relay web [options]
+
+Keep a relay running, and show its requests in a browser, in mitmweb. Each
+request appears as a transcript, with its tokens and what the relay did.
+
+options:
+{_RELAY_OPTIONS}
+  -r FILE           open a recording
+  --web-port PORT   serve the page on this port; default: 8081
+  --no-web-open-browser
+                    only print the page's address"""
 
 
 class Misuse(Exception):
     """A mistake on the command line that the parser cannot see. It is shown like any other."""
 
 
-class _Parser(argparse.ArgumentParser):
+class Parser(argparse.ArgumentParser):
+    """A parser whose errors take one line."""
+
     def error(self, message: str) -> NoReturn:
         print_error(f"relay: {message}; see {self.prog} --help")
         self.exit(2)
@@ -45,13 +63,13 @@ class _Parser(argparse.ArgumentParser):
             self.exit(1)
 
 
-def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
+def _parsers() -> tuple[Parser, dict[str, Parser]]:
     """The program's parser and each command's, which has no arguments yet."""
-    parser = _Parser(
+    parser = Parser(
         "responses-relay",
         usage="%(prog)s [COMMAND] [options]",
         description="A relay between clients of the OpenAI Responses API and their server.",
-        epilog=_EPILOG,
+        epilog=f"With no command, these keep a relay running:\n{_RELAY_OPTIONS}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         add_help=False,
     )
@@ -73,6 +91,9 @@ def overview() -> str:
 
 def run(words: list[str]) -> int:
     """Run the command that the first word names, and return its exit status."""
+    if words[0] == "run" and not _has_posix():
+        print_error(f"relay: {_NO_POSIX}")
+        return RELAY_FAILED
     with gc_paused():
         module = importlib.import_module(f"{__package__}.{words[0]}")
     parser, commands = _parsers()
@@ -86,6 +107,15 @@ def run(words: list[str]) -> int:
     except Misuse as error:
         command.error(str(error))
     return status
+
+
+def _has_posix() -> bool:
+    try:
+        for name in ("fcntl", "resource", "termios"):
+            importlib.import_module(name)
+    except ImportError:
+        return False
+    return True
 
 
 def refuse_unless_filter(word: str) -> None:

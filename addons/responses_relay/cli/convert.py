@@ -15,6 +15,7 @@ from responses_relay.proxy.secret_variables import SecretVariables
 from responses_relay.recording import files
 from responses_relay.recording.appending import Appender
 from responses_relay.recording.scrub import scrubbed
+from responses_relay.support.progress import Progress
 from responses_relay.support.text import counted, inert
 
 
@@ -31,14 +32,15 @@ def run(arguments: argparse.Namespace) -> int:
     with TemporaryDirectory(prefix="responses-relay-") as folder:
         draft = Draft(target, Path(folder) / f"draft{target.suffix}")
         try:
-            count = _convert(arguments.source, draft)
+            with Progress("responses-relay convert") as progress:
+                count = _convert(arguments.source, draft, progress.show)
         except (files.FlowFileError, EnvFileError, UserError) as error:
             print_message("convert", draft.as_target(str(error)))
             return 1
     return 0 if print_text(f"{counted(count, 'flow')} in {inert(str(target))}") else 1
 
 
-def _convert(source: Path, draft: Draft) -> int:
+def _convert(source: Path, draft: Draft, show: files.Show) -> int:
     secrets = SecretVariables()
     secrets.read_nearest(source.parent)
     secrets.read_nearest(Path())
@@ -46,7 +48,7 @@ def _convert(source: Path, draft: Draft) -> int:
     draft.begin(extend=False)
     count = 0
     with closing(Appender(draft.path)) as appender:
-        for flow in files.read(source):
+        for flow in files.read(source, show):
             appender.add(scrubbed(flow.get_state(), Config.max_request, frozenset(), known))
             count += 1
     if not count:

@@ -15,13 +15,14 @@ from responses_relay.compare.comparison import compare
 from responses_relay.recording import files
 from responses_relay.recording.files import FlowFileError
 from responses_relay.recording.turns import RecordedTurn, turns_in
+from responses_relay.support.progress import Progress
 from responses_relay.support.text import counted
 from responses_relay.usage.price_file import PricesError, read_prices
 from responses_relay.usage.prices import Prices
 from responses_relay.views import run_diff
 from responses_relay.views.report.contents import ReportContents
 from responses_relay.views.report.reading import read_into
-from responses_relay.views.report.texts import Texts
+from responses_relay.views.report.texts import NoRoom, Texts
 from responses_relay.views.run_diff import RunTotals
 
 _SAME = 0
@@ -63,9 +64,13 @@ def run(arguments: argparse.Namespace) -> int:
             return _trouble(f"{path} is a pipe, which cannot be read twice. Save it to a file.")
     try:
         prices = read_prices(arguments.prices)
-        totals = [_totals(path, prices) for path in paths]
-        found = compare(partial(_turns, paths[0]), partial(_turns, paths[1]), arguments.ignore)
-    except (FlowFileError, PricesError) as error:
+        with Progress("responses-relay diff") as progress:
+            totals = [_totals(path, prices, progress.show) for path in paths]
+            # The two are read side by side, so the first one speaks for both.
+            first = partial(_turns, paths[0], lambda words: progress.show(f"comparing, {words}"))
+            second = partial(_turns, paths[1], lambda words: None)
+            found = compare(first, second, arguments.ignore)
+    except (FlowFileError, PricesError, NoRoom) as error:
         return _trouble(str(error))
     except (Unparsable, RecursionError):
         return _trouble("a request or reply is nested too deeply to compare")
@@ -81,15 +86,15 @@ def run(arguments: argparse.Namespace) -> int:
     return _DIFFERENT if found.differ else status
 
 
-def _turns(path: Path) -> Iterator[RecordedTurn]:
-    for flow in files.read(path):
+def _turns(path: Path, show: files.Show) -> Iterator[RecordedTurn]:
+    for flow in files.read(path, show):
         yield from turns_in(flow)
 
 
-def _totals(path: Path, prices: Prices) -> RunTotals:
+def _totals(path: Path, prices: Prices, show: files.Show) -> RunTotals:
     with closing(Texts()) as texts:
         contents = ReportContents(texts, prices)
-        asyncio.run(read_into(contents, path))
+        asyncio.run(read_into(contents, path, show))
         return RunTotals(str(path), contents.total, contents.prices.cost(contents.total.charges))
 
 

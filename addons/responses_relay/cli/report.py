@@ -3,20 +3,24 @@
 import argparse
 import asyncio
 import json
-import os
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from responses_relay.cli.commands import file_path
 from responses_relay.cli.output import print_message, print_text
+from responses_relay.launch.draft import replacing, writing
+from responses_relay.launch.errors import UserError
 from responses_relay.recording.files import FlowFileError
+from responses_relay.support.progress import Progress
 from responses_relay.support.text import counted
 from responses_relay.usage.price_file import PricesError, read_prices
 from responses_relay.views.report import page, text_and_json
 from responses_relay.views.report.contents import ReportContents
 from responses_relay.views.report.reading import read_into
-from responses_relay.views.report.texts import Texts
+from responses_relay.views.report.texts import NoRoom, Texts
+
+_REQUEST = "Responses or chat completions request"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,28 +43,30 @@ def run(arguments: argparse.Namespace) -> int:
     inputs = [path.resolve() for path in (file, arguments.prices) if path]
     if out and out.resolve() in inputs:
         return _fail(f"--html would overwrite {out}")
-    with closing(Texts()) as texts:
-        try:
+    try:
+        with closing(Texts()) as texts, Progress("responses-relay report") as progress:
             contents = ReportContents(texts, read_prices(arguments.prices))
-            bodiless = asyncio.run(read_into(contents, file))
-        except (FlowFileError, PricesError) as error:
-            return _fail(str(error))
-        if bodiless:
-            _say(
-                f"{file} lacks the streamed replies of {counted(bodiless, 'flow')}, so their "
-                "tokens are not counted. Record with relay_record."
-            )
-        if arguments.json:
-            text = json.dumps(text_and_json.as_json(contents), indent=2)
-        else:
-            text = text_and_json.as_text(contents)
-        was_printed = print_text(text or f"{file} has no Responses or chat completions request.")
-        try:
+            bodiless = asyncio.run(read_into(contents, file, progress.show))
+            text = _as_text(contents, arguments.json)
+            progress.erase()
+            if bodiless:
+                _say(
+                    f"{file} lacks the streamed replies of {counted(bodiless, 'flow')}, so their "
+                    "tokens are not counted. Record with relay_record."
+                )
+            was_printed = print_text(text or f"{file} has no {_REQUEST}.")
             if out:
-                _write_privately(out, page.render(contents, file.name))
-        except OSError as error:
-            return _fail(f"cannot write {out}: {error.strerror}")
+                progress.show(f"writing {out.name}")
+                _write_page(out, page.render(contents, file.name))
+    except (FlowFileError, PricesError, NoRoom, UserError) as error:
+        return _fail(str(error))
     return 0 if was_printed else 1
+
+
+def _as_text(contents: ReportContents, is_json: bool) -> str:
+    if is_json:
+        return json.dumps(text_and_json.as_json(contents), indent=2)
+    return text_and_json.as_text(contents)
 
 
 def _say(message: str) -> None:
@@ -72,9 +78,10 @@ def _fail(message: str) -> int:
     return 1
 
 
-def _write_privately(path: Path, parts: Iterable[str]) -> None:
-    """The page holds the conversations, so only its owner may read it."""
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        if path.is_file():  # One that was there has kept its mode.
-            path.chmod(0o600)
-        file.writelines(part.encode(errors="backslashreplace") for part in parts)
+def _write_page(path: Path, parts: Iterable[str]) -> None:
+    """The page takes an old one's place only once it is whole, and only its owner may read it."""
+    with writing(path), ExitStack() as stack:
+        is_stream = path.exists() and not path.is_file()  # Such as /dev/stdout.
+        written = path if is_stream else stack.enter_context(replacing(path.resolve(), ".html"))
+        with written.open("wb") as file:
+            file.writelines(part.encode(errors="backslashreplace") for part in parts)

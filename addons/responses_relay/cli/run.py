@@ -5,19 +5,16 @@ import io
 import os
 import shutil
 import signal
-from collections.abc import Iterator
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
-from responses_relay.cli import commands
+from responses_relay.cli import commands, relay_flags
 from responses_relay.cli.commands import Misuse, file_path
-from responses_relay.config.option import PREFIX, options_of
 from responses_relay.launch.errors import CANNOT_RUN, NOT_FOUND, RELAY_FAILED, UserError, say
 from responses_relay.launch.run import command
 from responses_relay.launch.run.options import RunOptions
 from responses_relay.launch.run.session import CommandRun
 from responses_relay.portable.recording_names import MODES
-from responses_relay.proxy.options.flags import FlagSettings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,13 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="fail if a request missed the recording, or a recorded reply was not used",
     )
     add("--html", metavar="OUT", type=file_path, help="write the report's page at the end")
-    add("--chat", action="store_true", help="use /chat/completions even if there is /responses")
     add("--web", action="store_true", help="show the traffic in mitmweb")
-    add("--no-usage", action="store_true", help="do not note the turns for `responses-relay usage`")
-    for field, option in options_of(FlagSettings).items():
-        flag, metavar = option.flag.split()
-        action = "append" if option.is_list else "store"
-        add(flag, dest=field, metavar=metavar, action=action, help=option.help)
+    relay_flags.add_to(parser)
     add("--set", metavar="NAME=VALUE", action="append", default=[], help="set any other option")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
@@ -97,10 +89,9 @@ def _run_options(arguments: argparse.Namespace) -> RunOptions:
         strict=arguments.strict,
         forks=arguments.replay_until is not None,
         html=arguments.html,
-        chat=arguments.chat,
         web=arguments.web,
         no_usage=arguments.no_usage,
-        set=[*arguments.set, *_settings_from_flags(arguments)],
+        set=[*arguments.set, *relay_flags.settings_of(arguments)],
     )
     if arguments.mode and not options.suite:
         raise Misuse("--mode needs --suite FOLDER")
@@ -111,20 +102,3 @@ def _run_options(arguments: argparse.Namespace) -> RunOptions:
     if options.forks and options.extends:
         raise Misuse("--until leaves the replayed file as it is, so --record needs another")
     return options
-
-
-def _settings_from_flags(arguments: argparse.Namespace) -> Iterator[str]:
-    """A `NAME=VALUE` for each flag that stands for an option. Raises `Misuse`."""
-    for field, option in options_of(FlagSettings).items():
-        given = getattr(arguments, field)
-        if given is None:
-            continue
-        flag, _ = option.flag.split()
-        try:
-            value = option.value_of(given)
-        except ValueError as error:
-            raise Misuse(f"{flag} {error}") from None
-        if value is None:  # As from a variable that is not set.
-            raise Misuse(f"{flag} needs a value")
-        for text in given if option.is_list else [given]:
-            yield f"{PREFIX}{field}={text}"

@@ -2,6 +2,8 @@
 
 import argparse
 import os
+import sys
+from pathlib import Path
 
 from responses_relay.cli.commands import file_path
 from responses_relay.launch import environment
@@ -20,9 +22,31 @@ class RunnerPipe(ParentPipe):
     def announce(self, started: Started) -> None:
         self.send(url=started.suite_url, secret=started.secret, version=VERSION)
 
+    def wait_for_folder(self) -> Path:
+        """Read the runner's line, and take on its directory and its variables as they are by then.
+
+        This exits if the runner has gone. Raises `UserError`.
+        """
+        try:
+            told = super().receive()
+            if told is None:
+                sys.exit(0)
+            _take_on(told["variables"])
+            os.chdir(told["directory"])
+            return Path(told["folder"])
+        except (ValueError, TypeError, LookupError, AttributeError, OSError) as error:
+            problem = "with `-`, stdin takes a line of JSON with folder, directory and variables"
+            raise UserError(f"{problem} ({type(error).__name__}: {error})") from None
+
     def receive(self) -> None:
         while self._in.read(4096):
             pass
+
+
+def _take_on(variables: dict[str, str]) -> None:
+    for name in os.environ.keys() - variables.keys():
+        del os.environ[name]
+    os.environ.update(variables.items() - os.environ.items())
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +56,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.allow_abbrev = False
     add = parser.add_argument
-    add("folder", metavar="FOLDER", type=file_path, help="where the suite's recordings are")
+    where = "where the suite's recordings are, or - to be told on stdin"
+    add("folder", metavar="FOLDER", type=file_path, help=where)
     add("--mode", choices=MODES, default="none", help="what a test may record; default: none")
     add("--upstream", metavar="URL", help="default: OPENAI_BASE_URL or OpenAI")
     add("--set", metavar="NAME=VALUE", action="append", default=[], help="set any other option")
@@ -42,7 +67,8 @@ def run(arguments: argparse.Namespace) -> int:
     pipe = RunnerPipe()
     upstream, source = arguments.upstream, "--upstream"
     try:
-        suite = SuiteOptions.checked(arguments.folder, arguments.mode)
+        folder = pipe.wait_for_folder() if arguments.folder == Path("-") else arguments.folder
+        suite = SuiteOptions.checked(folder, arguments.mode)
         if upstream is None:
             upstream, source = environment.upstream_in(os.environ)
     except UserError as error:

@@ -104,6 +104,8 @@ class _Pairing:
     theirs: ComparedRun
     same_items: set[tuple[bytes, bytes]] = field(default_factory=set)
     """The digests of items that were found to say the same. Later turns send them again."""
+    agreed: tuple[NormalisedRequest, NormalisedRequest] | None = None
+    """The latest two requests in which no difference was found."""
 
     def partings(self, ours: Iterator[Compared], theirs: Iterator[Compared]) -> Partings:
         found = Partings()
@@ -161,7 +163,16 @@ class _Pairing:
         return True, list(map(_unnamed, our.reply.items)) == list(map(_unnamed, their.reply.items))
 
     def _in_requests(self, our: Compared, their: Compared) -> Iterator[Mismatch]:
-        return self._places(our.request, their.request, our.supplied, their.supplied)
+        ours, theirs = our.request, their.request
+        start = 0
+        if self.agreed and _continues(ours, self.agreed[0]) and _continues(theirs, self.agreed[1]):
+            start = len(self.agreed[0].compared)
+        is_same = True
+        for place in self._places(ours, theirs, our.supplied, their.supplied, start):
+            is_same = False
+            yield place
+        if is_same:
+            self.agreed = (ours, theirs)
 
     def _places(
         self,
@@ -169,6 +180,7 @@ class _Pairing:
         theirs: NormalisedRequest,
         our_supplied: frozenset[int] = frozenset(),
         their_supplied: frozenset[int] = frozenset(),
+        start: int = 0,
     ) -> Iterator[Mismatch]:
         alike = partial(difference.alike_in_any_directory, labelling(ours.run, theirs.run))
         our_fields = {ROUTE: ours.route} | ours.fields
@@ -180,7 +192,7 @@ class _Pairing:
                 our = self.ours.steady(our)
                 their = self.theirs.steady(their)
             yield from difference.mismatches(our, their, name, alike)
-        for pair in difference.item_pairs(ours, theirs):
+        for pair in difference.item_pairs(ours, theirs, start):
             if pair.our_index is None or pair.their_index is None:
                 yield Mismatch(pair.path, pair.ours, pair.theirs)
                 continue
@@ -205,6 +217,11 @@ class _Pairing:
         elif theirs_supplied and not ours_supplied:
             theirs = _as_far_as_echoed(theirs, ours)
         return list(islice(difference.mismatches(ours, theirs, pair.path, alike), MOST_PLACES + 1))
+
+
+def _continues(request: NormalisedRequest, earlier: NormalisedRequest) -> bool:
+    has_items = request.digests[: len(earlier.digests)] == earlier.digests
+    return has_items and request.compared[: len(earlier.compared)] == earlier.compared
 
 
 def _unnamed(item: Any) -> Any:

@@ -1,5 +1,6 @@
 """Reading option values as people type them. Each parser raises `ValueError` with what it takes."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from urllib.parse import urlsplit
@@ -16,6 +17,9 @@ _UNITS = {
     **dict.fromkeys(("g", "gi", "giga", "gibi"), 1024**3),
     **dict.fromkeys(("t", "ti", "tera", "tebi"), 1024**4),
 }
+_TIME = r"(\d+\.?\d*|\.\d+) ?(s|secs?|seconds?|m|mins?|minutes?|h|hours?)?"
+_SECONDS = {"s": 1, "m": 60, "h": 3600}
+_MOST_SECONDS = 86400
 _BOOLEANS = {
     **dict.fromkeys(("true", "yes", "on", "1"), True),
     **dict.fromkeys(("false", "no", "off", "0"), False),
@@ -69,6 +73,14 @@ def _at_least(least: int, text: str, form: str) -> int:
     if not re.fullmatch(r"\d{1,9}(\.0*)?", text.strip(), re.ASCII) or float(text) < least:
         raise ValueError(f"takes {form}, not {text!r}")
     return int(float(text))
+
+
+def seconds(text: str) -> float:
+    match = re.fullmatch(_TIME, text.strip().lower(), re.ASCII)
+    count = float(match[1]) * _SECONDS[(match[2] or "s")[0]] if match else math.inf
+    if count > _MOST_SECONDS:
+        raise ValueError(f"takes seconds up to a day, such as 90, 10m or 1h, not {text!r}")
+    return count
 
 
 def dollars(text: str) -> float:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from responses_relay.api import jsontext
 from responses_relay.config import parsers
 from responses_relay.config.delta_hosts import DeltaHost
 from responses_relay.config.delta_hosts import parse as parse_delta_hosts
@@ -45,6 +44,8 @@ def json_object(text: str) -> bytes | None:
     data = text.strip().encode(errors="surrogateescape")
     if not data:
         return None
+    from responses_relay.api import jsontext  # `run` reads this file before it starts its relay.
+
     try:
         return jsontext.scan(data).data
     except jsontext.Unparsable as error:
@@ -96,7 +97,7 @@ class Config:
     chat_fallback: bool = option(
         False,
         parsers.boolean,
-        "Use /chat/completions for a model whose upstream has no /responses.",
+        "Use /chat/completions for a model that /responses will not serve.",
     )
     chat_body: bytes | None = option(
         None,
@@ -119,6 +120,13 @@ class Config:
         120,
         parsers.whole_number,
         "Seconds that a terminal failure waits for its retry. A whole number; 0 is off.",
+    )
+    retry: float | None = option(
+        None,
+        parsers.optional(parsers.seconds),
+        "Send a turn again for this long while the upstream is busy. Seconds, or a time such as "
+        "10m; 0 is off.",
+        flag="--retry SECONDS",
     )
     max_event: int = option(
         "16m", parsers.size, f"Largest stream event that is parsed. {parsers.SIZE_FORM}"

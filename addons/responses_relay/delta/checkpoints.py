@@ -148,9 +148,8 @@ class Checkpoints:
             return Miss.of(Cause.NOTHING_NEW)
         return Delta(key, parent, held, integer_at(note, "tokens"))
 
-    def make(self, history: History, note: Object, first_items: list[Any]) -> list[Note]:
-        """`first_items` has each form of the reply's first item."""
-        marks = {mark for item in first_items for mark in echo.marks_of(item)} or {b""}
+    def make(self, history: History, note: Object, marks: set[bytes]) -> list[Note]:
+        """`marks` are those of each form of the reply's first item. An empty reply has none."""
         stem = self._stem + history.exact_digest()
         value = jsontext.dumps(note)
-        return [Note(stem + mark, value, CHECKPOINT_TTL) for mark in marks]
+        return [Note(stem + mark, value, CHECKPOINT_TTL) for mark in marks or {b""}]

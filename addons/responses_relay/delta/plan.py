@@ -1,7 +1,7 @@
 """One request's part in the delta rules: choosing a delta, and leaving a checkpoint."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -95,6 +95,7 @@ class Plan:
         self._server = server_of(caller.digest, request)
         self._is_listed = bool(recorded) or keeps_history(self._host, config.delta_hosts)
         self._generation = ""
+        self._explanation: Miss | None = None
         self.checkpoints = Checkpoints(caller.digest, self._settings, request)
         thread = (caller.conversation or "").encode(errors="replace")[:_MAX_THREAD]
         self._conversation = caller.digest + (thread or opening_of(inherited or request.history))
@@ -218,12 +219,19 @@ class Plan:
         return is_silent and holds_reasoning(self._request, held)
 
     def _explain(self, unstored: Miss | None) -> Miss:
-        earlier = self._memory.earlier_requests
         try:
-            return earlier.explain(self._conversation, self._request, self._settings, unstored)
+            self._explanation = self._memory.earlier_requests.explain(
+                self._conversation, self._echoed_reply(), self._request, self._settings, unstored
+            )
         except Exception as error:
             self._memory.report_fault(error)
-            return Miss.of(Cause.NO_CHECKPOINT)
+        return self._explanation or Miss.of(Cause.NO_CHECKPOINT)
+
+    def _echoed_reply(self) -> Iterator[bytes]:
+        """The names of the latest reply that the request holds."""
+        start = self._request.history.latest_reply().start
+        for item in self._request.items(start, start + 1):
+            yield from (self._caller + mark for mark in echo.marks_of(item))
 
     def _barred(self) -> Miss | None:
         if not self._config.delta:
@@ -282,8 +290,9 @@ class Plan:
         finished = observer.finished_items() if output else []
         shape = echo.shape_of(output, finished)
         why = unusable or unstored
-        self._remember(EarlierRequest(self._history, self._settings, dumps(shape), why))
+        turn = EarlierRequest(self._history, self._settings, dumps(shape), why, self._explanation)
         if unusable or (unstored and not (self._config.bridge and self._told_not_to_store())):
+            self._remember(turn, set())
             return []
         note = {
             "id": observer.response["id"],
@@ -294,15 +303,18 @@ class Plan:
         first_items = output[:1]
         if finished[:1] != first_items:
             first_items += finished[:1]
-        notes = self.checkpoints.make(self._history, note, first_items)
+        marks = {mark for item in first_items for mark in echo.marks_of(item)}
+        self._remember(turn, marks)
+        notes = self.checkpoints.make(self._history, note, marks)
         if not (self._is_listed and self._config.bridge_stored):
             for each in notes:
                 self._memory.replies.put(each.key, True)
         return notes if self._is_listed and not unstored else []
 
-    def _remember(self, earlier: EarlierRequest) -> None:
+    def _remember(self, earlier: EarlierRequest, marks: set[bytes]) -> None:
+        replies = [self._caller + mark for mark in marks]
         try:
-            self._memory.earlier_requests.add(self._conversation, earlier)
+            self._memory.earlier_requests.add(self._conversation, earlier, replies)
         except Exception as error:
             self._memory.report_fault(error)
 

@@ -25,9 +25,11 @@ from responses_relay.dialects import own_items
 from responses_relay.dialects.base import Stack, Untranslatable
 from responses_relay.dialects.choice import Form, dialects_for
 from responses_relay.exchange.forms import Circumstances, Forms
+from responses_relay.exchange.latest_items import ParentItems
 from responses_relay.exchange.record import Decision
 from responses_relay.exchange.retries import Retries
 from responses_relay.exchange.services import Services
+from responses_relay.exchange.waits import Waits
 from responses_relay.storage import kept, policy
 from responses_relay.storage.kept import Expansion
 from responses_relay.storage.policy import Storage
@@ -55,6 +57,8 @@ class Exchange:
     request: Request | None = None
     problem: str = ""
     """Why there is no `request`."""
+    waits: Waits | None = None
+    """Under `relay_retry`. All its attempts share them."""
 
     @cached_property
     def streamed(self) -> bool:
@@ -102,6 +106,8 @@ class Admitted:
     """Called only after a failure. None if failures are not remembered."""
     remark: str = ""
     """Why it does not go on the bridge, where the user could change that."""
+    earlier_items: ParentItems | None = None
+    """On a client's socket, what the request's own parent stands for."""
 
     @cached_property
     def large(self) -> bool:
@@ -117,6 +123,18 @@ class Admitted:
     @property
     def is_chat(self) -> bool:
         return self.forms is not None and self.forms.form.chat
+
+    @property
+    def can_be_repeated(self) -> bool:
+        """Whether the model would see the same after an error, at which a socket forgets."""
+        request = self.request
+        if request is None or self.exchange.transport is not Transport.SOCKET:
+            return request is not None
+        forced = self.storage.policy.upstream_store if self.storage else None
+        is_stored = request.fields.get("store") is not False if forced is None else forced
+        if is_stored or not request.names("previous_response_id"):
+            return True
+        return self.earlier_items is not None and not self.earlier_items.needs_storage
 
     def in_next_form(self) -> "Admitted":
         """Once its `forms` have moved on. It then goes whole, and leaves no checkpoint."""
@@ -147,6 +165,10 @@ async def read(services: Services, arrived: Exchange) -> Exchange:
             request = await worker.attempt(partial(_parse, services, arrived, arrived.body.data))
         except Unparsable as error:
             problem = str(error)
+    config = arrived.config
+    waits = None
+    if config.retry and config.resends and not arrived.recorded:
+        waits = Waits(services, started, config.retry)
     return Exchange(
         arrived.caller,
         arrived.config,
@@ -158,6 +180,7 @@ async def read(services: Services, arrived: Exchange) -> Exchange:
         started,
         request,
         problem,
+        waits,
     )
 
 
@@ -167,6 +190,14 @@ def _parse(services: Services, exchange: Exchange, data: bytes) -> Request:
         key = "messages"
     request = services.prefixes.read(exchange.caller.digest, data, key)
     request.field_digests  # noqa: B018 - Nesting that is too deep shows here.
+    return request
+
+
+def without_parent(services: Services, admitted: Admitted) -> Request | None:
+    """The request, with the items of its own parent in that parent's place if they are held."""
+    request = admitted.request
+    if request and admitted.earlier_items and request.names("previous_response_id"):
+        return _parse(services, admitted.exchange, admitted.earlier_items.put_into(request))
     return request
 
 
@@ -192,13 +223,13 @@ async def admit(
     exchange: Exchange,
     cache_key: str | None = None,
     on_socket: Lru[str, History] = _NO_SOCKET,
-    earlier_items: bytes | None = None,
+    earlier_items: ParentItems | None = None,
 ) -> Admitted:
     """Apply the store policy, read the state and translate.
 
     `cache_key` is the conversation's, for `relay_cache_key`. `on_socket` has the conversations
     behind the responses that the client's socket has carried, and `earlier_items` the items behind
-    this request's parent, should a summary request need them.
+    this request's parent, should it have to be sent without that parent.
     """
     if exchange.request is None:
         return _unread(services, exchange)
@@ -208,9 +239,11 @@ async def admit(
     request, storage = stored
     if not (exchange.config.cache_key and exchange.api is Api.RESPONSES):
         cache_key = None
-    admitted = Admitted(exchange, request, storage=storage, cache_key=cache_key)
+    admitted = Admitted(
+        exchange, request, storage=storage, cache_key=cache_key, earlier_items=earlier_items
+    )
     if _may_be_translated(exchange, request):
-        translate = partial(_translate, services, admitted, request, earlier_items)
+        translate = partial(_translate, services, admitted, request)
         admitted = await worker.run(translate, request.large)
     if admitted.refusal:
         return admitted
@@ -361,18 +394,15 @@ class _Lookup:
         return keys
 
 
-def _translate(
-    services: Services, admitted: Admitted, request: Request, earlier_items: bytes | None
-) -> Admitted:
+def _translate(services: Services, admitted: Admitted, request: Request) -> Admitted:
     exchange = admitted.exchange
-    in_form = partial(_in_form, services, admitted, request, earlier_items)
+    in_form = partial(_in_form, services, admitted)
     circumstances = Circumstances(
         server=server_of(exchange.caller.digest, request),
         now=exchange.started,
         config=exchange.config,
-        compacts=request.asks_for_compaction,
+        request=request,
         over_http=exchange.transport is Transport.HTTP,
-        acts=request.offers_acting_tool,
     )
     try:
         if exchange.api is Api.CHAT:
@@ -383,13 +413,7 @@ def _translate(
         return refused(exchange, refusal.error)
 
 
-def _in_form(
-    services: Services,
-    admitted: Admitted,
-    request: Request,
-    earlier_items: bytes | None,
-    form: Form,
-) -> Stack | None:
+def _in_form(services: Services, admitted: Admitted, form: Form) -> Stack | None:
     """None if the request goes as it is. Raises `Untranslatable`."""
     exchange = admitted.exchange
     if exchange.api is Api.RESPONSES and not (form.chat or form.summary):
@@ -397,10 +421,8 @@ def _in_form(
     dialects = _dialects_for(services, exchange, form)
     assert dialects
     changes = admitted.changes()
-    if earlier_items and request.names("previous_response_id"):
-        whole = jsontext.concatenate(earlier_items, request.items_from(0))
-        body = request.document.edit({"input": whole, "previous_response_id": None})
-        request = _parse(services, exchange, body)
+    request = without_parent(services, admitted)
+    assert request
     if items.OWN in request.history.traits:
         changes[request.key] = own_items.readable(request, 0, keeps_reasoning=form.chat).array
     dialects.request(exchange.target, request.document.edit(changes))

@@ -230,6 +230,10 @@ class BridgedRequest:
         return self._reply is not None and self._reply.head_follows_start
 
     @property
+    def has_output(self) -> bool:
+        return self._reply is not None and self._reply.has_output
+
+    @property
     def is_overdue(self) -> bool:
         """Whether the head could wait no longer for the turn's first event."""
         return self._reply is not None and self._reply.head_is_overdue
@@ -282,7 +286,10 @@ class BridgedRequest:
         self._wait_left -= self._services.clock() - started
 
     async def next_attempt(self, replaced: Attempt) -> tuple[Attempt, Supply] | None:
-        """The second attempt gets a new socket. If that is lost as well, the third uses HTTP."""
+        """The second attempt gets a new socket. If that is lost as well, the third uses HTTP.
+
+        The same goes for a busy server, which may have room over HTTP and none on its sockets.
+        """
         self.leave()
         if self._new_sockets_lost == 2:  # Or every turn would be uploaded three times.
             why = NoSocket("two closed at their first message", for_good=True)

@@ -8,7 +8,8 @@ from responses_relay.api.errors import ApiError
 from responses_relay.api.items import History
 from responses_relay.dialects.base import Outgoing, Reply
 from responses_relay.exchange.record import Record
-from responses_relay.exchange.sources import Source
+from responses_relay.exchange.sources import ReplyScript, Source
+from responses_relay.exchange.waits import BusyWait
 from responses_relay.storage.kept import Answered
 from responses_relay.storage.state.interface import Note, Notes
 
@@ -37,6 +38,14 @@ class Hold:
 
 
 @dataclass(frozen=True, slots=True)
+class Withhold(Hold):
+    """Keep this from the client until the next `Deliver` or the `End`. A `Resend` drops it.
+
+    It opens a response, and the client must never get the openings of two.
+    """
+
+
+@dataclass(frozen=True, slots=True)
 class Save:
     """Write this to the state before asking for the next command."""
 
@@ -50,8 +59,18 @@ class Save:
 
 
 @dataclass(frozen=True, slots=True)
+class Postpone:
+    """Log the notice, and send nothing until the wait is over."""
+
+    wait: BusyWait
+    notice: str
+
+
+@dataclass(frozen=True, slots=True)
 class Resend:
     """Give up this attempt and what is held. The attempt's `again` then makes the next."""
+
+    first: Postpone | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +127,15 @@ class Refuse:
     """The client should not use its connection again."""
 
 
-type Dispatch = Send | Supply | Refuse
+@dataclass(frozen=True, slots=True)
+class Play:
+    """Send nothing upstream, and give this reply, which was recorded or made up."""
+
+    script: ReplyScript
+    is_recorded: bool = False
+
+
+type Dispatch = Send | Supply | Refuse | Play | Postpone
 
 
 # From the driver, while the reply comes.

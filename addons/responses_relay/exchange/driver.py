@@ -7,7 +7,9 @@ Whoever carries the traffic tells the driver what has happened, and carries out 
     see_chunk … see_end, or see_body → Write, Edit, Wait, End …
     finish → the Record
 
-After a `StartOver`, its dispatch stands in the place of `start`, and the rest follows again.
+After a `StartOver`, its dispatch stands in the place of `start`, and the rest follows again. If
+that is a `Postpone`, its wait is the source of the reply, and ends in `see_wait_over`. For as long
+as the driver `needs_keepalive`, call `keep_alive` once a second.
 """
 
 from collections.abc import Awaitable, Callable
@@ -21,7 +23,7 @@ from responses_relay.api.events import Ended, Head, Lost, Transport, Whole, is_s
 from responses_relay.api.outcome import Cut
 from responses_relay.delta.misses import Cause, Miss
 from responses_relay.dialects.base import Reply
-from responses_relay.exchange import admission
+from responses_relay.exchange import admission, keep_alive
 from responses_relay.exchange.admission import Admitted, Exchange
 from responses_relay.exchange.attempt import Attempt, first_attempt, save
 from responses_relay.exchange.bridge import Bridge, BridgedRequest, Dialer
@@ -33,6 +35,7 @@ from responses_relay.exchange.commands import (
     Edit,
     End,
     Hold,
+    Postpone,
     Refuse,
     Resend,
     Save,
@@ -40,13 +43,16 @@ from responses_relay.exchange.commands import (
     StartOver,
     Translate,
     Wait,
+    Withhold,
     Write,
 )
+from responses_relay.exchange.late_reply import LateReply, rest_of_stream
 from responses_relay.exchange.record import Decision, Record
 from responses_relay.exchange.services import Services
 from responses_relay.exchange.sources import ReplyHead
-from responses_relay.exchange.states import Stage
-from responses_relay.exchange.stream import LateError, Outbox, Stream
+from responses_relay.exchange.states import HOLDING
+from responses_relay.exchange.stream import Outbox, Stream
+from responses_relay.exchange.waits import STOPPING, BusyWait
 from responses_relay.support import worker
 
 _TOO_LARGE = ApiError(
@@ -79,7 +85,10 @@ class Driver:
         self._services = services
         self._attempt: Attempt | None = None
         self._bridged: BridgedRequest | None = None
-        self._reader: Stream | LateError | None = None
+        self._reader: Stream | None = None
+        self._late: LateReply | None = None
+        self._wait: BusyWait | None = None
+        self._withheld: list[bytes] = []
         self._outbox: Outbox | None = None
         self._first_error: Reply | None = None
         self._delivered: list[bytes] = []  # Of a reply that was buffered.
@@ -93,6 +102,10 @@ class Driver:
         if self._attempt is None:
             self._attempt = self._only_reading(admission.watched(self.exchange, Decision.WHOLE))
         return self._attempt
+
+    @property
+    def has_sent_head(self) -> bool:
+        return self._outbox is not None and self._outbox.begun
 
     # The request.
 
@@ -133,6 +146,7 @@ class Driver:
 
     def _start_over(self, dispatch: Callable[[], Awaitable[Dispatch]]) -> StartOver:
         self.starting_over = True
+        self._withheld = []
         if self._outbox and not self._outbox.begun:
             self._outbox = None
         return StartOver(partial(self._begin_again, dispatch))
@@ -140,6 +154,8 @@ class Driver:
     async def _begin_again(self, dispatch: Callable[[], Awaitable[Dispatch]]) -> Dispatch:
         self.starting_over = False
         self._reader = None
+        self._late = None
+        self._wait = None
         self._is_read = False
         try:
             return await dispatch()
@@ -164,37 +180,76 @@ class Driver:
         self._is_own_answer = True
         return refuse
 
+    # A pause for a busy server.
+
+    async def _postpone(self, postpone: Postpone) -> Dispatch:
+        self._wait = postpone.wait
+        if self._bridged:
+            self._bridged.leave()
+        if not self._outbox:
+            self._wait.opens_stream_at = keep_alive.head_is_due(self.exchange)
+        return postpone
+
+    def see_wait_over(self, begin: Callable[[], Awaitable[Dispatch]]) -> Commands:
+        """`begin` gives the dispatch for a new request. It follows a fault that was injected."""
+        if self._services.is_stopping:
+            yield self._start_over(partial(self._answer, self.refuse(STOPPING)))
+        elif self.attempt.admitted.decision is Decision.INJECTED:
+            yield self._start_over(begin)
+        else:
+            yield self._start_over(self._resend)
+
+    @property
+    def needs_keepalive(self) -> bool:
+        return self.has_sent_head and self.attempt.needs_keepalive
+
+    def keep_alive(self) -> Commands:
+        if not (self._outbox and self.needs_keepalive):
+            return
+        if self.attempt.accept_if_late():
+            self._deliver(b"")
+        else:
+            self._outbox.hold(keep_alive.in_stream(self.exchange))
+        yield from self._write()
+
     # A reply that arrives in parts.
 
     def see_head(self, head: ReplyHead) -> Commands:
         begun = self._bridged is not None and self._bridged.has_begun
+        self.attempt.busy.headers = head.headers
+        if self._bridged and self._bridged.has_output:
+            self.attempt.busy.can_repeat = False
         return self._follow(self.attempt.receive(Head(head.status, begun)))
 
     def open(self, head: ReplyHead) -> Streaming | None:
         """None if the reply is to be buffered, and then given to `see_body`."""
-        attempt = self.attempt
-        dialects = attempt.admitted.dialects
-        content_coding = coding.coding_of(head.headers.get("content-encoding", ""))
         continues = self._outbox is not None
-        translator = None
-        if not continues and self._must_see_whole(head):
-            return None
-        if is_stream(head.status, head.headers, self.exchange.streamed):
-            if dialects:
-                translator = dialects.stream()
-            if dialects and not translator:
-                return None
-            self._reader = Stream(attempt, content_coding, translator, continues)
-        elif continues:
-            self._reader = LateError(attempt, head.status, content_coding)
-        else:
-            return None
+        if self._wait:
+            self._outbox = Outbox("")
+            self._outbox.deliver(b"")
+            return Streaming(as_is=False, continues=False, translated=False, held=False)
+        streaming = self._open_stream(head, continues)
+        if streaming or not continues:
+            return streaming
+        self._late = LateReply(head, self.exchange.config.max_request)
+        return Streaming(as_is=False, continues=True, translated=False, held=False)
 
-        if translator:
-            content_coding = ""
-        self._outbox = self._outbox or Outbox(content_coding)
+    def _open_stream(self, head: ReplyHead, continues: bool) -> Streaming | None:
+        attempt = self.attempt
+        if self._must_see_whole(head):
+            return None
+        if not is_stream(head.status, head.headers, self.exchange.streamed):
+            return None
+        dialects = attempt.admitted.dialects
+        translator = dialects.stream() if dialects else None
+        if dialects and not translator:
+            return None
+        content_coding = coding.coding_of(head.headers.get("content-encoding", ""))
+        self._reader = Stream(attempt, content_coding, translator, continues)
+        self._outbox = self._outbox or Outbox("" if translator else content_coding)
         is_overdue = self._bridged is not None and self._bridged.is_overdue
-        held = attempt.machine.stage is Stage.CHECKING and not is_overdue
+        may_be_replaced = attempt.machine.stage in HOLDING or bool(self._first_error_to_give())
+        held = may_be_replaced and not (is_overdue or continues)
         if not held:
             self._outbox.deliver(b"")
         return Streaming(self._reader.as_is, continues, translator is not None, held)
@@ -210,9 +265,14 @@ class Driver:
         forms = self.attempt.admitted.forms
         if forms and forms.refusal:
             return Reply(forms.refusal.status, forms.refusal.body())
-        if forms and forms.missing_endpoint:
-            return self._first_error
+        if forms and forms.missing_endpoint and not self._has_waited_in_vain:
+            first = forms.missing_endpoint  # One from inside a stream has no reply of its own.
+            return self._first_error or Reply(first.status or 502, first.body)
         return None
+
+    @property
+    def _has_waited_in_vain(self) -> bool:
+        return self.exchange.waits is not None and self.attempt.busy.is_turned_away
 
     def skips(self, chunk: bytes) -> bool:
         """Whether `see_chunk` would do nothing with this chunk but write it."""
@@ -224,6 +284,8 @@ class Driver:
         if self._reader:
             yield from self._follow(self._reader.feed(chunk), chunk)
             yield from self._write()
+        elif self._late:
+            self._late.feed(chunk)
         else:
             yield Write(chunk)
 
@@ -236,6 +298,9 @@ class Driver:
     def see_end(self, cut: Cut | None = None, clean: bool = True) -> Commands:
         """`clean` if the body came to its end; `cut` if something else is the cause."""
         if self._is_read and clean:
+            return
+        if self._late and clean:
+            yield from self.see_body(self._late.head, self._late.body())
             return
         self._is_read = True
         if self._reader:
@@ -265,32 +330,41 @@ class Driver:
         if self._is_read:
             return
         self._is_read = True
-        dialects = self.attempt.admitted.dialects
         given = Reply(head.status, body.data, says_sse(head.headers))
-        reply = given
-        if dialects and not self._is_own_answer:
-            reply = dialects.reply(given)
+        reply = self._translated(given)
         streamed = reply.streamed
         if reply is given:
             streamed = is_stream(head.status, head.headers, self.exchange.streamed)
+        status = reply.status
+        if self._outbox and status < 400 and not (streamed and reply.body):
+            status = 502  # The stream that the client has begun can take nothing but events.
 
         self._delivered = []
-        yield from self._follow(self._read_body(reply.status, reply.body, streamed))
+        was_chat = self.attempt.admitted.is_chat
+        yield from self._follow(self._read_body(status, reply.body, streamed))
         if self.starting_over:
-            content_type = head.headers.get("content-type")
-            self._first_error = replace(given, content_type=content_type)
+            if self.attempt.changes_form and not was_chat:
+                content_type = head.headers.get("content-type")
+                self._first_error = replace(given, content_type=content_type)
             return
-        first_error = self._first_error_to_give()
-        if first_error and not self._is_own_answer:
-            yield Translate(first_error)
-            return
+        first_error = None if self._is_own_answer else self._first_error_to_give()
         shown = reply.body
         if reply.body and self._delivered:
             shown = b"".join(self._delivered)
-        if reply is not given:
+        if self._outbox:
+            last = first_error or Reply(status, shown, streamed and status < 400)
+            self._outbox.deliver(rest_of_stream(last, self.exchange.api))
+            yield from self._write(last=True)
+        elif first_error:
+            yield Translate(first_error)
+        elif reply is not given:
             yield Translate(Reply(reply.status, shown, reply.streamed))
         elif shown and shown != body.data:
             yield Edit(body.encode(shown))
+
+    def _translated(self, given: Reply) -> Reply:
+        dialects = self.attempt.admitted.dialects
+        return dialects.reply(given) if dialects and not self._is_own_answer else given
 
     def _read_body(self, status: int, data: bytes | None, streamed: bool) -> AttemptCommands:
         if streamed and data is not None:
@@ -328,27 +402,38 @@ class Driver:
             self._services.report_fault(error)
 
     def _carry_out(self, commands: AttemptCommands) -> Commands:
-        outbox = self._outbox
         for command in commands:
             match command:
-                case Deliver(data) if outbox:
-                    outbox.deliver(data, encoded=self._reader is None or self._reader.as_is)
                 case Deliver(data):
-                    self._delivered.append(data)
-                case Hold(data) if outbox:
-                    outbox.hold(data)
+                    self._deliver(data)
+                case Withhold(data):
+                    self._withheld.append(data)
+                case Hold(data) if self._outbox and self._reader:
+                    self._outbox.hold(data)
                 case Save():
                     yield Wait(partial(save, self._services, command))
                 case Wait():
                     yield command
-                case Resend():
-                    yield self._start_over(self._resend)
+                case Resend(first):
+                    dispatch = partial(self._postpone, first) if first else self._resend
+                    yield self._start_over(dispatch)
                     return
                 case End():
+                    if self._withheld:
+                        self._deliver(b"")
                     self._record = command.record
                     if self._bridged and command.checkpoints:
                         self._bridged.release(command.checkpoints)
                     yield command
+
+    def _deliver(self, data: bytes) -> None:
+        if self._withheld:
+            data = b"".join([*self._withheld, data])
+            self._withheld = []
+        if self._outbox and self._reader:
+            self._outbox.deliver(data, encoded=self._reader.as_is)
+        else:
+            self._delivered.append(data)
 
     def _write(self, last: bool = False) -> Commands:
         if self._outbox and self._outbox.begun and not self.starting_over:
@@ -356,6 +441,8 @@ class Driver:
 
     def finish(self) -> Record:
         """Let go of everything. Events that came after the `End` may have added to the record."""
+        if self._wait:
+            self._wait.is_given_up = True
         if self._bridged:
             self._bridged.finish(as_chat=self.attempt.admitted.is_chat)
         if self._record and self.attempt.is_described_by(self._record):

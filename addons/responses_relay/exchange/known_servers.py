@@ -14,11 +14,13 @@ _PAUSES = (0, 15, 30, 60, 120, 240, 480, 600)
 
 @dataclass(frozen=True)
 class ChatOnly:
-    """`/responses` was missing for a model, and chat completions were there."""
+    """`/responses` would not serve a model, and chat completions were there."""
 
     times: int
     until: float
     """When `/responses` is to be tried again."""
+    is_for_tools: bool
+    """`/responses` refused only the newer kinds of tool, so it may well serve other requests."""
 
 
 class KnownServers:
@@ -33,15 +35,13 @@ class KnownServers:
         self.compacts: Lru[bytes, bool] = Lru(_MOST)
         """Whether the upstream answers a `compaction_trigger` itself."""
 
-    def skips_responses(self, server: bytes, now: float) -> bool:
-        known = self.chat_only.get(server)
-        return known is not None and now < known.until and server not in self.served
-
-    def note_chat_only(self, server: bytes, earlier: ChatOnly | None, now: float) -> None:
+    def note_chat_only(
+        self, server: bytes, earlier: ChatOnly | None, now: float, is_for_tools: bool
+    ) -> None:
         """`earlier` is what was known as the exchange began, so that parallel ones count once."""
         times = earlier.times if earlier else 0
         pause = _PAUSES[min(times, len(_PAUSES) - 1)]
-        self.chat_only.put(server, ChatOnly(times + 1, now + pause))
+        self.chat_only.put(server, ChatOnly(times + 1, now + pause, is_for_tools))
 
     def note_substitutes(self, server: bytes, taken: Substitutes) -> None:
         known = self.substitutes.get(server) or ()

@@ -10,6 +10,8 @@ from responses_relay.exchange.commands import (
     Commands,
     Dispatch,
     Edit,
+    Play,
+    Postpone,
     Refuse,
     Send,
     StartOver,
@@ -25,7 +27,9 @@ from responses_relay.exchange.sources import (
     ReplyEnd,
     ReplyHead,
     ReplyPart,
+    ScriptedReply,
     Source,
+    WaitOver,
 )
 
 _JSON = {"content-type": "application/json"}
@@ -71,6 +75,10 @@ class OfflineRequest(ABC):
                 source = self.post(dispatch)
             case Supply():
                 source = self.supplied(dispatch)
+            case Play(script):
+                source = ScriptedReply(script)
+            case Postpone(wait):
+                source = wait
         while True:
             for part in await source.next_parts() or [BrokenOff("There is no more.")]:
                 goes_on = await self._see(part)
@@ -97,6 +105,8 @@ class OfflineRequest(ABC):
                 await self.carry_out(driver.see_end(part.cut, clean=False))
             case Lost():
                 await self.carry_out(driver.see_lost_socket())
+            case WaitOver():
+                await self.carry_out(driver.see_wait_over(driver.start))
         return False
 
     async def _see_head(self, head: ReplyHead) -> None:
@@ -121,10 +131,12 @@ class OfflineRequest(ABC):
     async def _see_body(self, head: ReplyHead, raw: bytes) -> None:
         content_coding = coding.coding_of(head.headers.get("content-encoding", ""))
         body = Body.read(raw, content_coding, self.driver.exchange.config.max_request)
-        self.shown = raw
+        before = self.shown
+        if not self.driver.has_sent_head:
+            self.shown = raw
         await self.carry_out(self.driver.see_body(head, body))
         if self._start_over:
-            self.shown = b""
+            self.shown = before
 
     async def carry_out(self, commands: Commands) -> None:
         for command in commands:

@@ -102,7 +102,15 @@ class Record:
     """A streamed delta was accepted, and too late its token count showed that it had failed."""
     stored_regardless: bool
     """The upstream says that it stored what it was told not to. The client does not see that."""
+    met_error: bool = False
+    """The last attempt got an error, even if the client left before it was given that."""
     added: tuple[Usage, ...] = ()
     """One for each model call whose reply the client did not get, as far as that was read."""
     chat_opening: str = ""
     """How a chat reply began, since `output` has none of it."""
+    turned_away: bool = False
+    """Its last attempt got a busy server's error, of the kind that `relay_retry` waits out."""
+    waits: tuple[float, ...] = ()
+    """The seconds of each pause that `relay_retry` made."""
+    written: int = 0
+    """The characters of text that were seen in the reply, also in items that it never finished."""

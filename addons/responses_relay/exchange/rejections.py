@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from responses_relay.api import jsontext, sse, statuses
 from responses_relay.api.errors import ApiError
 from responses_relay.api.outcome import Failure
+from responses_relay.api.request import Request
 from responses_relay.dialects.chat import failures, wording
+from responses_relay.exchange import missing_api, newer_tools
 
 _LONGEST_TEXT = 4000
 _LONGEST_OPENING = 64 * 1024
@@ -39,6 +41,7 @@ _NO_SUCH_ITEM = re.compile(
 _ECHOED_TRIGGER = re.compile(rb"input(?:_value)?\W+(?:type\W+)?compaction_trigger")
 # A timeout, a hosted tool's failure and a client that left all come after the request has begun.
 _IN_MID_RUN = (408, 424, 499)
+_NOT_ABOUT_THE_API = (*_ABOUT_THE_CALLER, *_IN_MID_RUN, 407, 413, 504, 524)
 
 
 @dataclass(frozen=True)
@@ -49,16 +52,18 @@ class Rejection:
     failure: Failure
     is_in_stream: bool = False
     """It had no status of its own."""
+    was_accepted: bool = False
+    """The server may have begun a response, or has made output."""
 
     @classmethod
     def of_reply(cls, status: int, body: bytes) -> "Rejection":
         return cls(status, body, failures.read(body))
 
     @classmethod
-    def of_failure(cls, status: int | None, failure: Failure) -> "Rejection":
+    def of_failure(cls, status: int | None, failure: Failure, was_accepted: bool) -> "Rejection":
         """For an error inside a reply. `status` is that of a socket's error frame."""
         body = ApiError(0, failure.message, failure.code, failure.type).body()
-        return cls(status or statuses.implied_by(failure), body, failure, not status)
+        return cls(status or statuses.implied_by(failure), body, failure, not status, was_accepted)
 
     def as_error(self) -> ApiError:
         failure = self.failure
@@ -91,6 +96,18 @@ class Rejection:
         if self.status != 404:
             return self.status in _NO_SUCH_ENDPOINT
         return not any(about.search(self._words) for about in (_MODEL, _PARENT, _STORED))
+
+    @property
+    def says_api_is_missing(self) -> bool:
+        """Whether its words say that the server, or this model, has no Responses API."""
+        has_words = bool(self._words) and self.status not in _NOT_ABOUT_THE_API
+        return has_words and missing_api.is_told(self.failure)
+
+    def refuses_newer_tools(self, request: Request) -> bool:
+        if self.status in _NOT_ABOUT_THE_API or not (self._words and self.refusal):
+            return False
+        message = self.failure.message[:_LONGEST_TEXT]
+        return newer_tools.are_refused_by(f"{self.refusal} {message}", request)
 
     @property
     def shows_endpoint(self) -> bool:

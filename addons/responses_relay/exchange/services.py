@@ -1,5 +1,7 @@
 """What the exchanges of one relay share. What it holds in memory is bounded, and safe to lose."""
 
+import asyncio
+import random
 import secrets
 import time
 from collections.abc import Callable
@@ -36,6 +38,16 @@ class Services:
         self.known_servers = KnownServers()
         self.socket_pauses = SocketPauses(clock)
         self.deltas = DeltaMemory(clock, report_fault)
+        self.is_stopping = False
+        """The relay only lets the turns in flight finish, so none may wait for a busy server."""
+
+    async def sleep(self, seconds: float) -> None:
+        """Let so much time pass on the `clock`."""
+        await asyncio.sleep(seconds)
+
+    def jitter(self) -> float:
+        """A random number from 0 to 1."""
+        return random.random()
 
     def new_reply_stamp(self) -> tuple[str, int]:
         """A random name and the Unix time, for a reply that a dialect writes."""

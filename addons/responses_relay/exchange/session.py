@@ -3,15 +3,13 @@
 Each lane (`stream_id`; most clients use only the unnamed one) runs its exchanges in order, and
 remembers its latest response. Invariants:
 - A delta is sent only on an idle lane, and nothing follows it there until it has been accepted
-  or resent. Nor does anything follow a compaction until it has ended. So replies reach the client
-  in the order that it asked.
+  or resent. Nor does anything follow a compaction until it has ended, or a turn that may still wait
+  for a busy server. So replies reach the client in the order that it asked.
 - After a message that is not understood, the session has *lost track*: it makes no deltas,
   remembers no failures and keeps no turns, but still enforces the store policy.
 """
 
-from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from functools import partial
 
 from responses_relay.api.caller import Caller
@@ -34,16 +32,18 @@ from responses_relay.api.outcome import Cut
 from responses_relay.api.request import Request
 from responses_relay.config.values import Config
 from responses_relay.delta.plan import Recorded, Socket
-from responses_relay.exchange import admission
+from responses_relay.exchange import admission, keep_alive
 from responses_relay.exchange.admission import Admitted, Exchange
 from responses_relay.exchange.attempt import Attempt, first_attempt, save
-from responses_relay.exchange.commands import Deliver, End, Hold, Resend, Save, Send, Wait
+from responses_relay.exchange.commands import Deliver, End, Hold, Resend, Save, Wait, Withhold
+from responses_relay.exchange.lane import Answer, Lane, Step
 from responses_relay.exchange.latest_items import LatestItems
 from responses_relay.exchange.services import Services
 from responses_relay.exchange.states import Stage
-from responses_relay.storage.state.interface import Notes
+from responses_relay.exchange.waits import STOPPING
 from responses_relay.support import worker
 from responses_relay.support.lru import Lru
+from responses_relay.support.pacing import LARGE
 
 _MOST_OPEN = 128
 _MOST_IDLE_LANES = 128
@@ -54,64 +54,7 @@ _BUSY = ApiError(
 )
 _UNASKED = "a response that the upstream started by itself"
 
-
-@dataclass(frozen=True)
-class Answer:
-    """Send the client this error, or other message, of the relay's own."""
-
-    frame: bytes
-
-
-type Step = tuple[Exchange | None, Send | Deliver | Answer | End]
-"""A command, and whose it is. A message that gets no `Send` or `Deliver` is dropped."""
 type _Steps = Iterator[Step | Save | Wait]
-
-
-@dataclass
-class _Lane:
-    name: str | None
-    running: deque[Attempt] = field(default_factory=deque)
-    waiting: deque[Admitted] = field(default_factory=deque)
-    latest: Notes = field(default_factory=dict)
-    response_id: str | None = None
-    """Of the first running attempt."""
-    over: Attempt | None = None
-    """The attempt that ended last, for which one more event may come."""
-    held_end: Step | None = None
-    """The `End` of `over`, while a `response.failed` with its token counts may still come."""
-    withheld: list[bytes] = field(default_factory=list)
-    """Events of a compaction, whose end will show whether the client is to get them."""
-    withheld_size: int = 0
-
-    @property
-    def stage(self) -> Stage | None:
-        if not self.running:
-            return None
-        return self.running[0].machine.stage
-
-    @property
-    def is_idle(self) -> bool:
-        return not (self.running or self.waiting or self.held_end)
-
-    def withhold(self, data: bytes, limit: int) -> None:
-        """Beyond the limit, only the latest event is kept."""
-        if self.withheld_size > limit:
-            self.withheld.pop()
-        self.withheld.append(data)
-        self.withheld_size += len(data)
-
-    def take_end(self) -> list[Step]:
-        held = self.held_end
-        self.held_end = None
-        if held is None:
-            return []
-        return [held]
-
-    def take_withheld(self) -> list[bytes]:
-        withheld = self.withheld
-        self.withheld = []
-        self.withheld_size = 0
-        return withheld
 
 
 class Session:
@@ -127,7 +70,7 @@ class Session:
         self._services = services
         self._caller = caller
         self._recorded = recorded
-        self._lanes: dict[str | None, _Lane] = {}
+        self._lanes: dict[str | None, Lane] = {}
         self._known: Lru[str, History] = Lru(_MOST_KNOWN)
         """The conversation behind each of the latest responses on this socket."""
         self._latest_items = LatestItems()
@@ -175,7 +118,7 @@ class Session:
         if refusal:
             admitted = admission.refused(exchange, refusal)
         else:
-            items = self._latest_items.before(exchange.request)
+            items = self._latest_items.before(exchange.lane, exchange.request)
             admitted = await admission.admit(
                 self._services, exchange, cache_key, self._known, items
             )
@@ -188,16 +131,17 @@ class Session:
         advance = partial(list[Step | Save | Wait], self._advance(lane))
         return await self._save(await worker.run(advance, admitted.large))
 
-    def _lane(self, name: str | None) -> _Lane:
+    def _lane(self, name: str | None) -> Lane:
         if name not in self._lanes:
             idle = [key for key, lane in self._lanes.items() if lane.is_idle]
             for key in idle[:-_MOST_IDLE_LANES]:
                 del self._lanes[key]
-        lane = self._lanes.pop(name, None) or _Lane(name)
+                self._latest_items.forget(key)
+        lane = self._lanes.pop(name, None) or Lane(name)
         self._lanes[name] = lane  # Now the last to be forgotten.
         return lane
 
-    def _socket_for(self, lane: _Lane) -> Socket:
+    def _socket_for(self, lane: Lane) -> Socket:
         obstacle = None
         if self._has_lost_track:
             obstacle = "it carried a message that the relay does not follow"
@@ -205,7 +149,7 @@ class Session:
             obstacle = "an earlier turn is still running"
         return Socket(lane.latest, obstacle)
 
-    def _advance(self, lane: _Lane) -> _Steps:
+    def _advance(self, lane: Lane) -> _Steps:
         """Start the waiting exchanges that may start."""
         while lane.waiting and self._may_start(lane.waiting[0], lane):
             admitted = lane.waiting.popleft()
@@ -220,15 +164,15 @@ class Session:
             lane.latest = {}
             yield admitted.exchange, send
 
-    def _may_start(self, admitted: Admitted, lane: _Lane) -> bool:
+    def _may_start(self, admitted: Admitted, lane: Lane) -> bool:
         if admitted.refusal:
             return not lane.running
         if lane.stage in _UNDECIDED:
             return False
         # One that has other forms may be sent again.
-        return not any(attempt.admitted.forms for attempt in lane.running)
+        return not any(each.admitted.forms or each.machine.may_wait for each in lane.running)
 
-    def _answer(self, admitted: Admitted, lane: _Lane) -> _Steps:
+    def _answer(self, admitted: Admitted, lane: Lane) -> _Steps:
         error = admitted.refusal
         assert error
         yield admitted.exchange, Answer(error.frame(lane.name))
@@ -253,6 +197,8 @@ class Session:
         lane = self._lane(string_at(event.fields, "stream_id"))
         if event.of_response or event.kind == "error":
             yield from self._from_turn(lane, event)
+        elif lane.stage is Stage.OPENING and not event.answers_interrupt:
+            lane.withhold(data, self._config.max_request)  # It may be numbered after those events.
         elif lane.running and not event.answers_interrupt:
             yield lane.running[0].admitted.exchange, Deliver(data)
         else:
@@ -266,7 +212,7 @@ class Session:
         """Wait no longer for the details of any error. Call this before a client's message."""
         return [step for lane in self._lanes.values() for step in lane.take_end()]
 
-    def _from_turn(self, lane: _Lane, event: Event) -> _Steps:
+    def _from_turn(self, lane: Lane, event: Event) -> _Steps:
         over = lane.over
         lane.over = None
         if over and over.machine.is_detailed_by(event):
@@ -296,7 +242,7 @@ class Session:
             other.latest = {}
         yield None, Deliver(event.data)
 
-    def _receive(self, lane: _Lane, received: Received, shown: bool = True) -> _Steps:
+    def _receive(self, lane: Lane, received: Received, shown: bool = True) -> _Steps:
         attempt = lane.running[0]
         exchange = attempt.admitted.exchange
         withholds = attempt.admitted.needs_whole_reply
@@ -304,19 +250,27 @@ class Session:
             match command:
                 case Save() | Wait():
                     yield command
+                case Withhold(data):
+                    lane.withhold(data, exchange.config.max_request)
                 case Deliver(data) if shown and withholds:
                     lane.withhold(data, exchange.config.max_request)
-                case Deliver(data) | Hold(data) if shown:
+                case Deliver(data) if not withholds:
+                    yield from lane.release_withheld(exchange)
+                    if shown:
+                        yield exchange, Deliver(data)
+                case Hold(data) if shown:
                     yield exchange, Deliver(data)
-                case Resend():
+                case Resend(first):
                     lane.take_withheld()
                     lane.over = attempt
                     lane.response_id = None
-                    lane.running[0], send = attempt.again(Transport.SOCKET)
-                    yield exchange, send
+                    if first:
+                        yield exchange, first
+                    else:
+                        lane.running[0], send = attempt.again(Transport.SOCKET)
+                        yield exchange, send
                 case End():
-                    for data in lane.take_withheld():
-                        yield exchange, Deliver(data)
+                    yield from lane.release_withheld(exchange)
                     has_begun = lane.response_id is not None
                     self._finish(lane, command)
                     if self._awaits_counts and has_begun and lane.over:
@@ -325,11 +279,11 @@ class Session:
                         yield exchange, command
         yield from self._advance(lane)
 
-    def _finish(self, lane: _Lane, end: End) -> None:
+    def _finish(self, lane: Lane, end: End) -> None:
         attempt = lane.running.popleft()
         if end.conversation is not None and lane.response_id and not self._has_lost_track:
             self._known.put(lane.response_id, end.conversation)
-            self._latest_items.add(end.record)
+            self._latest_items.add(lane.name, end.record)
             lane.latest = end.checkpoints
             if self._rests_on_doubt(attempt):
                 lane.latest = {}
@@ -342,6 +296,8 @@ class Session:
         """Whether this turn's history came by the client's own id, which may have been ignored."""
         request = attempt.admitted.request
         if request is None or not isinstance(attempt.observer, ResponsesObserver):
+            return False
+        if attempt.earlier and attempt.admitted.earlier_items:  # It was resent without that id.
             return False
         parent = string_at(request.fields, "previous_response_id")
         if parent and attempt.observer.response.get("previous_response_id") != parent:
@@ -365,6 +321,51 @@ class Session:
         exchange = self._arrived(Body(b"", 0, problem=_UNASKED))
         return self._unsent(admission.unasked(exchange))
 
+    # A pause for a busy server.
+
+    async def resume(self, exchange: Exchange) -> list[Step]:
+        """Send a turn again, now that the wait of its `Postpone` is over."""
+        lane = self._lane(exchange.lane)
+        if not (lane.running and lane.running[0].admitted.exchange is exchange):
+            return []  # The socket has closed.
+        attempt = lane.running[0]
+        if attempt.machine.response_id is None:  # A `response.failed` would now be the next one's.
+            lane.over = None
+        lane.response_id = None
+        if self._services.is_stopping:
+            lane.running.popleft()
+            lane.waiting.appendleft(admission.refused(exchange, STOPPING))
+            return await self._save(self._advance(lane))
+        held = attempt.admitted.earlier_items
+        is_large = attempt.admitted.large or (held is not None and held.size > LARGE)
+        following, send = await worker.run(partial(attempt.again, Transport.SOCKET), is_large)
+        if not attempt.is_waiting:
+            return []
+        if self._has_lost_track:
+            following.lose_track()
+        lane.running[0] = following
+        return [(exchange, send)]
+
+    @property
+    def needs_keepalive(self) -> bool:
+        return any(lane.needs_keepalive for lane in self._lanes.values())
+
+    async def keep_alive(self) -> list[Step]:
+        """Call this once a second, for as long as the session `needs_keepalive`."""
+        return await self._save(self._keep_alive())
+
+    def _keep_alive(self) -> _Steps:
+        for lane in [lane for lane in self._lanes.values() if lane.needs_keepalive]:
+            attempt = lane.running[0]
+            exchange = attempt.admitted.exchange
+            if attempt.accept_if_late() and not attempt.admitted.needs_whole_reply:
+                yield from lane.release_withheld(exchange)
+                yield from self._advance(lane)
+                continue
+            frame = keep_alive.on_socket(exchange, self._services.clock())
+            if frame:
+                yield exchange, Answer(frame)
+
     # The end.
 
     async def interrupt(self, cut: Cut) -> list[Step]:
@@ -374,7 +375,7 @@ class Session:
         for name, lane in self._lanes.items():
             attempts += lane.running
             attempts += map(self._unsent, lane.waiting)
-            self._lanes[name] = _Lane(name, latest=lane.latest)
+            self._lanes[name] = Lane(name, latest=lane.latest)
         for attempt in attempts:
             steps += await self._save(self._end(attempt, Ended(cut)))
         return steps

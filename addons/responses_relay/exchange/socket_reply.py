@@ -10,6 +10,7 @@ from responses_relay.api.jsontext import Object, dumps, object_at, string_at
 from responses_relay.api.observers import ResponsesObserver
 from responses_relay.api.outcome import Failure
 from responses_relay.api.writer import failed_event
+from responses_relay.exchange.busy_check import has_output
 from responses_relay.exchange.commands import MOST_HOLD
 from responses_relay.exchange.sources import ReplyEnd, ReplyHead, ReplyPart
 from responses_relay.exchange.stream import DELTA_EVENT
@@ -42,6 +43,8 @@ class SocketReply:
         """When the head was given, the upstream may have started the turn."""
         self.head_is_overdue = False
         """The head could wait no longer for the turn's first event."""
+        self.has_output = False
+        """The model has made something, which a reply that is not streamed may leave out."""
         self._streamed = streamed
         self._headers = dict(headers)
         self._observer = ResponsesObserver(limit)
@@ -85,6 +88,7 @@ class SocketReply:
                 parts.append(ReplyEnd())
             return parts
         self._observer.see(event.fields, event.data, b"")
+        self.has_output = self.has_output or has_output(event)
         if not event.is_last:
             return []
         if not event.response:

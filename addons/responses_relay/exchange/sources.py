@@ -29,7 +29,14 @@ class BrokenOff:
     cut: Cut | None = None
 
 
-type ReplyPart = ReplyHead | bytes | ReplyEnd | BrokenOff | Lost
+@dataclass(frozen=True, slots=True)
+class WaitOver:
+    """The pause for a busy server has ended, and the request is to be sent again."""
+
+
+type ReplyPart = ReplyHead | bytes | ReplyEnd | BrokenOff | Lost | WaitOver
+
+STREAM_HEAD = ReplyHead(200, {"content-type": "text/event-stream; charset=utf-8"})
 
 
 class Source(Protocol):

@@ -1,23 +1,21 @@
 """A streamed reply on its way to the client: decoded, translated, framed, and held or written.
 
 Once its attempt is accepted, a stream that no rule edits goes on chunk by chunk as it came.
-Otherwise each event goes on when it is whole, in the coding that the client was told.
+Otherwise each event goes on when it is whole, in the coding that the client was told. A body that
+turns out to be no events at all is read whole at its end, and the client gets it unchanged.
 """
 
 import re
 from collections.abc import Iterator
 
-from responses_relay.api import coding, sse
-from responses_relay.api.coding import Body
+from responses_relay.api import coding, other_replies, sse
 from responses_relay.api.endpoints import Api
-from responses_relay.api.events import Ended, Event, Filler, Received, Unread, Whole
+from responses_relay.api.events import Ended, Event, Filler, Received, Unread
 from responses_relay.api.outcome import Cut
-from responses_relay.api.writer import error_in_stream
-from responses_relay.dialects.base import Reply, StreamTranslator
+from responses_relay.dialects.base import StreamTranslator
 from responses_relay.exchange.attempt import Attempt
 from responses_relay.exchange.commands import AttemptCommands, Deliver, Hold, Resend
 from responses_relay.exchange.rejections import StreamOpening
-from responses_relay.exchange.states import Stage
 
 # Nearly every chunk is some whole `….delta` events, which tell the observer nothing. This matches
 # only those that are flat, valid JSON of that one type, so skipping them cannot change a count.
@@ -50,10 +48,11 @@ class Stream:
         if content_coding:
             self._decoder = coding.Decoder(content_coding)
         self._max_event = exchange.config.max_event
+        self._gate = other_replies.StreamGate(self._max_event)
         self._framer = sse.Framer(self._max_event)
         self._has_text_deltas = exchange.api is Api.RESPONSES
         self._edits = attempt.admitted.storage is not None
-        self._by_event = self._edits or attempt.machine.stage is Stage.CHECKING
+        self._by_event = self._edits or attempt.holds_events
         self.as_is = not (self._by_event or translator or continues)
         """The client gets the upstream's very bytes, in their coding and of their length."""
         self._unwritten = bytearray()  # What has come, and has not gone on.
@@ -69,14 +68,17 @@ class Stream:
             if piece is None:
                 yield from self._stop_reading(Ended(Cut.UNREADABLE, clean=True))
                 self.as_is = True
-            elif self._opening and piece:
-                yield from self._read_opening(self._opening, piece)
-            elif self._translator and piece:
-                yield from self._read(self._translator.feed(piece))
             else:
-                yield from self._read(piece)
+                yield from self._read_upstream(self._gate.feed(piece))
         if self.as_is:
             yield Deliver(chunk)
+
+    def _read_upstream(self, piece: bytes) -> AttemptCommands:
+        if self._opening and piece:
+            return self._read_opening(self._opening, piece)
+        if self._translator and piece:
+            return self._read(self._translator.feed(piece))
+        return self._read(piece)
 
     def _read_opening(self, opening: StreamOpening, piece: bytes) -> AttemptCommands:
         """Nothing is translated until it is known that no other form of the request is needed."""
@@ -96,6 +98,14 @@ class Stream:
 
     def end(self, cut: Cut | None = None, clean: bool = True) -> AttemptCommands:
         """`clean` if the body came to its end; `cut` if something else is the cause."""
+        body = self._gate.open()
+        is_translatable = self._translator and other_replies.opens_object(body)
+        if cut is None and other_replies.is_other(body) and not is_translatable:
+            self._keep_unwritten(body)
+            yield from self._stop_reading(Ended(Cut.UNREADABLE, clean, body))
+            return
+        if body:
+            yield from self._read_upstream(body)
         if self._opening and not self._has_stopped_reading:
             yield from self._end_opening(self._opening)
         if self._translator and not self._has_stopped_reading:
@@ -112,11 +122,16 @@ class Stream:
 
     def _stop_reading(self, ended: Ended) -> AttemptCommands:
         self._has_stopped_reading = True
+        self._keep_unwritten(self._gate.open())
         rest = self._take_unwritten()
         commands = list(self._attempt.receive(ended))
         if rest and not any(isinstance(command, Resend) for command in commands):
             yield Deliver(rest)
         yield from commands
+
+    def _keep_unwritten(self, data: bytes) -> None:
+        if not self.as_is:
+            self._unwritten += data
 
     def _take_unwritten(self) -> bytes:
         rest = bytes(self._unwritten)
@@ -139,8 +154,7 @@ class Stream:
             if not self.as_is:
                 yield Deliver(piece)
         else:
-            if not self.as_is:
-                self._unwritten += piece
+            self._keep_unwritten(piece)
             for frame in self._framer.feed(piece):
                 yield from self._receive(frame)
         if self._accepted and not self._edits:
@@ -168,7 +182,7 @@ class Stream:
             if not self._by_event:
                 continue
             if isinstance(frame, sse.Message) and command.data is not frame.data:
-                yield Deliver(frame.with_data(command.data))
+                yield type(command)(frame.with_data(command.data))
             else:
                 yield type(command)(raw)
         if self._by_event:
@@ -188,41 +202,6 @@ def _received_in(frame: sse.Frame) -> tuple[Received, bytes]:
             return Unread(oversized=True), b""
         case _:
             return Filler(frame), frame
-
-
-class LateError:
-    """Reads a second attempt's reply that is no stream, once the client has a stream's head."""
-
-    as_is = False
-
-    def __init__(self, attempt: Attempt, status: int, content_coding: str) -> None:
-        self._attempt = attempt
-        self._status = status
-        if status < 400:
-            self._status = 502
-        self._coding = content_coding
-        self._limit = attempt.admitted.exchange.config.max_event
-        self._raw = bytearray()
-
-    def skips(self, chunk: bytes) -> bool:
-        return False
-
-    def feed(self, chunk: bytes) -> AttemptCommands:
-        self._raw += chunk[: self._limit - len(self._raw)]
-        return iter(())
-
-    def end(self, cut: Cut | None = None, clean: bool = True) -> AttemptCommands:
-        body = Body.read(bytes(self._raw), self._coding, self._limit).data
-        reply = Reply(self._status, body)
-        if self._attempt.admitted.dialects:
-            reply = self._attempt.admitted.dialects.reply(reply)
-        for command in self._attempt.receive(Whole(reply.status, reply.body)):
-            if isinstance(command, Deliver):
-                yield Deliver(error_in_stream(reply.status, reply.body))
-            else:
-                yield command
-
-    give_up = feed
 
 
 class Outbox:

@@ -48,7 +48,7 @@ class Draft:
 
     def keep(self) -> None:
         """The target is the old recording or the new one at every moment, never a part."""
-        with writing(self.target), _replacing(self.target.resolve(), self.path.suffix) as new:
+        with writing(self.target), replacing(self.target.resolve(), self.path.suffix) as new:
             if self._before.exists() and not _is_same(self._before, self.target):
                 shutil.copyfile(self.target, new)
                 self._add_own_flows(new)
@@ -86,7 +86,7 @@ def _is_same(one: Path, other: Path) -> bool:
 
 
 @contextmanager
-def _replacing(target: Path, suffix: str) -> Iterator[Path]:
+def replacing(target: Path, suffix: str) -> Iterator[Path]:
     """Gives a file that then takes the target's place. Meanwhile, nobody else changes that."""
     is_new = not target.exists()
     with locking.holding(target):

@@ -1,6 +1,7 @@
 """Which server a client's variables name, and how they point it at the relay."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from responses_relay.launch import env_file
@@ -66,11 +67,20 @@ def pointing_at(base_url: str, environment: Mapping[str, str]) -> dict[str, str]
             changes[name] = base_url.replace("http", "ws", 1)
         elif name in BASES:
             changes[name] = base_url
-    return changes | past_proxies(environment)
+    return changes | _past_any_proxy(environment)
 
 
 def all_leading_to(url: str, environment: Mapping[str, str]) -> dict[str, str]:
     """The variables to change, so that `url` stands for every server, also those in `.env`."""
     file = env_file.nearest(Path.cwd())
     named = {BASE_URL, API_BASE, *environment, *(file.variables if file else ())}
-    return {name: url for name in SERVER_VARIABLES if name in named} | past_proxies(environment)
+    return {name: url for name in SERVER_VARIABLES if name in named} | _past_any_proxy(environment)
+
+
+def _past_any_proxy(environment: Mapping[str, str]) -> dict[str, str]:
+    """A program may load a proxy from its `.env`. Our NO_PROXY then hides the file's own."""
+    file = None
+    with suppress(UserError):
+        file = env_file.nearest(Path.cwd())
+    loaded = {**(file.variables if file else {}), **environment}
+    return past_proxies(environment) | past_proxies(loaded)

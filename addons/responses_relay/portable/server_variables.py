@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from . import addresses
+from . import addresses, system_proxies
 
 OPENAI = "https://api.openai.com/v1"
 NO_KEY = "no-key-was-set-for-responses-relay"
@@ -34,15 +34,18 @@ def servers_in(environment: Mapping[str, str]) -> dict[str, str]:
 
 def past_proxies(environment: Mapping[str, str]) -> dict[str, str]:
     """The variables to change, since most clients would hand even a loopback request to a proxy."""
-    if not any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environment):
+    system = system_proxies.by_scheme()
+    names = {name.lower() for name in environment}
+    if not (system or names & {"http_proxy", "https_proxy", "all_proxy"}):
         return {}
     changes = {}
+    added = ["127.0.0.1"]
+    if not any(name.lower().endswith("_proxy") and environment[name] for name in environment):
+        # Once NO_PROXY is set, Python reads the system's settings no more, so they are spelt out.
+        changes = {f"{scheme.upper()}_PROXY": url for scheme, url in system.items()}
+        added += system_proxies.exceptions()
     for name in ("no_proxy", "NO_PROXY"):  # Clients differ in the case that they read.
-        hosts = environment.get(name) or environment.get(name.swapcase())
-        if not hosts:
-            changes[name] = "127.0.0.1"
-        elif hosts == "*" or "127.0.0.1" in hosts.split(","):
-            changes[name] = hosts
-        else:
-            changes[name] = f"{hosts},127.0.0.1"
+        hosts = environment.get(name) or environment.get(name.swapcase()) or ""
+        listed = dict.fromkeys([*filter(None, hosts.split(",")), *added])
+        changes[name] = hosts if hosts == "*" else ",".join(listed)
     return changes

@@ -14,10 +14,13 @@ from mitmproxy.io.io import FlowReader
 from responses_relay import flows
 from responses_relay.api.credentials import PLACEHOLDER
 from responses_relay.proxy.compat import reading
-from responses_relay.recording import files
 from responses_relay.support.text import inert
 
 logger = logging.getLogger(__name__)
+
+
+class _Unreadable(Exception):
+    """A file that the relay's own readers have refused."""
 
 
 def begin() -> None:
@@ -31,8 +34,8 @@ def end() -> None:
 def _shown_flows(file: BinaryIO) -> Iterator[Flow]:
     try:
         yield from _flows_in(file)
-    except files.FlowFileError as error:
-        logger.error(f"relay: {inert(str(error))}.")
+    except _Unreadable as error:
+        logger.error(f"relay: {error}.")
 
 
 def _flows_at(paths: Iterable[str]) -> list[Flow]:
@@ -43,17 +46,23 @@ def _flows_at(paths: Iterable[str]) -> list[Flow]:
                 found += _flows_in(file)
         except OSError as error:
             raise FlowReadException(f"cannot read {inert(str(path))}: {error.strerror}") from None
-        except files.FlowFileError as error:
-            raise FlowReadException(inert(str(error))) from None
+        except _Unreadable as error:
+            raise FlowReadException(str(error)) from None
     return found
 
 
-def _flows_in(file: BinaryIO) -> Iterable[Flow]:
+def _flows_in(file: BinaryIO) -> Iterator[Flow]:
+    from responses_relay.recording import files  # It is slow to import, and few relays read one.
+
     if isinstance(file, BufferedReader):
         first = file.peek(1)[:1]
         if not first or (first.isdigit() and not file.seekable()):  # A pipe may never end.
-            return FlowReader(file).stream()
-    return files.read_open(file, Path(str(getattr(file, "name", "the file"))))
+            yield from FlowReader(file).stream()
+            return
+    try:
+        yield from files.read_open(file, Path(str(getattr(file, "name", "the file"))))
+    except files.FlowFileError as error:
+        raise _Unreadable(inert(str(error))) from None
 
 
 def placeholder_warning(request: http.Request) -> str | None:

@@ -1,7 +1,5 @@
 """`/_relay/health` and `/_relay/metrics`, on the relay's own listener."""
 
-import socket
-
 from mitmproxy import http
 from mitmproxy.proxy.mode_specs import ReverseMode
 
@@ -9,6 +7,7 @@ from responses_relay import flows
 from responses_relay.api import endpoints
 from responses_relay.api.errors import ApiError
 from responses_relay.api.jsontext import dumps
+from responses_relay.proxy import own_address
 from responses_relay.proxy.runtime import Runtime
 
 _NO_EXTRA = ApiError(
@@ -24,11 +23,7 @@ def is_asked_for(flow: http.HTTPFlow) -> bool:
     """As a regular proxy, the relay leaves other hosts' `/_relay/` paths alone."""
     if not flow.request.path.startswith("/_relay/"):
         return False
-    if isinstance(flow.client_conn.proxy_mode, ReverseMode):
-        return True
-    host, port = flow.client_conn.sockname[:2]
-    names = (host, "localhost", socket.gethostname())
-    return flow.request.port == port and flow.request.host in names
+    return isinstance(flow.client_conn.proxy_mode, ReverseMode) or own_address.is_named_by(flow)
 
 
 def answer(runtime: Runtime, request: http.Request) -> http.Response:

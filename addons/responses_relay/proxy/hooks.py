@@ -6,7 +6,7 @@
 """
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -15,6 +15,7 @@ from weakref import WeakSet
 from mitmproxy import connection, ctx, http
 from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import AddonHalt
+from mitmproxy.flow import Flow
 from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 
 from responses_relay import flows
@@ -30,13 +31,15 @@ from responses_relay.proxy import (
     file_reading,
     filters,
     health,
+    marks,
     messages,
+    own_address,
     redaction,
     served_replies,
     side_recording,
     side_requests,
 )
-from responses_relay.proxy.compat import comment_column, master
+from responses_relay.proxy.compat import comment_column, master, mitmweb
 from responses_relay.proxy.compat.channel import CHANNEL, Buffer
 from responses_relay.proxy.dryrun import FileFlows
 from responses_relay.proxy.http_adapter import HttpAdapter
@@ -70,6 +73,8 @@ class LastHooks:
         """Have the body buffered, since it may be edited."""
         await self._wait_for_options(flow)
         if not (flow.live and (self._api_of(flow) or self._may_not_store(flow))):
+            if _may_be_streamed(flow.request) and side_requests.is_past_limit(self._runtime, flow):
+                flow.kill()  # The `request` hook would refuse it only after it was sent.
             return
         if self.has_stopped:
             flow.kill()
@@ -108,6 +113,10 @@ class LastHooks:
             warning = file_reading.placeholder_warning(flow.request)
             if warning:
                 self._runtime.reports.log.warn_once(warning)
+        if self._lacks_upstream(flow):
+            self._runtime.reports.log.warn_once(own_address.NO_UPSTREAM.message)
+            flow.response = flows.error_response(own_address.NO_UPSTREAM)
+            return
         api = self._api_of(flow)
         if api is None:
             await side_requests.answer(self._runtime, flow)
@@ -140,6 +149,12 @@ class LastHooks:
         changes = self._runtime.changes
         if changes.are_waiting and flow.live and not health.is_asked_for(flow):
             await changes.wait()
+
+    def _lacks_upstream(self, flow: http.HTTPFlow) -> bool:
+        """A replay, Petals, the health routes and another addon's answer need none."""
+        if not own_address.leads_nowhere(flow) or flow.response or health.is_asked_for(flow):
+            return False
+        return not (self._runtime.player or self._runtime.config_for(flow, None).petals)
 
     def _api_of(self, flow: http.HTTPFlow) -> Api | None:
         """Under `local`, a count of tokens needs its ids expanded just as a compaction does."""
@@ -205,6 +220,13 @@ class FirstHooks:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
+
+    def update(self, updated: Sequence[Flow]) -> None:
+        """This follows the last addon's `request` hook at once, before a UI hears of the flow."""
+        for flow in updated:
+            channel = CHANNEL.get(flow)
+            if channel and isinstance(flow, http.HTTPFlow):
+                channel.put_back_request(flow)
 
     async def responseheaders(self, flow: http.HTTPFlow) -> None:
         adapter = _ADAPTER.get(flow)
@@ -281,6 +303,7 @@ class ScriptHooks:
             self.websocket_start(flow)
         adapter = SOCKET_ADAPTER.get(flow)
         if not (adapter and flow.websocket):
+            side_requests.see_message(self._runtime, flow)
             return
         message = flow.websocket.messages[-1]
         if self._runtime.changes.are_waiting and flows.starts_turn(message):
@@ -310,6 +333,7 @@ class ScriptHooks:
         master.add_first(self._first)
         ctx.master.addons.add(self._last)
         comment_column.widen()
+        mitmweb.draw_markers_as(marks.combined_markers())
         redaction.begin()
         problem = master.install_stream() if master.is_proxy() else None
         if problem:

@@ -11,7 +11,7 @@ from responses_relay import flows
 from responses_relay.api.errors import ApiError, unreadable_request
 from responses_relay.api.events import Transport
 from responses_relay.api.outcome import Cut, Result
-from responses_relay.exchange import admission
+from responses_relay.exchange import admission, keep_alive
 from responses_relay.exchange.admission import Exchange
 from responses_relay.exchange.commands import (
     MOST_HOLD,
@@ -20,6 +20,8 @@ from responses_relay.exchange.commands import (
     Dispatch,
     Edit,
     End,
+    Play,
+    Postpone,
     Refuse,
     Send,
     StartOver,
@@ -34,8 +36,10 @@ from responses_relay.exchange.sources import ReplyHead
 from responses_relay.proxy import filters, messages, served_replies, ui
 from responses_relay.proxy.compat import channel as stream
 from responses_relay.proxy.compat.channel import CHANNEL, Channel
+from responses_relay.proxy.log import tell_now
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.proxy.stream_copy import StreamCopy
+from responses_relay.replay import reply_script
 from responses_relay.replay.injected_replies import injected_into
 from responses_relay.support import faults, worker
 from responses_relay.usage import background
@@ -59,6 +63,7 @@ class HttpAdapter:
         self._copy: StreamCopy | None = None
         self._head_released: asyncio.Event | None = None
         self._starting_over: asyncio.Task[object] | None = None
+        self._is_keeping_alive = False
 
     # The request.
 
@@ -66,40 +71,42 @@ class HttpAdapter:
         """`was_dropped` if the body was too large to keep, and must not go upstream unread."""
         flow = self._flow
         exchange = self.driver.exchange
-        player = self._runtime.player
         if flow.response and flow.is_replay == "response":
             self.driver.watch(Decision.REPLAYED)
             return
         if flow.response:
             self.driver.watch(Decision.OTHER_ADDON)
             return
+        await self._runtime.reports.wait_for_costs()
         limit = self._runtime.reports.refusal(exchange, self._place)
-        if limit:
-            self._dispatch(self.driver.refuse(limit))
-            return
+        self._dispatch(self.driver.refuse(limit) if limit else await self._begin(was_dropped))
+
+    async def _begin(self, was_dropped: bool = False) -> Dispatch:
+        """Choose who answers: an injected fault, the recording or the upstream."""
+        flow = self._flow
+        exchange = self.driver.exchange
         injector = self._runtime.injector
         injected = injector.is_counting and injected_into(exchange, injector)
         if injected:
             self.driver.watch(Decision.INJECTED)
-            served_replies.serve(flow, injected)
-            return
+            return Play(injected)
+        player = self._runtime.player
         recorded = await player.reply_to(flow.request, exchange.body.data) if player else None
         if isinstance(recorded, ApiError):
-            self._dispatch(self.driver.refuse(recorded))
-        elif recorded:
+            return self.driver.refuse(recorded)
+        if recorded:
             self.driver.watch(Decision.REPLAYED)
-            served_replies.replay(flow, recorded)
-        elif was_dropped:
-            await self._refuse_unread()
-        else:
-            bridge = self._runtime.bridge_for(flow)
-            self._dispatch(await self.driver.start(self._place.conversation.cache_key, bridge))
+            return Play(recorded, is_recorded=True)
+        if was_dropped:
+            return await self._refuse_unread()
+        bridge = self._runtime.bridge_for(flow)
+        return await self.driver.start(self._place.conversation.cache_key, bridge)
 
-    async def _refuse_unread(self) -> None:
+    async def _refuse_unread(self) -> Refuse:
         exchange = self.driver.exchange
         admitted = await admission.admit(self._runtime.services, exchange)
         error = admitted.refusal or unreadable_request(f"This is {exchange.problem}.", True)
-        self._dispatch(self.driver.refuse(error))
+        return self.driver.refuse(error)
 
     def _dispatch(self, dispatch: Dispatch) -> None:
         flow = self._flow
@@ -107,16 +114,31 @@ class HttpAdapter:
         self._is_streaming = False
         self._release_head()
         match dispatch:
+            case Refuse(error) if self.driver.has_sent_head:
+                served_replies.serve(flow, reply_script.of_error(error))
+                return
             case Refuse(error, closes):
                 flow.response = flows.error_response(error)
                 if closes and flow.request.is_http11:
                     flow.response.headers["connection"] = "close"
+                return
+            case Play(script, is_recorded=True):
+                served_replies.replay(flow, script)
+                return
+            case Play(script):
+                served_replies.serve(flow, script)
+                return
+            case Postpone(wait, notice):
+                tell_now(notice)
+                served_replies.read_from(flow, wait, self._wait_over)
+                self._keep_alive_if_needed()
                 return
             case Supply(source, message):
                 served_replies.read_from(flow, source, self._socket_lost)
                 flow.request = self._upstream_request(Send(message), Transport.BRIDGE)
             case Send():
                 flow.request = self._upstream_request(dispatch, Transport.HTTP)
+        self._channel.client_request = self._client_request
         if self._runtime.reports.has_ui:
             with faults.contained():
                 ui.sending(flow, self._client_request, self.driver.attempt.record(), self._place)
@@ -142,6 +164,20 @@ class HttpAdapter:
 
     def _socket_lost(self) -> None:
         self._emit(self._run_now(self.driver.see_lost_socket()))
+
+    def _wait_over(self) -> None:
+        self._run_now(self.driver.see_wait_over(self._begin))
+
+    def _keep_alive_if_needed(self) -> None:
+        if not self._is_keeping_alive and self.driver.needs_keepalive:
+            self._is_keeping_alive = True
+            self._channel.commands.append(stream.Beside(self._keep_alive))
+
+    async def _keep_alive(self) -> None:
+        await self._runtime.services.sleep(keep_alive.EVERY)
+        self._is_keeping_alive = False
+        await self._run(self.driver.keep_alive())
+        self._keep_alive_if_needed()
 
     # The reply.
 
@@ -175,6 +211,7 @@ class HttpAdapter:
         if streaming.held:
             self._head_released = asyncio.Event()
             self._channel.commands.append(stream.HoldHead(partial(self._hold, self._head_released)))
+        self._keep_alive_if_needed()
 
     def _stream(self, response: http.Response) -> None:
         if self._stream_head is None:
@@ -210,6 +247,7 @@ class HttpAdapter:
             await asyncio.wait_for(released.wait(), MOST_HOLD)
         except TimeoutError:
             await self._run(self.driver.stop_holding())
+            self._keep_alive_if_needed()
 
     def _release_head(self) -> None:
         if self._head_released:
@@ -335,6 +373,7 @@ class HttpAdapter:
     async def _start_over(self, dispatch: Callable[[], Awaitable[Dispatch]]) -> None:
         self._starting_over = asyncio.current_task()
         self._dispatch(await dispatch())
+        self._channel.put_back_request(self._flow)
         self._starting_over = None
 
     def _write(self, data: bytes, last: bool) -> list[bytes]:

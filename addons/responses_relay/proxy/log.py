@@ -32,5 +32,10 @@ def warn_now(warning: str) -> None:
     logger.warning(f"relay: {warning}", extra={"urgent": True})
 
 
+def tell_now(notice: str) -> None:
+    """For what a user of `run` wants to know as it happens, and no longer at its end."""
+    logger.warning(f"relay: {notice}", extra={"urgent": True, "expires": True})
+
+
 def warn(warning: str) -> None:
     logger.warning(f"relay: {warning}")

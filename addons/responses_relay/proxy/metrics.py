@@ -37,9 +37,11 @@ class _Snapshot:
             "exchanges", "Exchanges that have ended.", "decision outcome", totals.exchanges
         )
         tokens = {kind: getattr(totals.tally.tokens, kind) for kind in _TOKENS}
+        estimated = {kind: getattr(totals.tally.estimate, kind) for kind in ("input", "output")}
         for name, about, label, counts in (
             ("misses", "Requests that went whole.", "cause", totals.misses),
             ("tokens", "Tokens that replies reported.", "kind", tokens),
+            ("estimated_tokens", "Tokens estimated for replies with no counts.", "kind", estimated),
             ("cache_breaks", "Turns that lost the prompt cache.", "cause", totals.breaks),
             ("cache_lost_tokens", "Tokens that those turns lost.", "cause", totals.lost_tokens),
         ):

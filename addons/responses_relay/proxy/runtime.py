@@ -1,11 +1,16 @@
-"""The addon that owns the options, and whatever they open."""
+"""The addon that owns the options, and whatever they open.
+
+What only one option needs is imported when that is set, since `run` waits for every import.
+"""
 
 import asyncio
 import importlib.util
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mitmproxy import ctx, http
 from mitmproxy.addonmanager import Loader
@@ -16,32 +21,37 @@ from responses_relay.api import endpoints
 from responses_relay.config.values import Config, Policy
 from responses_relay.exchange.bridge import Bridge, Dialer
 from responses_relay.exchange.services import Services
-from responses_relay.proxy.compat import mitmweb
+from responses_relay.proxy.compat import master, mitmweb, servers
 from responses_relay.proxy.compat.options import is_unset, unset
 from responses_relay.proxy.env_file import EnvFileError
 from responses_relay.proxy.log import warn
 from responses_relay.proxy.options import checks, registry
 from responses_relay.proxy.options.pending import PendingChanges
 from responses_relay.proxy.options.retention import DelayedRetention
+from responses_relay.proxy.options.routes import CHAT_ONLY
 from responses_relay.proxy.options.settings import Settings
 from responses_relay.proxy.secret_variables import SecretVariables
 from responses_relay.proxy.sinks.reports import Reports
 from responses_relay.proxy.sinks.spans.sink import SpanSink
 from responses_relay.proxy.sinks.usage import UsageSink
-from responses_relay.recording.recorder import Recorder
 from responses_relay.replay.injection import Injector
-from responses_relay.replay.player import Player
 from responses_relay.storage.local import Conversations
 from responses_relay.storage.state import location
 from responses_relay.storage.state.guard import Guard
+from responses_relay.storage.state.interface import StateError
 from responses_relay.support import faults, worker
 from responses_relay.support.clock import UnixClock
 from responses_relay.support.text import inert
-from responses_relay.usage.price_file import read_prices
+from responses_relay.usage.price_file import PricesError, read_prices
+
+if TYPE_CHECKING:
+    from responses_relay.replay.player import Player
 
 logger = logging.getLogger(__name__)
 
 DEFAULT_STORE = "responses-relay.sqlite"
+_CLIENT_STARTS = 0.1
+"""Seconds after the relay's start. By then `run` has started its command, and the relay is idle."""
 _HOST_DEFAULTS = {
     # Eagerly, mitmproxy drops a client before any HTTP hook when the upstream is down.
     "connection_strategy": "lazy",
@@ -93,6 +103,10 @@ class Runtime:
         return self.settings.replay is not None  # It could not be opened.
 
     def config_for(self, flow: http.HTTPFlow, body: bytes | None) -> Config:
+        config = self._routed_config(flow, body)
+        return replace(config, chat=True) if CHAT_ONLY.get(flow) else config
+
+    def _routed_config(self, flow: http.HTTPFlow, body: bytes | None) -> Config:
         """A route sees a request about a stored response as one for a new response."""
         if not self.settings.routes:
             return self.settings.base
@@ -101,7 +115,7 @@ class Runtime:
             return self.settings.config_for(flow, body, stored.base)
         return self.settings.config_for(flow, body)
 
-    def use_player(self, player: Player | None) -> None:
+    def use_player(self, player: "Player | None") -> None:
         """Replay from this player, and close the one before it."""
         earlier = self.player
         self.player = player
@@ -132,9 +146,9 @@ class Runtime:
         self._retention = DelayedRetention(self.settings.retention, self._use_retention)
         with _at_startup():
             registry.coerce_pending()
-        for name in filter(is_unset, _HOST_DEFAULTS):
-            setattr(ctx.options, name, _HOST_DEFAULTS[name])
-            self._defaulted.add(name)
+        defaults = {name: value for name, value in _HOST_DEFAULTS.items() if is_unset(name)}
+        ctx.options.update(**defaults)
+        self._defaulted.update(defaults)
 
     def configure(self, updated: set[str]) -> None:
         if updated >= ctx.options.keys():  # The script has just been loaded.
@@ -153,9 +167,21 @@ class Runtime:
         if mitmweb.is_host() and not self._is_running:
             self.changes.begin()
             self._stop_hearing_refusals = mitmweb.report_refusals(self.changes.cancel)
+        if not self._is_running and master.is_proxy():
+            asyncio.get_running_loop().call_later(_CLIENT_STARTS, self._load_authorities)
         self._is_running = True
         with _at_startup():
             registry.check_spelling()
+
+    def _load_authorities(self) -> None:
+        """Spare the first turn this work, which mitmproxy and the bridge each do once."""
+        if self.offline:
+            return
+        servers.prepare_tls()
+        if self.bridge:
+            from responses_relay.proxy.bridge import dial
+
+            dial.prepare()
 
     def done(self) -> None:
         if self._is_running and not ctx.master.should_exit.is_set():
@@ -185,12 +211,12 @@ class Runtime:
         flows.use_known_secrets(self.secrets.current)
         # A dry run has state of its own, and must leave the real one alone.
         if ctx.options.server or not checks.file_being_read():
-            with checks.opening("relay_state"):
+            with checks.opening("relay_state", StateError):
                 self._open_state(settings)
             self._open_bridge(settings)
             self._warn_of_always(settings)
             self._open_sinks(settings)
-        with checks.opening("relay_prices"):
+        with checks.opening("relay_prices", PricesError):
             self.reports.counts.prices = read_prices(settings.prices)
         self.reports.limits.use(settings.limits, self.reports.counts.prices)
         if settings.record:
@@ -198,10 +224,8 @@ class Runtime:
                 self.secrets.read_nearest(Path())
             except EnvFileError as error:
                 raise OptionsError(f"relay_record: {error}") from None
-        with checks.opening("relay_replay"):
-            self._open_player(settings)
-        with checks.opening("relay_record"):
-            self._open_recorder(settings)
+        self._open_player(settings)
+        self._open_recorder(settings)
         if settings.inject != self.injector.planned:  # The count starts anew.
             self.injector = Injector(settings.inject)
 
@@ -267,7 +291,8 @@ class Runtime:
                 raise OptionsError("relay_bridge needs the `websockets` package")
             from responses_relay.proxy.bridge import dial
 
-            dial.prepare()
+            if self._is_running or any(config.bridge_stored for config in settings.configs):
+                dial.prepare()  # The very next turn may open a socket.
             self.bridge = Bridge(self.services, warn)
             self.bridge.pool.most_sockets = dial.most_sockets()
         elif self.bridge and not wanted:
@@ -289,8 +314,10 @@ class Runtime:
         if wanted == self._playing:
             return
         player = None
-        if wanted:
-            player = Player(*wanted[:-1], until=settings.replay_until)
+        if settings.replay:
+            from responses_relay.proxy.options import recordings
+
+            player = recordings.player_of(settings.replay, settings)
         self.use_player(player)
         self._playing = wanted
 
@@ -303,5 +330,6 @@ class Runtime:
         if current and current.path == path:
             current.misses_only = settings.records_misses
             return
-        checks.check_is_not_being_read(path)
-        self.reports.recording.use(Recorder(path, settings.records_misses))
+        from responses_relay.proxy.options import recordings
+
+        self.reports.recording.use(recordings.recorder_of(path, settings))

@@ -16,6 +16,7 @@ from responses_relay.exchange.sources import (
     ReplyScript,
     ScriptedReply,
     Source,
+    WaitOver,
 )
 from responses_relay.proxy.compat.channel import CHANNEL, ReadFrom, StreamPart
 from responses_relay.replay import reply_script
@@ -23,11 +24,13 @@ from responses_relay.replay import reply_script
 _SCRIPTED = flows.Slot[ScriptedReply]("scripted")
 
 
-def read_from(flow: http.HTTPFlow, source: Source, lost: Callable[[], None] | None = None) -> None:
-    """`lost` is called if the source's socket closes before the upstream has begun the turn."""
+def read_from(
+    flow: http.HTTPFlow, source: Source, no_reply: Callable[[], None] | None = None
+) -> None:
+    """`no_reply` is called if the source ends with none: its socket is lost, or its wait over."""
     channel = CHANNEL.get(flow)
     assert channel
-    channel.commands.append(ReadFrom(partial(_next_parts, flow, source, lost)))
+    channel.commands.append(ReadFrom(partial(_next_parts, flow, source, no_reply)))
 
 
 def replay(flow: http.HTTPFlow, recorded: ReplyScript) -> None:
@@ -61,7 +64,7 @@ def give_up(flow: http.HTTPFlow) -> None:
 
 
 async def _next_parts(
-    flow: http.HTTPFlow, source: Source, lost: Callable[[], None] | None
+    flow: http.HTTPFlow, source: Source, no_reply: Callable[[], None] | None
 ) -> list[StreamPart]:
     parts: list[StreamPart] = []
     for part in await source.next_parts():
@@ -77,8 +80,8 @@ async def _next_parts(
                 parts.append(None)
             case BrokenOff(message):
                 parts.append(message)
-            case Lost() if lost:
-                lost()
+            case Lost() | WaitOver() if no_reply:
+                no_reply()
     return parts
 
 

@@ -11,13 +11,13 @@ from functools import partial
 from responses_relay.api.errors import ApiError
 from responses_relay.api.events import Ended, Event, Received, Transport
 from responses_relay.api.outcome import Cut
-from responses_relay.exchange import admission, socket_frames
+from responses_relay.exchange import admission, keep_alive, socket_frames
 from responses_relay.exchange.admission import Exchange
 from responses_relay.exchange.attempt import Attempt
-from responses_relay.exchange.commands import End
+from responses_relay.exchange.commands import End, Resend
+from responses_relay.exchange.lane import Answer, Step
 from responses_relay.exchange.record import Decision
 from responses_relay.exchange.services import Services
-from responses_relay.exchange.session import Answer, Step
 from responses_relay.exchange.sources import (
     BrokenOff,
     ReplyEnd,
@@ -25,7 +25,9 @@ from responses_relay.exchange.sources import (
     ReplyScript,
     ScriptedReply,
 )
+from responses_relay.exchange.waits import BusyWait
 from responses_relay.proxy.compat.channel import Channel, ReadFrom, StreamPart
+from responses_relay.proxy.log import tell_now
 
 type Forward = Callable[[], Awaitable[None]]
 """Sends a turn upstream that came after a served one on its lane."""
@@ -45,13 +47,22 @@ class ServedTurn:
         self.is_over = False
         self.breaks_socket = False
         """A socket has no other way to end a turn that has no last event."""
-        self._exchange = exchange
+        self.exchange = exchange
+        self._services = services
+        self._wait: BusyWait | None = None
         self._attempt = Attempt(services, admission.watched(exchange, decision), Transport.SOCKET)
         self._reply = ScriptedReply.for_client(script)
         self._status = 200
         self._end: End | None = None
 
+    @property
+    def has_waited(self) -> bool:
+        """Whether its fault was a busy server's, and the request is now due again."""
+        return self._wait is not None and self._wait.is_over and not self.is_over
+
     async def next_steps(self) -> list[Step]:
+        if self._wait:
+            return await self._keep_alive(self._wait)
         steps: list[Step] = []
         for part in await self._reply.next_parts():
             match part:
@@ -59,15 +70,24 @@ class ServedTurn:
                     self._status = status
                 case bytes():
                     steps += self._answers(part)
+                    if self._wait:
+                        return []
                 case ReplyEnd() | BrokenOff():
                     self.breaks_socket = self._end is None
                     steps += self.end(Cut.BETWEEN_EVENTS)
         return steps
 
+    async def _keep_alive(self, wait: BusyWait) -> list[Step]:
+        await wait.step()
+        frame = keep_alive.on_socket(self.exchange, self._services.clock())
+        if frame is None or wait.is_over or self.is_over:
+            return []
+        return [(self.exchange, Answer(frame))]
+
     def _answers(self, body: bytes) -> Iterable[Step]:
-        for data in socket_frames.messages_of(self._status, body, self._exchange.lane):
+        for data in socket_frames.messages_of(self._status, body, self.exchange.lane):
             self._see(Event.read(data))
-            yield self._exchange, Answer(data)
+            yield self.exchange, Answer(data)
 
     def _see(self, received: Received) -> None:
         if self._end:
@@ -75,6 +95,9 @@ class ServedTurn:
         for command in self._attempt.receive(received):
             if isinstance(command, End):
                 self._end = command
+            elif isinstance(command, Resend) and command.first:
+                tell_now(command.first.notice)
+                self._wait = command.first.wait
 
     def end(self, cut: Cut) -> list[Step]:
         """`cut` says why, in case the reply has had no last event."""
@@ -84,7 +107,7 @@ class ServedTurn:
         self._reply.give_up()
         self._see(Ended(cut))
         assert self._end
-        return [(self._exchange, self._end)]
+        return [(self.exchange, self._end)]
 
 
 class ServedLanes:
@@ -95,7 +118,10 @@ class ServedLanes:
         channel: Channel,
         take: Callable[[Step], None],
         awaits_upstream: Callable[[str | None], bool],
+        ask_again: Callable[[Exchange], Awaitable[ServedTurn | Forward]],
     ) -> None:
+        """`ask_again` says who answers a turn that has waited out an injected fault."""
+        self._ask_again = ask_again
         self._channel = channel
         self._take = take
         self._awaits_upstream = awaits_upstream
@@ -131,6 +157,9 @@ class ServedLanes:
         elif self._awaits_upstream(lane):
             self._turn_ended.clear()
             await self._turn_ended.wait()
+            return [_GOES_ON]
+        elif turn.has_waited:
+            queue[0] = await self._ask_again(turn.exchange)
             return [_GOES_ON]
         else:
             for step in await turn.next_steps():

@@ -1,5 +1,7 @@
 """Recording and replaying the requests that are not to a model, such as uploads and upgrades."""
 
+from typing import TYPE_CHECKING
+
 from mitmproxy import ctx, http
 from wsproto.utilities import generate_accept_token
 
@@ -12,8 +14,10 @@ from responses_relay.proxy.runtime import Runtime
 from responses_relay.proxy.stream_copy import StreamCopy
 from responses_relay.recording import credential_replies
 from responses_relay.recording.turns import RecordedTurn
-from responses_relay.replay.player import PlayedReply
 from responses_relay.support.text import inert
+
+if TYPE_CHECKING:
+    from responses_relay.replay.player import PlayedReply
 
 _COPY = flows.Slot[StreamCopy]("copy")
 _INCLUDED = flows.Slot[bool]("included")
@@ -49,7 +53,7 @@ def _lists_models(flow: http.HTTPFlow) -> bool:
     return endpoints.bare_path(flow.request.path).endswith("/models")
 
 
-async def replayed(runtime: Runtime, flow: http.HTTPFlow) -> PlayedReply:
+async def replayed(runtime: Runtime, flow: http.HTTPFlow) -> "PlayedReply":
     """The recording's reply. None if the request is to go upstream."""
     if runtime.player is None or flows.is_upgrade(flow.request):
         return None

@@ -9,15 +9,15 @@ from responses_relay.api import endpoints
 from responses_relay.api.errors import ApiError
 from responses_relay.api.events import says_sse
 from responses_relay.config.values import Policy
+from responses_relay.exchange import busy
 from responses_relay.exchange.socket_pauses import AFTER_TROUBLE
 from responses_relay.proxy import filters, health, served_replies, side_recording
+from responses_relay.proxy.marks import SYNTHETIC
 from responses_relay.proxy.runtime import Runtime
-from responses_relay.proxy.sinks.flow import SYNTHETIC
 from responses_relay.recording import billing
 from responses_relay.recording.turns import RecordedTurn
 from responses_relay.replay import reply_script
 from responses_relay.storage import policy
-from responses_relay.usage import paid_calls
 
 _USE_HTTP = ApiError(426, "The relay cannot serve this WebSocket. Use HTTP.", "use_http")
 _LEFT_TO_CLIENT = (101, 401, 407, 426, 429)
@@ -29,7 +29,7 @@ async def answer(runtime: Runtime, flow: http.HTTPFlow) -> None:
     if health.is_asked_for(flow):
         flow.response = health.answer(runtime, flow.request)
         return
-    played = _limit_reached(runtime, flow) or await side_recording.replayed(runtime, flow)
+    played = await _refusal_at_limit(runtime, flow) or await side_recording.replayed(runtime, flow)
     if isinstance(played, list):
         served_replies.replay(flow, played)
         _mark(flow, reply_script.head_of(played).status)
@@ -43,10 +43,46 @@ async def answer(runtime: Runtime, flow: http.HTTPFlow) -> None:
         _mark(flow, reply.status_code)
 
 
-def _limit_reached(runtime: Runtime, flow: http.HTTPFlow) -> ApiError | None:
-    if paid_calls.api_at(flow.request.path):
-        return runtime.reports.limits.refusal_of_paid_call()
-    return None
+async def _refusal_at_limit(runtime: Runtime, flow: http.HTTPFlow) -> ApiError | None:
+    reports = runtime.reports
+    if not _is_limited(runtime, flow):
+        return None
+    name = billing.paid_name(_as_recorded(runtime, flow))
+    if name:
+        await reports.wait_for_costs()
+    refusal = reports.limits.refusal_of_others()
+    if name and not refusal:
+        reports.limits.begin_call(flow, name)
+    return refusal
+
+
+def _is_limited(runtime: Runtime, flow: http.HTTPFlow) -> bool:
+    """Whether a limit applies: to all that a model's server gets, but what is known to be free."""
+    limits = runtime.reports.limits
+    if not limits.is_on or health.is_asked_for(flow):
+        return False
+    side = _as_recorded(runtime, flow)
+    if billing.is_free(side):
+        return False
+    if billing.is_for_upstream(side):
+        return True
+    return limits.is_upstream(flows.caller_of(flow.request)) or billing.paid_name(side) is not None
+
+
+def is_past_limit(runtime: Runtime, flow: http.HTTPFlow) -> bool:
+    return _is_limited(runtime, flow) and runtime.reports.limits.refusal_of_others() is not None
+
+
+def see_message(runtime: Runtime, flow: http.HTTPFlow) -> None:
+    """Past a limit, refuse a client's message on a socket of another API, such as Realtime."""
+    assert flow.websocket
+    message = flow.websocket.messages[-1]
+    if not (flow.live and message.from_client and _is_limited(runtime, flow)):
+        return
+    refusal = runtime.reports.limits.refusal_of_others()
+    if refusal:
+        message.drop()
+        ctx.master.commands.call("inject.websocket", flow, True, refusal.frame(None))
 
 
 def _mark(flow: http.HTTPFlow, status: int) -> None:
@@ -72,7 +108,8 @@ def _refusal_of_upgrade(runtime: Runtime, flow: http.HTTPFlow) -> ApiError | Non
         return _USE_HTTP
     if runtime.offline:  # The relay serves it, whatever the upstream would have done.
         return None
-    if config.chat or (config.store.fails_closed and not is_readable):
+    must_read = config.store.fails_closed or runtime.reports.limits.is_on
+    if config.chat or (must_read and not is_readable):
         return _USE_HTTP
     pause = runtime.services.socket_pauses.running(flows.caller_of(flow.request).digest)
     if pause and pause.unanswered and flows.is_from_codex(flow.request):
@@ -85,9 +122,11 @@ def see_upgrade_reply(runtime: Runtime, flow: http.HTTPFlow) -> None:
     if not (flow.live and flow.response and flows.is_upgrade(flow.request)):
         return
     status = flow.response.status_code
-    if status in _LEFT_TO_CLIENT or 300 <= status < 400:
-        return
-    if runtime.config_for(flow, None).chat_fallback:
+    config = runtime.config_for(flow, None)
+    # Codex would end its job at a 429. Over HTTP the relay can wait for the server.
+    is_busy = config.retry and status in busy.STATUSES and flows.is_from_codex(flow.request)
+    is_left_to_client = status in _LEFT_TO_CLIENT or 300 <= status < 400
+    if is_busy or (config.chat_fallback and not is_left_to_client):
         flow.response = flows.error_response(_USE_HTTP)
         _mark(flow, _USE_HTTP.status)
 
@@ -119,18 +158,24 @@ async def _stored_response(
 
 
 def stream_reply(runtime: Runtime, flow: http.HTTPFlow) -> None:
-    """mitmproxy would buffer SSE. A response that is fetched as a stream is also copied."""
+    """mitmproxy would buffer SSE. A stream that may have counts is also copied."""
     response = flow.response
     if not (flow.live and response and response.raw_content is None and says_sse(response.headers)):
         return
     callback = filters.of(response)
     response.stream = callback or True
-    awaited = billing.awaited_in(runtime.reports.tracker, RecordedTurn(flow))
-    side_recording.copy_stream(runtime, flow, callback, is_counted=awaited is not None)
+    side = _as_recorded(runtime, flow)
+    is_counted = billing.awaited_in(runtime.reports.tracker, side) or billing.paid_name(side)
+    side_recording.copy_stream(runtime, flow, callback, bool(is_counted))
 
 
 def count(runtime: Runtime, flow: http.HTTPFlow) -> None:
     """Count a paid call, or the background response that this request has fetched."""
     reports = runtime.reports
-    side = RecordedTurn(flow, None, runtime.settings.base.max_request)
+    reports.limits.end_call(flow)
+    side = _as_recorded(runtime, flow)
     billing.count_side_request(reports.tracker, side, partial(reports.add, flow=None))
+
+
+def _as_recorded(runtime: Runtime, flow: http.HTTPFlow) -> RecordedTurn:
+    return RecordedTurn(flow, None, runtime.settings.base.max_request)

@@ -15,21 +15,24 @@ from responses_relay.api.errors import FAULT, ApiError
 from responses_relay.api.events import INTERRUPT, Event
 from responses_relay.api.outcome import Cut
 from responses_relay.config.values import Config
+from responses_relay.exchange import keep_alive
 from responses_relay.exchange.admission import Exchange
-from responses_relay.exchange.commands import Deliver, End, Send
+from responses_relay.exchange.commands import Deliver, End, Postpone, Send
+from responses_relay.exchange.lane import Answer, Step
 from responses_relay.exchange.record import FORWARDED, Decision, Record
-from responses_relay.exchange.session import Answer, Session, Step
+from responses_relay.exchange.session import Session
+from responses_relay.exchange.waits import BusyWait
 from responses_relay.proxy import ui
-from responses_relay.proxy.compat.channel import CHANNEL, Channel
+from responses_relay.proxy.compat.channel import CHANNEL, Channel, ReadFrom
+from responses_relay.proxy.log import tell_now
 from responses_relay.proxy.runtime import Runtime
-from responses_relay.proxy.served_turns import TOO_MANY_TURNS, ServedLanes, ServedTurn
+from responses_relay.proxy.served_turns import TOO_MANY_TURNS, Forward, ServedLanes, ServedTurn
 from responses_relay.proxy.sinks.flow import annotate
 from responses_relay.proxy.sinks.reports import saves_flows
 from responses_relay.recording import endings
 from responses_relay.replay import reply_script
 from responses_relay.replay.injected_replies import injected_into
 from responses_relay.support import faults, worker
-from responses_relay.support.pacing import LARGE
 from responses_relay.usage.conversations import Place
 from responses_relay.usage.exchange_report import Report
 from responses_relay.views import socket_messages
@@ -71,7 +74,10 @@ class SocketAdapter:
         self._traces: dict[Exchange, _Trace] = {}
         self._answers: list[WebSocketMessage] = []
         self._reports: list[dict[str, object]] = []
-        self._served = ServedLanes(self._channel, self._take, self._awaits_upstream)
+        self._served = ServedLanes(
+            self._channel, self._take, self._awaits_upstream, self._ask_again
+        )
+        self._is_keeping_alive = False
         self._channel.passes_cuts = True
         self._retained = 0
         self._last_heard = time.monotonic()
@@ -104,6 +110,8 @@ class SocketAdapter:
             self._take(step, message)
         if self._session.holds_ends:
             asyncio.get_running_loop().call_later(_WAIT_FOR_COUNTS, self._release_ends)
+        if self._runtime.settings.base.retry:
+            self._keep_alive_if_needed()
 
     def _release_ends(self) -> None:
         for step in self._session.release_ends():
@@ -130,6 +138,8 @@ class SocketAdapter:
         lane = exchange.lane
         if self._served.is_full:
             return [(None, Answer(TOO_MANY_TURNS.frame(lane)))]
+        if not self.has_open_turn:  # Its reply could not be read during the wait.
+            await self._runtime.reports.wait_for_costs()
         place = self._runtime.reports.tracker.place(exchange)
         limit = self._runtime.reports.refusal(exchange, place)
         trace = _Trace(place, message, message.content)
@@ -139,15 +149,30 @@ class SocketAdapter:
             self._traces[exchange] = trace
             self._served.add(lane, served)
             return []
-        player = self._runtime.player if self._channel.sends_messages else None
-        sent = await player.whole_message(message.content) if player else message.content
-        if sent is not message.content:
-            exchange = await self._session.read(sent, config) or exchange
-            trace.original = sent
+        exchange = await self._for_upstream(exchange, trace)
         if self._served.is_busy(lane):
             self._served.add(lane, partial(self._forward_late, exchange, trace, limit))
             return []
         return await self._forward(exchange, trace, limit)
+
+    async def _ask_again(self, exchange: Exchange) -> ServedTurn | Forward:
+        trace = self._traces[exchange]
+        served = await self._served_turn(exchange, trace.original)
+        if served:
+            return served
+        self._traces.pop(exchange, None)
+        trace.is_served = False
+        return partial(self._forward_late, await self._for_upstream(exchange, trace), trace, None)
+
+    async def _for_upstream(self, exchange: Exchange, trace: _Trace) -> Exchange:
+        """The turn with its whole history, if its parent was replayed."""
+        player = self._runtime.player if self._channel.sends_messages else None
+        sent = await player.whole_message(trace.original) if player else trace.original
+        if sent is trace.original:
+            return exchange
+        trace.original = sent
+        whole = await self._session.read(sent, exchange.config) or exchange
+        return replace(whole, started=exchange.started, waits=exchange.waits)
 
     async def _forward(
         self, exchange: Exchange, trace: _Trace, limit: ApiError | None
@@ -161,6 +186,25 @@ class SocketAdapter:
     ) -> None:
         for step in await self._forward(exchange, trace, limit):
             self._take(step)
+        self._keep_alive_if_needed()
+
+    async def _resume(self, exchange: Exchange, wait: BusyWait) -> None:
+        while exchange in self._traces and not wait.is_over:
+            await wait.step()
+        for step in await self._session.resume(exchange):
+            self._take(step)
+
+    def _keep_alive_if_needed(self) -> None:
+        if not self._is_keeping_alive and self._session.needs_keepalive:
+            self._is_keeping_alive = True
+            self._channel.commands.append(ReadFrom(self._keep_alive))
+
+    async def _keep_alive(self) -> None:
+        await self._runtime.services.sleep(keep_alive.EVERY)
+        self._is_keeping_alive = False
+        for step in await self._session.keep_alive():
+            self._take(step)
+        self._keep_alive_if_needed()
 
     async def _served_turn(self, exchange: Exchange, message: bytes) -> ServedTurn | None:
         """None if the turn is the upstream's to answer."""
@@ -184,9 +228,14 @@ class SocketAdapter:
     def _answer_other_message(self, message: bytes) -> list[Step] | None:
         """One that starts no turn, such as `response.steer`, passes unless nothing may."""
         player = self._runtime.player
-        if player is None:
+        limit = self._runtime.reports.limits.refusal_of_others()
+        if not (player or limit):
             return None
         sent = Event.read(message)
+        if limit and sent.kind not in (INTERRUPT, "response.cancel"):
+            return [(None, Answer(limit.frame(jsontext.string_at(sent.fields, "stream_id"))))]
+        if player is None:
+            return None
         if sent.kind == INTERRUPT:
             # A replayed reply ends as it was recorded, and the upstream has never heard of it.
             is_live = self._awaits_upstream(jsontext.string_at(sent.fields, "stream_id"))
@@ -213,15 +262,17 @@ class SocketAdapter:
                 self._trace(exchange, message)
             case Deliver(frame) | Answer(frame):
                 self._trace(exchange, self._inject(frame, from_client=False))
+            case Postpone(wait, notice) if exchange:
+                tell_now(notice)
+                self._channel.commands.append(ReadFrom(partial(self._resume, exchange, wait)))
             case End(record) if exchange:
                 with faults.contained():
                     self._report(exchange, record)
                 self._served.see_turn_end()
 
     def _can_carry(self, message: WebSocketMessage, data: bytes) -> bool:
-        """mitmproxy would hold up every stream to cut a large edited message into small frames."""
-        is_slow = len(data) > LARGE and data is not message.content
-        if is_slow and self._channel.sends_messages:
+        """What differs goes as a message of the relay's, so that the flow keeps the client's."""
+        if data is not message.content and self._channel.sends_messages:
             return False
         return message.from_client and message.dropped
 
@@ -284,9 +335,7 @@ class SocketAdapter:
 
     def _annotate(self, trace: _Trace, report: Report) -> None:
         flow = self._flow
-        marked = flow.marked
         annotate(flow, report)
-        flow.marked = flow.marked or marked  # One bad turn marks the socket for good.
         first = None
         if trace.request:
             first = trace.request.timestamp

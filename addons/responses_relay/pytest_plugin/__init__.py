@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from .hooks import LeaseHooks
+    from .launcher import Launcher
     from .lease import Lease
 
 # These came with pytest 7 and pluggy 1.2.
@@ -87,16 +88,35 @@ class Activation:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._first_environment = dict(os.environ)
+        self._launcher: Launcher | None = None
         self._hooks: LeaseHooks | None = None
+        self._following: pytest.Item | None = None
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        """The relay takes about as long to load as a module that imports an SDK."""
+        if self._launcher or not isinstance(collector, pytest.Module):
+            return
+        if not os.path.isdir(collector.path.parent / "flows"):
+            return
+        from . import forecast
+
+        if forecast.will_replay(self._config, collector.path):
+            self.launcher().prepare()
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         """A wrapper that came only with the first test's setup would miss that setup."""
         if any(map(_asks_for_relay, session.items)):
             self.hooks()
+        elif self._launcher:
+            self._launcher.discard()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, nextitem: pytest.Item | None) -> None:
+        self._following = nextitem
 
     def begin(self, item: pytest.Item) -> None:
         if _asks_for_relay(item):
-            self.hooks().lease(item)
+            self.hooks().lease(item, self._following)
         elif self._hooks:
             self._hooks.stand_aside()
 
@@ -105,9 +125,16 @@ class Activation:
             return self._hooks
         from .hooks import LeaseHooks
 
-        self._hooks = LeaseHooks(self._first_environment)
+        self._hooks = LeaseHooks(self.launcher(), self._first_environment)
         self._config.pluginmanager.register(self._hooks)
         return self._hooks
+
+    def launcher(self) -> Launcher:
+        if not self._launcher:
+            from .launcher import Launcher
+
+            self._launcher = Launcher(self._config)
+        return self._launcher
 
 
 class Ownership:

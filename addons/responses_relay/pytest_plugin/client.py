@@ -1,4 +1,4 @@
-"""A relay that serves this suite: starting it, calling its routes, and stopping it."""
+"""A relay that serves this suite: having it listen, calling its routes, and stopping it."""
 
 import http.client
 import json
@@ -6,7 +6,8 @@ import os
 import selectors
 import subprocess
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,8 +15,6 @@ from urllib.parse import urlsplit
 from ..portable import VERSION
 from . import program
 
-_NOWHERE = "http://127.0.0.1/v1"
-"""The upstream of the relay's first port, where a shared test replays but never records."""
 _MISUSE = 2
 """The status of a relay that does not know our command line."""
 
@@ -37,37 +36,18 @@ class _Connection(http.client.HTTPConnection):
 
 
 class RelayClient:
-    """Raises `RelayError`."""
+    """Raises `RelayError`. `process` waits to be told its suite's `folder`."""
 
-    def __init__(self, folder: Path, settings: Sequence[str], log: Path) -> None:
+    def __init__(self, process: subprocess.Popen[bytes], folder: Path, log: Path) -> None:
+        self.process = process
         self._log = log
         self._lock = threading.Lock()
         self._connection: _Connection | None = None
-        found = program.find()
-        if not found:
-            raise RelayError(
-                f"this test needs responses-relay {VERSION}, which is neither in this environment "
-                f"nor on PATH.\n{program.how_to_install()}"
-            )
-        command, variables = found
         self._owner = os.getpid()
-        self._shown = set(variables.items())
-        options = [f"--upstream={_NOWHERE}", *(f"--set={setting}" for setting in settings)]
+        self._shown = set(os.environ.items())
         try:
-            with log.open("ab") as file:
-                self.process = subprocess.Popen(
-                    [*command, "suite", str(folder), *options],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=file,
-                    env=variables,
-                    start_new_session=True,  # After Ctrl-C, the running test must still be ended.
-                )
-        except OSError as error:
-            problem = f"cannot run {command[0]}: {error.strerror}."
-            raise RelayError(f"{problem}\n{program.how_to_install()}") from None
-        try:
-            started = self._first_line(command[0])
+            self._tell(folder)
+            started = self._first_line()
         except BaseException:
             self.process.kill()
             self.close()
@@ -80,8 +60,19 @@ class RelayClient:
         # It stays open, so that a test may forbid new connections.
         self._connection = _Connection(url.netloc)
 
-    def _first_line(self, name: str) -> Any:
-        assert self.process.stdout
+    def _tell(self, folder: Path) -> None:
+        """The tests' modules may have changed the directory or the variables since it started."""
+        assert self.process.stdin
+        told = {"folder": str(folder), "directory": os.curdir, "variables": dict(os.environ)}
+        with suppress(FileNotFoundError):  # The working directory may have been deleted.
+            told["directory"] = os.getcwd()
+        with suppress(OSError):  # Its first line, or the lack of one, says why it does not read.
+            self.process.stdin.write(json.dumps(told).encode() + b"\n")
+            self.process.stdin.flush()
+
+    def _first_line(self) -> Any:
+        assert self.process.stdout and isinstance(self.process.args, list)
+        name = self.process.args[0]
         line = self.process.stdout.readline()
         if not line and self.process.wait() not in (0, _MISUSE):
             raise RelayError(f"{self._death()}\n{program.how_to_install()}", "died")

@@ -4,21 +4,25 @@ from collections.abc import Generator, Mapping
 
 import pytest
 
+from .launcher import Launcher
 from .lease import Lease
 from .shared import SharedRelay
 
+_FAILURES = (Exception, pytest.fail.Exception, pytest.skip.Exception)
+
 
 class LeaseHooks:
-    def __init__(self, first_environment: Mapping[str, str]) -> None:
+    def __init__(self, launcher: Launcher, first_environment: Mapping[str, str]) -> None:
+        self._launcher = launcher
         self._first_environment = first_environment
         self._shared: SharedRelay | None = None
         self._lease: Lease | None = None
 
-    def lease(self, item: pytest.Item) -> Lease:
+    def lease(self, item: pytest.Item, following: pytest.Item | None = None) -> Lease:
         if not self._shared:
-            self._shared = SharedRelay(item.session, self._first_environment)
+            self._shared = SharedRelay(item.session, self._launcher, self._first_environment)
         if not self._lease:
-            self._lease = Lease(self._shared, item)
+            self._lease = Lease(self._shared, item, following)
         return self._lease
 
     def stand_aside(self) -> None:
@@ -31,7 +35,7 @@ class LeaseHooks:
         __tracebackhide__ = True
         try:
             yield
-        except (Exception, pytest.fail.Exception, pytest.skip.Exception):
+        except _FAILURES:
             if self._lease:
                 self._lease.note_failure()
                 self._lease.check()
@@ -64,7 +68,11 @@ class LeaseHooks:
     def pytest_runtest_teardown(self) -> Generator[None, None, None]:
         __tracebackhide__ = True
         try:
-            yield from self._checked()
+            yield
+        except _FAILURES:
+            if self._lease:
+                self._lease.note_failure()
+            raise
         finally:
             lease = self._lease
             self._lease = None

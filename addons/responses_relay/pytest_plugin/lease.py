@@ -27,7 +27,9 @@ class SeenExchange:
 class Lease:
     """The value of the `relay` fixture. `base_url`, `exchanges` and `inject` are public."""
 
-    def __init__(self, shared: SharedRelay, item: pytest.Item) -> None:
+    def __init__(
+        self, shared: SharedRelay, item: pytest.Item, following: pytest.Item | None
+    ) -> None:
         self._passed = True
         self.problem = ""
         self._shared = shared
@@ -46,6 +48,8 @@ class Lease:
                 mode=shared.mode,
                 format=form,
                 shared=True,
+                next_name=following and names.name_of(following),
+                next_folder=following and str(names.folder_of(following.path)),
             )
             self._route = f"/tests/{self._test['id']}"
             self._take_traffic()
@@ -87,12 +91,13 @@ class Lease:
     def check(self) -> None:
         """Fails the test if a request has missed, or was stopped, since the last check."""
         with self._failing():
-            self._judge(self._relay.get(f"{self._route}/misses"))
+            problems = self._relay.get(f"{self._route}/misses")
+        self._judge(problems, self._shared.router.take_stops())
 
-    def _judge(self, problems: dict[str, Any]) -> None:
+    def _judge(self, problems: dict[str, Any], own_stops: list[str]) -> None:
         new = {kind: problems[kind][count:] for kind, count in self._checked.items()}
         self._checked = {kind: len(problems[kind]) for kind in self._checked}
-        stops = self._shared.router.take_stops() + new["stops"]
+        stops = own_stops + new["stops"]
         if stops:
             self._fail("\nrelay: ".join(dict.fromkeys(stops)), None)
         misses = "\n".join(dict.fromkeys(new["misses"]))
@@ -102,15 +107,14 @@ class Lease:
             self._fail(f"there is no recording {self._shown}.", "once")
 
     def end(self) -> None:
+        """This is also the test's last `check`."""
         self._release_traffic()
-        if self._relay.process.poll() is not None:  # `check` has said so.
-            return
+        stops = self._shared.router.take_stops()
         with self._failing():
-            ending = self._relay.post(f"{self._route}/end", passed=self._passed)
+            ending = self._relay.post(f"{self._route}/end", passed=self._passed and not stops)
         for warning in ending["warnings"]:
             self._item.warn(pytest.PytestWarning(warning))
-        if self._passed:
-            self._judge(ending)
+        self._judge(ending, stops)
         unused = ending["unused"]
         if unused and self._item.config.getoption("relay_strict"):
             self._fail(unused, "rewrite")

@@ -15,6 +15,7 @@ import pytest
 
 from ..portable import addresses
 from .router import RequestRouter
+from .transports import Transports
 
 _ROUTE_OPTIONS = ("ssl", "server_hostname", "proxy_ssl", "proxy_server_hostname", "host", "port")
 
@@ -27,12 +28,13 @@ def installed(name: str) -> ModuleType | None:
         return None
 
 
-def install(router: RequestRouter, patch: pytest.MonkeyPatch) -> None:
+def install(router: RequestRouter, patch: pytest.MonkeyPatch, config: pytest.Config) -> None:
+    for httpx in filter(None, map(installed, ("httpx", "httpx2"))):
+        transports = Transports(httpx)
+        config.add_cleanup(transports.close)
+        _change_httpx(httpx, transports, router, patch)
+        _change_async_httpx(httpx, transports, router, patch)
     changes = [
-        ("httpx", _change_httpx),
-        ("httpx", _change_async_httpx),
-        ("httpx2", _change_httpx),
-        ("httpx2", _change_async_httpx),
         ("requests", _change_requests),
         ("aiohttp", _change_aiohttp),
         ("websockets.sync.client", _change_sync_websockets),
@@ -57,12 +59,9 @@ def _moved(request: Any, url: str | None) -> Any:
     return moved
 
 
-def _transport_options(httpx: ModuleType) -> dict[str, Any]:
-    """A transport to the relay has no proxy and no TLS, and closes with its one reply."""
-    return {"verify": False, "limits": httpx.Limits(max_keepalive_connections=0)}
-
-
-def _change_httpx(httpx: ModuleType, router: RequestRouter, patch: pytest.MonkeyPatch) -> None:
+def _change_httpx(
+    httpx: ModuleType, transports: Transports, router: RequestRouter, patch: pytest.MonkeyPatch
+) -> None:
     """The way to the relay is below any mock transport, and the way back above any proxy."""
     send = httpx.Client.send
     handle = httpx.HTTPTransport.handle_request
@@ -75,8 +74,10 @@ def _change_httpx(httpx: ModuleType, router: RequestRouter, patch: pytest.Monkey
     def handle_at_relay(transport: Any, request: Any) -> Any:
         url = router.to_relay(str(request.url))
         if url:
-            to_relay = httpx.HTTPTransport(**_transport_options(httpx))
-            return handle(to_relay, _moved(request, url))
+            to_relay = transports.take()
+            response = handle(to_relay, _moved(request, url))
+            transports.keep_after(response, to_relay)
+            return response
         with router.leaving_alone(str(request.url)):
             return handle(transport, request)
 
@@ -85,7 +86,7 @@ def _change_httpx(httpx: ModuleType, router: RequestRouter, patch: pytest.Monkey
 
 
 def _change_async_httpx(
-    httpx: ModuleType, router: RequestRouter, patch: pytest.MonkeyPatch
+    httpx: ModuleType, transports: Transports, router: RequestRouter, patch: pytest.MonkeyPatch
 ) -> None:
     send = httpx.AsyncClient.send
     handle = httpx.AsyncHTTPTransport.handle_async_request
@@ -98,8 +99,7 @@ def _change_async_httpx(
     async def handle_at_relay(transport: Any, request: Any) -> Any:
         url = router.to_relay(str(request.url))
         if url:
-            to_relay = httpx.AsyncHTTPTransport(**_transport_options(httpx))
-            return await handle(to_relay, _moved(request, url))
+            return await handle(transports.new_async(), _moved(request, url))
         with router.leaving_alone(str(request.url)):
             return await handle(transport, request)
 

@@ -21,10 +21,11 @@ from responses_relay.exchange.admission import Exchange
 from responses_relay.exchange.bridge import Bridge, SocketClosed
 from responses_relay.exchange.commands import End, Send, Supply
 from responses_relay.exchange.driver import Driver
+from responses_relay.exchange.lane import Answer, Step
 from responses_relay.exchange.offline import OfflineRequest
 from responses_relay.exchange.record import Record
 from responses_relay.exchange.services import Services, raise_fault
-from responses_relay.exchange.session import Answer, Session, Step
+from responses_relay.exchange.session import Session
 from responses_relay.exchange.sources import (
     BrokenOff,
     ReplyEnd,

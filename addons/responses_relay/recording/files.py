@@ -6,10 +6,9 @@ import logging
 import os
 import re
 import shutil
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from io import BufferedReader
 from pathlib import Path
@@ -21,10 +20,12 @@ from mitmproxy.flow import Flow
 from responses_relay import flows
 from responses_relay.config.values import Config
 from responses_relay.recording import cassette, har, limits
-from responses_relay.recording.text import markers, reader
+from responses_relay.recording.text import markers
+from responses_relay.recording.text.flows import TextFlows
 from responses_relay.recording.text.limits import check_length
 from responses_relay.recording.text.mistakes import Mistake
-from responses_relay.support.text import inert, size
+from responses_relay.support.progress import Progress
+from responses_relay.support.text import counted, size
 
 logger = logging.getLogger(__name__)
 
@@ -35,27 +36,8 @@ _LENGTH = re.compile(rb"(\d{1,12}):")
 _LARGE = 20_000_000
 _HEAD = 4096
 
-
-class Progress:
-    """A line on the terminal that says how much of a large file has been read."""
-
-    def __init__(self, name: str, total: int) -> None:
-        self._label = f"relay: reading {inert(name)} ({size(total)})"
-        self._total = total
-        self._wanted = total >= _LARGE and sys.stderr.isatty()
-        self._percent = -1
-
-    def show(self, done: int) -> None:
-        if not self._wanted:
-            return
-        percent = 100 * done // self._total
-        if percent != self._percent:
-            self._percent = percent
-            print(f"\r{self._label}: {percent}%", end="", file=sys.stderr, flush=True)
-
-    def close(self) -> None:
-        if self._percent >= 0:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+type Show = Callable[[str], None]
+"""Is told how far the reading has come, in words for a person."""
 
 
 class FlowFileError(Exception):
@@ -138,8 +120,12 @@ def _check_bodies(flow: http.HTTPFlow) -> None:
             limits.check_json(sent.content, "one of its messages")
 
 
-def read(path: Path) -> Iterator[http.HTTPFlow]:
-    with closing(FlowFile(path)) as file:
+def _show_nothing(words: str) -> None:
+    pass
+
+
+def read(path: Path, show: Show | None = None) -> Iterator[http.HTTPFlow]:
+    with closing(FlowFile(path, show)) as file:
         yield from file
 
 
@@ -152,8 +138,16 @@ def read_open(file: BinaryIO, name: Path) -> Iterator[Flow]:
 class FlowFile:
     """A recording in any form. It is read through once; after that, any flow can be read again."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(
+        self, path: Path, show: Show | None = None, read_ahead: TextFlows | None = None
+    ) -> None:
+        """With no `show`, a large flow file has a line of progress of its own.
+
+        `read_ahead` is used if it is of the same text as the file now has.
+        """
         self._path = path
+        self._show = show
+        self._read_ahead = read_ahead
         self._opened: list[BinaryIO] = []
         self._readers: list[Callable[[], http.HTTPFlow]] = []
 
@@ -188,27 +182,36 @@ class FlowFile:
         if _START.match(head):
             return self._binary(file)
         if cassette.is_yaml_cassette(head) and not markers.has_header(head):
-            return self._exported(file, cassette.load_yaml)
+            return self._counted(self._exported(file, cassette.load_yaml))
         if is_text(self._path) or markers.has_header(head):
-            return self._text(file)
+            return self._counted(self._text(file))
         if head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
-            return self._exported(file, _load_json)
+            return self._counted(self._exported(file, _load_json))
         return self._binary(file)
+
+    def _counted(self, found: Iterator[Flow]) -> Iterator[Flow]:
+        """Show how many flows have been read, for a form that does not say how many it has."""
+        show = self._show or _show_nothing
+        show(f"reading {self._path.name}")
+        for count, flow in enumerate(found, 1):
+            yield flow
+            show(f"reading {self._path.name}: {counted(count, 'flow')}")
 
     def _text(self, file: BinaryIO) -> Iterator[Flow]:
         with naming_lines(self._path):
             check_length(file.seek(0, os.SEEK_END))
         file.seek(0)
         data = file.read()
-        whole = markers.whole_length(data)
+        text = self._read_ahead
+        if text is None or not text.is_of(data):
+            text = TextFlows(data)
         with naming_lines(self._path):
-            for found in reader.read(data[:whole]):
-                self._readers.append(found.flow)
-                flow = found.flow()
+            for index, flow in enumerate(text):
+                self._readers.append(partial(text.flow_at, index))
                 _check_bodies(flow)
                 yield flow
-        if whole < len(data):
-            line = data.count(b"\n", 0, whole) + 1
+        if text.whole_length < len(data):
+            line = data.count(b"\n", 0, text.whole_length) + 1
             logger.warning(
                 f"relay: {self._path} was cut short, so the turn on line {line} is not used. "
                 f"If that turn is whole, end it with the line `{markers.END}`."
@@ -234,7 +237,10 @@ class FlowFile:
             raise self._corrupt()
         count = 0
         start = 0
-        with closing(Progress(self._path.name, whole)) as progress:
+        with ExitStack() as stack:
+            show = self._show or _show_nothing
+            if self._show is None and whole >= _LARGE:
+                show = stack.enter_context(Progress("relay", after=0)).show
             while start < whole:
                 flow = self._flow_at(file, start)
                 if isinstance(flow, http.HTTPFlow):
@@ -243,7 +249,7 @@ class FlowFile:
                 count += 1
                 start = file.tell()
                 yield flow
-                progress.show(start)
+                show(f"reading {self._path.name} ({size(whole)}): {100 * start // whole}%")
         file.seek(whole)
         if file.read(64).strip():
             logger.warning(f"relay: {self._path} was cut short; its {count} whole flows are used.")

@@ -1,15 +1,18 @@
 """The lock that a process holds on a recording while it appends to it, or replaces it."""
 
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-if sys.platform != "win32":
+try:
     import fcntl
+except ImportError:  # As on Windows.
+    _HAS_LOCKS = False
+else:
+    _HAS_LOCKS = True
 
 
 def open_private(path: Path) -> BinaryIO:
@@ -21,7 +24,7 @@ def open_private(path: Path) -> BinaryIO:
 @contextmanager
 def holding(path: Path) -> Iterator[None]:
     """Locks the file, which is made if it is missing. It need not be writable."""
-    if sys.platform == "win32":  # An open file could not be replaced.
+    if not _HAS_LOCKS:  # There, an open file could not be replaced.
         open_private(path).close()
         yield
         return
@@ -35,7 +38,7 @@ def holding(path: Path) -> Iterator[None]:
 
 def lock(file: BinaryIO, path: Path) -> BinaryIO:
     """Gives the locked file. If `file` has been replaced or deleted, that is the one at `path`."""
-    if sys.platform == "win32":
+    if not _HAS_LOCKS:
         return file
     while True:
         with suppress(OSError):  # Some network file systems have no locks.
@@ -48,12 +51,28 @@ def lock(file: BinaryIO, path: Path) -> BinaryIO:
         file = successor
 
 
+@contextmanager
+def holding_folder(folder: Path) -> Iterator[None]:
+    """Locks the folder, which is made if it is missing."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not _HAS_LOCKS:
+        yield
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
 def _is_at(file: BinaryIO, path: Path) -> bool:
     """Some file systems do not count links."""
     return path.exists() and os.path.samestat(os.fstat(file.fileno()), path.stat())
 
 
 def unlock(file: BinaryIO) -> None:
-    if sys.platform != "win32":
+    if _HAS_LOCKS:
         with suppress(OSError):
             fcntl.flock(file, fcntl.LOCK_UN)

@@ -32,11 +32,40 @@ class _Parent:
             return _MOST_WEIGHT
 
 
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class _Expanded:
+    """All the items up to the end of one turn."""
+
+    last: _Parent | None
+    items: list[Any]
+    supplied: frozenset[int]
+
+    def up_to(self, last: _Parent) -> "_Expanded":
+        """The conversation that ends in that turn. If it continues this one, it builds on it."""
+        line = []
+        parent: _Parent | None = last
+        while parent and parent is not self.last:
+            line.append(parent)
+            parent = parent.earlier
+        start = self if parent else _EMPTY
+        items = start.items.copy()
+        supplied: list[int] = []
+        for added in reversed(line):
+            items += added.sent
+            supplied += range(len(items), len(items) + len(added.output))
+            items += added.output
+        return _Expanded(last, items, start.supplied.union(supplied))
+
+
+_EMPTY = _Expanded(None, [], frozenset())
+
+
 class Parents:
     """The conversations behind the latest responses, by their ids."""
 
     def __init__(self) -> None:
         self._parents: Lru[str | None, _Parent] = Lru(_BUDGET)
+        self._latest = _EMPTY
 
     def __contains__(self, response_id: str | None) -> bool:
         return response_id in self._parents
@@ -49,19 +78,10 @@ class Parents:
 
     def expand(self, request: ParsedRequest) -> ParsedRequest:
         """The request with its whole conversation, or the same object if no parent is known."""
-        line = []
         parent = self._parents.get(request.parent)
-        while parent:
-            line.append(parent)
-            parent = parent.earlier
-        if not line:
+        if parent is None:
             return request
-        items: list[Any] = []
-        supplied: list[int] = []
-        for parent in reversed(line):
-            items += parent.sent
-            supplied += range(len(items), len(items) + len(parent.output))
-            items += parent.output
-        body = request.body | {"input": items + items_in(request.body.get("input"))}
+        earlier = self._latest = self._latest.up_to(parent)
+        body = request.body | {"input": earlier.items + items_in(request.body.get("input"))}
         del body["previous_response_id"]
-        return replace(request, body=body, supplied=frozenset(supplied))
+        return replace(request, body=body, supplied=earlier.supplied)

@@ -38,7 +38,7 @@ def parse_request(
     known = flows.known_secrets()
     secrets = [*caller.secrets, *known.spellings, *credentials.sound_alikes(caller.headers)]
     secrets.sort(key=len, reverse=True)
-    body = load(data)
+    body = load(data) if data else {}
     if body is None:
         content_type = request.headers.get("content-type", "")
         body = _fields_in(content_type, _without_credentials(data, secrets))
@@ -100,8 +100,6 @@ def _without_credentials(data: bytes, secrets: Sequence[str]) -> bytes:
 
 
 def _fields_in(content_type: str, data: bytes) -> Object:
-    if not data:
-        return {}
     head = Message()
     head["content-type"] = content_type
     boundary = head.get_boundary()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from responses_relay.api import assembly, jsontext, sse
+from responses_relay.api import assembly, other_replies, sse
 from responses_relay.api.endpoints import Api
 from responses_relay.api.events import observer_for
 from responses_relay.api.jsontext import Object
@@ -35,15 +35,14 @@ class RecordedReply:
 
 
 def read_body(api: Api, status: int, data: bytes) -> RecordedReply:
-    """`data` is an error, a JSON reply or a stream."""
+    """`data` is an error, a JSON reply, a stream, or something that is not the API's."""
     observer = observer_for(api, _NO_ROOM)
     if status >= 300:
         observer.see_error(data, f"HTTP {status}")
         return _concluded(api, observer)
-    whole = jsontext.load_object(data)
-    if whole is not None:
-        observer.see_reply(whole, data)
-        return _concluded(api, observer, whole=whole)
+    if other_replies.is_other(data):
+        whole = observer.read_body(data)
+        return RecordedReply(api, observer.end(Cut.UNREADABLE), observer.usage, whole=whole)
     events = []
     for frame in sse.Framer(len(data)).feed(data):
         if isinstance(frame, sse.ErrorField):
@@ -60,7 +59,5 @@ def read_messages(messages: Iterable[bytes]) -> RecordedReply:
     return _concluded(Api.RESPONSES, observer, events)
 
 
-def _concluded(
-    api: Api, observer: Observer, events: list[Object] | None = None, whole: Object | None = None
-) -> RecordedReply:
-    return RecordedReply(api, observer.end(Cut.BETWEEN_EVENTS), observer.usage, events, whole)
+def _concluded(api: Api, observer: Observer, events: list[Object] | None = None) -> RecordedReply:
+    return RecordedReply(api, observer.end(Cut.BETWEEN_EVENTS), observer.usage, events)

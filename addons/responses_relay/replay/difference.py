@@ -78,8 +78,11 @@ def alike_in_any_directory(labels: Renaming, ours: str, theirs: str) -> bool:
     return labels.apply(ours) == labels.apply(theirs)
 
 
-def item_pairs(ours: NormalisedRequest, theirs: NormalisedRequest) -> Iterator[ItemPair]:
-    pairs = zip_longest(_numbered(ours), _numbered(theirs), fillvalue=(None, ABSENT))
+def item_pairs(
+    ours: NormalisedRequest, theirs: NormalisedRequest, start: int = 0
+) -> Iterator[ItemPair]:
+    """The items that are compared, side by side, but for the first `start` pairs."""
+    pairs = zip_longest(_numbered(ours, start), _numbered(theirs, start), fillvalue=(None, ABSENT))
     for (our_index, our_item), (their_index, their_item) in pairs:
         number = our_index
         if our_item is ABSENT:
@@ -87,8 +90,8 @@ def item_pairs(ours: NormalisedRequest, theirs: NormalisedRequest) -> Iterator[I
         yield ItemPair(f"{ours.list_name}[{number}]", our_index, their_index, our_item, their_item)
 
 
-def _numbered(question: NormalisedRequest) -> list[tuple[int, Any]]:
-    return [(index, question.items[index]) for index in question.compared]
+def _numbered(question: NormalisedRequest, start: int) -> Iterator[tuple[int, Any]]:
+    return ((index, question.items[index]) for index in question.compared[start:])
 
 
 def mismatches(

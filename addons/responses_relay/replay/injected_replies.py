@@ -12,6 +12,7 @@ from responses_relay.api.jsontext import Object, dumps, string_at
 from responses_relay.api.writer import EventWriter, as_sse, events_of, plain_response
 from responses_relay.exchange.admission import Exchange
 from responses_relay.exchange.sources import (
+    STREAM_HEAD,
     BrokenOff,
     Pause,
     ReplyEnd,
@@ -20,7 +21,6 @@ from responses_relay.exchange.sources import (
 )
 from responses_relay.replay.injection import FaultKind, InjectedFault, Injector
 
-_STREAM = ReplyHead(200, {"content-type": "text/event-stream; charset=utf-8"})
 _FIRST_WORDS = "This reply was"
 _CODES = {
     401: "invalid_api_key",
@@ -51,16 +51,16 @@ def _reply_for(fault: InjectedFault, api: Api, streamed: bool, model: str) -> Re
     response = plain_response(f"resp_injected_{fault.number}", {"model": model}, [])
     response["status"] = "in_progress"
     if fault.kind is FaultKind.CUT and streamed:
-        return [_STREAM, _opening(api, response), BrokenOff(message)]
+        return [STREAM_HEAD, _opening(api, response), BrokenOff(message)]
     if fault.kind is FaultKind.CUT:
         body = dumps(response)
         return [_json_head(200, body), body[: len(body) // 2], BrokenOff(message)]
     error = ApiError(500, message, fault.value, "server_error")
     failed = response | {"status": "failed", "error": {"code": error.code, "message": message}}
     if streamed and api is Api.CHAT:
-        return [_STREAM, _chat_chunk(response, "") + sse.encode(error.body()), ReplyEnd()]
+        return [STREAM_HEAD, _chat_chunk(response, "") + sse.encode(error.body()), ReplyEnd()]
     if streamed:
-        return [_STREAM, as_sse(events_of(failed)), ReplyEnd()]
+        return [STREAM_HEAD, as_sse(events_of(failed)), ReplyEnd()]
     if api is Api.RESPONSES:
         return _whole(200, dumps(failed))
     return _error(error)

@@ -1,7 +1,7 @@
 """Choosing the recorded exchange that answers a live request."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from heapq import nlargest
 from typing import Any
@@ -9,17 +9,20 @@ from typing import Any
 from responses_relay.api.credentials import PlainName
 from responses_relay.recording.parsed_request import ParsedRequest
 from responses_relay.replay.difference import Alike, first_difference
+from responses_relay.replay.nearest import Candidates, Features
 from responses_relay.replay.normalised_request import NormalisedRequest, Normaliser
-from responses_relay.replay.order import MOST_LIVE, InOrder, next_on_route, next_turn
+from responses_relay.replay.order import MOST_LIVE, InOrder, route_labels, turn_labels
 from responses_relay.replay.renaming import Renaming
-from responses_relay.replay.request_digest import RequestDigest, nearest
+from responses_relay.replay.request_digest import RequestDigest
 from responses_relay.replay.secret_holders import SecretHolders
 from responses_relay.replay.shuffled import Shuffle, texts_of
 from responses_relay.replay.volatile import Patterns, RunNames, renaming_between
+from responses_relay.replay.waiting import Waiting
 from responses_relay.support.lru import Lru
 
 _MOST_RACED = 256
 _MOST_TRIED = 16
+_ANY_TURN = "any turn"
 
 
 @dataclass(frozen=True)
@@ -62,15 +65,18 @@ class Matcher[R]:
         self._recall = recall
         self._recall_reply = recall_reply
         self._until = until
-        self._in_order = InOrder() if in_order else None
+        self._goes_in_order = in_order
+        self._in_order: InOrder | None = None
+        self._candidates = Candidates(Features([]))
         self._live = Normaliser(ignore)
         self._recorded = Normaliser(ignore)
         self._sources: dict[RequestDigest, R] = {}
         self._asked: list[tuple[float, RequestDigest]] = []
         """The requests in the order of asking, each with its time."""
-        self._unused: dict[RequestDigest, None] = {}
+        self._unused = Waiting()
         self._response_ids: dict[RequestDigest, str] = {}
-        self._by_key: dict[bytes, list[RequestDigest]] = {}
+        self._by_key: dict[Hashable, list[RequestDigest]] = {}
+        """Those that are not to a model are also here by their key with their labels."""
         self._with_secrets = SecretHolders()
         self._by_response: dict[str | None, RequestDigest] = {}
         self._served: Lru[str | None, tuple[RunNames, bytes]] = Lru(MOST_LIVE)
@@ -90,14 +96,12 @@ class Matcher[R]:
     @property
     def is_spent(self) -> bool:
         """Whether every reply of a model that `until` allows has been served."""
-        return self._until is not None and not self._unused_turns()
+        return self._until is not None and not self._unused.first([_ANY_TURN])
 
     def unused(self) -> list[R]:
         """The replies that were never served, in the order of asking."""
-        return [self._sources[one] for one in list(self._unused)]  # A thread may be serving one.
-
-    def _unused_turns(self) -> list[RequestDigest]:
-        return [recorded for recorded in self._unused if recorded.model_api]
+        unused = list(self._unused.ranks)  # A thread may be serving one.
+        return [self._sources[one] for one in unused]
 
     def add(
         self,
@@ -137,11 +141,27 @@ class Matcher[R]:
     def end_recording(self) -> None:
         """Call this once, after the last `add` and before the first `match`."""
         self._recorded.forget_items()
-        for _, recorded in self._asked:
-            self._unused[recorded] = None
+        features = Features(self._sources)
+        self._candidates = Candidates(features)
+        for rank, recorded in enumerate(self._sources):
+            self._candidates.add(recorded, rank)
+        if self._goes_in_order:
+            self._in_order = InOrder(features)
+        for rank, (_, recorded) in enumerate(self._asked):
+            self._unused.add(recorded, rank, self._labels_of(recorded))
             self._by_key.setdefault(recorded.key, []).append(recorded)
-            if self._in_order and recorded.model_api:
+            if not recorded.model_api:
+                self._by_key.setdefault((recorded.key, recorded.labels), []).append(recorded)
+            elif self._in_order:
                 self._in_order.add(recorded)
+
+    def _labels_of(self, recorded: RequestDigest) -> list[Hashable]:
+        """All that an unused request may be looked up by."""
+        if not recorded.model_api:
+            return route_labels(recorded)
+        if self._until is None:
+            return [recorded.key]
+        return [_ANY_TURN, *turn_labels(recorded)]
 
     def match(self, request: ParsedRequest, repeats: bool = True) -> Match[R] | Unmatched[R]:
         """The recorded exchange for a live request, which then counts as used.
@@ -173,10 +193,10 @@ class Matcher[R]:
             return self._unfit(normalised, live)
         elif live.key in self._by_key:
             recorded = self._repeat(live.key, live)
-        elif not self._sources:
-            return Unmatched(None)
         else:
-            near = nearest(live, self._sources)
+            near = self._candidates.nearest(live)
+            if near is None:
+                return Unmatched(None)
             found = self._difference(normalised, near)
             same: RequestDigest | None = near
             if found:
@@ -184,9 +204,9 @@ class Matcher[R]:
             if same is None:
                 return Unmatched(self._sources[near], found or "")
             recorded = self._repeat(same.key, live)
-        if recorded not in self._unused and not repeats:
+        if recorded not in self._unused.ranks and not repeats:
             return UsedUp(self._sources[recorded], times=len(self._by_key[recorded.key]))
-        self._unused.pop(recorded, None)
+        self._unused.remove(recorded)
         if recorded.conversation in self._raced:
             self._raced_replies.append(self._sources[recorded])
         if recorded in self._response_ids:
@@ -198,22 +218,22 @@ class Matcher[R]:
     def _by_place(self, live: RequestDigest) -> RequestDigest | None:
         """The exchange whose turn it is, if requests need not be the same."""
         if self._until is not None and live.model_api:
-            return next_turn(live, list(self._unused))
+            return self._unused.first(turn_labels(live))
         if self._until is not None:
-            return next_on_route(live, list(self._unused))
+            return self._unused.first(route_labels(live))
         if self._in_order is None:
             return None
         if live.model_api:
             return self._in_order.take(live)
         if live.key in self._by_key:  # Asked once more than recorded, it takes no other's reply.
             return None
-        return next_on_route(live, list(self._unused))
+        return self._unused.first(route_labels(live))
 
     def _unfit(self, normalised: NormalisedRequest, live: RequestDigest) -> Unmatched[R]:
         """Why none of the replies that `until` allows has the form that this request needs."""
-        if not live.model_api:
+        due = self._unused.first([_ANY_TURN])
+        if not (live.model_api and due):
             return Unmatched(None)
-        due = self._unused_turns()[0]
         source = self._sources[due]
         if due.model_api != live.model_api:
             return Unmatched(source, self._difference(normalised, due) or "")
@@ -223,10 +243,8 @@ class Matcher[R]:
 
     def _repeat(self, key: bytes, live: RequestDigest) -> RequestDigest:
         """The first unused exchange that has this key, or else the last one again."""
-        alike = self._by_key[key]
-        if not live.model_api:
-            alike = [recorded for recorded in alike if recorded.labels == live.labels] or alike
-        return next((recorded for recorded in alike if recorded in self._unused), alike[-1])
+        label = (key, live.labels) if (key, live.labels) in self._by_key else key
+        return self._unused.first([label]) or self._by_key[label][-1]
 
     def _but_for_secrets(
         self, normalised: NormalisedRequest, live: RequestDigest
@@ -243,7 +261,7 @@ class Matcher[R]:
         if not replies:
             return None
         # Those that are used come last, since a recording may have many rounds that look alike.
-        candidates = dict.fromkeys((*self._unused, *self._sources))
+        candidates = dict.fromkeys((*self._unused.ranks, *self._sources))
         for recorded in nlargest(_MOST_TRIED, candidates, key=live.likeness):
             shuffle = Shuffle(replies)
             if not self._difference(normalised, recorded, shuffle.alike) and shuffle.is_even:

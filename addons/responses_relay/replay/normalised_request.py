@@ -1,11 +1,12 @@
 """A request as replay compares it: all that a model would read, and nothing else."""
 
 import json
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import takewhile
-from operator import is_
+from itertools import compress, count
+from operator import is_not
 from typing import Any
 
 from responses_relay.api import credentials, items, jsontext
@@ -49,21 +50,12 @@ class NormalisedRequest:
 class _SentItem:
     """What an item tells before anything in it is set aside."""
 
-    sent: Any
     calls: dict[str, str]
     """The name of the tool for each call that it makes, by the call's id."""
     tool: str | None
     """The tool whose output this is, if an earlier item holds the call."""
     run: RunNames
     """What this item and those before it say of the run."""
-    is_compared: bool
-    is_from_model: bool
-
-
-@dataclass(frozen=True, slots=True)
-class _NormalisedItem:
-    meaning: Any
-    digest: bytes
 
 
 class Normaliser:
@@ -75,9 +67,14 @@ class Normaliser:
     def __init__(self, ignore: Patterns) -> None:
         self._ignore = ignore
         self._mask: Mask | None = None
+        # Each part of the result has a list of its own, so that a long one is only copied.
+        self._items: list[Any] = []
         self._sent: list[_SentItem] = []
+        self._compared: list[int] = []
+        self._from_model: list[int] = []
+        self._meanings: list[Any] = []
+        self._digests: list[bytes] = []
         self._calls: dict[str, str] = {}
-        self._normalised: list[_NormalisedItem] = []
         # A subagent may be told the id of another, which its own requests did not see spawned.
         self._agents: Lru[str, None] = Lru(_MOST_AGENTS)
 
@@ -106,50 +103,58 @@ class Normaliser:
             found = [str(secret) for secret in found]
         secrets = tuple(secret for secret in found if not credentials.is_word(secret))
         mask = Mask(run.directory, run.home, secrets, frozenset(self._agents.keys()), self._ignore)
-        normalised = self._normalise_items(mask)
+        self._normalise_items(mask)
         return NormalisedRequest(
             mask.route(request.route),
             request.list_name,
             _masked(fields, mask.instructions),
-            [item.meaning for item in normalised],
-            tuple(item.digest for item in normalised),
+            self._meanings.copy(),
+            tuple(self._digests),
             run,
-            tuple(index for index, item in enumerate(self._sent) if item.is_compared),
-            tuple(index for index, item in enumerate(self._sent) if item.is_from_model),
+            tuple(self._compared),
+            tuple(self._from_model),
         )
 
     def _cache_items(self, listed: list[Any]) -> None:
         """Make these the cached items, and keep what is known of the first ones that are shared."""
-        shared = sum(takewhile(bool, map(is_, listed, (item.sent for item in self._sent))))
-        if shared < len(self._sent):
-            del self._sent[shared:]
-            del self._normalised[shared:]
-            self._calls = {call: name for item in self._sent for call, name in item.calls.items()}
+        differing = compress(count(), map(is_not, listed, self._items))
+        shared = next(differing, min(len(listed), len(self._items)))
+        if shared < len(self._items):
+            self._keep_first(shared)
         for item in listed[shared:]:
-            self._sent.append(self._next_item(item))
-            self._calls |= self._sent[-1].calls
+            self._add_item(item)
 
-    def _next_item(self, item: Any) -> _SentItem:
+    def _keep_first(self, shared: int) -> None:
+        for by_item in (self._items, self._sent, self._meanings, self._digests):
+            del by_item[shared:]
+        for indexes in (self._compared, self._from_model):
+            del indexes[bisect_left(indexes, shared) :]
+        self._calls = {call: name for item in self._sent for call, name in item.calls.items()}
+
+    def _add_item(self, item: Any) -> None:
         tool = self._calls.get(call_id_of(item))
         run = self._sent[-1].run if self._sent else RunNames()
         outputs = ((tool, text) for text in _texts(item, "output"))
-        return _SentItem(
-            item,
-            _calls_in(item),
-            tool,
-            run.after(_texts(item, "content"), outputs, self._ignore),
-            is_compared=not is_subagent_notice(item),
-            is_from_model=items.kind_of(item) in items.FROM_MODEL,
-        )
+        run = run.after(_texts(item, "content"), outputs, self._ignore)
+        sent = _SentItem(_calls_in(item), tool, run)
+        if not is_subagent_notice(item):
+            self._compared.append(len(self._items))
+        if items.kind_of(item) in items.FROM_MODEL:
+            self._from_model.append(len(self._items))
+        self._items.append(item)
+        self._sent.append(sent)
+        self._calls |= sent.calls
 
-    def _normalise_items(self, mask: Mask) -> list[_NormalisedItem]:
+    def _normalise_items(self, mask: Mask) -> None:
         if mask != self._mask:
             self._mask = mask
-            self._normalised = []
-        for item in self._sent[len(self._normalised) :]:
-            meaning = _masked(_meaning(item.sent), _mask_for(item.sent, item.tool, mask))
-            self._normalised.append(_NormalisedItem(meaning, jsontext.digest(meaning)))
-        return self._normalised
+            self._meanings = []
+            self._digests = []
+        for index in range(len(self._meanings), len(self._items)):
+            item = self._items[index]
+            meaning = _masked(_meaning(item), _mask_for(item, self._sent[index].tool, mask))
+            self._digests.append(jsontext.digest(meaning))
+            self._meanings.append(meaning)
 
 
 def _fields_of(request: ParsedRequest) -> Object:

@@ -25,11 +25,12 @@ from responses_relay.recording.endings import ending_of
 from responses_relay.recording.files import FlowFile, FlowFileError
 from responses_relay.recording.parents import Parents
 from responses_relay.recording.parsed_request import ParsedRequest
+from responses_relay.recording.text.flows import TextFlows
 from responses_relay.recording.turns import RecordedTurn, items_to_echo
 from responses_relay.replay import reply_script
 from responses_relay.replay.matching import Match, Matcher, Unmatched, UsedUp
 from responses_relay.replay.renaming import CannotMove
-from responses_relay.replay.turn_index import TurnIndex, TurnLocation
+from responses_relay.replay.turn_index import RequestTarget, TurnIndex, TurnLocation
 from responses_relay.replay.volatile import Patterns
 from responses_relay.support import worker
 from responses_relay.support.pacing import LARGE
@@ -73,6 +74,7 @@ class Player:
         until: int | None = None,
         keeps_stalls: bool = False,
         repeats: bool = True,
+        read_ahead: TextFlows | None = None,
     ) -> None:
         self.path = path
         self.record_misses = record_misses or until is not None
@@ -82,7 +84,7 @@ class Player:
         self._until = until
         self._keeps_stalls = keeps_stalls
         self._misses: deque[str] = deque(maxlen=_MOST_MISSES)
-        self._file = FlowFile(path)
+        self._file = FlowFile(path, read_ahead=read_ahead)
         self._index = TurnIndex(self._file)
         self._matcher = Matcher(
             self._index.request_at, ignore, match == "order", until, self._index.output_at
@@ -112,6 +114,10 @@ class Player:
 
     def close(self) -> None:
         self._file.close()
+
+    @property
+    def targets(self) -> list[RequestTarget]:
+        return list(self._index.targets)
 
     def take_misses(self) -> list[str]:
         """Why each of the latest misses got no reply, for those since the last call."""

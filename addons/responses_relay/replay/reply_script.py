@@ -51,7 +51,7 @@ def of_turn(
         if as_stream and said.whole is not None:
             headers["content-type"] = _STREAM
             body = other_form.as_stream(api, said.whole)
-        elif not as_stream and not ending:
+        elif not (as_stream or ending) and said.events is not None:
             headers["content-type"] = "application/json"
             body = other_form.as_whole(said)
     if ending is None:

@@ -1,9 +1,9 @@
 """What replay holds of each recorded request. Its text is read again to explain a difference."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import chain, takewhile
 from operator import eq
 from typing import Any
 
@@ -69,8 +69,15 @@ class RequestDigest:
             run=normalised.run,
         )
 
-    def is_same_kind(self, other: "RequestDigest") -> bool:
-        return self.route == other.route and self.streamed == other.streamed
+    @property
+    def kind(self) -> tuple[str, bool]:
+        """A reply can serve only a request of its own kind."""
+        return self.route, self.streamed
+
+    def features(self) -> Iterator[Hashable]:
+        """All that `likeness` looks for in another request, apart from lengths."""
+        steps = enumerate(_STEP.split(self.route))
+        return chain([self.route], steps, enumerate(self.items), self.fields)
 
     def likeness(self, other: "RequestDigest") -> tuple[bool, int, int, int, int]:
         return (
@@ -102,8 +109,3 @@ def _mark_of_reply(item: Any) -> Any:
     if items.type_of(item) == "item_reference":
         return item.get("id")
     return None
-
-
-def nearest(live: RequestDigest, recorded: Iterable[RequestDigest]) -> RequestDigest:
-    """The recorded request that is most like the live one. Of several as near, the first."""
-    return max(recorded, key=live.likeness)

@@ -20,10 +20,21 @@ class TurnLocation:
     """For a turn on a socket, the turn that it names."""
 
 
+@dataclass(frozen=True)
+class RequestTarget:
+    """Where a recorded request went, and what sent it."""
+
+    url: str
+    path: str
+    user_agent: str
+
+
 class TurnIndex:
     """A recording's turns. A request on a socket is given with its whole conversation."""
 
     def __init__(self, file: FlowFile) -> None:
+        self.targets: dict[RequestTarget, None] = {}
+        """Those of the flows that have been read, each once and in order."""
         self._file = file
         self._parser = BodyParser()
         """For requests that are read again to name a difference, which may be every one."""
@@ -34,6 +45,8 @@ class TurnIndex:
         parents = Parents()
         parser = BodyParser()
         for number, flow in enumerate(self._file):
+            agent = flow.request.headers.get("user-agent", "")
+            self.targets[RequestTarget(flow.request.url, flow.request.path, agent)] = None
             for position, turn in enumerate(turns.turns_in(flow)):
                 if turn.request_body is None:
                     continue

@@ -12,6 +12,7 @@ from responses_relay.replay.real_paths import is_short
 from responses_relay.replay.renaming import Renaming
 from responses_relay.usage import codex_outputs
 from responses_relay.usage.codex_outputs import SESSION_ARGUMENT, SET_ASIDE, UUID
+from responses_relay.usage.directories import DIRECTORY_PATTERNS
 
 type Patterns = Sequence[re.Pattern[str]]
 type ToolOutput = tuple[str | None, str]
@@ -27,13 +28,6 @@ _IN_PROMPTS = (
     ("<permissions instructions>", r"(The writable root)(?: is|s are) `.*"),
     ("<command_sessions>", r"(<command_sessions>)[^<]*"),
     ("<env>", r"((?:Today's date|Working directory|Workspace root folder): ).*"),  # opencode
-)
-_DIRECTORIES = (
-    re.compile(
-        r"<environment_context>\s*+(?:<(?!cwd>|/?environment_context>)[^<]*+)*+"
-        r"<cwd>(?P<cwd>[^<]++)</cwd>"
-    ),
-    re.compile(r"<env>\s*Working directory: (?P<cwd>.+)"),
 )
 _HOME = re.compile(
     r"`([^`\n]+)[/\\]skills[/\\]\.system`|\(file: ((?:(?!\(file: ).)+?)/skills/\.system/"
@@ -60,7 +54,7 @@ class RunNames:
         home = self.home
         own = [pattern for pattern in ignore if "cwd" in pattern.groupindex]
         for text in prompts:
-            for pattern in (*_DIRECTORIES, *own):
+            for pattern in (*DIRECTORY_PATTERNS, *own):
                 match = pattern.search(text)
                 if match and match["cwd"]:
                     directory = html.unescape(match["cwd"]).rstrip("/")

@@ -42,6 +42,9 @@ _DURATION = re.compile(r'("metadata": ?\{"exit_code": ?-?\d+, ?"duration_seconds
 _NICKNAME = re.compile(r'("(?:agent_id|task_name)": ?"[^"]+",\s*"nickname": ?)"[^"]*"')
 _SUBMISSION = re.compile(rf'(\{{\s*"submission_id": ?)"{UUID.pattern}"')
 _SPAWNED = re.compile(rf'\{{\s*"agent_id": ?"({UUID.pattern})",\s*"nickname"')
+_CUT = re.compile(r"…\d+ (?:tokens|chars) truncated…")
+_ORIGINAL_COUNT = re.compile(r"\(original token count: \d+\)")
+_LONGEST_LINE = 500
 _SESSION = re.compile(r'session(?: ID |_id": ?)(\d+)')
 
 
@@ -73,6 +76,18 @@ def steadied(tool: str | None, text: str) -> str:
     if header and _has_header(tool):
         return _set_aside(_IN_HEADER, header[0]) + text[header.end() :]
     return text
+
+
+def without_cut(text: str) -> str:
+    """A long output, without the line in which Codex cut it. A longer time moves that place."""
+    cut = _CUT.search(text)
+    if cut is None:
+        return text
+    before, _, head = text[: cut.start()].rpartition("\n")
+    tail, _, after = text[cut.end() :].partition("\n")
+    if len(head) + len(tail) > _LONGEST_LINE:
+        return text
+    return _ORIGINAL_COUNT.sub("", f"{before}\n{after}")
 
 
 def _set_aside(varying: re.Pattern[str], text: str) -> str:

@@ -23,29 +23,23 @@ from responses_relay.support.pacing import LARGE
 from responses_relay.usage import breaks
 from responses_relay.usage.background import BackgroundTurns
 from responses_relay.usage.breaks import BreakCause, CacheBreak, Predecessor, Prompt
+from responses_relay.usage.charges import charge_of_call, charges_of, rate_of
+from responses_relay.usage.estimate import BYTES_PER_TOKEN, tokens_in_json
 from responses_relay.usage.lineage import Conversation, ConversationNames, Lineage
 from responses_relay.usage.paid_calls import PaidCall
-from responses_relay.usage.tally import (
-    LARGEST,
-    Charge,
-    LargeItem,
-    Rate,
-    Tally,
-    Tokens,
-    charges_of,
-    rate_of,
-)
+from responses_relay.usage.tally import LARGEST, Charge, LargeItem, Rate, Tally, Tokens
 
 _BUDGET = 4 * 1024**2
 _MAX_CACHE_KEY = 64  # OpenAI's limit.
 _MOST_UNCONFIRMED = 8
 _MEASURED = 64
+_MOST_MODELS = 256
 _TURN_METADATA = "x-codex-turn-metadata"
 _PARENT_THREAD = "x-codex-parent-thread-id"
 _NOT_BILLED = (Decision.REPLAYED, Decision.INJECTED, Decision.OTHER_ADDON)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
 class Place:
     """Where a request stands in its conversation."""
 
@@ -71,6 +65,29 @@ class Place:
             return 0
         return self.prompt.history.shared_with(self.before.ended)
 
+    def estimated_prompt(self) -> Tokens:
+        """The input tokens by the request's size. What the turn before had goes by its counts."""
+        request = self.request
+        before = self.before
+        tally = self.conversation.tally
+        if request is None:
+            return Tokens(replies=1)
+        if not (before and before.tokens and self._repeats(before)):
+            inherited = tally.latest_size if self.inherited else 0
+            return Tokens(input=inherited + tokens_in_json(request.document.data), replies=1)
+        new = tokens_in_json(
+            request.items_from(max(0, len(before.prompt.history) - self.inherited))
+        )
+        if self.inherited:
+            new += sum(before.output_sizes) // BYTES_PER_TOKEN
+        cached = before.tokens if tally.tokens.cached or tally.tokens.cache_write else 0
+        return Tokens(input=before.tokens + new, cached=cached, replies=1)
+
+    def _repeats(self, before: Predecessor) -> bool:
+        """Whether this prompt begins with the whole of that turn's."""
+        earlier = before.prompt
+        return self.prompt.fields == earlier.fields and self.known >= len(earlier.history)
+
 
 @dataclass(frozen=True, slots=True)
 class CountedTurn:
@@ -93,6 +110,11 @@ class CountedTurn:
         if len(self.charges) == 1:
             return self.charges[0].tokens
         return sum((charge.tokens for charge in self.charges), Tokens())
+
+    @property
+    def estimate(self) -> Tokens | None:
+        """What stands in for the counts of a reply that gave none."""
+        return next((one.estimate for one in self.charges if one.estimate.replies), None)
 
     @property
     def reply_tokens(self) -> Tokens:
@@ -118,6 +140,8 @@ class Tracker:
         self._uses: Lru[bytes, int] = Lru(budget // 2048)
         self._caching: Lru[bytes, bool] = Lru(budget // 2048)
         """The callers and models for which an upstream has shown that it has a cache."""
+        self._served_by: Lru[tuple[bytes, str | None], str] = Lru(_MOST_MODELS)
+        """By caller and model, the model that the latest reply named."""
 
     def place(self, exchange: Exchange) -> Place:
         try:
@@ -128,26 +152,29 @@ class Tracker:
         alone = Conversation(-1, names, "", Tally("unknown"))
         return Place(exchange.caller, None, names, alone, Prompt(), None, exchange.started)
 
-    def count(self, place: Place, record: Record) -> CountedTurn:
-        """Call this once, and before the client can send its next request."""
+    def count(self, place: Place, record: Record, is_over: bool = True) -> CountedTurn:
+        """Call this once, and before the client can send its next request.
+
+        If the reply is not over, counts may yet follow its error, and `amend` must be called.
+        """
         try:
-            return self._count(place, record)
+            return self._count(place, record, is_over)
         except Exception as error:
             self._report_fault(error)
-        charges = charges_of(record, Rate())
+        charges = tuple(Charge.of(Rate(), usage) for usage in (*record.added, record.usage))
         return CountedTurn(place, 1, Rate(), charges, Tokens.of(record.usage), record.ended, ())
 
     def count_call(self, call: PaidCall) -> CountedTurn:
         """Count a paid call as a turn. One caller's calls to one API make one conversation."""
         caller = call.caller
-        names = ConversationNames(caller.digest, thread=_digest([call.api.value]))
+        names = ConversationNames(caller.digest, thread=_digest([call.name]))
         conversation = self._lineage.find(names, History(), None, lambda index: b"")
         if conversation is None:
-            key = f"{call.api}-{_digest(caller.digest.hex()).hex()[:8]}"
+            key = f"{call.name.replace('/', '-')}-{_digest(caller.digest.hex()).hex()[:8]}"
             conversation = self._begin(caller, names, key)
         tally = conversation.tally
         rate = rate_of(call)
-        charges = (Charge.of(rate, call.usage),)
+        charges = (charge_of_call(call, rate),)
         tally.add_turn(rate, charges, call.started, call.ended)
         self._lineage.refresh(conversation)
         place = Place(caller, None, names, conversation, Prompt(), None, call.started)
@@ -157,11 +184,11 @@ class Tracker:
         )
 
     def amend(self, turn: CountedTurn, record: Record) -> CountedTurn:
-        """Add counts that came after the error at which the turn was counted."""
+        """Add the counts that came after the error at which a turn was counted, or an estimate."""
         if record.outcome is None or record.outcome.failure is None:
             return turn
-        rate = rate_of(record)
-        late = charges_of(record, rate)[len(turn.charges) :]
+        rate = self._rate_of(record)
+        late = charges_of(record, rate, turn.place.estimated_prompt)[len(turn.charges) :]
         for charge in late:
             turn.place.conversation.tally.add_charge(charge)
             charges = (*turn.charges, charge)
@@ -221,11 +248,23 @@ class Tracker:
             name = _digest([key, uses]).hex()
         return self._lineage.begin(names, key, Tally(shown(caller, name) or ""))
 
-    def _count(self, place: Place, record: Record) -> CountedTurn:
+    def _rate_of(self, record: Record) -> Rate:
+        """A reply that was cut may name no model, and the request only a deployment's name."""
+        rate = rate_of(record)
+        asked = (record.caller.digest, rate.model)
+        if rate.served_by:
+            self._served_by.put(asked, rate.served_by)
+        elif not record.usage.reported:
+            return replace(rate, served_by=self._served_by.get(asked))
+        return rate
+
+    def _count(self, place: Place, record: Record, is_over: bool) -> CountedTurn:
         conversation = place.conversation
         tally = conversation.tally
-        rate = rate_of(record)
-        charges = charges_of(record, rate)
+        rate = self._rate_of(record)
+        charges = charges_of(record, rate, place.estimated_prompt)
+        if not is_over and record.outcome and record.outcome.failure:
+            charges = tuple(one for one in charges if one.added or one.tokens.replies)
         tokens = Tokens.of(record.usage)
         tally.add_turn(rate, charges, place.started, record.ended)
         tally.add_items(_largest_new(place, tally))

@@ -5,14 +5,14 @@ from functools import cached_property
 
 from responses_relay.api.caller import shown
 from responses_relay.api.events import Transport
-from responses_relay.api.outcome import Failure, Outcome, Result
+from responses_relay.api.outcome import Failure, Outcome, Result, Usage
 from responses_relay.config.values import Policy
 from responses_relay.exchange.record import FORWARDED, Decision, Record
 from responses_relay.exchange.retries import MAX_MESSAGE
 from responses_relay.support.text import clip, counted, size
 from responses_relay.usage.breaks import describe
 from responses_relay.usage.conversations import CountedTurn, Place
-from responses_relay.usage.paid_calls import Billed
+from responses_relay.usage.paid_calls import Billed, PaidCall
 
 FORMAT = 1
 _MAX_REASON = 300
@@ -34,6 +34,9 @@ class Report:
     conversation: str
     decision: Decision
     resent: bool = False
+    waits: int = 0
+    waited_seconds: float = 0
+    """The pauses for a busy server, in all."""
     bytes_received: int
     bytes_sent: int = 0
     input_tokens: int | None
@@ -41,6 +44,9 @@ class Report:
     cache_write_tokens: int | None
     output_tokens: int | None
     reasoning_tokens: int | None
+    estimated_input_tokens: int | None = None
+    estimated_output_tokens: int | None = None
+    """What a reply that gave no counts is charged for. The counts above leave these out."""
     first_event_seconds: float | None = None
     oversized_events: int = 0
     non_utf8_events: int = 0
@@ -101,6 +107,8 @@ class Report:
         elif self.items:
             parts.append(counted(self.items, "item"))
         parts.append(f"{size(self.bytes_received)} → {size(self.bytes_sent)}")
+        if self.waits:
+            parts.append(f"{counted(self.waits, 'wait')} ({self.waited_seconds:.1f} s)")
         parts.append(self.ending())
         if self.kept is False:
             parts.append("not kept")
@@ -127,6 +135,9 @@ class Report:
             parts.append(_with_detail(f"{self.input_tokens:,} in", cached))
         if self.output_tokens is not None:
             parts.append(f"{self.output_tokens:,} out")
+        if self.estimated_input_tokens is not None:
+            sizes = f"{self.estimated_input_tokens:,} in and {self.estimated_output_tokens:,} out"
+            parts.append(f"about {sizes} (estimated)")
         return ", ".join(parts)
 
     @property
@@ -160,6 +171,8 @@ def report_of(billed: Billed, place: Place, turn: CountedTurn | None) -> Report:
     """The report of an exchange or a paid call. `turn` is None while an exchange runs."""
     totals = turn.totals if turn else place.conversation.tally.tokens
     usage = sum(billed.added, billed.usage) if isinstance(billed, Record) else billed.usage
+    if isinstance(billed, PaidCall) and billed.is_estimate:
+        usage = Usage()
     report = Report(
         api=billed.api,
         conversation=place.conversation.tally.id,
@@ -191,6 +204,8 @@ def _add_exchange(report: Report, record: Record) -> None:
     report.transport = record.transport
     report.store = record.config.store
     report.resent = len(record.attempts) > 1
+    report.waits = len(record.waits)
+    report.waited_seconds = round(sum(record.waits), 3)
     report.bytes_sent = sum(attempt.size for attempt in record.attempts)
     report.first_event_seconds = record.first_event_seconds
     report.oversized_events = record.unread.oversized
@@ -232,6 +247,9 @@ def _add_outcome(report: Report, record: Record, outcome: Outcome) -> None:
 
 def _add_turn(report: Report, turn: CountedTurn) -> None:
     report.turn = turn.number
+    if turn.estimate:
+        report.estimated_input_tokens = turn.estimate.input
+        report.estimated_output_tokens = turn.estimate.output
     found = turn.cache_break
     if found:
         report.cache_break = found.change.cause

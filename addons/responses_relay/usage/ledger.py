@@ -1,19 +1,20 @@
-"""A conversation's input tokens and their cost, split by source. Only `report` works this out.
+"""A conversation's input tokens and their cost, split by source.
 
 The upstream counts whole prompts. So what a prompt has grown by since the turn before goes to its
 new items, in proportion to their estimates, and they keep that size from then on.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from responses_relay.api import items, jsontext
 from responses_relay.api.caller import shown
 from responses_relay.api.items import History
 from responses_relay.api.jsontext import list_at, object_at, string_at
 from responses_relay.api.request import Request
+from responses_relay.support.pacing import with_pauses
 from responses_relay.usage.conversations import CountedTurn, Place
 from responses_relay.usage.estimate import estimate
 from responses_relay.usage.portions import Portion, SourceKind, as_json, definitions_in, portions_of
@@ -30,8 +31,9 @@ _SLACK = 32
 _HOSTED_RESULT = 3000
 
 
-@dataclass(frozen=True, slots=True)
-class Account:
+class Account(NamedTuple):
+    """A tuple, since every turn hashes each account several times."""
+
     kind: SourceKind
     name: str | None = None
     output: bytes = b""
@@ -43,6 +45,16 @@ class OutputSeen:
     item: int
     turn: int
     call: Portion | None
+
+
+class Booking(NamedTuple):
+    """An account's part in the input of one charge."""
+
+    account: Account
+    charge: Charge
+    tokens: float
+    cached: float
+    cost: float | None
 
 
 @dataclass(slots=True)
@@ -69,10 +81,12 @@ class Ledger:
         self.outputs: dict[bytes, OutputSeen] = {}
         self.arrivals: dict[Account, tuple[int, float]] = {}
         """The first turn that had each, and its tokens there."""
-        self._prices = prices
+        self.prices = prices
         self._see_call = see_call
         self._loads: dict[bytes, list[_Load]] = {}
-        self._calls: dict[str | None, Portion] = {}
+        self._calls: dict[int, Portion] = {}
+        """By the hash of the call's id, which may be of any length."""
+        self._load_count = 0
         self._large: list[float] = []
         self._scale = 1.0
         """Tokens for each estimated one."""
@@ -82,7 +96,12 @@ class Ledger:
         """The sizes in the last prompt that had a count."""
         self._unseen: list[_Load] = []
 
-    def add(self, turn: CountedTurn, output: list[Any]) -> None:
+    def weight(self) -> int:
+        """How many things it remembers, each in about 400 bytes."""
+        return self._load_count + len(self._loads) + len(self.tokens)
+
+    def add(self, turn: CountedTurn, output: list[Any]) -> list[Booking]:
+        """Returns what the turn has added to the accounts."""
         try:
             held, added = self._prompt(turn)
             passing = self._see_reply(turn, output)
@@ -91,16 +110,17 @@ class Ledger:
             added = [_Load(Account(SourceKind.USER), 1)]
             passing = []
         if not turn.tokens.input:
-            return
+            return []
         size = turn.reply_tokens.input or turn.tokens.input
         held = self._measure(size, held, [*added, *passing])
         ordered = [*held.items(), *((load.account, load.tokens) for load in (*added, *passing))]
         factor = size / sum(tokens for _, tokens in ordered)
-        self._book(turn, [(account, tokens * factor) for account, tokens in ordered])
+        bookings = self._book(turn, [(account, tokens * factor) for account, tokens in ordered])
         kept = ordered[: len(ordered) - len(passing)]
         self._held = _summed((account, tokens * factor) for account, tokens in kept)
         self._head = _head_of(turn.place.request)
         self._history = turn.place.prompt.history
+        return bookings
 
     # What a prompt is made of.
 
@@ -119,7 +139,7 @@ class Ledger:
             held = {}
             start = 0
             added = self._loads_of_head(turn, request)
-        for index in range(start, len(history)):
+        for index in with_pauses(range(start, len(history))):
             added += self._loads_of_item(turn, request, index)
         if not (held or added):
             added.append(_Load(Account(SourceKind.USER), 1))
@@ -133,7 +153,7 @@ class Ledger:
             digest = name.encode() + request.field_digests[name]
             if digest not in self._loads:
                 portions = _portions_of_field(name, request)
-                self._loads[digest] = [self._load(turn.place, one) for one in portions]
+                self._loads[digest] = [self._load(turn.place, one) for one in with_pauses(portions)]
             loads += self._loads[digest]
         if request.names("previous_response_id") or request.names("conversation"):
             if turn.place.before is None:
@@ -157,7 +177,7 @@ class Ledger:
             for portion in portions_of(item):
                 loads.append(self._load(place, portion))
                 if portion.kind is SourceKind.TOOL_OUTPUT:
-                    call = self._calls.get(portion.call_id)
+                    call = self._calls.get(hash(portion.call_id))
                     seen = OutputSeen(index + 1, turn.number, call)
                     self._see_output(digest, loads[-1], seen)
         self._loads[digest] = loads
@@ -168,15 +188,17 @@ class Ledger:
         is_among_largest = len(self._large) < 2 * LARGEST or load.tokens > self._large[0]
         if load.tokens >= _LARGE_OUTPUT and is_among_largest:
             self._large = sorted([*self._large, load.tokens])[-2 * LARGEST :]
-            load.account = replace(load.account, output=digest)
+            load.account = load.account._replace(output=digest)
 
     def _load(self, place: Place, portion: Portion) -> _Load:
+        self._load_count += 1
         name = shown(place.caller, portion.tool)
+        call_id = hash(portion.call_id)
         if portion.kind is SourceKind.TOOL_CALL:
             self.called.add(name)
-            self._calls[portion.call_id] = self._see_call(place, replace(portion, tool=name))
-        elif portion.kind is SourceKind.TOOL_OUTPUT and portion.call_id in self._calls:
-            name = self._calls[portion.call_id].tool
+            self._calls[call_id] = self._see_call(place, replace(portion, tool=name))
+        elif portion.kind is SourceKind.TOOL_OUTPUT and call_id in self._calls:
+            name = self._calls[call_id].tool
         is_open = bool(portion.attachments)
         if portion.kind is not SourceKind.TOOL_CALL:
             is_open = is_open or portion.is_hosted
@@ -186,7 +208,7 @@ class Ledger:
         """Gives what hosted tools found, which is billed as input in this turn alone."""
         passing = []
         thoughts = []
-        for item in output:
+        for item in with_pauses(output):
             portions = portions_of(item)
             loads = [self._load(turn.place, portion) for portion in portions]
             reference = {"type": "item_reference", "id": string_at(item, "id")}
@@ -251,31 +273,37 @@ class Ledger:
 
     # What each portion cost.
 
-    def _book(self, turn: CountedTurn, sizes: list[tuple[Account, float]]) -> None:
+    def _book(self, turn: CountedTurn, sizes: list[tuple[Account, float]]) -> list[Booking]:
         size = sum(tokens for _, tokens in sizes)
+        bookings: list[Booking] = []
         for charge in turn.charges:
             if charge.tokens.input:
                 share = charge.tokens.input / size
-                self._book_charge(charge, [(account, one * share) for account, one in sizes])
-        for account, tokens in sizes:
+                bookings += self._split(charge, [(account, one * share) for account, one in sizes])
+        for booking in with_pauses(bookings):
+            self.tokens[booking.account] += booking.tokens
+            if booking.cost is not None:
+                self.costs[booking.account] += booking.cost
+        for account, tokens in with_pauses(sizes):
             self.arrivals.setdefault(account, (turn.number, tokens))
+        return bookings
 
-    def _book_charge(self, charge: Charge, sizes: list[tuple[Account, float]]) -> None:
+    def _split(self, charge: Charge, sizes: list[tuple[Account, float]]) -> Iterator[Booking]:
         """A cache holds the start of a prompt, so that is what gets the lower price."""
         whole = charge.tokens
-        cost = self._prices.cost([charge])
+        cost = self.prices.cost([charge])
         cached = float(min(whole.cached, whole.input))
-        all_cached = replace(whole, cached=whole.input, cache_write=0, long_write=0)
-        low = self._prices.cost([replace(charge, tokens=all_cached)]).input / whole.input
-        high = 0.0
+        low = high = 0.0
+        if cached:
+            all_cached = replace(whole, cached=whole.input, cache_write=0, long_write=0)
+            low = self.prices.cost([replace(charge, tokens=all_cached)]).input / whole.input
         if cached < whole.input:
             high = (cost.input - low * cached) / (whole.input - cached)
-        for account, tokens in sizes:
-            self.tokens[account] += tokens
+        for account, tokens in with_pauses(sizes):
             found = min(cached, tokens)
             cached -= found
-            if cost.priced_replies:
-                self.costs[account] += found * low + (tokens - found) * high
+            paid = found * low + (tokens - found) * high if cost.priced_replies else None
+            yield Booking(account, charge, tokens, found, paid)
 
 
 def _head_of(request: Request | None) -> tuple[bytes, ...]:

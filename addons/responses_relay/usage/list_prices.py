@@ -45,18 +45,39 @@ def listed(rate: Rate, tokens: Tokens, at: datetime) -> Dollars | None:
     """None if the model has no known price at this upstream. Raises `NoTierPrice`."""
     if load() is None:
         return None
-    seller = _seller_at(rate.upstream)
-    if seller == "openrouter" and (rate.model or "").endswith(":free"):
+    if _seller_at(rate.upstream) == "openrouter" and (rate.model or "").endswith(":free"):
         return Dollars(0, 0)  # The reply may name the model without that ending.
-    for model in _names(rate):
-        provider = seller or _maker_of(model.lower())
-        if provider is None:
-            continue
+    for provider, model in _candidates(rate):
         try:
             return _calculated(provider, model, rate.service_tier, tokens, at)
         except (LookupError, ValueError):  # An unknown model, or counts that do not add up.
             continue
     return None
+
+
+def fee(rate: Rate, name: str, at: datetime) -> float | None:
+    """The model's price of this name, such as `web_searches_kcount`. It is one for every tier."""
+    package = load()
+    if package is None:
+        return None
+    for provider, model in _candidates(rate):
+        try:
+            found = package.calc_price(
+                package.Usage(), model, provider_id=provider, genai_request_timestamp=at
+            )
+        except LookupError:
+            continue
+        price = getattr(found.model_price, name, None)
+        return float(price) if isinstance(price, Decimal) else None
+    return None
+
+
+def _candidates(rate: Rate) -> Iterator[tuple[str, str]]:
+    """The providers and models whose price may apply, the likeliest first."""
+    for model in _names(rate):
+        provider = _seller_at(rate.upstream) or _maker_of(model.lower())
+        if provider:
+            yield provider, model
 
 
 def _names(rate: Rate) -> list[str]:
@@ -116,6 +137,7 @@ def _clauses(match: Any) -> Iterator[Any]:
         yield from _clauses(alternative)
 
 
+@functools.lru_cache(8)  # A turn is priced for its own row, and again for its sources.
 def _calculated(
     provider: str, model: str, tier: str | None, tokens: Tokens, at: datetime
 ) -> Dollars:
@@ -134,6 +156,8 @@ def _calculated(
         cache_read_tokens=mean(tokens.cached),
         cache_write_tokens=mean(tokens.cache_write - tokens.long_write),
         output_tokens=mean(tokens.output),
+        input_image_tokens=mean(tokens.image_input) or None,
+        output_image_tokens=mean(tokens.image_output) or None,
     )
     price = calculate(usage)
     if tier not in _STANDARD_TIERS and price.total_price:

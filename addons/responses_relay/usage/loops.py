@@ -5,7 +5,6 @@ request. It is remembered by the round's last item, so a turn reads only its new
 or a second sample of a request counts nothing twice.
 """
 
-import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from operator import floordiv
@@ -16,7 +15,7 @@ from responses_relay.api.jsontext import DIGEST_SIZE
 from responses_relay.api.request import Request
 from responses_relay.exchange.record import Record
 from responses_relay.support.lru import Lru
-from responses_relay.usage import codex_outputs
+from responses_relay.usage import codex_outputs, steady_output
 from responses_relay.usage.conversations import Place
 from responses_relay.usage.portions import (
     CallDigest,
@@ -32,18 +31,7 @@ _REMEMBERED = 1024
 # What one turn may read, so that it holds up no other stream.
 _MOST_BYTES = 1024**2
 _MOST_ITEMS = 256
-_LONGEST_STEADIED = 64 * 1024
 _TOO_DEEP = (jsontext.Unparsable, RecursionError)
-
-# Each starts at a digit, or else the search would be many times slower.
-_VARYING = re.compile(
-    r"\d(?:\d?:\d\d:\d\d(?:[.,]\d+)?"  # A time of day.
-    r"|(?<![\w.]\d)\d{0,9}(?:\.\d+)? ?(?:[mµn]?s|secs?|(?:milli)?seconds?)\b"  # A duration.
-    r"|x[\da-f]{8,16}\b)",  # An address in memory.
-)
-# Any other id may be just what the call was for.
-_REQUEST_ID = re.compile(r"(equest|race|orrelation)[ _-]?[Ii][Dd]\W{1,4}[\w-]{1,80}")
-_TIME_MEMBER = re.compile(r'("(?:timestamp|(?:duration|elapsed|took)\w{0,20})": ?)[\d.]+')
 
 
 @dataclass(frozen=True, slots=True)
@@ -223,9 +211,6 @@ def _key_of_call(place: Place, portion: Portion) -> tuple[int, int]:
 def _digest_of_result(tool: str, result: Portion) -> bytes:
     text = result.text
     if tool.startswith(codex_outputs.WRITES_INTO):
-        text = codex_outputs.steadied(tool, text)
-    if len(text) <= _LONGEST_STEADIED:
-        text = _TIME_MEMBER.sub(r"\1", text)
-        text = _REQUEST_ID.sub(r"\1", text)
-        text = _VARYING.sub("", text)
+        text = codex_outputs.without_cut(codex_outputs.steadied(tool, text))
+    text = steady_output.steadied(text)
     return jsontext.digest([text, list(result.attachments)])

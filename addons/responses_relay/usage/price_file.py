@@ -50,5 +50,7 @@ def _price(model: str, given: Any) -> Price:
         if type(value) not in (int, float) or not 0 <= value < 1e9:
             raise ValueError(f"{name} of {model} must be a number of dollars, 0 or more")
     # Cached tokens with no price of their own cost as much as other input.
-    usual: float = given["input_mtok"]
-    return Price(*(given.get(name, usual) for name in names))
+    usual: dict[str, Any] = dict.fromkeys(
+        ("cache_read_mtok", "cache_write_mtok"), given["input_mtok"]
+    )
+    return Price(**usual | given)

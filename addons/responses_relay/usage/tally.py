@@ -3,15 +3,12 @@
 A tally is bounded, and holds no conversation text.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from responses_relay.api.caller import shown
-from responses_relay.api.jsontext import string_at
-from responses_relay.api.outcome import Cut, Result, Usage
-from responses_relay.exchange.record import Decision, Record
+from responses_relay.api.outcome import Usage
 from responses_relay.usage.breaks import CacheBreak
-from responses_relay.usage.paid_calls import Billed
 
 LARGEST = 5
 CHATGPT_BACKEND = "/backend-api/codex/"
@@ -19,10 +16,9 @@ CHATGPT_BACKEND = "/backend-api/codex/"
 _MOST_BREAKS = 50
 _MOST_TIMED_RATES = 384
 _MOST_RATES = 640
+_MOST_CALLS = 16
 # A long prompt costs more for each token. Providers set those steps at multiples of this.
 _BAND = 8000
-_HALF_HOUR = 1800
-_MAX_URL = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +34,9 @@ class Tokens:
     """How many replies reported them."""
     long_write: int = 0
     """The part of `cache_write` that is kept for hours, at twice the price of input."""
+    image_input: int = 0
+    image_output: int = 0
+    """The parts of `input` and `output` that an image model bills as images."""
 
     @classmethod
     def of(cls, usage: Usage) -> "Tokens":
@@ -60,6 +59,8 @@ class Tokens:
             self.reasoning + other.reasoning,
             self.replies + other.replies,
             self.long_write + other.long_write,
+            self.image_input + other.image_input,
+            self.image_output + other.image_output,
         )
 
     def with_intact_cache(self, lost: int) -> "Tokens":
@@ -106,48 +107,33 @@ class Charge:
     added: bool = False
     """The relay made this call, and the client did not get its reply."""
     uncounted: int = 0
-    """How many replies gave no counts."""
+    """How many replies gave no counts, and have no estimate either."""
+    estimate: Tokens = Tokens()
+    """For replies that gave no counts, what their size suggests. It is no part of `tokens`."""
+    calls: tuple[tuple[str, int], ...] = ()
+    """What is billed apart from tokens, such as `web_search`, and how many of each."""
 
     @classmethod
     def of(cls, rate: Rate, usage: Usage, added: bool = False) -> "Charge":
         """The charge for one reply."""
         return cls(rate, Tokens.of(usage), added, uncounted=int(not usage.reported))
 
-
-def rate_of(billed: Billed) -> Rate:
-    caller = billed.caller
-    return Rate(
-        model=shown(caller, billed.model),
-        served_by=shown(caller, billed.served_by),
-        service_tier=shown(caller, _tier_of(billed)) if isinstance(billed, Record) else None,
-        upstream="" if billed.decision is Decision.PETALS else caller.upstream[:_MAX_URL],
-        at=int(billed.started // _HALF_HOUR * _HALF_HOUR),
-    )
-
-
-def _tier_of(record: Record) -> str | None:
-    """The ChatGPT backend says `default` whichever tier it served."""
-    names_none = record.service_tier in (None, "default")
-    if names_none and record.request and CHATGPT_BACKEND in record.caller.upstream:
-        return string_at(record.request.fields, "service_tier")
-    return record.service_tier
-
-
-def charges_of(record: Record, rate: Rate) -> tuple[Charge, ...]:
-    charges = [Charge.of(rate, usage, added=True) for usage in record.added]
-    if record.usage.reported or _ran_uncounted(record):
-        charges.append(Charge.of(rate, record.usage))
-    return tuple(charges)
-
-
-def _ran_uncounted(record: Record) -> bool:
-    """A failure with no counts is taken to be free. A reply that was cut is not."""
-    outcome = record.outcome
-    if outcome is None or outcome.result is Result.FAILED:
-        return False
-    if record.decision is Decision.INJECTED:
-        return False
-    return outcome.why is not Cut.NO_REPLY
+    def __add__(self, other: "Charge") -> "Charge":
+        """Both at this one's rate."""
+        calls = self.calls
+        if other.calls:
+            counts = Counter(dict(calls))
+            for name, count in other.calls:
+                counts[name if name in counts or len(counts) < _MOST_CALLS else "others"] += count
+            calls = tuple(counts.items())
+        return Charge(
+            self.rate,
+            self.tokens + other.tokens,
+            self.added,
+            self.uncounted + other.uncounted,
+            self.estimate + other.estimate if other.estimate.replies else self.estimate,
+            calls,
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,6 +156,10 @@ class Tally:
     tokens: Tokens = field(default_factory=Tokens)
     added: Tokens = field(default_factory=Tokens)
     """The part of `tokens` that the relay's own attempts used."""
+    estimate: Tokens = field(default_factory=Tokens)
+    """For the replies that gave no counts. It is no part of `tokens`."""
+    latest_size: int = 0
+    """The input and output tokens of the latest reply, counted or estimated."""
     started: float = 0.0
     ended: float = 0.0
     waited: float = 0.0
@@ -200,17 +190,19 @@ class Tally:
         self.tokens += charge.tokens
         if charge.added:
             self.added += charge.tokens
+        if charge.estimate.replies:
+            self.estimate += charge.estimate
+        own = charge.estimate if charge.estimate.replies else charge.tokens
+        self.latest_size = own.input + own.output
         rate = charge.rate
-        kind = ((charge.tokens.input - 1) // _BAND, charge.added)
+        kind = ((own.input - 1) // _BAND, charge.added)
         if len(self.bill) >= _MOST_TIMED_RATES and (rate, *kind) not in self.bill:
             rate = replace(rate, at=None)
         if len(self.bill) >= _MOST_RATES and (rate, *kind) not in self.bill:
             rate = Rate()  # It has no price, which is better than a wrong one.
             kind = (0, charge.added)
-        earlier = self.bill.get((rate, *kind)) or Charge(rate, Tokens())
-        self.bill[rate, *kind] = Charge(
-            rate, earlier.tokens + charge.tokens, charge.added, earlier.uncounted + charge.uncounted
-        )
+        earlier = self.bill.get((rate, *kind)) or Charge(rate, Tokens(), charge.added)
+        self.bill[rate, *kind] = earlier + charge
 
     def add_break(self, found: CacheBreak) -> None:
         self.break_count += 1

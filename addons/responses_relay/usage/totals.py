@@ -29,6 +29,8 @@ class Totals:
         self.sent = 0
         self.saved = 0
         self.resends = 0
+        self.waits = 0
+        self.waited_seconds = 0.0
         self.first_events = [0] * (len(FIRST_EVENT_BUCKETS) + 1)
         self.first_event_seconds = 0.0
 
@@ -40,6 +42,8 @@ class Totals:
         self.received += report.bytes_received
         self.sent += report.bytes_sent
         self.resends += report.resent
+        self.waits += report.waits
+        self.waited_seconds += report.waited_seconds
         if report.decision is Decision.DELTA:
             self.saved += max(0, report.bytes_received - report.bytes_sent)
         if report.first_event_seconds is not None:

@@ -19,10 +19,6 @@ _SECOND_CHOICE = 2
 _UNFIT = -1
 
 _MAIN_EVENTS = {"response.create", "error", *FINAL_EVENTS}
-_IN_FLIGHT = (
-    "until the reply begins, the headers above and the other views show what went upstream; "
-    "this is the client's request"
-)
 _REQUEST_EDITED = "edited since it was sent; Replay sends it as it is now"
 _ALREADY_SENT = "this reply was already sent to the client as it streamed, so no edit reaches it"
 _REPLY_EDITED = "edited after the relay read it; the comment describes the original"
@@ -63,36 +59,25 @@ class ResponsesView(contentviews.Contentview):
 def _suits(flow: http.HTTPFlow, message: WebSocketMessage | None, data: bytes) -> bool:
     is_socket = flow.websocket is not None and flows.is_upgrade(flow.request)
     if not is_socket:
-        return message is None and flows.api_of(_client_request(flow)) is not None
+        return message is None and flows.api_of(flow.request) is not None
     if not flows.has_ui():  # mitmdump prints each message while it is its turn's last.
         return type_of(jsontext.load_object(data) or {}) in _MAIN_EVENTS
     return message is None or socket_view.turn_shown_at(flow, message) is not None
 
 
-def _client_request(flow: http.HTTPFlow) -> http.Request:
-    sent = flow_notes.SENT.get(flow)
-    if sent and flow.request is sent.upstream:
-        return sent.client
-    return flow.request
-
-
 def _request(flow: http.HTTPFlow, data: bytes) -> str:
-    client = _client_request(flow)
     facts = flow_notes.facts_of(flow)
     notes = []
-    if client.raw_content != flow.request.raw_content:
-        data = client.get_content(strict=False) or b""
-        notes = row("note", _IN_FLIGHT)
-    if flow_notes.edited(flow, client):
+    if flow_notes.edited(flow, flow.request):
         facts = {}
         notes = row("note", _REQUEST_EDITED)
     body = jsontext.load_object(data)
     if body is None:
         raise ValueError("The request is not a JSON object.")
     lines = [*notes, transcript.request(body, facts)]
-    sent = flow_notes.SENT.get(flow)
-    if facts.get("dialect") and sent and sent.translated:
-        lines.append(transcript.translated(sent.translated))
+    translated = flow_notes.TRANSLATED.get(flow)
+    if facts.get("dialect") and translated:
+        lines.append(transcript.translated(translated))
     return "\n".join(lines)
 
 

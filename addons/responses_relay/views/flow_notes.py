@@ -1,7 +1,6 @@
 """What a view must know of a flow besides its report. Without a UI, none of this is kept."""
 
 import zlib
-from dataclasses import dataclass
 from typing import Any
 
 from mitmproxy import http
@@ -9,41 +8,42 @@ from mitmproxy import http
 from responses_relay import flows
 from responses_relay.api.jsontext import string_at
 from responses_relay.dialects.base import Outgoing
+from responses_relay.recording import comments
 from responses_relay.support.text import clip, inert
 
 # This is in the metadata, so that it follows the report through Duplicate and Revert.
 _KEY = "relay_view"
+_COMMENT_KEY = "relay_comment"
 _LONGEST_ID = 100
 
-
-@dataclass(frozen=True)
-class Sent:
-    """Not in the metadata, which `-w` saves: a translation may hold a key from relay_chat_body."""
-
-    client: http.Request
-    upstream: http.Request | None
-    """What stands in the flow until the reply's head comes."""
-    translated: Outgoing | None
-
-
-SENT = flows.Slot[Sent]("sent")
+TRANSLATED = flows.Slot[Outgoing]("translated")
+"""Not in the metadata, which `-w` saves: a translation may hold a key from relay_chat_body."""
 
 
 def note(
-    flow: http.HTTPFlow,
-    client: http.Request,
-    *,
-    upstream: http.Request | None,
-    translated: Outgoing | None,
-    cache_key: bool,
+    flow: http.HTTPFlow, request: http.Request, translated: Outgoing | None, cache_key: bool
 ) -> None:
     """Note a live flow as it is now. `cache_key` says whether `relay_cache_key` applies to it."""
-    SENT.set(flow, Sent(client, upstream, translated))
+    TRANSLATED.set(flow, translated)
     flow.metadata[_KEY] = {
-        "request": _checksum(client),
+        "request": _checksum(request),
         "response": _checksum(flow.response),
         "cache_key": cache_key,
     }
+
+
+def note_comment(flow: http.HTTPFlow, written: str) -> None:
+    """Note the relay's words, since a user may type in the middle of them."""
+    if flows.has_ui():
+        flow.metadata[_COMMENT_KEY] = written
+
+
+def own_comment(flow: http.HTTPFlow) -> str:
+    """The words that the relay last gave this flow's comment. Empty if it gave none."""
+    noted = string_at(flow.metadata, _COMMENT_KEY)
+    if noted or not flow.comment:
+        return noted or ""
+    return comments.relays_part(flow.comment, string_at(flow.metadata.get("relay"), "conversation"))
 
 
 def loaded(flow: http.HTTPFlow) -> None:
@@ -51,6 +51,7 @@ def loaded(flow: http.HTTPFlow) -> None:
     if flows.has_ui() and flows.api_of(flow.request):
         sums = {"request": _checksum(flow.request), "response": _checksum(flow.response)}
         flow.metadata.setdefault(_KEY, sums)
+        note_comment(flow, own_comment(flow))
 
 
 def facts_of(flow: http.HTTPFlow) -> dict[str, Any]:

@@ -11,13 +11,14 @@ WIDTH = 74
 """What fits mitmweb's pane in a window of 1,280 pixels."""
 
 _INDENT = 4
+_TITLE_INDENT = 2
 _LABEL = 20
 _BLOB = re.compile(r"[A-Za-z0-9+/=_-]{200,}")
 
 
 def row(label: str, value: str) -> list[str]:
     head = f"{inert(clip(label, 40)):<{_LABEL}} "
-    first, *rest = _wrapped(inert(value), WIDTH - _LABEL - 1)
+    first, *rest = _wrapped(inert(value), WIDTH - len(head))
     return [head + first, *(" " * (_LABEL + 1) + line for line in rest)]
 
 
@@ -35,7 +36,9 @@ def block(title: str, parts: list[str], most: int) -> list[str]:
         words = " ".join(part[:WIDTH] for part in parts).replace("\n", " ")
         return [clip(f"{title}: {inert(words)}", WIDTH)]
     lines = [line for part in parts if part for line in _folded(part, most)]
-    return ["", title, *(" " * _INDENT + line for line in lines)]
+    first, *rest = _wrapped(title, WIDTH - _TITLE_INDENT)
+    heading = [first, *(" " * _TITLE_INDENT + line for line in rest)]
+    return ["", *heading, *(" " * _INDENT + line for line in lines)]
 
 
 def _folded(text: str, most: int) -> list[str]:

@@ -4,12 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from responses_relay.api import items
 from responses_relay.support.text import counted, dollars, duration, share, size
-from responses_relay.usage.breaks import CacheBreak
-from responses_relay.usage.prices import Prices
+from responses_relay.usage.prices import Cost, Lack, Prices, worded
 from responses_relay.usage.tally import LargeItem, Tally, in_family_order
 
-type Quote = Callable[[CacheBreak | LargeItem], list[str]]
-"""Gives lines of the conversation's text, which only a reader of a recording has."""
 type Rows = Iterable[tuple[str, str]]
 """Labels and their values. A label that repeats is written once."""
 
@@ -22,106 +19,144 @@ _KINDS = {
     items.OTHER_OUTPUT: "tool output",
     items.REFERENCE: "reference",
 }
+_BREAK = "cache break"
+"""Each break has this label, so that `grep` finds them all."""
 _LABEL = 15
 _DEEPEST = 4
+
+
+class Details:
+    """What a tally alone can tell. A reader of a recording knows more, and overrides these."""
+
+    def failures(self, tally: Tally) -> Rows:
+        return []
+
+    def hit_rate(self, tally: Tally) -> float | None:
+        return tally.tokens.hit_rate
+
+    def breaks(self, tally: Tally) -> Rows:
+        for found in tally.breaks:
+            yield _BREAK, f"turn {found.turn}: {found}"
+        yield from all_breaks(tally, len(tally.breaks))
+
+    def preview(self, item: LargeItem) -> str:
+        return ""
 
 
 def render(
     tallies: Sequence[Tally],
     total: Tally,
     prices: Prices,
-    quote: Quote = lambda _: [],
+    details: Details | None = None,
     explain: Callable[[Tally], Rows] = lambda _: [],
 ) -> str:
     """`total` may count more conversations than `tallies` has."""
+    details = details or Details()
     blocks = []
     for tally, depth in in_family_order(tallies):
-        block = [f"conversation {tally.id}", *_conversation(tally, prices, quote)]
-        block += _rows(explain(tally))
+        rows = [*_conversation(tally, prices, details), *explain(tally)]
+        block = [f"conversation {tally.id}", *_lines(rows)]
         blocks.append(["    " * min(depth, _DEEPEST) + line for line in block])
     unlisted = total.turns - sum(one.turns for one in tallies)
     if len(tallies) > 1 or unlisted:
         turns = f"{total.turns:,}"
         if unlisted:
             turns += f" ({unlisted:,} of them in earlier conversations)"
-        block = ["all conversations", _row("turns", turns)]
-        block += _usage(total, prices)
+        rows = [("turns", turns), *details.failures(total), *_tokens(total, details)]
+        rows += _cost(total, prices)
         if total.break_count:
-            block.append(_row("cache breaks", _all_breaks(total)))
-        blocks.append(block)
+            rows.append(("cache breaks", _sum_of_breaks(total)))
+        blocks.append(["all conversations", *_lines(rows)])
     return "\n\n".join("\n".join(block) for block in blocks)
 
 
-def _conversation(tally: Tally, prices: Prices, quote: Quote) -> Iterator[str]:
+def _conversation(tally: Tally, prices: Prices, details: Details) -> Rows:
     if tally.parent:
-        yield _row("subagent of", tally.parent)
-    yield _row("model", tally.model or "unknown")
-    yield _row("turns", f"{tally.turns:,}")
-    yield from _usage(tally, prices)
+        yield "subagent of", tally.parent
+    yield "model", tally.model or "unknown"
+    yield "turns", f"{tally.turns:,}"
+    yield from details.failures(tally)
+    yield from _tokens(tally, details)
+    yield from _cost(tally, prices)
     span = duration(tally.ended - tally.started)
-    yield _row("time", f"{span} ({duration(tally.waited)} waiting for replies)")
-    for found in tally.breaks:
-        yield _row("cache break", f"turn {found.turn}: {found}")
-        yield from (_row("", f"  {line}") for line in quote(found))
-    if tally.break_count > 1:
-        summary = _all_breaks(tally)
-        if len(tally.breaks) < tally.break_count:
-            summary += f"; the {len(tally.breaks)} largest are above"
-        yield _row("cache breaks", summary)
-    label = "largest items"
+    yield "time", f"{span} ({duration(tally.waited)} waiting for replies)"
+    yield from details.breaks(tally)
     for item in tally.largest:
         kind = _KINDS.get(item.kind, "reasoning or other")
         facts = f"item {item.item} in turn {item.turn}: {size(item.size)}, {kind}"
-        yield _row(label, ": ".join([facts, *quote(item)]))
-        label = ""
+        yield "largest items", ": ".join(filter(None, [facts, details.preview(item)]))
 
 
-def _usage(tally: Tally, prices: Prices) -> Iterator[str]:
+def without_counts(tally: Tally) -> int:
+    """How many replies ran and gave no counts, so that the tally's tokens leave them out."""
+    return sum(charge.uncounted + charge.estimate.replies for charge in tally.charges)
+
+
+def _tokens(tally: Tally, details: Details) -> Rows:
     tokens = tally.tokens
     if not tokens.replies:
-        yield _row("tokens", "not reported")
+        yield "tokens", "not reported"
         return
+    or_more = " or more" if without_counts(tally) else ""
     cached = f"{tokens.cached:,} cached"
     if tokens.cache_write:
         cached += f", {tokens.cache_write:,} written to the cache"
-    yield _row("input tokens", f"{tokens.input:,} ({cached})")
-    output = f"{tokens.output:,}"
-    if tokens.reasoning:
-        output += f" ({tokens.reasoning:,} reasoning)"
-    yield _row("output tokens", output)
-    yield _row("cache hit rate", share(tokens.hit_rate))
+    yield "input tokens", f"{tokens.input:,}{or_more} ({cached})"
+    reasoning = f" ({tokens.reasoning:,} reasoning)" if tokens.reasoning else ""
+    yield "output tokens", f"{tokens.output:,}{or_more}{reasoning}"
+    yield "cache hit rate", share(details.hit_rate(tally))
     if tally.added.replies:
         added = f"{tally.added.input:,} input and {tally.added.output:,} output tokens"
-        yield _row("added by relay", f"{added}, which are counted above")
+        yield "added by relay", f"{added}, which are counted above"
+
+
+def _cost(tally: Tally, prices: Prices) -> Rows:
     cost = prices.cost(tally.charges)
+    if cost.priced_replies or cost.fees:
+        amount = worded(cost.priced, has_estimate=bool(cost.estimated_replies))
+        yield "cost", f"{amount}{' or more' if cost.left_out else ''} (list-price estimate)"
+    elif tally.charges:
+        yield "cost", "unknown"
+    if cost.priced_replies:
+        yield "input cost", part_of(cost, cost.input)
+        yield "output cost", part_of(cost, cost.output)
+    if cost.fees:
+        yield "search fees", dollars(cost.fees)
+    if cost.estimate_note:
+        yield "includes", cost.estimate_note
+    yield from (("left out", str(one)) for one in cost.left_out)
+
+
+def part_of(cost: Cost, amount: float) -> str:
+    """What a cost has for input, or for output, with how sure that is."""
     if not cost.priced_replies:
-        yield _row("cost", "unknown")
-    elif cost.left_out:
-        yield _row("cost", f"{dollars(cost.priced)} or more (list-price estimate)")
-    else:
-        yield _row("cost", f"{dollars(cost.priced)} (list-price estimate)")
-    yield from _rows(("left out", str(one)) for one in cost.left_out)
+        return dollars(None)
+    lacks_tokens = any(one.why is not Lack.FEE for one in cost.left_out)
+    return worded(amount, has_estimate=bool(cost.estimated_replies), leaves_out=lacks_tokens)
 
 
-def finding_row(kind: str, turn: int, cost: float | None, reason: str) -> tuple[str, str]:
+def finding_row(kind: str, turn: int, cost: float | str | None, reason: str) -> tuple[str, str]:
+    """`cost` is in dollars, or already in words."""
     if cost is None:
         return "findings", f"{kind} from turn {turn}: {reason}"
-    return "findings", f"{kind} from turn {turn}, {dollars(cost)}: {reason}"
+    amount = cost if isinstance(cost, str) else dollars(cost)
+    return "findings", f"{kind} from turn {turn}, {amount}: {reason}"
 
 
-def _all_breaks(tally: Tally) -> str:
+def all_breaks(tally: Tally, listed: int) -> Rows:
+    """The sum of a conversation's breaks, of which so many have been listed."""
+    if tally.break_count > 1:
+        above = f"; the {listed} largest are above" if listed < tally.break_count else ""
+        yield "cache breaks", _sum_of_breaks(tally) + above
+
+
+def _sum_of_breaks(tally: Tally) -> str:
     return f"{counted(tally.break_count, 'break')}, {tally.lost_tokens:,} tokens lost"
 
 
-def _rows(rows: Rows) -> Iterator[str]:
+def _lines(rows: Rows) -> Iterator[str]:
     last = ""
     for label, value in rows:
-        if label == last:
-            yield _row("", value)
-        else:
-            yield _row(label, value)
+        is_repeat = label == last and label != _BREAK
+        yield f"  {'' if is_repeat else label:<{_LABEL}} {value}"
         last = label
-
-
-def _row(label: str, value: str) -> str:
-    return f"  {label:<{_LABEL}} {value}"

@@ -91,7 +91,7 @@ def _table(first: RunTotals, second: RunTotals) -> list[str]:
     lines = [f"{label:<16}  {our:>{width}}  {their:>{width}}" for label, our, their in rows]
     lines.append("Costs are list-price estimates.")
     for letter, run in (("A", first), ("B", second)):
-        if run.cost.left_out:
+        if run.cost.left_out or run.cost.estimated_replies:
             lines.append(f"Cost of {letter}: {run.cost}.")
     return lines
 
@@ -113,6 +113,6 @@ def _totals(run: RunTotals) -> dict[str, str]:
         **shown,
         "cache hit rate": share(tokens.hit_rate),
         "cache breaks": f"{tally.break_count:,}",
-        "cost": dollars(run.cost.total),
+        "cost": dollars(None) if run.cost.total is None else run.cost.amount,
         "time": duration(tally.ended - tally.started),
     }

@@ -68,10 +68,7 @@ def message_text(flow: http.HTTPFlow, message: WebSocketMessage, turn: SocketMes
     facts = _facts(flow, turn)
     if message is not turn.request:
         return _reply(flow, turn, facts)
-    lines = []
-    if facts is _RUNNING:
-        lines += row("note", "until this turn ends, this is what went upstream")
-    lines.append(transcript.request(jsontext.loads(message.content), facts))
+    lines = [transcript.request(jsontext.loads(message.content), facts)]
     if not turn.replies:
         lines += ["", _reply(flow, turn, facts)]
     return "\n".join(lines)
@@ -79,7 +76,7 @@ def message_text(flow: http.HTTPFlow, message: WebSocketMessage, turn: SocketMes
 
 def overview(flow: http.HTTPFlow) -> str:
     turns = _turns(flow)
-    lines = row("socket", f"{counted(len(turns), 'turn')}; the WebSocket tab has their messages")
+    lines = row("socket", f"{counted(len(turns), 'turn')}; the WebSocket tab has each in full")
     if _lacks_oldest(flow):
         lines += row("note", _OLDEST_GONE)
     for number, turn in enumerate(turns, 1):

@@ -26,7 +26,8 @@ def render(
     def explain(tally: Tally) -> overview.Rows:
         for one in findings:
             if one.conversation is tally:
-                yield overview.finding_row(one.kind, one.turn, one.cost(prices), one.reason)
+                cost = prices.in_words(one.cost(prices), one.paid)
+                yield overview.finding_row(one.kind, one.turn, cost, one.reason)
 
     tallies = totals.latest_conversations()
     conversations = overview.render(tallies, totals.tally, prices, explain=explain)

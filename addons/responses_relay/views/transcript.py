@@ -1,12 +1,14 @@
 """Requests and replies as text for a person. `facts` is a report's plain data, if there is one."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 from responses_relay.api import items, jsontext
 from responses_relay.api.endpoints import Api
 from responses_relay.api.jsontext import Object, list_at, string_at
+from responses_relay.api.other_replies import NOT_THE_API
 from responses_relay.api.outcome import Failure
 from responses_relay.config.values import Policy
 from responses_relay.dialects.base import Outgoing
@@ -21,57 +23,86 @@ from responses_relay.views.unescaped import unescaped
 
 type Facts = Mapping[str, Any]
 
-# The most lines for one text.
-_WHOLE = 2000
+# The most lines for one text. No model writes a reply that is longer than the first.
+_WHOLE = 100_000
 _LONG = 80
 _SHORT = 6
 _TITLE_ONLY = 0
 
 _PAGE = 400  # mitmweb puts all after line 512 behind a button.
+_LEAST_ROOM = 20
+_FIRST_ITEMS = 10
 _LONG_FIELDS = ("input", "messages", "instructions", "tools", "client_metadata")
 _TOLD = {policy.value: policy.upstream_store for policy in Policy}
 
 
+class _Numbered(NamedTuple):
+    item: Any
+    number: int
+    of_call: str
+    """For a call's output, the words that name the call."""
+
+
 def request(body: Object, facts: Facts) -> str:
+    """The history, and then what is new, is shortened until the last item is on the first page."""
     listed = items.items_in(body.get("input", body.get("messages")))
     held = 0
     if facts.get("parent"):
         # This is counted from the end, since `local` may have put items in front.
         held = max(0, len(listed) - facts["items_sent"])
     head = [*_journey(facts), *_settings(body, _changes(body, facts))]
-    instructions = [as_text(part) for part in parts_of(body.get("instructions") or None)]
-    # The history gives way until what is new in this turn is on the first page.
-    for earlier in (_LONG, _SHORT, _TITLE_ONLY):
-        lines = list(head)
-        if instructions:
-            lines += block("instructions", instructions, max(earlier, _SHORT))
-        lines += _input(listed, held, earlier)
-        if len(lines) <= _PAGE:
-            break
-    return "\n".join(lines)
-
-
-def _input(listed: list[Any], held: int, earlier: int) -> Iterator[str]:
-    """The upstream has the first `held` items. Those of earlier turns get `earlier` lines."""
+    numbered = list(_numbered(listed))
+    first_new = held or _after_latest_reply(listed)
+    last = max(first_new, len(listed) - 1)
+    end = list(_lines_of(numbered[last:], _LONG))
+    room = _PAGE - len(head) - min(len(end), _LONG)
+    new = _fitted(numbered[first_new:last], [_LONG, _SHORT], room - _LEAST_ROOM)
+    room -= len(new)
+    history = _fitted(numbered[:first_new], [_SHORT] if held else [_LONG, _SHORT], room)
     if held:
-        first_new = held
-        earlier = min(earlier, _SHORT)
-    else:
-        answers = [n for n, item in enumerate(listed) if items.kind_of(item) in items.FROM_MODEL]
-        first_new = max(answers, default=-1) + 1
+        left_out = divider("left out: the upstream has these")
+        history = [*left_out, *history, *divider("sent upstream")]
+    instructions = [as_text(part) for part in parts_of(body.get("instructions") or None)]
+    if instructions:
+        most = _LONG if room - len(history) > _LONG else _SHORT
+        head += block("instructions", instructions, most)
+    return "\n".join([*head, *history, *new, *end])
+
+
+def _after_latest_reply(listed: list[Any]) -> int:
+    answers = [n for n, item in enumerate(listed) if items.kind_of(item) in items.FROM_MODEL]
+    return max(answers, default=-1) + 1
+
+
+def _numbered(listed: list[Any]) -> Iterator[_Numbered]:
     calls: dict[str | None, str] = {}
-    for index, item in enumerate(listed):
-        if held and index == 0:
-            yield from divider("left out: the upstream has these")
-        elif held and index == held:
-            yield from divider("sent upstream")
-        most = _LONG
-        if index < first_new:
-            most = earlier
-        number = f"[{index + 1}] "
-        yield from _item(item, number, most, calls.get(sections.answered_call_id(item), ""))
+    for index, item in enumerate(listed, 1):
+        yield _Numbered(item, index, calls.get(sections.answered_call_id(item), ""))
         for call in sections.calls_in(item):
-            calls[call.call_id] = f" of {number}{call.name or ''}".rstrip()
+            calls[call.call_id] = f" of [{index}] {call.name or ''}".rstrip()
+
+
+def _fitted(numbered: list[_Numbered], lengths: list[int], room: int) -> list[str]:
+    """Items in `room` lines, with each text at the first of these lengths at which they fit.
+
+    At none, each gets one line, and if those are still too many, the middle ones are left out.
+    """
+    room = max(room, _LEAST_ROOM)
+    for most in lengths:
+        lines = list(islice(_lines_of(numbered, most), room + 1))
+        if len(lines) <= room:
+            return lines
+    if len(numbered) <= room:
+        return list(_lines_of(numbered, _TITLE_ONLY))
+    start = numbered[:_FIRST_ITEMS]
+    end = numbered[_FIRST_ITEMS - room :]
+    gap = f"… (items {start[-1].number + 1} to {end[0].number - 1}; the raw view has all) …"
+    return [*_lines_of(start, _TITLE_ONLY), gap, *_lines_of(end, _TITLE_ONLY)]
+
+
+def _lines_of(numbered: list[_Numbered], most: int) -> Iterator[str]:
+    for item, number, of_call in numbered:
+        yield from _item(item, f"[{number}] ", most, of_call)
 
 
 def _item(item: Any, number: str, most: int, of_call: str = "") -> Iterator[str]:
@@ -80,7 +111,7 @@ def _item(item: Any, number: str, most: int, of_call: str = "") -> Iterator[str]
         texts = _texts(section)
         if most and not sections.is_written_by_hand(item):
             texts = [unescaped(text) for text in texts]
-        if section.call_id:
+        if section.call_id and most:  # On one line, an id would leave no room for any words.
             title += f" ({section.call_id})"
         if section.kind is SectionKind.ADDITION:  # No empty line parts it from its message.
             yield from filter(None, block(title, texts, most))
@@ -187,7 +218,8 @@ def reply(api: Api, data: bytes, status: int, facts: Facts) -> str:
     if facts.get("truncated"):
         lines += row("note", "only the start of this stream was kept (relay_max_request)")
     failure = recorded.outcome.failure
-    if status >= 300 and data and not (failure and failure.message):
+    is_unexplained = status >= 300 and not (failure and failure.message)
+    if data and (is_unexplained or recorded.outcome.why == NOT_THE_API):
         lines += block("body", [data.decode(errors="replace")], _LONG)
     lines += _output(recorded.output, _WHOLE)
     return "\n".join(lines)

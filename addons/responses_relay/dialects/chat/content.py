@@ -1,6 +1,7 @@
 """The parts of a message, or of a tool's output, as chat content."""
 
 from responses_relay.api.jsontext import Object
+from responses_relay.dialects.chat.audio import audio_of
 from responses_relay.dialects.chat.values import (
     objects,
     optional,
@@ -72,7 +73,7 @@ def _part(part: Object) -> Object:
         case "input_file":
             return _file(part)
         case "input_audio":
-            return {"type": kind, kind: required(part, kind, dict)}
+            return {"type": kind, kind: audio_of(part)}
     raise unsupported("type", f"content of type {quoted(kind)}")
 
 

@@ -87,10 +87,19 @@ class ControlHooks:
         return ""
 
     def ending(self) -> Ending:
-        """Once mitmproxy has stopped."""
+        """Once the recording has been closed."""
         warnings = self.notices.take_warnings()
         failure = self.runtime.reports.recording.take_failure()
         return Ending(self.summary(), warnings, self.counting.take_counts(), failure)
+
+    async def on_finish(self) -> dict[str, Any]:
+        """The ending, for a parent that has no more work for the relay but keeps its page open."""
+        await asyncio.to_thread(self.parent_left)
+        await wait_while(self._is_busy)
+        self.runtime.reports.tracker.background.release_all()
+        ctx.options.relay_record = None
+        self.runtime.reports.recording.use(None)  # In mitmweb, an option applies after a pause.
+        return asdict(self.ending())
 
     def watch(self, flow: http.HTTPFlow) -> None:
         """Have the relay wait for this flow before it stops."""

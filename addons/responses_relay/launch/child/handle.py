@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -85,7 +85,10 @@ class Ending:
 class Relay:
     """`module` serves the calls. Raises `UserError` if the relay does not start."""
 
-    def __init__(self, module: str, launch: Launch, log: Path) -> None:
+    def __init__(
+        self, module: str, launch: Launch, log: Path, meanwhile: Callable[[], None]
+    ) -> None:
+        """`meanwhile` is called while the child is busy with its imports."""
         self._log = log
         self._lock = threading.Lock()
         shared = []
@@ -101,6 +104,7 @@ class Relay:
                 start_new_session=True,  # Ctrl-C is for the client, which may carry on after it.
             )
         try:
+            meanwhile()
             self.started = Started(**self._ask(asdict(launch)))
         except BaseException:
             self.process.kill()
@@ -138,5 +142,15 @@ class Relay:
             output, _ = self.process.communicate()
         if self.process.returncode or not output:
             return None
-        ending = json.loads(output.splitlines()[-1])["result"]
-        return Ending(**ending | {"counts": ExchangeCounts(**ending["counts"])})
+        return _ending_of(json.loads(output.splitlines()[-1])["result"])
+
+    def finish(self) -> Ending | None:
+        """As `close`, but the relay goes on serving, and records nothing more."""
+        try:
+            return _ending_of(self.call("finish"))
+        except UserError:
+            return self.close()
+
+
+def _ending_of(fields: Any) -> Ending:
+    return Ending(**fields | {"counts": ExchangeCounts(**fields["counts"])})

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mitmproxy import http
 
 from responses_relay.api import endpoints
-from responses_relay.recording import files
+
+if TYPE_CHECKING:  # A run that replays nothing does not wait for this import.
+    from responses_relay.replay.player import Player
 
 _ENDPOINT = re.compile(r"(.*)/(?:responses|chat/completions)", re.DOTALL)
 
@@ -16,17 +17,17 @@ _ENDPOINT = re.compile(r"(.*)/(?:responses|chat/completions)", re.DOTALL)
 class RecordedPaths:
     """Where a recording has its model. With no recording, every request stays where it is."""
 
-    def __init__(self, recording: Path | None) -> None:
-        self._recording = recording
+    def __init__(self, player: "Player | None") -> None:
+        self._targets = player.targets if player else []
         self._bases: dict[str, str] = {}
 
     def move(self, request: http.Request, base: str) -> None:
         """`base` is the path of the upstream that this request is for."""
-        recorded = self.base_for(base)
+        recorded = self._base_for(base)
         if recorded != base and request.path.startswith(f"{base}/"):
             request.path = recorded + request.path.removeprefix(base)
 
-    def base_for(self, live: str) -> str:
+    def _base_for(self, live: str) -> str:
         """The path under which the recording has its exchanges: `live`, if it has any there."""
         if live not in self._bases:
             self._bases[live] = self._find_base(live)
@@ -34,15 +35,15 @@ class RecordedPaths:
 
     def upstreams(self) -> list[str]:
         """The base URLs at which the recording has a model."""
-        urls = {_base_of(request.url) for request in self._requests()}
+        urls = {_base_of(target.url) for target in self._targets}
         return [url for url in urls if url is not None]
 
     def agents_that_listed_models(self) -> list[str]:
         """The user agents that asked for `/models`."""
         agents = set()
-        for request in self._requests():
-            if endpoints.bare_path(request.path).endswith("/models"):
-                agents.add(request.headers.get("user-agent", ""))
+        for target in self._targets:
+            if endpoints.bare_path(target.path).endswith("/models"):
+                agents.add(target.user_agent)
         return sorted(agents)
 
     def _find_base(self, live: str) -> str:
@@ -61,22 +62,15 @@ class RecordedPaths:
         """A recording with no model in it is placed by its other endpoints."""
         others = []
         has_model = False
-        for request in self._requests():
-            base = _base_of(request.path)
+        for target in self._targets:
+            base = _base_of(target.path)
             if base is None:
-                others.append(endpoints.base_before_resource(endpoints.bare_path(request.path)))
+                others.append(endpoints.base_before_resource(endpoints.bare_path(target.path)))
             else:
                 has_model = True
                 yield base
         if not has_model:
             yield from (base for base in others if base is not None)
-
-    def _requests(self) -> Iterator[http.Request]:
-        if not self._recording:
-            return
-        with suppress(files.FlowFileError):  # The player has read it, and reports what is wrong.
-            for flow in files.read(self._recording):
-                yield flow.request
 
 
 def _base_of(target: str) -> str | None:

@@ -2,18 +2,28 @@
 
 import base64
 import functools
-import ipaddress
+import os
 import urllib.request
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from mitmproxy import connection, ctx, http
+from mitmproxy import connection, http
 from mitmproxy.exceptions import OptionsError
 from mitmproxy.net import server_spec
 
 from responses_relay import flows
 from responses_relay.config import parsers
-from responses_relay.proxy.compat import servers
+from responses_relay.launch import env_file
+from responses_relay.launch.errors import UserError
+from responses_relay.launch.proxy_choice import less_login, proxy_among, with_scheme
+from responses_relay.launch.run.routes import UpstreamRoute
+from responses_relay.portable import system_proxies
+from responses_relay.proxy.outbound import PROXY_LOGIN
+
+ROUTE = flows.Slot[UpstreamRoute]("route")
+"""On a flow that came by a route, which says how its client would have reached the upstream."""
 
 
 def parse_upstream(url: str) -> SplitResult:
@@ -26,22 +36,9 @@ def parse_upstream(url: str) -> SplitResult:
     return parts
 
 
-def _is_local(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost"
-    return address.is_loopback or address.is_unspecified
-
-
 def proxy_for(upstream: SplitResult) -> str | None:
-    if _is_local(upstream.hostname or "") or urllib.request.proxy_bypass(upstream.netloc):
-        return None
-    proxies = urllib.request.getproxies()
-    url = proxies.get(upstream.scheme) or proxies.get("all")
-    if url and "://" not in url:
-        return f"http://{url}"
-    return url
+    """As the openai SDK would choose, with this process's variables."""
+    return proxy_among(urllib.request.getproxies(), upstream)
 
 
 @dataclass(frozen=True)
@@ -50,11 +47,8 @@ class _Hop:
     login: str
 
 
-@functools.lru_cache(64)
-def _hop_to(scheme: str, netloc: str) -> _Hop | None:
+def _hop_through(url: str | None, upstream: SplitResult) -> _Hop | None:
     """Raises `OptionsError`, rather than go round a proxy that the user asked for."""
-    upstream = urlsplit(f"{scheme}://{netloc}")
-    url = proxy_for(upstream)
     if not url:
         return None
     try:
@@ -66,8 +60,30 @@ def _hop_to(scheme: str, netloc: str) -> _Hop | None:
     except ValueError:
         raise OptionsError(
             f"the relay can use only an http:// or https:// proxy; set "
-            f"{scheme.upper()}_PROXY to one, or add {upstream.hostname} to NO_PROXY"
+            f"{upstream.scheme.upper()}_PROXY to one, or add {upstream.hostname} to NO_PROXY"
         ) from None
+
+
+@functools.lru_cache(64)
+def _hop_to(scheme: str, netloc: str) -> _Hop | None:
+    upstream = urlsplit(f"{scheme}://{netloc}")
+    return _hop_through(proxy_for(upstream), upstream)
+
+
+@functools.lru_cache(64)
+def _hop_on_route(url: str, named: tuple[tuple[str, str], ...], home: str) -> _Hop | None:
+    """A route has no login for its proxy, so that is looked up where Codex may have had it."""
+    upstream = urlsplit(url)
+    proxy = proxy_among(system_proxies.by_scheme() | dict(named), upstream)
+    if not proxy:
+        return None
+    variables = dict(os.environ)
+    with suppress(UserError):
+        file = env_file.in_folder(Path(home))
+        variables |= file.variables if file else {}
+    known = [value for name, value in variables.items() if name.lower().endswith("_proxy")]
+    with_login = {less_login(one): with_scheme(one) for one in known if "@" in one}
+    return _hop_through(with_login.get(proxy, proxy), upstream)
 
 
 def check_proxy(upstream: SplitResult) -> None:
@@ -80,25 +96,23 @@ class ParentProxy:
 
     def __init__(self) -> None:
         self._logins: dict[tuple[str, int], str] = {}
-        # In reverse mode, this addon would put a proxy's login in place of the client's key.
-        if any("@" in url for url in urllib.request.getproxies().values()):
-            servers.remove_upstream_auth()
 
     def choose_for(self, flow: http.HTTPFlow) -> None:
         """Raises `OptionsError` if this request's proxy cannot be used."""
         request = flow.request
-        hop = _hop_to(request.scheme, flows.authority(request.scheme, request.host, request.port))
-        if hop:
-            self._use_login(hop)
-            # The present object is shared by all requests on the client's connection.
-            flow.server_conn = connection.Server(address=(request.host, request.port), via=hop.via)
-
-    def _use_login(self, hop: _Hop) -> None:
-        if not hop.login:
+        route = ROUTE.get(flow)
+        if route:
+            hop = _hop_on_route(route.upstream, tuple(route.proxies.items()), route.home)
+        else:
+            address = flows.authority(request.scheme, request.host, request.port)
+            hop = _hop_to(request.scheme, address)
+        if not hop:
             return
-        self._logins[hop.via[1]] = hop.login
-        if ctx.options.upstream_auth != hop.login:  # The bridge reads this option.
-            ctx.options.upstream_auth = hop.login
+        if hop.login:
+            self._logins[hop.via[1]] = hop.login
+            PROXY_LOGIN.set(flow, hop.login)
+        # The present object is shared by all requests on the client's connection.
+        flow.server_conn = connection.Server(address=(request.host, request.port), via=hop.via)
 
     def log_in(self, flow: http.HTTPFlow) -> None:
         proxy = flow.server_conn.address

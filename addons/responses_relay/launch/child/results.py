@@ -18,7 +18,7 @@ class Notices(logging.Handler):
     """The part of the log that the user should see without opening it."""
 
     def __init__(self, stderr: int | None = None) -> None:
-        """An urgent warning goes to `stderr` at once."""
+        """An urgent warning goes to `stderr` at once. If it `expires`, it is not kept for later."""
         super().__init__(logging.WARNING)
         self._stderr = stderr
         self.first_error = ""
@@ -31,7 +31,7 @@ class Notices(logging.Handler):
             return
         message = record.getMessage()
         was_shown = getattr(record, "urgent", False) and self._show(message)
-        if not was_shown:
+        if not (was_shown or getattr(record, "expires", False)):
             self.warn(message)
 
     def _show(self, message: str) -> bool:

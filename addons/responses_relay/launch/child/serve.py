@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import os
 import socket
 import sys
 from argparse import Namespace
@@ -10,9 +9,11 @@ from dataclasses import asdict
 
 from mitmproxy import ctx
 
+from responses_relay.launch.child import trust
 from responses_relay.launch.child.control import ControlHooks, ParentPipe
 from responses_relay.launch.child.handle import Ending, Launch, SuiteOptions
 from responses_relay.launch.child.proxies import parse_upstream
+from responses_relay.launch.child.unreachable import Unreachable
 from responses_relay.proxy.compat import program
 from responses_relay.proxy.compat.options import is_unset, undeclared
 
@@ -39,7 +40,7 @@ def serve(kind: type[ControlHooks], launch: Launch, pipe: ParentPipe) -> Ending:
     def configure(_: Namespace) -> dict[str, object]:
         """Runs once config.yaml has been read, which has overwritten the settings."""
         ctx.options.set(*settings, defer=True)
-        _apply_defaults(launch)
+        prepare(launch)
         control.install()
         mode = f"reverse:{upstream.scheme}://{upstream.netloc}@127.0.0.1:0"
         return {"mode": [mode], "server": True}
@@ -49,6 +50,7 @@ def serve(kind: type[ControlHooks], launch: Launch, pipe: ParentPipe) -> Ending:
     try:
         program.run(arguments, configure, web=launch.web)
     except (SystemExit, OSError) as error:
+        trust.remove_files()  # The parent kills us once it has the error.
         problem = notices.first_error or _cause_of(error)
         pipe.send(error=" ".join(problem.removeprefix("relay: ").split()))
         sys.exit(1)
@@ -66,12 +68,16 @@ def _cause_of(error: SystemExit | OSError) -> str:
     return str(error.__context__ or "the relay could not start")
 
 
+def prepare(launch: Launch) -> None:
+    """Set up what every launched relay has, once the user's own options have been read."""
+    _apply_defaults(launch)
+    trust.install()
+    ctx.master.addons.add(Unreachable())
+
+
 def _apply_defaults(launch: Launch) -> None:
+    """Give the launch's defaults to the options that the user has not set."""
     defaults = dict(launch.defaults)
-    authorities = os.environ.get("SSL_CERT_FILE")
-    if authorities:  # The client would have trusted these.
-        name = "ssl_verify_upstream_trusted_ca"
-        defaults.setdefault(name, {name: authorities})
     if launch.web:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             defaults["web_port"] = {"web_port": probe.getsockname()[1]}

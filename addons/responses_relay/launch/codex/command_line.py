@@ -36,7 +36,7 @@ _NO_MODEL_SUBCOMMANDS = {
     "migrate-nfs-db",
 }
 _NO_MODEL_FLAGS = {"-h", "--help", "-V", "--version"}
-_SHARED_SERVER_SUBCOMMANDS = {"agents", "queue", "remote-control", "cloud"}
+_HANDING_OVER_SUBCOMMANDS = {"agents", "queue", "remote-control", "cloud", "app"}
 
 
 @dataclass(frozen=True)
@@ -69,13 +69,23 @@ class CodexCommand:
         return self._subcommand in ("exec", "e", "review")
 
     @property
+    def resumes(self) -> bool:
+        return self._subcommand == "resume"
+
+    @property
+    def thread(self) -> str:
+        """The id or the name that follows `resume`, if any."""
+        words = [*self._positionals, *self.arguments[len(self._options) + 1 :]]
+        return words[1] if self.resumes and len(words) > 1 else ""
+
+    @property
     def other_process(self) -> str:
         """The words, if any, that hand the work to a Codex which this command does not start."""
         if self.last("--remote"):
             return "--remote"
         if self.has("--cloud"):
             return "--cloud"
-        if self._subcommand in _SHARED_SERVER_SUBCOMMANDS:
+        if self._subcommand in _HANDING_OVER_SUBCOMMANDS:
             return self._subcommand
         words = " ".join(self._positionals[:2])
         if words in ("app-server daemon", "app-server proxy"):

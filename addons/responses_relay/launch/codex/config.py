@@ -2,10 +2,9 @@
 
 import json
 import os
-import sqlite3
 import subprocess
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -13,7 +12,8 @@ from responses_relay.launch import env_file
 from responses_relay.launch.codex import tables
 from responses_relay.launch.codex.command_line import CodexCommand
 from responses_relay.launch.codex.managed import read_managed
-from responses_relay.launch.codex.tables import Table, text_at
+from responses_relay.launch.codex.tables import Table, table_at, text_at
+from responses_relay.launch.codex.threads import Threads
 from responses_relay.launch.errors import UserError
 
 _ANSWER_SECONDS = 60
@@ -26,7 +26,7 @@ class CodexConfig:
         self.command = command
         self.environment = environment
         users_home = Path(environment.get("HOME") or Path.home())
-        self._home = Path(environment.get("CODEX_HOME") or users_home / ".codex")
+        self.home = Path(environment.get("CODEX_HOME") or users_home / ".codex")
         self.overrides = tables.from_overrides(option.value for option in command.overrides)
         self.managed = read_managed()
         self.table = self._merge_layers()
@@ -42,13 +42,38 @@ class CodexConfig:
         return self._has_stored_chatgpt_login
 
     @cached_property
+    def env_file_variables(self) -> Mapping[str, str]:
+        """Those of the `.env` in Codex's home, which may set any but Codex's own."""
+        file = env_file.in_folder(self.home)
+        variables = file.variables.items() if file else ()
+        return {name: value for name, value in variables if not name.upper().startswith("CODEX_")}
+
+    @cached_property
     def variables(self) -> Mapping[str, str]:
-        """Once Codex has loaded the `.env` in its home, which may set any but its own."""
-        file = env_file.in_folder(self._home)
-        if not file:
-            return self.environment
-        names = [name for name in file.variables if not name.upper().startswith("CODEX_")]
-        return {**self.environment, **{name: file.variables[name] for name in names}}
+        """Once Codex has loaded that file."""
+        return {**self.environment, **self.env_file_variables}
+
+    @cached_property
+    def threads(self) -> Threads:
+        folder = text_at(self.table, "sqlite_home") or self.environment.get("CODEX_SQLITE_HOME")
+        return Threads(Path(folder or self.home).expanduser())
+
+    @cached_property
+    def resumed(self) -> Table:
+        """The provider and the model that Codex takes from the thread which it starts with."""
+        thread = self.threads.resumed_by(self.command)
+        given = tables.merged(self._profile(), self.overrides)
+        if not thread or "model_provider" in given or self.command.has("--oss"):
+            return {}
+        if not thread.model or given.keys() & {"model", "model_reasoning_effort"}:
+            return {"model_provider": thread.provider}
+        return {"model_provider": thread.provider, "model": thread.model}
+
+    @property
+    def chat_providers(self) -> list[str]:
+        """Those with `wire_api = "chat"`. While there is one, Codex refuses to start."""
+        providers = table_at(self.table, "model_providers")
+        return [name for name in providers if table_at(providers, name).get("wire_api") == "chat"]
 
     @property
     def login_key(self) -> str:
@@ -60,7 +85,7 @@ class CodexConfig:
         if self.uses_chatgpt or not is_in_file:
             return ""
         try:
-            return text_at(tables.load(self._home / "auth.json", json.loads), "OPENAI_API_KEY")
+            return text_at(tables.load(self.home / "auth.json", json.loads), "OPENAI_API_KEY")
         except UserError:
             return ""
 
@@ -68,10 +93,10 @@ class CodexConfig:
         """A project's own files may choose the model and its limits. Trust is taken for granted."""
         layers = []
         for folder in reversed(self._project_folders()):
-            if folder / ".codex" != self._home.resolve():
+            if folder / ".codex" != self.home.resolve():
                 with suppress(UserError):  # If it matters, Codex says so itself.
                     layers.append(tables.load(folder / ".codex" / "config.toml"))
-        return self.managed.over(tables.merged(self.table, *layers, self.overrides))
+        return self.managed.over(tables.merged(self.table, *layers, self.overrides, self.resumed))
 
     def _project_folders(self) -> list[Path]:
         """From the working directory up to the repository's root, if there is one."""
@@ -87,21 +112,22 @@ class CodexConfig:
         """Whether this Codex could take up a thread of this provider's, and so use it."""
         if self.command.is_batch:
             return False
-        folder = text_at(self.table, "sqlite_home") or self.environment.get("CODEX_SQLITE_HOME")
-        databases = list(Path(folder or self._home).expanduser().glob("state_*.sqlite"))
-        if not databases:
-            return (self._home / "sessions").exists()
-        return any(_may_have_thread(database, provider) for database in databases)
+        if not self.threads.are_listed:
+            return (self.home / "sessions").exists()
+        return self.threads.may_have(provider)
 
     def _merge_layers(self) -> Table:
         """A project's own .codex/config.toml may not choose a provider, so it is not among them."""
         layers = list(self.managed.defaults)
-        profile = self.command.last("--profile", "-p")
         if not self.command.has("--ignore-user-config"):
-            layers.append(tables.load(self._home / "config.toml"))
-            if profile:
-                layers.append(tables.load(self._home / f"{profile}.config.toml"))
-        return self.managed.over(tables.merged(*layers, self.overrides))
+            layers.append(tables.load(self.home / "config.toml"))
+        return self.managed.over(tables.merged(*layers, self._profile(), self.overrides))
+
+    def _profile(self) -> Table:
+        name = self.command.last("--profile", "-p")
+        if not name or self.command.has("--ignore-user-config"):
+            return {}
+        return tables.load(self.home / f"{name}.config.toml")
 
     @cached_property
     def _has_stored_chatgpt_login(self) -> bool:
@@ -110,7 +136,7 @@ class CodexConfig:
         if self.table.get("cli_auth_credentials_store") in ("keyring", "auto"):
             return b"ChatGPT" in self._ask_codex("login", "status")
         try:
-            login = tables.load(self._home / "auth.json", json.loads)
+            login = tables.load(self.home / "auth.json", json.loads)
         except UserError:  # Codex carries on as if it had no login.
             return False
         mode = text_at(login, "auth_mode")
@@ -121,12 +147,15 @@ class CodexConfig:
     def _fetch_workspace_file(self) -> Path:
         """Codex brings the file up to date whenever it starts, and this start does no more."""
         self._ask_codex("app-server", "--print-startup-config")
-        return self._home / "cloud-config-bundle-cache.json"
+        return self.home / "cloud-config-bundle-cache.json"
 
     def _ask_codex(self, *words: str) -> bytes:
         # These two may come from a profile, which a subcommand of this kind does not take.
         keys = ("chatgpt_base_url", "cli_auth_credentials_store")
         overrides = [f"{key}={tables.inline(self.table[key])}" for key in keys if key in self.table]
+        if self.chat_providers:
+            mended = {name: {"name": name, "wire_api": "responses"} for name in self.chat_providers}
+            overrides.append(f"model_providers={tables.inline(mended)}")
         try:
             done = subprocess.run(
                 CodexCommand(self.command.program, words).with_overrides(overrides),
@@ -138,12 +167,3 @@ class CodexConfig:
         except (OSError, subprocess.TimeoutExpired):
             raise UserError(f"`codex {' '.join(words)}` gave no answer") from None
         return done.stdout + done.stderr
-
-
-def _may_have_thread(database: Path, provider: str) -> bool:
-    query = "SELECT 1 FROM threads WHERE model_provider = ? LIMIT 1"
-    try:
-        with closing(sqlite3.connect(f"{database.resolve().as_uri()}?mode=ro", uri=True)) as state:
-            return state.execute(query, [provider]).fetchone() is not None
-    except sqlite3.Error:
-        return True

@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING
 from responses_relay.launch.codex import variables
 from responses_relay.launch.codex.command_line import wrapped_at
 from responses_relay.launch.codex.running import CA_VARIABLE, RunningRelay
+from responses_relay.launch.run.routes import RouteFiles
 
 if TYPE_CHECKING:
     from responses_relay.launch.codex.repointing import Repointed
 
 LAUNCHER_VARIABLE = "RESPONSES_RELAY_LAUNCHER"
-LIMITS_VARIABLE = "RESPONSES_RELAY_LIMITS"
-"""The limits that we gave a wrapper, which the launcher must not take for the user's."""
+DERIVED_VARIABLE = "RESPONSES_RELAY_DERIVED"
+"""The overrides that we gave a wrapper, which the launcher must not take for the user's."""
 _NODE_HOOK = Path(__file__).with_name("node_hook.cjs")
 _NODE_OPTION = f"--require {json.dumps(str(_NODE_HOOK), ensure_ascii=False)}"
 _RUN_LAUNCHER = "from responses_relay.launch.codex.launcher import main; main()"
@@ -46,6 +47,11 @@ class Interception:
         if codex:  # A script that looks for Codex must not find ours where there is no other.
             _write_script(self._bin / "codex", [*words, os.path.abspath(codex)])
 
+    @property
+    def has_repointed(self) -> bool:
+        """Whether any Codex was given an address on the relay."""
+        return not RouteFiles(self._facts.parent).is_empty
+
     def read_relay(self) -> RunningRelay:
         return RunningRelay(**json.loads(self._facts.read_text()))
 
@@ -65,7 +71,7 @@ class Interception:
     def codex_environment(self, own: Mapping[str, str], codex: "Repointed") -> dict[str, str]:
         """A wrapper may yet change Codex's home or arguments, so the hook stays until after it."""
         if codex.is_wrapper:
-            return self._hooked(own, {**codex.changes, LIMITS_VARIABLE: " ".join(codex.limits)})
+            return self._hooked(own, {**codex.changes, DERIVED_VARIABLE: " ".join(codex.derived)})
         return {**own, **codex.changes}
 
     def removed_from(self, environment: Mapping[str, str]) -> dict[str, str]:

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from responses_relay.launch.codex.command_line import CodexCommand, recognise
 from responses_relay.launch.codex.config import CodexConfig
-from responses_relay.launch.codex.interception import LIMITS_VARIABLE, Interception
+from responses_relay.launch.codex.interception import DERIVED_VARIABLE, Interception
 from responses_relay.launch.codex.providers import Providers
 from responses_relay.launch.codex.repointing import Repointed, Repointing
 from responses_relay.launch.codex.running import RunningRelay
@@ -50,9 +50,10 @@ def _repoint(
     command: CodexCommand, environment: Mapping[str, str], relay: RunningRelay
 ) -> Repointed:
     # Behind a wrapper, our earlier overrides may be for another configuration than this one.
-    command = command.without_overrides(lambda text: f"{relay.address}{routes.PREFIX}" in text)
-    earlier_limits = os.environ.get(LIMITS_VARIABLE, "").split()
-    command = command.without_overrides(lambda text: text in earlier_limits)
+    route = f":{relay.address.rpartition(':')[2]}{routes.PREFIX}"
+    command = command.without_overrides(lambda text: route in text)
+    derived = os.environ.get(DERIVED_VARIABLE, "").split()
+    command = command.without_overrides(lambda text: text in derived)
     # `-c openai_base_url=$OPENAI_BASE_URL` asks for the relay. If the user had not set that
     # variable, it names no server, and must not take the provider's key to our default one.
     own_variable = environment.get("OPENAI_BASE_URL", "").strip()

@@ -1,19 +1,30 @@
-"""Asking an upstream for its models, through the run's relay.
+"""Asking an upstream for a model's window, through the run's relay.
 
-So the request takes the same proxy and authorities as any other. It is also recorded, and a replay
-finds the window that the recorded run had, and compacts at the same turns.
+So each request takes the same proxy and authorities as any other. That for `/models` is also
+recorded, and a replay finds the window that the recorded run had, and compacts at the same turns.
 """
 
 import http.client
+import json
 import socket
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from urllib.parse import quote
 
-from responses_relay.checking.models import LARGEST_LIST, read_models, window_of
+from responses_relay.checking.models import (
+    LARGEST_LIST,
+    named,
+    ollama_api,
+    read_loaded,
+    read_models,
+    window_of,
+)
+from responses_relay.launch.errors import say
 
 _SECONDS = 1.5
+_SECONDS_TO_LOAD = 60
 
 
 def user_agent(model: str) -> str:
@@ -21,23 +32,70 @@ def user_agent(model: str) -> str:
     return f"responses-relay (window of {quote(model, errors='replace')})"
 
 
-def ask_for_window(relay: str, target: str, headers: Mapping[str, str], model: str) -> int | None:
-    """`relay` is a host and port. Whatever goes wrong, the window is just not known."""
-    try:
-        body = _get(relay, target, {**headers, "user-agent": user_agent(model)})
-    except (OSError, ValueError, http.client.HTTPException):
-        return None
-    return window_of(read_models(body) or [], model)
+@dataclass(frozen=True)
+class Listing:
+    """Whatever goes wrong, the window is just not known."""
+
+    relay: str
+    """A host and port."""
+    base: str
+    """The path of the upstream's base URL at the relay."""
+    query: str
+    headers: Mapping[str, str]
+    model: str
+
+    def window(self, recorded_agents: Sequence[str] | None) -> tuple[int | None, bool]:
+        """With whether it is Ollama's. `recorded_agents` is None unless the run is a replay."""
+        models = read_models(self._ask(f"{self.base}/models"))
+        window = window_of(models or [], self.model)
+        if window or not models:
+            return window, False
+        if recorded_agents is None:
+            return self._window_in_ollama(), True
+        prefix = f"{user_agent(self.model)} "
+        noted = [agent.removeprefix(prefix) for agent in recorded_agents]
+        return next((int(text) for text in noted if text.isdecimal()), None), True
+
+    def _window_in_ollama(self) -> int | None:
+        """Ollama chooses a window as it loads a model, which Codex is about to have it do."""
+        api = ollama_api(self.base)
+        loaded = read_loaded(self._ask(f"{api}/ps")) if api and self.model else None
+        if loaded is None:
+            return None
+        if not named(loaded, self.model):
+            say("waiting for Ollama to load the model, to learn its window")
+            self._ask(f"{api}/generate", load=True)
+            loaded = read_loaded(self._ask(f"{api}/ps")) or []
+        model = named(loaded, self.model)
+        if model and model.window:
+            # A recording holds nothing from outside the base URL, so it gets the window this way.
+            self._ask(f"{self.base}/models", note=str(model.window))
+        return model.window if model else None
+
+    def _ask(self, path: str, load: bool = False, note: str = "") -> bytes:
+        """The body of a successful reply. A request with no prompt only has a model loaded."""
+        target = f"{path}?{self.query}".removesuffix("?")
+        headers = {**self.headers, "user-agent": f"{user_agent(self.model)} {note}".rstrip()}
+        try:
+            if not load:
+                return _send(self.relay, target, headers, None, _SECONDS)
+            headers["content-type"] = "application/json"
+            body = json.dumps({"model": self.model})
+            return _send(self.relay, target, headers, body, _SECONDS_TO_LOAD)
+        except (OSError, ValueError, http.client.HTTPException):
+            return b""
 
 
-def _get(relay: str, target: str, headers: Mapping[str, str]) -> bytes:
-    with closing(http.client.HTTPConnection(relay, timeout=_SECONDS)) as connection:
+def _send(
+    relay: str, target: str, headers: Mapping[str, str], body: str | None, seconds: float
+) -> bytes:
+    with closing(http.client.HTTPConnection(relay, timeout=seconds)) as connection:
         connection.connect()
         # A socket's timeout starts anew with each byte, so it would not stop a slow reply.
-        deadline = threading.Timer(_SECONDS, _hang_up, [connection.sock])
+        deadline = threading.Timer(seconds, _hang_up, [connection.sock])
         deadline.start()
         try:
-            connection.request("GET", target, headers=headers)
+            connection.request("POST" if body else "GET", target, body, headers)
             with connection.getresponse() as reply:
                 if reply.status != 200:
                     return b""

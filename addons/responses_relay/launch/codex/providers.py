@@ -15,12 +15,14 @@ _CLOUDS = ("amazon-bedrock", "amazon-bedrock-runtime", "gcp")
 class Providers:
     def __init__(self, config: CodexConfig) -> None:
         self.config = config
-        self.chosen = self._choose()
+        self.configured = self._choose()
         """The provider of a new thread. A resumed one keeps the provider that it began with."""
+        self.chosen = text_at(config.resumed, "model_provider") or self.configured
+        """The provider of the thread that Codex starts with."""
 
     @property
     def others(self) -> list[str]:
-        names = ["openai", *table_at(self.config.table, "model_providers")]
+        names = [self.configured, "openai", *table_at(self.config.table, "model_providers")]
         names += [name for name in (*LOCAL_PORTS, *_CLOUDS) if self.config.can_resume(name)]
         return [name for name in dict.fromkeys(names) if name != self.chosen]
 
@@ -39,7 +41,7 @@ class Providers:
             if not source:
                 continue
             problem = f"{source} fixes the address of Codex's provider {name!r}"
-            if name == self.chosen:
+            if name in (self.chosen, self.configured):
                 raise UserError(f"{problem}, so Codex would not use the relay")
             if self.config.can_resume(name):
                 raise UserError(

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import SplitResult, quote, urlsplit
 
-from responses_relay.launch import environment
-from responses_relay.launch.codex import listing, tables
+from responses_relay.launch import authorities, environment
+from responses_relay.launch.codex import listing, obedience, proxies, tables
 from responses_relay.launch.codex.interception import Interception
 from responses_relay.launch.codex.providers import LOCAL_PORTS, Providers
 from responses_relay.launch.codex.running import CA_VARIABLE, RunningRelay, read_authorities
@@ -22,6 +22,7 @@ from responses_relay.portable import server_variables
 # Codex's shell commands inherit its variables, so the placeholder has a name that nobody reads.
 _NO_KEY_VARIABLE = "RESPONSES_RELAY_NO_KEY"
 _SHELL_POLICY = "shell_environment_policy"
+_RESPONSES = '.wire_api="responses"'
 _OFFLINE = "under --replay, a command that Codex runs cannot call a model"
 
 
@@ -35,6 +36,11 @@ class Repointed:
     limits: list[str]
     """Those of the overrides that follow from the model's window."""
     is_wrapper: bool
+
+    @property
+    def derived(self) -> list[str]:
+        """The overrides that follow from a configuration which a wrapper may yet change."""
+        return [*self.limits, *(word for word in self.command if word.endswith(_RESPONSES))]
 
 
 class Repointing:
@@ -51,9 +57,10 @@ class Repointing:
         """Raises `UserError`."""
         upstream = _less_query(self._upstream_of(self._providers.chosen))
         is_wrapper = _is_wrapper(self._config.command.program[0], self._config.environment)
+        check_obedience(self._providers, Path(self._relay.folder))
         limits = self._limits(upstream, is_wrapper)
         overrides = self._overrides(self._settings(limits))
-        self._changes.update(server_variables.past_proxies(self._config.environment))
+        self._changes.update(proxies.past_proxies(self._config))
         command = self._config.command.with_overrides(overrides)
         return Repointed(command, self._changes, upstream, _as_overrides(limits), is_wrapper)
 
@@ -66,7 +73,7 @@ class Repointing:
             is_wanted = listing.user_agent(window.model) in recorded
         if window.is_set or not is_wanted:
             return {}
-        return window.settings(urlsplit(self._url_for(self._providers.chosen)), upstream)
+        return window.settings(urlsplit(self._url_for(self._providers.chosen)), upstream, recorded)
 
     def _settings(self, limits: Table) -> Table:
         """Everything that `run` tells Codex with `-c`, shaped as in config.toml.
@@ -82,6 +89,8 @@ class Repointing:
                 self._changes["CODEX_OSS_BASE_URL"] = self._local_url()
             else:
                 custom[name] = {"base_url": self._url_for(name), **self._key_for(name)}
+        for name in self._config.chat_providers:
+            custom.setdefault(name, {})["wire_api"] = "responses"
         if self._relay.offline:
             settings |= self._keep_commands_offline()
         return {**settings, "model_providers": custom}
@@ -93,8 +102,9 @@ class Repointing:
         """
         policy = table_at(self._config.with_project(), _SHELL_POLICY)
         given = {name: str(value) for name, value in table_at(policy, "set").items()}
+        path = self._routes.add(UpstreamRoute(refusal=_OFFLINE), "-")
         changes = environment.all_leading_to(
-            self._refusing(_OFFLINE), {**self._config.variables, **given}
+            f"http://{self._relay.address}{path}", {**self._config.variables, **given}
         )
         self._changes |= changes
         changes[CA_VARIABLE] = str(Interception(Path(self._relay.folder)).trap_file)
@@ -145,26 +155,41 @@ class Repointing:
         # Codex treats a provider by its address: it asks only an https one for its models, and
         # knows Azure by a piece of the host's name. So ours has the same scheme, and that name.
         label = quote(own.hostname or "-", safe="")
-        path = self._routes.add(UpstreamRoute(_less_query(upstream)), label) + upstream.path
-        if own.scheme == "https" and CA_VARIABLE not in self._changes:
-            self._changes[CA_VARIABLE] = self._write_authorities()
-        return upstream._replace(scheme=own.scheme, netloc=self._relay.address, path=path).geturl()
+        path = self._routes.add(self._route(name, upstream, own), label) + upstream.path
+        return self._at_relay(upstream._replace(scheme=own.scheme, path=path))
+
+    def _route(self, name: str, upstream: SplitResult, own: SplitResult) -> UpstreamRoute:
+        return UpstreamRoute(
+            _less_query(upstream),
+            # Of another server, which --upstream names, the configuration says nothing.
+            chat=name in self._config.chat_providers and own.netloc == upstream.netloc,
+            proxies=proxies.named_by(self._config),
+            home=str(self._config.home.absolute()),
+            authorities=authorities.named_in(self._config.variables),
+        )
 
     def _refusing(self, why: str) -> str:
         path = self._routes.add(UpstreamRoute(refusal=why), "-")
-        return f"http://{self._relay.address}{path}"
+        return self._at_relay(SplitResult("http", "", path, "", ""))
+
+    def _at_relay(self, url: SplitResult) -> str:
+        scheme, host = proxies.way_to_relay(self._config, url.scheme)
+        if scheme == "https" and CA_VARIABLE not in self._changes:
+            self._changes[CA_VARIABLE] = self._write_authorities()
+        address = self._relay.address.replace("127.0.0.1", host)
+        return url._replace(scheme=scheme, netloc=address).geturl()
 
     def _upstream_of(self, name: str) -> SplitResult:
-        chosen = self._providers.chosen
+        configured = self._providers.configured
         given = urlsplit(self._relay.upstream)
-        if self._relay.upstream_was_given and name == chosen:
+        if self._relay.upstream_was_given and name == configured:
             return given
         own = self._own_address(name)
         is_elsewhere = own.scheme != given.scheme or own.netloc != given.netloc
         if is_elsewhere and self._relay.upstream_was_given and not self._relay.offline:
             raise UserError(
                 f"this thread began with Codex's provider {name!r}, and --upstream stands in for "
-                f"{chosen!r}; leave out --upstream, or give Codex -c model_provider={name}"
+                f"{configured!r}; leave out --upstream, or give Codex -c model_provider={name}"
             )
         return own
 
@@ -187,11 +212,22 @@ class Repointing:
 
     def _write_authorities(self) -> str:
         """Codex adds one file's authorities to the system's. Ours joins those that it had."""
-        variables = self._config.environment
+        variables = self._config.variables
         own = variables.get(CA_VARIABLE) or variables.get("SSL_CERT_FILE") or ""
         with tempfile.NamedTemporaryFile(dir=self._relay.folder, delete=False) as file:
-            file.write(self._relay.authority.encode() + read_authorities(own))
+            file.write(self._relay.authority.encode() + b"\n" + read_authorities(own))
         return file.name
+
+
+def check_obedience(providers: Providers, folder: Path) -> None:
+    """Raises `UserError` if this Codex ignores -c. It needs no relay, only the run's folder."""
+    config = providers.config
+    if _is_wrapper(config.command.program[0], config.environment):
+        return  # A wrapper may do anything with its arguments.
+    key = "model_providers.relay-check.base_url"
+    if providers.chosen == "openai":
+        key = "openai_base_url"
+    obedience.check(config.command, key, config.environment, folder)
 
 
 def _as_overrides(settings: Table) -> list[str]:

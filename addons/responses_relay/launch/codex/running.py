@@ -27,5 +27,5 @@ def read_authorities(file: str) -> bytes:
     """Codex too carries on without a file that it cannot read."""
     with suppress(OSError):
         if Path(file).is_file():
-            return b"\n" + Path(file).read_bytes()
+            return Path(file).read_bytes()
     return b""

@@ -1,17 +1,18 @@
 """Holding a Codex that did not come through the launcher, before it has sent anything.
 
 Codex reads the file that CODEX_CA_CERTIFICATE names before it opens a connection. The command gets
-a named pipe there, which the launcher takes away again. Any other Codex waits on that pipe.
+a named pipe there, which the launcher takes away again. Any other Codex waits on that pipe, and
+any other program reads authorities from it.
 """
 
 import os
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from responses_relay.launch.codex.command_line import is_codex
 from responses_relay.launch.codex.interception import LAUNCHER_VARIABLE
-from responses_relay.launch.codex.running import CA_VARIABLE
+from responses_relay.launch.codex.running import CA_VARIABLE, read_authorities
 from responses_relay.launch.run import command
 
 EXPLANATION = (
@@ -23,10 +24,14 @@ EXPLANATION = (
 
 
 class Trap:
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path, environment: Mapping[str, str]) -> None:
+        """`environment` is the command's as it would be without `run`."""
         self._file = file
-        self._writer = -1
-        self._thread = threading.Thread(target=self._wait_for_reader, daemon=True)
+        self._environment = environment
+        self._thread = threading.Thread(target=self._answer_readers, daemon=True)
+        self._lock = threading.Lock()
+        self._held: list[int] = []
+        """Our ends of the pipes on which a Codex waits. They stay open and silent."""
         self._closing = False
         self.has_caught = False
 
@@ -36,30 +41,51 @@ class Trap:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self.has_caught:
-            self._kill_readers()
-        self._closing = True
+        with self._lock:
+            self._closing = True
+        if self.has_caught:  # One that has left the command's family would go on with no pipe.
+            from responses_relay.launch.codex import strays
+
+            strays.kill(self._file)
         with suppress(FileNotFoundError):  # The command may have cleared the temporary folder.
             reader = os.open(self._file, os.O_RDONLY | os.O_NONBLOCK)
             self._thread.join()
             self._file.unlink()
             os.close(reader)
-            os.close(self._writer)
+        for writer in self._held:
+            os.close(writer)
 
-    def _wait_for_reader(self) -> None:
-        """This end stays open and silent, which keeps the reader waiting."""
-        self._writer = os.open(self._file, os.O_WRONLY)
-        if not self._closing:
+    def _answer_readers(self) -> None:
+        with suppress(FileNotFoundError):
+            while not self._closing:
+                writer = os.open(self._file, os.O_WRONLY)
+                with self._lock:
+                    self._answer(writer)
+
+    def _answer(self, writer: int) -> None:
+        if self._closing:
+            self._held.append(writer)
+            return
+        # Whoever comes next, be it Codex or not, must not share this reader's pipe.
+        successor = self._file.with_suffix(".next")
+        os.mkfifo(successor, 0o600)
+        successor.replace(self._file)
+        from responses_relay.launch.codex import strays  # It is slow, and few runs get here.
+
+        if strays.find(self._file):
+            self._held.append(writer)
             self.has_caught = True
             command.wake()
+        else:
+            threading.Thread(target=self._give_authorities, args=[writer], daemon=True).start()
 
-    def _kill_readers(self) -> None:
-        """A Codex that has left the command's family would go on once the pipe is closed."""
-        import psutil  # It is slow to import, and few runs get here.
+    def _give_authorities(self, writer: int) -> None:
+        """The user's own file, or with none the authorities that Codex would have trusted."""
+        from responses_relay.launch.authorities import Authorities
 
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                if not is_codex(process.exe()):
-                    continue
-                if process.environ().get(CA_VARIABLE) == str(self._file):
-                    process.kill()
+        own = self._environment.get(CA_VARIABLE)
+        with suppress(OSError), open(writer, "wb") as pipe:
+            if own:
+                pipe.write(read_authorities(own))
+            else:
+                pipe.write(Authorities.of(self._environment, for_codex=True).pem())

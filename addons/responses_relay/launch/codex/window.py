@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import SplitResult, urlencode
 
+from responses_relay.checking.models import RAISE_ON_OLLAMA, TOO_SMALL_FOR_CODEX
 from responses_relay.launch.codex import catalog, listing
 from responses_relay.launch.codex.providers import Providers
 from responses_relay.launch.codex.tables import Table, table_at, text_at
@@ -23,7 +24,6 @@ _OUTPUT = "tool_output_token_limit"
 # Codex cuts a tool's output to this for a model that it does not know, and else to 10,000 tokens.
 _LEAST_USUAL_OUTPUT = 2_500
 _ROOM_FOR_ANY_OUTPUT = 128_000
-_TOO_SMALL = 16_384
 
 
 def limits_for(window: int) -> dict[str, int]:
@@ -53,9 +53,12 @@ class Window:
         """A catalog of models gives their windows too."""
         return _WINDOW in self._table or "model_catalog_json" in self._table
 
-    def settings(self, route: SplitResult, upstream: str) -> Table:
-        """`route` is the relay's address for `upstream`. A limit that the user has set stays."""
-        window = self._find(route, upstream)
+    def settings(self, route: SplitResult, upstream: str, recorded: list[str] | None) -> Table:
+        """`route` is the relay's address for `upstream`. A limit that the user has set stays.
+
+        In a replay, `recorded` has the user agents that asked the recorded upstream for its models.
+        """
+        window, is_ollamas = self._find(route, upstream, recorded)
         if window is None:
             problem = "the upstream does not give this model's window"
             if self._is_wrapper:
@@ -69,8 +72,9 @@ class Window:
             self._say_once(f"the upstream lists {window:,} tokens; Codex's window is not raised")
             return {}
         message = f"the model's window is {window:,} tokens"
-        if window < _TOO_SMALL:
+        if window < TOO_SMALL_FOR_CODEX:
             message += ", which is little: Codex's usual prompt takes about 10,000"
+            message += f". {RAISE_ON_OLLAMA}" if is_ollamas else ""
         self._say_once(message)
         limits = limits_for(window)
         if window > catalog.USUAL_WINDOW and not self._providers.config.command.is_batch:
@@ -92,7 +96,9 @@ class Window:
         ask = partial(catalog.assumed_window, program, config.environment, self.model)
         return window < self._noted("assumed", [program, self.model], ask)
 
-    def _find(self, route: SplitResult, upstream: str) -> int | None:
+    def _find(
+        self, route: SplitResult, upstream: str, recorded: list[str] | None
+    ) -> tuple[int | None, bool]:
         headers = {}
         parameters = {}
         if not self._is_wrapper:
@@ -100,8 +106,8 @@ class Window:
             definition = self._providers.definition(self._providers.chosen)
             parameters = table_at(definition, "query_params")
         query = "&".join(filter(None, [route.query, urlencode(parameters)]))
-        target = f"{route.path.rstrip('/')}/models?{query}".removesuffix("?")
-        ask = partial(listing.ask_for_window, route.netloc, target, headers, self.model)
+        asked = listing.Listing(route.netloc, route.path.rstrip("/"), query, headers, self.model)
+        ask = partial(asked.window, recorded)
         return self._noted("window", [upstream, query, self.model, headers], ask)
 
     def _noted[T](self, kind: str, subject: object, ask: Callable[[], T]) -> T:

@@ -1,9 +1,8 @@
 """One test's recording in the suite's folder: which file it is, and when a new one replaces it."""
 
 import os
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,12 +13,9 @@ from responses_relay.launch.draft import Draft, writing
 from responses_relay.launch.errors import UserError
 from responses_relay.portable import recording_names
 from responses_relay.portable.recording_names import SUFFIXES
-from responses_relay.recording import files
+from responses_relay.recording import files, locking
 from responses_relay.recording.turns import RecordedTurn, turns_in
 from responses_relay.replay.volatile import Patterns
-
-if sys.platform != "win32":
-    import fcntl
 
 
 class SuiteRecording:
@@ -70,7 +66,7 @@ class SuiteRecording:
         if self.old == self.path and _is_same_run(self.path, self.draft.path, ignore):
             return False
         # A test that ran beside this one may have taken the name, in another case.
-        with writing(self.path), _locked(self._inside(self._folder)):
+        with writing(self.path), locking.holding_folder(self._inside(self._folder)):
             self.path = self._fresh(self.path.suffix)
             replace(self.draft, target=self.path).keep()
             if self.old and self.old != self.path:
@@ -90,19 +86,3 @@ def _is_same_run(old: Path, new: Path, ignore: Patterns) -> bool:
 def _turns(path: Path) -> Iterator[RecordedTurn]:
     for flow in files.read(path):
         yield from turns_in(flow)
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Make the folder, and keep out the other relays of a run that has several."""
-    folder.mkdir(parents=True, exist_ok=True)
-    if sys.platform == "win32":
-        yield
-        return
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        with suppress(OSError):  # Some network file systems have no locks.
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)

@@ -84,7 +84,10 @@ class SuiteRoutes:
         self._ended = ended
         self.url = f"http://{self._base_url.netloc}{ROOT}"
         self._routes: dict[str, tuple[Handler, tuple[str, ...]]] = {
-            "POST /tests": (self._begin, ("name", "folder", "mode", "format", "shared")),
+            "POST /tests": (
+                self._begin,
+                ("name", "folder", "mode", "format", "shared", "next_name", "next_folder"),
+            ),
             "POST /tests/ID/faults": (self._inject, ("faults",)),
             "GET /tests/ID/exchanges": (self._exchanges, ()),
             "GET /tests/ID/misses": (self._misses, ()),
@@ -134,13 +137,14 @@ class SuiteRoutes:
         name = fields.get("name", str)
         if not name:
             raise UserError("name must not be empty.")
-        key = self._suite.begin(
-            name,
-            fields.get("folder", str, ""),
-            fields.choice("mode", MODES) or self._suite.options.mode,
-            fields.choice("format", tuple(SUFFIXES)),
-            fields.get("shared", bool, False),
-        )
+        folder = fields.get("folder", str, "")
+        mode = fields.choice("mode", MODES) or self._suite.options.mode
+        form = fields.choice("format", tuple(SUFFIXES))
+        next_name = fields.get("next_name", str, "")
+        next_folder = fields.get("next_folder", str, folder)
+        key = self._suite.begin(name, folder, mode, form, fields.get("shared", bool, False))
+        if next_name:
+            self._suite.expect(next_name, next_folder, mode, form)
         recording = self._suite.tests[key].recording
         return {
             "id": key,

@@ -21,6 +21,7 @@ from responses_relay.proxy.runtime import Runtime
 from responses_relay.proxy.sinks.base import Finished
 from responses_relay.proxy.sinks.recording import RecordingSink
 from responses_relay.recording.recorder import Recorder
+from responses_relay.recording.text.flows import TextFlows
 from responses_relay.replay.injection import Injector
 from responses_relay.replay.player import Player
 from responses_relay.storage.state import location
@@ -65,7 +66,13 @@ def empty_player() -> Player:
 class RunningTest:
     """Raises `UserError` and `FlowFileError`. With `shared`, it has the suite's own addresses."""
 
-    def __init__(self, runtime: Runtime, recording: SuiteRecording, shared: bool) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        recording: SuiteRecording,
+        shared: bool,
+        read_ahead: TextFlows | None,
+    ) -> None:
         self.recording = recording
         self.has_ended = False
         self.traffic = OwnTraffic()
@@ -78,7 +85,6 @@ class RunningTest:
         self._counting = CountingSink()
         self._recorded = RecordingSink()
         replay = recording.path if recording.replays else None
-        self.paths = RecordedPaths(replay)
         player = Player(
             replay or Path(os.devnull),
             self._settings.replay_match,
@@ -87,7 +93,9 @@ class RunningTest:
             may_be_empty=not replay,
             keeps_stalls=True,
             repeats=False,
+            read_ahead=read_ahead,
         )
+        self.paths = RecordedPaths(player)
         if recording.records:
             recording.draft.begin(extend=recording.replays)
             self._recorded.use(OwnRecorder(recording.draft.path, self.traffic))

@@ -67,6 +67,8 @@ class SuiteRuntime(Runtime):
     def __init__(self) -> None:
         super().__init__()
         self.reports.recording = _AskingTestsRecording()
+        # Each test has had its own ending, and the runner would wait for the prices to load.
+        self.reports.counts.logs_summary = False
         self.first_place = FirstPlace()
 
     def load(self, loader: Loader) -> None:

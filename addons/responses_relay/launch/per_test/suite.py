@@ -1,9 +1,12 @@
 """The tests that are running, and the addon that gives each request to its own."""
 
+import asyncio
 import logging
+import os
 import re
 import secrets
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from weakref import WeakSet
 
@@ -18,6 +21,7 @@ from responses_relay.launch.child.proxies import ParentProxy
 from responses_relay.launch.errors import UserError
 from responses_relay.launch.per_test import withheld
 from responses_relay.launch.per_test.listeners import Listeners
+from responses_relay.launch.per_test.read_ahead import ReadAhead
 from responses_relay.launch.per_test.recording import SuiteRecording
 from responses_relay.launch.per_test.running_test import EndOfTest, RunningTest, empty_player
 from responses_relay.launch.per_test.runtime import ASKING
@@ -58,6 +62,7 @@ class Suite:
         self._shared: RunningTest | None = None
         self._shared_sockets: WeakSet[http.HTTPFlow] = WeakSet()
         self._passes_through = False
+        self._read_ahead = ReadAhead()
         runtime.use_player(empty_player())
         runtime.injector = Injector()
 
@@ -76,7 +81,8 @@ class Suite:
             if other.is_of_same_test(recording) and (other.records or recording.records):
                 raise UserError(f"a running test has {recording.shown}. Give each its own name.")
         self._runtime.secrets.add_folder(recording.path.parent)
-        test = self.tests[key] = RunningTest(self._runtime, recording, shared)
+        test = RunningTest(self._runtime, recording, shared, self._read_ahead.take())
+        self.tests[key] = test
         if shared:
             self._shared = test
             for socket in self._shared_sockets:
@@ -85,6 +91,13 @@ class Suite:
                 self._runtime.use_player(empty_player())
                 self._passes_through = False
         return key
+
+    def expect(self, name: str, folder: str, mode: str, form: str | None) -> None:
+        """This test is likely to begin next."""
+        with suppress(UserError):  # It is refused when it begins.
+            recording = SuiteRecording(self._folder, folder, name, mode, form, Path(os.devnull))
+            if recording.replays:
+                self._read_ahead.begin(recording.path)
 
     def _drop_shared(self) -> None:
         """Its runner has gone on without ending it."""
@@ -125,6 +138,8 @@ class Suite:
     def add(self, finished: Finished) -> None:
         for test in self.tests.values():
             test.add(finished)
+        # Once the reply has gone out, its client is busy for about as long as a turn takes to read.
+        asyncio.get_running_loop().call_soon(self._read_ahead.read_turn)
 
     def close(self) -> None:
         for test in self.tests.values():

@@ -1,9 +1,8 @@
 """The relay of `responses-relay run`."""
 
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
 
-import psutil
 from mitmproxy import http
 from mitmproxy.exceptions import OptionsError
 
@@ -13,7 +12,7 @@ from responses_relay.launch.child.control import ControlHooks
 from responses_relay.launch.child.paths import RecordedPaths
 from responses_relay.launch.child.proxies import check_proxy
 from responses_relay.launch.child.serve import serve_parent
-from responses_relay.launch.run import termination
+from responses_relay.launch.noting_relays import ports_noting_in
 from responses_relay.launch.run.router import Router, refuse
 from responses_relay.launch.run.routes import RouteFiles
 from responses_relay.launch.run.summary import RunSummary
@@ -26,7 +25,7 @@ _WAS_ROUTED = Slot[bool]("was_routed")
 
 
 class RunControl(ControlHooks):
-    _command: psutil.Process | None = None
+    _stop_command: Callable[[], None] | None = None
     _paths = RecordedPaths(None)
     _summary: RunSummary
     _was_asked = False
@@ -45,8 +44,7 @@ class RunControl(ControlHooks):
         if self.runtime.player:
             self.runtime.player.repeats = False
         if self.runtime.offline:
-            self._paths = RecordedPaths(self.runtime.settings.replay)
-            self._paths.base_for(self._base)  # The first request need not wait for this.
+            self._paths = RecordedPaths(self.runtime.player)
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         self.watch(flow)
@@ -92,8 +90,24 @@ class RunControl(ControlHooks):
         """`outer` is the address of the run that started this one, which notes what it gets."""
         self.runtime.secrets.add_folder(Path(directory))
         self.runtime.usage.project = project_at(directory)
-        self.runtime.usage.noted_elsewhere = outer
+        self.runtime.usage.noted_elsewhere = self._standing_relays() | ({outer} if outer else set())
         self.runtime.spans.session = self.runtime.usage.run
+
+    async def on_describe_run(self, program: str, log: str) -> str | None:
+        """Returns the run's id, or None if this relay will note no turn in the usage file."""
+        usage = self.runtime.usage
+        usage.program = inert(program)
+        usage.log = inert(log)
+        is_noted_elsewhere = self.upstream.netloc in usage.noted_elsewhere
+        if not self.runtime.settings.usage or self.runtime.offline or is_noted_elsewhere:
+            return None
+        return usage.run
+
+    def _standing_relays(self) -> set[str]:
+        """The addresses of those that note their turns in the same usage file."""
+        file = self.runtime.settings.usage
+        ports = ports_noting_in(file) if file else set()
+        return {f"{host}:{port}" for host in ("127.0.0.1", "localhost") for port in ports}
 
     async def on_recorded_agents(self) -> list[str] | None:
         if not self.runtime.offline:
@@ -101,15 +115,17 @@ class RunControl(ControlHooks):
         return self._paths.agents_that_listed_models()
 
     async def on_watch(self, pid: int) -> None:
-        with suppress(psutil.NoSuchProcess):
-            self._command = psutil.Process(pid)
+        # psutil is slow to import, and the pytest plugin's relay has no command.
+        from responses_relay.launch.run.termination import Family
+
+        self._stop_command = Family(pid).stop
 
     def summary(self) -> str:
         return self._summary.text()
 
     def parent_left(self) -> None:
-        if self._command:  # It has ended, unless the parent was killed.
-            termination.stop(self._command)
+        if self._stop_command:  # It has ended, unless the parent was killed.
+            self._stop_command()
         player = self.runtime.player
         if player and self.runtime.offline:
             for miss in player.take_misses():

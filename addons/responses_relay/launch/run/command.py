@@ -17,15 +17,34 @@ from responses_relay.launch.errors import UserError
 _KEYBOARD = {signal.SIGINT, signal.SIGQUIT}
 _PASSED_ON = _KEYBOARD | {signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
 _AWAITED = _PASSED_ON | {signal.SIGCHLD}
+_ENDING = {signal.SIGHUP, signal.SIGTERM}
+
+
+class HeldSignals:
+    """The signals that have been sent to `run`, which it takes one at a time."""
+
+    def __init__(self) -> None:
+        self.asked_to_end = False
+        """Whether one has come that is meant for `run` itself, as when its terminal closes."""
+
+    def take(self) -> tuple[int, bool]:
+        """The next, and whether it came from the keyboard, so that the command has had it too."""
+        if hasattr(signal, "sigwaitinfo"):
+            info = signal.sigwaitinfo(_AWAITED)
+            number, has_sender = info.si_signo, bool(info.si_pid)
+        else:  # macOS does not name the sender.
+            number, has_sender = signal.sigwait(_AWAITED), False
+        self.asked_to_end |= number in _ENDING
+        return number, number in _KEYBOARD and not has_sender
 
 
 @contextmanager
-def signals_held() -> Iterator[None]:
+def signals_held() -> Iterator[HeldSignals]:
     """Signals wait for `run` to take them, and none cuts short the saving of a recording."""
     signal.signal(signal.SIGCHLD, lambda *_: None)  # Some systems drop it if it has no handler.
     before = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     try:
-        yield
+        yield HeldSignals()
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
@@ -52,6 +71,7 @@ def run(
     command: Sequence[str],
     environment: Mapping[str, str],
     relay: Relay,
+    signals: HeldSignals,
     must_stop: Callable[[], bool],
 ) -> int | None:
     """The exit status, negative for a signal. None if we stopped it, as when the relay has died.
@@ -73,10 +93,8 @@ def run(
             env=environment,
             close_fds=False,  # The shell may have opened some for it, as in `<(…)`.
             process_group=group,
-            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_UNBLOCK, _AWAITED),
+            preexec_fn=lambda: _before_exec(relay),
         )
-        with suppress(UserError):  # A dead relay is noticed below.
-            relay.call("watch", pid=process.pid)
         while process.poll() is None:
             if relay.process.poll() is not None or must_stop():
                 _stop(process.pid)
@@ -84,19 +102,43 @@ def run(
                     with suppress(termios.error):
                         termios.tcsetattr(terminal, termios.TCSANOW, modes)
                 return None
-            _pass_on_next_signal(process.pid, shares_group=terminal is not None)
+            _pass_on_next_signal(signals, process.pid, shares_group=terminal is not None)
         return process.returncode
+
+
+def _before_exec(relay: Relay) -> None:
+    """The command's process tells the relay of itself, since `run` may be killed at any moment."""
+    with suppress(UserError):  # `run` notices a dead relay.
+        relay.call("watch", pid=os.getpid())
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _AWAITED)
+
+
+def is_in_foreground() -> bool:
+    """Whether our messages go to a terminal, and its Ctrl-C comes to us."""
+    try:
+        return os.tcgetpgrp(2) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def wait_for_user(relay: Relay) -> None:
+    """Wait for Ctrl-C or another signal that ends a program, or until the relay has died."""
+    with signals_held() as signals:
+        while relay.process.poll() is None:
+            number, _ = signals.take()
+            if number in _KEYBOARD | _ENDING:
+                return
 
 
 def _stop(pid: int) -> None:
     # psutil is slow to import, and few runs get here.
-    from responses_relay.launch.run import termination
+    from responses_relay.launch.run.termination import Family
 
-    termination.stop_child(pid)
+    Family(pid).stop()
 
 
-def _pass_on_next_signal(pid: int, shares_group: bool) -> None:
-    number, typed = _next_signal()
+def _pass_on_next_signal(signals: HeldSignals, pid: int, shares_group: bool) -> None:
+    number, typed = signals.take()
     if number not in _PASSED_ON:
         return
     with suppress(ProcessLookupError, PermissionError):
@@ -104,15 +146,6 @@ def _pass_on_next_signal(pid: int, shares_group: bool) -> None:
             os.killpg(pid, number)
         elif not typed:
             os.kill(pid, number)
-
-
-def _next_signal() -> tuple[int, bool]:
-    """And whether it came from the keyboard, in which case the command has had it too."""
-    if not hasattr(signal, "sigwaitinfo"):  # macOS does not name the sender.
-        number = signal.sigwait(_AWAITED)
-        return number, number in _KEYBOARD
-    info = signal.sigwaitinfo(_AWAITED)
-    return info.si_signo, info.si_signo in _KEYBOARD and not info.si_pid
 
 
 def die_of(number: int) -> int:

@@ -18,7 +18,6 @@ class RunOptions:
     forks: bool
     """Whether the run goes live after some of the recorded replies, as with --until."""
     html: Path | None
-    chat: bool
     web: bool
     no_usage: bool
     set: list[str]
@@ -46,8 +45,6 @@ class RunOptions:
             settings.append(f"relay_replay={draft}")
         elif self.replay:
             settings.append(f"relay_replay={self.replay}")
-        if self.chat:
-            settings.append("relay_chat=True")
         if self.no_usage:
             settings = [one for one in settings if one.partition("=")[0] != "relay_usage"]
             settings.append("relay_usage=")

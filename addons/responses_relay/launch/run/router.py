@@ -7,8 +7,9 @@ from mitmproxy import http
 
 from responses_relay import flows
 from responses_relay.api.errors import ApiError
-from responses_relay.launch.child.proxies import parse_upstream
+from responses_relay.launch.child.proxies import ROUTE, parse_upstream
 from responses_relay.launch.run.routes import PREFIX, RouteFiles
+from responses_relay.proxy.options.routes import CHAT_ONLY
 from responses_relay.support.text import inert
 
 logger = logging.getLogger(__name__)
@@ -40,6 +41,8 @@ class Router:
         request.host = upstream.hostname or ""
         request.port = upstream.port or {"http": 80, "https": 443}[upstream.scheme]
         request.host_header = flows.authority(request.scheme, request.host, request.port)
+        ROUTE.set(flow, route)
+        CHAT_ONLY.set(flow, route.chat)
         self._routed(flow, upstream.path.rstrip("/"))
 
 

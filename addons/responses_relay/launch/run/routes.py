@@ -7,7 +7,7 @@ else can make the relay send a request to a server of their choice.
 import json
 import re
 import secrets
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 PREFIX = "/_relay-route/"
@@ -20,11 +20,23 @@ class UpstreamRoute:
     """A base URL, less its query."""
     refusal: str = ""
     """If there is no upstream, why not."""
+    chat: bool = False
+    """Whether the client's configuration says that the upstream has chat completions alone."""
+    proxies: dict[str, str] = field(default_factory=dict)
+    """Those that the client's variables name, less their logins."""
+    home: str = ""
+    """Codex's, whose `.env` may have those logins."""
+    authorities: dict[str, str] = field(default_factory=dict)
+    """The client's variables that name any."""
 
 
 class RouteFiles:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(self._folder.glob("*.route"))
 
     def add(self, route: UpstreamRoute, label: str) -> str:
         """The path that the upstream's own is put after. The relay ignores the label in it."""

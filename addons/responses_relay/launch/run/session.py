@@ -3,29 +3,29 @@
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-import certifi
-
 from responses_relay.launch import env_file, environment
 from responses_relay.launch.child.handle import Ending, Launch, Relay, Started, SuiteOptions
-from responses_relay.launch.codex import trap
+from responses_relay.launch.codex import obedience, trap
 from responses_relay.launch.codex.command_line import recognise
 from responses_relay.launch.codex.interception import (
     LAUNCHER_VARIABLE,
     Interception,
     outside_any_run,
 )
-from responses_relay.launch.codex.running import CA_VARIABLE, RunningRelay, read_authorities
+from responses_relay.launch.codex.running import RunningRelay
+from responses_relay.launch.defaults import usual_defaults
 from responses_relay.launch.draft import Draft, check_writable
 from responses_relay.launch.errors import CANNOT_RUN, RELAY_FAILED, RelayDied, UserError, say
 from responses_relay.launch.run import command, saving
 from responses_relay.launch.run.options import RunOptions
-from responses_relay.portable import server_variables
-from responses_relay.usage.file import places
+from responses_relay.portable import server_variables, system_proxies
 
 if TYPE_CHECKING:
     from responses_relay.launch.codex.providers import Providers
@@ -33,6 +33,9 @@ if TYPE_CHECKING:
 _PASSED_BY = (
     "the replay got no request, so it has failed. If the program has its own address for the "
     "model, it has gone to the real server. Have it read OPENAI_BASE_URL."
+)
+_WENT_ROUND = (
+    "it has ignored -c, or a script has dropped those arguments, and has gone round the relay"
 )
 
 type PageWriter = Callable[[Path, str, str | None], bool]
@@ -51,6 +54,7 @@ class CommandRun:
         self._recording = self._folder / _draft_name(options.record)
         self._codex_folder = self._folder / "codex"
         self._codex_folder.mkdir()
+        self._interception = Interception(self._codex_folder)
         self._draft: Draft | None = None
         if options.record:
             self._draft = Draft(options.record, self._recording)
@@ -68,11 +72,28 @@ class CommandRun:
 
     def status(self) -> int:
         relay = self._start()
+        try:
+            status = self._run_and_sum_up(relay)
+            if relay.process.poll() is None:
+                say(f"the traffic stays at {relay.started.web_url} until you press Ctrl-C.")
+                with suppress(KeyboardInterrupt):
+                    command.wait_for_user(relay)
+        finally:
+            if relay.process.poll() is None:
+                relay.close()
+        return status
+
+    def _run_and_sum_up(self, relay: Relay) -> int:
+        """The exit status. The relay is left running only if its page is to stay open."""
         is_inexact = False
         was_passed_by = False
-        with command.signals_held():
+        keeps_page = False
+        began = time.time()
+        with command.signals_held() as signals:
             try:
-                status = self._run_command(relay)
+                status = self._run_command(relay, signals)
+                is_watched = command.is_in_foreground() and not signals.asked_to_end
+                keeps_page = self._options.web and is_watched
                 if self._options.replay and status == 0:
                     was_passed_by = relay.call("was_passed_by")
                 if self._options.strict:
@@ -81,10 +102,13 @@ class CommandRun:
                 say(str(error))
                 status = RELAY_FAILED
             finally:
-                ending = relay.close()
+                ending = relay.finish() if keeps_page else relay.close()
+                has_repointed = self._interception.has_repointed
                 shutil.rmtree(self._codex_folder, ignore_errors=True)
             if ending:
                 self._summarise(ending)
+                if has_repointed and status == 0 and not ending.counts.total:
+                    status = self._status_of_unheard_codex(began)
             else:
                 say(f"the relay stopped unexpectedly; its log is {self._log}")
                 if status == 0:
@@ -104,21 +128,37 @@ class CommandRun:
             self._recording.unlink(missing_ok=True)
         return status
 
+    def _status_of_unheard_codex(self, began: float) -> int:
+        """Say what it may mean that Codex has ended well, and the relay has had no turn of it."""
+        config = self._codex.config if self._codex else None
+        if config and config.command.is_batch and config.threads.changed_since(began):
+            say(f"Codex has done its job, so {_WENT_ROUND}. {obedience.CURE}.")
+            return RELAY_FAILED
+        say(f"if Codex did call a model, {_WENT_ROUND}.")
+        return 0
+
     def _start(self) -> Relay:
         try:
             if self._draft:
                 self._draft.begin(self._options.extends)
             self._check_page()
             addon = "per_test" if self._options.suite else "run"
+            module = f"responses_relay.launch.{addon}.addon"
             with command.copy_of_stderr() as stderr:
-                return Relay(
-                    f"responses_relay.launch.{addon}.addon", self._launch(stderr), self._log
-                )
+                return Relay(module, self._launch(stderr), self._log, meanwhile=self._look_ahead)
         except RelayDied:
             raise
         except UserError as error:
             shutil.rmtree(self._folder)
             raise UserError(self._in_user_terms(str(error))) from None
+
+    def _look_ahead(self) -> None:
+        """Find out what takes time and needs no relay. `_prepare` then has the answers at once."""
+        system_proxies.by_scheme()
+        if self._codex:
+            from responses_relay.launch.codex.repointing import check_obedience
+
+            check_obedience(self._codex, self._codex_folder)
 
     def _check_page(self) -> None:
         page = self._options.html
@@ -130,46 +170,28 @@ class CommandRun:
         check_writable(page)
 
     def _launch(self, stderr: int | None) -> Launch:
-        defaults: dict[str, dict[str, object]] = {
-            "relay_bridge": {"relay_bridge": True, "relay_bridge_stored": False},
-            "relay_chat_fallback": {"relay_chat_fallback": True},
-        }
+        defaults = usual_defaults(notes_usage=not self._options.no_usage)
         suite = None
         if self._options.suite:
             suite = SuiteOptions.checked(self._options.suite, self._options.mode)
             del defaults["relay_bridge"]  # Its sockets would be shared between tests.
-        if places.has_sqlite():
-            defaults["relay_usage"] = {"relay_usage": places.default_file()}
-        elif not self._options.no_usage:
-            say("this Python has no sqlite3, so the run is not noted in the usage file.")
         if self._options.html:
             defaults["relay_record"] = {"relay_record": str(self._recording)}
-        authorities = self._authorities_for_codex()
-        if authorities:
-            option = "ssl_verify_upstream_trusted_ca"
-            defaults[option] = {option: str(authorities)}
         settings = self._options.settings(self._recording)
         web = self._options.web
         return Launch(self._upstream, self._source, settings, defaults, web, stderr, suite)
 
-    def _authorities_for_codex(self) -> Path | None:
-        """The relay must trust the servers that Codex would have trusted."""
-        added = read_authorities(outside_any_run(os.environ).get(CA_VARIABLE, ""))
-        if not added:
-            return None
-        usual = read_authorities(os.environ.get("SSL_CERT_FILE") or certifi.where())
-        file = self._codex_folder / "upstreams.pem"
-        file.write_bytes(usual + added)
-        return file
-
-    def _run_command(self, relay: Relay) -> int:
+    def _run_command(self, relay: Relay, signals: command.HeldSignals) -> int:
         self._announce(relay.started)
         relay.call("note_under", directory=self._directory(), outer=_address_of_outer_run())
-        interception = Interception(self._codex_folder)
-        words, variables = self._prepare(relay, interception)
-        with trap.Trap(interception.trap_file) as stray:
+        program = os.path.basename(self._options.command[0])
+        run_id = relay.call("describe_run", program=program, log=str(self._log))
+        if run_id:
+            say(f"run {run_id}")
+        words, variables = self._prepare(relay)
+        with trap.Trap(self._interception.trap_file, outside_any_run(os.environ)) as stray:
             try:
-                status = command.run(words, variables, relay, lambda: stray.has_caught)
+                status = command.run(words, variables, relay, signals, lambda: stray.has_caught)
             except OSError as error:
                 say(f"cannot run {words[0]}: {error.strerror}")
                 return CANNOT_RUN
@@ -195,10 +217,9 @@ class CommandRun:
         if started.web_url:
             say(f"traffic at {started.web_url}")
 
-    def _prepare(
-        self, relay: Relay, interception: Interception
-    ) -> tuple[list[str], dict[str, str]]:
+    def _prepare(self, relay: Relay) -> tuple[list[str], dict[str, str]]:
         """The command to run, and its environment."""
+        interception = self._interception
         running = RunningRelay(
             folder=str(self._codex_folder),
             address=urlsplit(relay.started.base_url).netloc,

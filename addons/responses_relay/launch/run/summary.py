@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from responses_relay.api import items
 from responses_relay.api.outcome import Result
 from responses_relay.exchange.record import Decision, Record
+from responses_relay.launch.run.last_error import LastError
 from responses_relay.proxy.sinks.base import Finished
 from responses_relay.proxy.sinks.reports import Reports
 from responses_relay.support.text import counted, dollars, inert, share, size, some_of
 from responses_relay.usage.tally import Tally
 
+_MOST_ROWS = 11
 _MOST_NAMED = 3
 _MOST_FINDINGS = 2
 _MOST_KEPT = 100
@@ -31,6 +33,7 @@ class RunSummary:
         self._made_notes = False
         self._summarised: dict[str, None] = {}
         """The ids of the threads that hold a summary of the relay's."""
+        self._last_error: LastError | None = None
 
     def add(self, finished: Finished) -> None:
         turn = finished.turn
@@ -41,8 +44,14 @@ class RunSummary:
         if turn.number == 1:
             self._conversations += 1
         record = finished.record
-        if isinstance(record, Record) and record.outcome and record.outcome.answered:
+        if not (isinstance(record, Record) and record.outcome):
+            return
+        if record.outcome.answered:
             self._see_changes(record)
+        if record.decision is Decision.REPLAYED:
+            self._last_error = None
+        elif record.decision is not Decision.RETRY_STOPPED:  # That repeats the error before it.
+            self._last_error = LastError.of(record, finished.flow)
 
     def _see_changes(self, record: Record) -> None:
         """Note what the model did not get, and whether the thread now needs the relay."""
@@ -63,18 +72,23 @@ class RunSummary:
         """Empty if there was no exchange."""
         if not self._reports.counts.totals.exchanges:
             return ""
-        rows = [
+        counts = [
             ("models", self._models()),
             ("tokens", self._tokens()),
             ("turns", ", ".join(self._turns())),
             ("deltas", self._deltas()),
             ("cache", self._breaks()),
-            *(("finding", finding) for finding in self._findings()),
+        ]
+        notes = [
             ("quota", self._reports.quota.line()),
             ("stopped", self._reports.limits.reached),
             ("left out", self._left_out()),
             ("resume", self._how_to_resume()),
+            *(self._last_error.rows() if self._last_error else ()),
         ]
+        room = _MOST_ROWS - sum(bool(value) for _, value in counts + notes)
+        findings = self._findings(min(room, _MOST_FINDINGS))
+        rows = [*counts, *(("finding", finding) for finding in findings), *notes]
         lines = [f"  {label:<8} {value}" for label, value in rows if value]
         return "\n".join([f"summary: cost {self._cost()}", *lines])
 
@@ -90,7 +104,7 @@ class RunSummary:
         costs = self._reports.counts.prices.by_model(self._live.charges)
         if len(costs) == 1 or not any(cost.priced for cost in costs.values()):
             return some_of(list(costs), _MOST_NAMED)
-        priced = [f"{model} {dollars(cost.total)}" for model, cost in costs.items()]
+        priced = [f"{model} {cost.amount}" for model, cost in costs.items()]
         return some_of(priced, _MOST_NAMED)
 
     def _tokens(self) -> str:
@@ -124,6 +138,10 @@ class RunSummary:
         stopped = self._reports.counts.totals.decided(Decision.RETRY_STOPPED)
         if stopped:
             yield f"{stopped:,} stopped as a retry"
+        totals = self._reports.counts.totals
+        if totals.waits:
+            waits = counted(totals.waits, "wait")
+            yield f"{waits} for a busy server ({totals.waited_seconds:,.1f} s)"
 
     def _deltas(self) -> str:
         totals = self._reports.counts.totals
@@ -156,14 +174,17 @@ class RunSummary:
             f"responses-relay run -- codex resume {threads[0]}"
         )
 
-    def _findings(self) -> list[str]:
+    def _findings(self, most: int) -> list[str]:
         """The dearest."""
         prices = self._reports.counts.prices
         costs = [(one.cost(prices), one) for one in self._reports.finder.findings()]
         costs.sort(key=lambda pair: -(pair[0] or 0))
-        lines = [f"{one} (cost {dollars(cost)})" for cost, one in costs[:_MOST_FINDINGS]]
-        if len(costs) > _MOST_FINDINGS:
-            lines[-1] += f"; and {len(costs) - _MOST_FINDINGS:,} more"
+        lines = [
+            f"{one} (cost {prices.in_words(cost, one.paid) or dollars(None)})"
+            for cost, one in costs[:most]
+        ]
+        if lines and len(costs) > most:
+            lines[-1] += f"; and {len(costs) - most:,} more"
         return lines
 
 

@@ -8,18 +8,22 @@ import psutil
 _GRACE_SECONDS = 3
 
 
-def stop(process: psutil.Process) -> None:
-    if not process.is_running():  # Looking for descendants reads every process of the machine.
-        return
-    with suppress(psutil.NoSuchProcess):
-        family = [process, *process.children(recursive=True)]
-        left = _signal_and_wait(family, signal.SIGTERM, _GRACE_SECONDS)
-        _signal_and_wait(left, signal.SIGKILL, 0)
+class Family:
+    """A process and its descendants. A later process with the same number is not taken for it."""
 
+    def __init__(self, pid: int) -> None:
+        self._process = None
+        with suppress(psutil.NoSuchProcess):
+            self._process = psutil.Process(pid)
 
-def stop_child(pid: int) -> None:
-    """Until we have waited for a child of ours, no other process can have its number."""
-    stop(psutil.Process(pid))
+    def stop(self) -> None:
+        process = self._process
+        if not (process and process.is_running()):  # Looking for descendants reads every process.
+            return
+        with suppress(psutil.NoSuchProcess):
+            family = [process, *process.children(recursive=True)]
+            left = _signal_and_wait(family, signal.SIGTERM, _GRACE_SECONDS)
+            _signal_and_wait(left, signal.SIGKILL, 0)
 
 
 def _signal_and_wait(

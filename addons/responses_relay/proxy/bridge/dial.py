@@ -4,7 +4,6 @@ import asyncio
 import functools
 import logging
 import ssl
-import sys
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -22,6 +21,7 @@ from responses_relay import flows
 from responses_relay.delta.pool import MOST_SOCKETS
 from responses_relay.exchange.bridge import Link, NoSocket
 from responses_relay.exchange.socket_headers import ABOUT_THIS_HOP
+from responses_relay.proxy import outbound
 from responses_relay.proxy.bridge.link import WebSocketLink
 from responses_relay.proxy.compat import master
 from responses_relay.support import worker
@@ -46,11 +46,11 @@ class _Connect(connect):
 
 @functools.lru_cache(8)
 def _tls(
-    insecure: bool, ca: str | None, ca_dir: str | None, cert: str | None, floor: str
+    insecure: bool, ca: str | None, ca_dir: str | None, system: bool, cert: str | None, floor: str
 ) -> ssl.SSLContext:
     if not (ca or ca_dir):
         ca = certifi.where()
-    context = ssl.create_default_context(cafile=ca, capath=ca_dir)
+    context = outbound.tls_context(ca, ca_dir, system)
     if insecure:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
@@ -58,7 +58,6 @@ def _tls(
         context.minimum_version = ssl.TLSVersion.TLSv1_3
     if cert:
         context.load_cert_chain(cert)
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # mitmproxy does not ask for it either.
     return context
 
 
@@ -68,6 +67,7 @@ def _tls_for(host: str) -> ssl.SSLContext:
         options.ssl_insecure,
         options.ssl_verify_upstream_trusted_ca,
         options.ssl_verify_upstream_trusted_confdir,
+        bool(outbound.TRUSTS_SYSTEM.get(ctx.master)),
         _client_certificate(host),
         options.tls_version_server_min,
     )
@@ -83,18 +83,18 @@ def _unapplied_tls_setting() -> str | None:
 
 def most_sockets() -> int:
     """How many sockets the bridge may keep. Most of the files that may be open are left to HTTP."""
-    if sys.platform == "win32":
+    try:
+        import resource
+    except ImportError:  # Windows has no such limit.
         return MOST_SOCKETS
-    import resource
-
     files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return MOST_SOCKETS if files == resource.RLIM_INFINITY else min(MOST_SOCKETS, files // 4)
 
 
 def prepare() -> None:
-    """Loading the authorities takes about as long as a round trip, so no turn waits for it.
+    """Load the authorities before the first socket needs them, which takes about a round trip.
 
-    Nor does start-up, since OpenSSL lets other threads run meanwhile.
+    Nothing waits for it, since OpenSSL lets other threads run meanwhile.
     """
     threading.Thread(target=_load_authorities, name="relay-authorities").start()
 
@@ -178,7 +178,7 @@ class FlowDialer:
             route["ssl"] = _tls_for(request.pretty_host)
         if via is None:
             return route | {"host": host, "port": port, "local_addr": self._server.sockname}
-        route["proxy"] = f"{via[0]}://{_proxy_login()}{flows.authority('', host, port)}"
+        route["proxy"] = f"{via[0]}://{_proxy_login(self._flow)}{flows.authority('', host, port)}"
         if via[0] == "https":
             route["proxy_ssl"] = _tls_for(host)
         return route
@@ -200,8 +200,9 @@ def _headers(request: http.Request) -> list[tuple[str, str]]:
     return headers
 
 
-def _proxy_login() -> str:
-    user, _, password = (ctx.options.upstream_auth or "").partition(":")
+def _proxy_login(flow: http.HTTPFlow) -> str:
+    login = outbound.PROXY_LOGIN.get(flow) or ctx.options.upstream_auth or ""
+    user, _, password = login.partition(":")
     if not user:
         return ""
     return f"{quote(user, '')}:{quote(password, '')}@"

@@ -65,6 +65,13 @@ class Block:
 
 
 @dataclass(frozen=True, slots=True)
+class Beside:
+    """Do this while the stream goes on, through any `Restart`, and then obey its commands."""
+
+    work: Work
+
+
+@dataclass(frozen=True, slots=True)
 class Restart:
     """Cancel the attempt, do this, and go on as after the `request` hook."""
 
@@ -98,6 +105,7 @@ type StreamCommand = (
     | Shortcut
     | Emit
     | Block
+    | Beside
     | Restart
     | ReadFrom
     | AllowHangUp
@@ -112,6 +120,10 @@ class Channel:
     commands: deque[StreamCommand] = field(default_factory=deque)
     messages: list[WebSocketMessage] = field(default_factory=list)
     """To send after the message in hand. `inject.websocket` can splice one into another."""
+    client_request: http.Request | None = None
+    """Set while the flow has the upstream's request in place of this one."""
+    upstream_request: http.Request | None = None
+    """What the stream is to send, though the flow does not hold it."""
     has_upstream: bool = True
     """False for a socket that the relay has accepted itself."""
     passes_cuts: bool = False
@@ -124,6 +136,13 @@ class Channel:
     excess: int = 0
     """How much had come of a request above the limit."""
     client_left: bool = False
+
+    def put_back_request(self, flow: http.HTTPFlow) -> None:
+        """Give a flow its client's request again, since it may be saved at any moment."""
+        if self.client_request:
+            self.upstream_request = flow.request
+            flow.request = self.client_request
+            self.client_request = None
 
 
 CHANNEL = flows.Slot[Channel]("channel")

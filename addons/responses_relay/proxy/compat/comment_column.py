@@ -1,14 +1,24 @@
-"""mitmweb gives its Comment column 150 pixels, and has no option for that.
+"""mitmweb gives its Comment column one line of 150 pixels, and has no option for that.
 
-So its page gets one more rule of style. A width that the user drags the column to comes first, and
-a mitmweb that is built otherwise stays as it is.
+So its page gets some more rules of style. A width that the user drags the column to comes first,
+and a mitmweb that is built otherwise stays as it is.
 """
 
 from typing import Any
 
 from mitmproxy import ctx
 
-_STYLE = b"<style>#mitmproxy .flow-table .col-comment { width: 55% }</style>"
+# The list scrolls by rows of 32 pixels, so a comment gets two lines and no more. A cell grows with
+# its text, which is why this one is a block.
+_STYLE = b"""<style>
+#mitmproxy .flow-table .col-status { width: 58px }
+#mitmproxy .flow-table .col-comment { width: 64% }
+#mitmproxy .flow-table td.col-comment {
+  display: -webkit-box; -webkit-box-orient: vertical; -webkit-line-clamp: 2;
+  width: auto; height: 32px; box-sizing: border-box;
+  white-space: normal; overflow-wrap: anywhere; font-size: 11px; line-height: 15px;
+}
+</style>"""
 
 
 class _WiderComments:

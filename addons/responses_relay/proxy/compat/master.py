@@ -77,8 +77,8 @@ def _addons_with_hook(hook: str) -> list[str]:
 
 
 def has_foreign_tls_hook() -> bool:
-    """Whether an addon besides mitmproxy's own sets up TLS towards servers."""
-    return any(name != "tlsconfig" for name in _addons_with_hook("tls_start_server"))
+    """Whether an addon besides mitmproxy's and the relay's own sets up TLS towards servers."""
+    return bool(set(_addons_with_hook("tls_start_server")) - {"tlsconfig", "relay-trust"})
 
 
 def has_reader(handler: logging.Handler) -> bool:

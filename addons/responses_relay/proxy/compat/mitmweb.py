@@ -1,10 +1,11 @@
 """What the relay needs of mitmweb's page."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from mitmproxy import ctx, http
+from mitmproxy.utils.emoji import emoji
 
 from responses_relay import flows
 
@@ -39,6 +40,11 @@ def report_refusals(on_refused: Callable[[Iterable[str]], None]) -> Callable[[],
 
     handler.put = put
     return lambda: setattr(handler, "put", stock)
+
+
+def draw_markers_as(shown: Mapping[str, str]) -> None:
+    """Have each marker drawn as another. A UI draws a red dot for one that it does not know."""
+    emoji.update({marker: emoji[other] for marker, other in shown.items()})
 
 
 def _page_is_open() -> bool:

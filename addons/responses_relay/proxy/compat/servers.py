@@ -1,7 +1,10 @@
-"""What mitmproxy's own addons hold: its listeners, its certificate authority and a proxy login."""
+"""What mitmproxy's own addons hold: its listeners, its authority and its TLS contexts."""
 
-from mitmproxy import ctx
-from mitmproxy.proxy.mode_specs import ProxyMode
+from contextlib import suppress
+
+from mitmproxy import connection, ctx, tls
+from mitmproxy.proxy.context import Context
+from mitmproxy.proxy.mode_specs import ProxyMode, ReverseMode
 
 
 def addresses() -> list[tuple[str, int]]:
@@ -19,12 +22,18 @@ async def listen(mode: ProxyMode) -> int | None:
     return port
 
 
+def prepare_tls() -> None:
+    """Have mitmproxy make and keep its context for each https upstream. Nothing is connected."""
+    for mode in map(ProxyMode.parse, ctx.options.mode):
+        if isinstance(mode, ReverseMode) and mode.scheme == "https":
+            client = connection.Client(peername=("", 0), sockname=("", 0))
+            upstream = connection.Server(address=mode.address)
+            start = tls.TlsData(upstream, Context(client, ctx.options))
+            with suppress(Exception):  # The first connection will name the cause.
+                ctx.master.addons.get("tlsconfig").tls_start_server(start)
+
+
 def authority() -> str:
     """The certificate that signs those of the listeners, as PEM."""
     certificate: bytes = ctx.master.addons.get("tlsconfig").certstore.default_ca.to_pem()
     return certificate.decode()
-
-
-def remove_upstream_auth() -> None:
-    """Remove the addon that puts the `upstream_auth` option's login on requests."""
-    ctx.master.addons.remove(ctx.master.addons.get("upstreamauth"))

@@ -19,7 +19,7 @@ from wsproto import Connection, ConnectionState, ConnectionType
 from wsproto.events import Ping, TextMessage
 from wsproto.frame_protocol import CloseReason
 
-from responses_relay.proxy.compat import channel, master
+from responses_relay.proxy.compat import channel, error_reply, master
 from responses_relay.proxy.compat.channel import CHANNEL, Channel, StreamPart, Work
 from responses_relay.proxy.compat.source_reader import PartsCame, SourceReader
 
@@ -36,7 +36,8 @@ _FROM_UPSTREAM = (
 @dataclass
 class Job:
     work: Work
-    attempt: int
+    attempt: int | None
+    """None if it serves whichever attempt is current when it ends."""
     parts: list[StreamPart] | None = None
 
     async def run(self) -> None:
@@ -72,7 +73,9 @@ class FilteredStream(layer.HttpStream):
             return self._take_parts(event.reply, event.reader.attempt, event.reader)
         if isinstance(event, events.HookCompleted):
             job = event.command.args()[0]
-            return self._take_parts(job.parts, job.attempt)
+            return self._take_parts(
+                job.parts, self._attempt if job.attempt is None else job.attempt
+            )
         if isinstance(event, layer.RequestData) and self._only_buffers(event):
             self.request_body_buf += event.data
             return self.state_errored(event)
@@ -128,7 +131,7 @@ class FilteredStream(layer.HttpStream):
         reply = None
         while True:
             try:
-                command = steps.send(reply)
+                command = self._next_step(steps, reply)
             except StopIteration:
                 command = None
             while self._channel.commands:
@@ -147,6 +150,17 @@ class FilteredStream(layer.HttpStream):
             self._meanwhile = None
             yield self._in_background(work)
 
+    def _next_step(self, steps: CommandGenerator[Any], reply: Any) -> Any:
+        """Only the stock stream sees the upstream's request in the flow, and only as it runs."""
+        if self._channel.upstream_request is None:
+            return steps.send(reply)
+        shown = self.flow.request
+        self.flow.request = self._channel.upstream_request
+        try:
+            return steps.send(reply)
+        finally:
+            self.flow.request = shown
+
     def _obey(self, given: channel.StreamCommand) -> CommandGenerator[None]:
         self._is_ours = True
         match given:
@@ -163,6 +177,8 @@ class FilteredStream(layer.HttpStream):
                 yield from self._send(layer.ResponseData(self.stream_id, data))
             case channel.Block(work):
                 yield RelayJobHook(Job(work, self._attempt))
+            case channel.Beside(work):
+                yield self._in_background(work, outlasts_attempt=True)
             case channel.ReadFrom(source):
                 self._source = source
             case channel.AllowHangUp():
@@ -171,16 +187,25 @@ class FilteredStream(layer.HttpStream):
                 self._forget()
 
     def _forget(self) -> None:
+        self._channel.upstream_request = None
         self._on_large_reply = None
         self._shortcut = None
         self._meanwhile = None
         self._source = None
 
     def _carry_out(self, command: Any, event: events.Event | None) -> CommandGenerator[Any]:
+        if isinstance(command, layer.SendHttp) and not self._head_sent:
+            replacement = error_reply.in_place_of(command.event, self.flow)
+            for part in replacement:
+                yield from self._send(part)
+            if replacement:
+                return None
         if isinstance(command, layer.SendHttp) and self._is_ours:
             sent = command.event
             if command.connection is self.context.client:
                 return (yield from self._send(sent))
+            if isinstance(sent, layer.RequestEndOfMessage):
+                self._channel.upstream_request = None
             cancels = isinstance(sent, layer.RequestProtocolError)
             if self._source or self._channel.has_stopped or (cancels and not self._upstream_open):
                 return None
@@ -247,8 +272,8 @@ class FilteredStream(layer.HttpStream):
         end = layer.RequestEndOfMessage(self.stream_id)
         yield from self._filtered(self.state_consume_request_body(end), None, work)
 
-    def _in_background(self, work: Work) -> Any:
-        hook: Any = RelayJobHook(Job(work, self._attempt))
+    def _in_background(self, work: Work, outlasts_attempt: bool = False) -> Any:
+        hook: Any = RelayJobHook(Job(work, None if outlasts_attempt else self._attempt))
         hook.blocking = self  # Its completion is routed here, yet this layer does not pause.
         return hook
 

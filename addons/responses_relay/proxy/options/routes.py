@@ -13,6 +13,8 @@ from responses_relay.config.option import options_of
 from responses_relay.config.values import Config
 
 SETTABLE = {name: option for name, option in options_of(Config).items() if option.in_routes}
+CHAT_ONLY = flows.Slot[bool]("chat_only")
+"""Set on a flow that gets `relay_chat`, whatever the options and the routes say."""
 _FORM = "takes |FILTER|NAME=VALUE,… such as '|~d llama.lan|store=never,delta=false'"
 
 

@@ -12,16 +12,16 @@ from mitmproxy.flow import Error
 
 from responses_relay import flows
 from responses_relay.api import jsontext
-from responses_relay.api.errors import ApiError
+from responses_relay.exchange.waits import STOPPING
 from responses_relay.proxy import socket_adapter
 from responses_relay.proxy.compat.unsent import Unsent
+from responses_relay.proxy.runtime import Runtime
 from responses_relay.support import worker
 
 logger = logging.getLogger(__name__)
 
 MOST_SECONDS = 30.0
 _POLL_SECONDS = 0.02
-_REFUSAL = ApiError(503, "The relay is stopping. Try again.", "relay_stopping", "server_error")
 
 
 @dataclass
@@ -60,6 +60,9 @@ class Stopping:
             ctx.master.shutdown()
         else:
             self._begun = True
+            runtime = ctx.master.addons.get(Runtime.name)
+            if runtime:
+                runtime.services.is_stopping = True
             worker.start(self._finish())
 
     async def _finish(self) -> None:
@@ -117,7 +120,7 @@ class Stopping:
         if self._begun and flows.starts_turn(message):
             message.drop()
             lane = jsontext.string_at(jsontext.load_object(message.content), "stream_id")
-            socket.refusals.append(_REFUSAL.frame(lane))
+            socket.refusals.append(STOPPING.frame(lane))
 
     def websocket_end(self, flow: http.HTTPFlow) -> None:
         self._sockets.pop(flow.id, None)
@@ -129,9 +132,9 @@ def _refuse(flow: http.HTTPFlow) -> None:
     if request.stream or may_grow:
         flow.kill()  # mitmproxy cannot answer a request whose body it streams.
         return
-    flow.response = flows.error_response(_REFUSAL)
+    flow.response = flows.error_response(STOPPING)
     flow.response.headers["retry-after"] = "1"
     if request.is_http11:
         flow.response.headers["connection"] = "close"
     # The relay leaves a flow with an error alone. In a recording, this reply would be replayed.
-    flow.error = Error(_REFUSAL.message)
+    flow.error = Error(STOPPING.message)

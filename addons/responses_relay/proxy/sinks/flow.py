@@ -1,17 +1,18 @@
 """The sink that gives a flow its metadata, its comment and its mark."""
 
+from collections.abc import Iterator
+
 from mitmproxy import http
 
 from responses_relay import flows
 from responses_relay.api.outcome import Result
 from responses_relay.exchange.record import FORWARDED
+from responses_relay.proxy import marks
 from responses_relay.proxy.sinks.base import Finished
+from responses_relay.recording import comments
 from responses_relay.usage.exchange_report import Report
+from responses_relay.views import flow_notes
 
-SYNTHETIC = ":no_entry_sign:"
-FAILED = ":x:"
-RESENT = ":repeat:"
-BREAK = ":money_with_wings:"
 _MOST_IDS = 100
 _SOCKET_IDS = flows.Slot[list[str]]("conversation_ids")
 
@@ -29,12 +30,14 @@ class FlowSink:
 
 
 def annotate(flow: http.HTTPFlow, report: Report) -> None:
-    """A comment or mark of the user's own stays."""
+    """A note or mark of the user's own stays, and a socket keeps the marks of its earlier turns."""
+    written = report.comment + "".join(f" [{one}]" for one in _ids_on(flow, report))
+    flow.comment = comments.updated(flow.comment, flow_notes.own_comment(flow), written)
+    flow_notes.note_comment(flow, written)
     flow.metadata["relay"] = report.plain()
-    if not flow.comment or flow.comment.startswith("relay: "):
-        flow.comment = report.comment + "".join(f" [{one}]" for one in _ids_on(flow, report))
-    if flow.marked in ("", SYNTHETIC, FAILED, RESENT, BREAK):
-        flow.marked = _mark_for(report)
+    earlier = marks.marks_in(flow.marked)
+    if earlier is not None:
+        flow.marked = marks.marker_of([*_marks_for(report), *(earlier if flow.websocket else ())])
 
 
 def _ids_on(flow: http.HTTPFlow, report: Report) -> list[str]:
@@ -47,13 +50,13 @@ def _ids_on(flow: http.HTTPFlow, report: Report) -> list[str]:
     return ids
 
 
-def _mark_for(report: Report) -> str:
+def _marks_for(report: Report) -> Iterator[str]:
     if report.decision not in FORWARDED:
-        return SYNTHETIC
+        yield marks.SYNTHETIC
+        return
     if report.outcome in (Result.FAILED, Result.INTERRUPTED):
-        return FAILED
+        yield marks.FAILED
     if report.cache_break:
-        return BREAK
+        yield marks.BREAK
     if report.resent:
-        return RESENT
-    return ""
+        yield marks.RESENT

@@ -7,7 +7,10 @@ from responses_relay.exchange.forms import NOT_RESENT
 from responses_relay.exchange.record import Decision, Record, Translation
 from responses_relay.proxy.log import is_logged, say, warn, warn_now
 from responses_relay.proxy.sinks.base import Finished
+from responses_relay.support import faults, pacing, worker
 from responses_relay.support.text import inert
+from responses_relay.usage.conversations import Place
+from responses_relay.usage.cut_prompts import CountedPrompt
 from responses_relay.usage.exchange_report import Report
 from responses_relay.usage.findings import Finding, FindingKind
 
@@ -30,6 +33,8 @@ class LogSink:
     def __init__(self) -> None:
         self._warned: set[str] = set()
         self._hosted_tools: set[str] = set()
+        self._cutting: set[tuple[str, str | None]] = set()
+        """Each server and model that is known to cut prompts, or whose prompt is being read."""
 
     def add(self, finished: Finished) -> None:
         record = finished.record
@@ -39,6 +44,24 @@ class LogSink:
             say(f"{report.line} [{report.brief}, {whose}]")
         if isinstance(record, Record):
             self._warn_of(record, report, finished.findings)
+            self._look_for_cut(record, report, finished.turn.place)
+
+    def _look_for_cut(self, record: Record, report: Report, place: Place) -> None:
+        prompt = CountedPrompt.in_doubt(record, place)
+        if prompt is None or len(self._cutting) >= _MOST_WARNINGS:
+            return
+        server = (record.caller.base_url, report.model)
+        if server not in self._cutting:
+            self._cutting.add(server)
+            worker.start(self._warn_if_cut(prompt, server))
+
+    async def _warn_if_cut(self, prompt: CountedPrompt, server: tuple[str, str | None]) -> None:
+        with faults.contained():
+            cut = await worker.run(prompt.cut, len(prompt.request.document.data) > pacing.PIECE)
+            if cut:
+                warn_now(f"{server[1] or 'the model'}: {cut}")
+            else:
+                self._cutting.remove(server)
 
     def _warn_of(self, record: Record, report: Report, findings: tuple[Finding, ...]) -> None:
         if record.miss and record.miss.advice:

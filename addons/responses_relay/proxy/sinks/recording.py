@@ -1,9 +1,13 @@
 """The sink that adds each exchange to the recording, if there is one."""
 
+from typing import TYPE_CHECKING
+
 from responses_relay.exchange.record import Decision, Record
 from responses_relay.proxy.sinks.base import Finished
-from responses_relay.recording.recorder import Recorder
 from responses_relay.recording.turns import turns_in
+
+if TYPE_CHECKING:
+    from responses_relay.recording.recorder import Recorder
 
 
 class RecordingSink:
@@ -11,7 +15,7 @@ class RecordingSink:
         self.recorder: Recorder | None = None
         self._failure: str | None = None
 
-    def use(self, recorder: Recorder | None) -> None:
+    def use(self, recorder: "Recorder | None") -> None:
         earlier = self.recorder
         self.recorder = recorder
         if earlier:

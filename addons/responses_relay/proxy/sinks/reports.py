@@ -1,7 +1,10 @@
 """Counting each exchange, holding it to the limits, and handing it to the sinks."""
 
+import asyncio
 import logging
+import time
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from mitmproxy import ctx, http
 
@@ -15,7 +18,6 @@ from responses_relay.proxy.sinks.flow import FlowSink
 from responses_relay.proxy.sinks.log_lines import LogSink
 from responses_relay.proxy.sinks.recording import RecordingSink
 from responses_relay.proxy.sinks.totals import TotalsSink
-from responses_relay.recording.recorder import Recorder
 from responses_relay.support import faults
 from responses_relay.usage.conversations import CountedTurn, Place, Tracker
 from responses_relay.usage.exchange_report import Report, report_of
@@ -24,6 +26,13 @@ from responses_relay.usage.limits import Limiter
 from responses_relay.usage.paid_calls import Billed
 from responses_relay.usage.quota import USED_SUFFIX
 from responses_relay.usage.tally import Rate, Tokens
+
+if TYPE_CHECKING:
+    from responses_relay.recording.recorder import Recorder
+
+_LONGEST_WAIT = 240.0  # Codex gives up after five minutes.
+_LOOK_AGAIN = 0.02
+_WAITING = "the requests in flight may reach --max-cost, so new ones wait until those have ended."
 
 
 class Reports:
@@ -34,13 +43,14 @@ class Reports:
         self.finder = self.counts.finder
         self.quota = self.counts.quota
         self.limits = Limiter(self.finder.loops, warn_now)
+        self._waiting = asyncio.Lock()
         self.recording = RecordingSink()
         self._sinks: list[Sink] = [self.log, self.counts, FlowSink(), self.recording]
         self._has_attached_sink = False
         self._background_sinks: list[Sink] = [self.log, FlowSink(), self.recording]
 
     @property
-    def recorder(self) -> Recorder | None:
+    def recorder(self) -> "Recorder | None":
         return self.recording.recorder
 
     @cached_property
@@ -72,9 +82,21 @@ class Reports:
         for sink in self._background_sinks:
             with faults.contained():
                 sink.add(finished)
+        with faults.contained():
+            self.limits.see_background(place, record)
         self.tracker.background.hold(
             record, lambda ended: self.add(ended, self.tracker.count(place, ended), None)
         )
+
+    async def wait_for_costs(self) -> None:
+        """Hold a request while those in flight may reach the limit on cost, so that they decide."""
+        if not (self._waiting.locked() or self.limits.may_be_reached_in_flight):
+            return
+        deadline = time.monotonic() + _LONGEST_WAIT
+        async with self._waiting:
+            while self.limits.may_be_reached_in_flight and time.monotonic() < deadline:
+                self.log.warn_once(_WAITING)
+                await asyncio.sleep(_LOOK_AGAIN)
 
     def refusal(self, exchange: Exchange, place: Place) -> ApiError | None:
         if self.limits.is_on:
@@ -84,7 +106,7 @@ class Reports:
 
     def count(self, place: Place, record: Record) -> CountedTurn:
         """Call this before the client can send its next request, which a limit may refuse."""
-        turn = self.tracker.count(place, record)
+        turn = self.tracker.count(place, record, is_over=False)
         if self.limits.is_on:
             with faults.contained():
                 self.limits.see(turn, record)

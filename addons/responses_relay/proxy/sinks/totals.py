@@ -17,6 +17,7 @@ class TotalsSink:
         self.finder = Finder()
         self.quota = Quota()
         self.prices = Prices({})
+        self.logs_summary = True
         self._title = title
 
     def add(self, finished: Finished) -> None:
@@ -28,5 +29,5 @@ class TotalsSink:
         return summary.render(title, self.totals, self.prices, findings, self.quota.line())
 
     def close(self) -> None:
-        if self.totals.exchanges:
+        if self.logs_summary and self.totals.exchanges:
             say(self.summary())

@@ -8,7 +8,8 @@ import re
 from mitmproxy import http
 
 from responses_relay.api import credentials
-from responses_relay.api.jsontext import Object, list_at, object_at
+from responses_relay.api.jsontext import Object, list_at, object_at, string_at
+from responses_relay.recording import comments
 
 _HEADERS = re.compile(
     # How to read the request, and what a server needs if it is sent again.
@@ -57,8 +58,9 @@ def _unseen(noted: Object) -> Object:
 
 
 def notes(flow: http.HTTPFlow) -> Object:
-    """The mark, and the comment if it is the user's own."""
-    found = {"comment": flow.comment, "marked": flow.marked}
-    if flow.comment.startswith("relay: "):
-        del found["comment"]
+    """The mark, and as much of the comment as is the user's own."""
+    conversation = string_at(flow.metadata.get("relay"), "conversation")
+    relays = comments.relays_part(flow.comment, conversation)
+    comment = flow.comment.replace(relays, "", 1).strip() if relays else flow.comment
+    found = {"comment": comment, "marked": flow.marked}
     return {name: note for name, note in found.items() if note}

@@ -8,6 +8,7 @@ import io
 import json
 import re
 import sys
+from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -28,6 +29,8 @@ _FRACTION = re.compile(r"-?\.[0-9]++")
 _HASH_IN_TEXT = re.compile(r"[ \t]++(#[^\s#]\S{,20})")
 _NAMES = ("model", "request", "call")
 _LONGEST_FOR_PYTHON = 300_000
+_UNSURE_EVENTS = 2
+"""The parser in C ends a text at a `?`, and fails only after that and a key's empty value."""
 _QUOTE_IT = "If this is text, put it in single quotes"
 _WORDS = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
@@ -58,10 +61,14 @@ def _events_in(data: bytes) -> Iterator[Any]:
     The one in Python is too slow for every file, so it takes over only from such a text.
     """
     count = 0
+    unsure: deque[Any] = deque()
     try:
         for event in yaml.YAML(typ="safe").parse(data):
-            yield event
-            count += 1
+            unsure.append(event)
+            if len(unsure) > _UNSURE_EVENTS:
+                yield unsure.popleft()
+                count += 1
+        yield from unsure
     except yaml.error.MarkedYAMLError as error:
         if "flow" not in str(error.context) and "plain scalar" not in str(error.context):
             raise

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import sys
 import tempfile
 from pathlib import Path
 
@@ -16,7 +15,7 @@ def check_file(path: Path) -> bool:
         return False
     if not os.access(path, os.R_OK | os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
-    if sys.platform != "win32" and os.geteuid() not in (0, owner):
+    if hasattr(os, "geteuid") and os.geteuid() not in (0, owner):
         raise PermissionError(errno.EPERM, "it belongs to another user")
     return True
 

@@ -1,16 +1,14 @@
 """A relay's use of one usage file: whatever is wrong with the file costs one warning."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from responses_relay.support import faults
 from responses_relay.support.text import inert
 from responses_relay.usage.file.rows import RowBatch
 from responses_relay.usage.file.schema import UsageFileBusy, UsageFileError
-from responses_relay.usage.file.unwritten import UnwrittenTurn, priced
 from responses_relay.usage.file.writer import UsageWriter
-from responses_relay.usage.prices import Prices
 
 LOCKED_SECONDS = 60.0
 LAST_LOCKED_SECONDS = 2.0
@@ -27,11 +25,11 @@ class UsageFile:
         self._has_warned = False
         self._last_deadline = float("inf")
 
-    def add(self, turns: Sequence[UnwrittenTurn], prices: Prices) -> None:
+    def add(self, make_batch: Callable[[], RowBatch]) -> None:
         """A batch that cannot be written is lost. The next is tried, since a disk can be freed."""
         with faults.contained():
             try:
-                self._write(priced(turns, prices))
+                self._write(make_batch())
             except UsageFileError as error:
                 self.warn_of_loss(str(error))
 

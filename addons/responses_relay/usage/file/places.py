@@ -7,6 +7,8 @@ from pathlib import Path
 
 from responses_relay.support.text import inert
 
+UNKNOWN_PROJECT = "unknown"
+
 
 def has_sqlite() -> bool:
     return importlib.util.find_spec("_sqlite3") is not None
@@ -32,11 +34,19 @@ def project_at(directory: str) -> str:
     try:
         folder = Path(os.path.realpath(directory))
     except FileNotFoundError:  # The working directory has been deleted.
-        return "unknown"
+        return UNKNOWN_PROJECT
     for root in (folder, *folder.parents):
         if _is_repository(root / ".git"):
             return inert(str(root))
     return inert(str(folder))
+
+
+def project_of_client(directory: str) -> str:
+    """As `project_at`, for a directory that a request names. It may be on another machine."""
+    is_share = directory.startswith(("//", "\\\\", "/\\"))  # To look at one is to connect to it.
+    if is_share or not (os.path.isabs(directory) and os.path.isdir(directory)):
+        return inert(directory)
+    return project_at(directory)
 
 
 def _is_repository(git: Path) -> bool:

@@ -23,12 +23,29 @@ class TurnRow(NamedTuple):
     reasoning_tokens: int
     priced_cost: float
     unpriced: bool
-    """Whether the cost leaves out tokens with no price, or a reply with no counts."""
+    """Whether the cost leaves anything out."""
+    left_out: str = ""
+    """What it leaves out, as `late_prices.left_out_text` writes that."""
+    parent: str = ""
+    """The conversation whose subagent this one is."""
+    served_by: str = ""
+    """The model that the reply names, if that is not `model`."""
+    why: str | None = None
+    error_code: str | None = None
+    """Both say why it failed or was interrupted. An error's message may quote the conversation."""
+    long_write_tokens: int = 0
+    estimated_replies: int = 0
+    estimated_input: int = 0
+    estimated_cached: int = 0
+    estimated_output: int = 0
+    """These four are of replies that gave no counts, and are no part of the counts above."""
+    estimated_cost: float = 0.0
+    output_cost: float = 0.0
+    fees: float = 0.0
+    """These three are parts of `priced_cost`."""
 
 
 class FindingRow(NamedTuple):
-    """A finding's reason is not here, since it may quote the conversation."""
-
     started: float
     project: str
     run: str
@@ -38,6 +55,64 @@ class FindingRow(NamedTuple):
     model: str
     kind: str
     cost: float | None
+    reason: str | None = None
+    """It names tools, and quotes nothing."""
+    unpriced: str = ""
+    """If it has no cost, what `late_prices.extra_cost` kept to work one out."""
+    has_estimate: bool = False
+    """One of its replies gave no counts."""
+
+
+class BreakRow(NamedTuple):
+    """A cache break. Its last fields mean what those of a finding do."""
+
+    started: float
+    project: str
+    run: str
+    caller: str
+    conversation: str
+    turn: int
+    model: str
+    cause: str
+    item: int | None
+    lost_tokens: int
+    cost: float | None
+    reason: str
+    unpriced: str
+
+
+class SourceRow(NamedTuple):
+    """Input tokens of one source. Its figures are added to those that the file has already."""
+
+    run: str
+    caller: str
+    conversation: str
+    kind: str
+    name: str
+    output: str
+    """A digest of a large output, which has a row of its own. Otherwise empty."""
+    model: str
+    served_by: str
+    """Both are empty unless these tokens had no price."""
+    turn: int
+    """The first that had it."""
+    item: int | None
+    """The number of a large output in that turn."""
+    first_tokens: float
+    """Its size in that turn. The figures that follow are over all turns."""
+    input_tokens: float
+    cached_tokens: float
+    cache_write_tokens: float
+    long_write_tokens: float
+    cost: float | None
+
+
+class RunRow(NamedTuple):
+    run: str
+    started: float
+    program: str | None
+    """Without its arguments, which may hold a prompt. A standing relay has none, and no log."""
+    log: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,3 +121,8 @@ class RowBatch:
     findings: Sequence[FindingRow] = ()
     disproved: Sequence[FindingRow] = ()
     """Findings that are to be taken out again."""
+    breaks: Sequence[BreakRow] = ()
+    sources: Sequence[SourceRow] = ()
+    runs: Sequence[RunRow] = ()
+    moved: Sequence[TurnRow] = ()
+    """Turns that had no known project, with the one that they have proved to be of."""

@@ -1,15 +1,17 @@
-"""The usage file's tables. Its version is the number of steps that have been applied to it.
+"""Opening a usage file: checking its kind, bringing it up to date, and naming what is wrong."""
 
-To change a table, add a step, and a file of the new version to tests/fixtures. Never edit a step.
-"""
-
+import os
+import shutil
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-_APPLICATION_ID = int.from_bytes(b"RRus")
+from responses_relay.usage.file.migrations import APPLICATION_ID, STEPS
+
 _LOCK_SECONDS = 1
+_MOST_COPIES = 5
 
 
 class UsageFileError(Exception):
@@ -18,68 +20,6 @@ class UsageFileError(Exception):
 
 class UsageFileBusy(UsageFileError):
     """Another program holds its lock."""
-
-
-def _make_tables(db: sqlite3.Connection) -> None:
-    db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-    db.execute(
-        """CREATE TABLE turns (
-        started REAL NOT NULL, seconds REAL NOT NULL, project TEXT NOT NULL, run TEXT NOT NULL,
-        caller TEXT NOT NULL, conversation TEXT NOT NULL, turn INTEGER NOT NULL,
-        model TEXT NOT NULL, outcome TEXT NOT NULL, input_tokens INTEGER NOT NULL,
-        cached_tokens INTEGER NOT NULL, cache_write_tokens INTEGER NOT NULL,
-        output_tokens INTEGER NOT NULL, reasoning_tokens INTEGER NOT NULL,
-        priced_cost REAL NOT NULL, unpriced INTEGER NOT NULL)"""
-    )
-    db.execute(
-        """CREATE TABLE findings (
-        started REAL NOT NULL, project TEXT NOT NULL, run TEXT NOT NULL, caller TEXT NOT NULL,
-        conversation TEXT NOT NULL, turn INTEGER NOT NULL, model TEXT NOT NULL,
-        kind TEXT NOT NULL, cost REAL,
-        PRIMARY KEY (run, caller, conversation, kind, turn)) WITHOUT ROWID"""
-    )
-
-
-def _keep_daily_sums(db: sqlite3.Connection) -> None:
-    """For each grouping, the sums of each UTC day, so that a query need not sort every turn.
-
-    Triggers keep them, so they also stay right for a user who deletes or edits turns.
-    """
-    db.execute(
-        """CREATE TABLE daily_sums (
-        day INTEGER NOT NULL, grouping TEXT NOT NULL, key NOT NULL, turns INTEGER NOT NULL,
-        input_tokens INTEGER NOT NULL, cached_tokens INTEGER NOT NULL,
-        cache_write_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL,
-        reasoning_tokens INTEGER NOT NULL, priced_cost REAL NOT NULL, unpriced INTEGER NOT NULL,
-        PRIMARY KEY (day, grouping, key)) WITHOUT ROWID"""
-    )
-    columns = [f"{kind}_tokens" for kind in ("input", "cached", "cache_write", "output")]
-    columns += ["reasoning_tokens", "priced_cost", "unpriced"]
-    additions = ", ".join(f"{name} = {name} + excluded.{name}" for name in ["turns", *columns])
-
-    def change(sign: str, row: str, source: str = "") -> str:
-        seconds = f"CAST({row}.started AS INTEGER)"
-        keys = {name: f"{row}.{name}" for name in ("project", "model", "caller", "run")}
-        keys["day"] = f"{seconds} / 900"
-        figures = ", ".join(f"{sign}{row}.{name}" for name in columns)
-        return "".join(
-            f"""INSERT INTO daily_sums SELECT {seconds} / 86400, '{grouping}', {key}, {sign}1,
-            {figures} {source} WHERE true
-            ON CONFLICT (day, grouping, key) DO UPDATE SET {additions};"""
-            for grouping, key in keys.items()
-        )
-
-    for event, body in (
-        ("INSERT", change("+", "NEW")),
-        ("DELETE", change("-", "OLD")),
-        ("UPDATE", change("-", "OLD") + change("+", "NEW")),
-    ):
-        db.execute(f"CREATE TRIGGER sums_after_{event} AFTER {event} ON turns BEGIN {body} END")
-    for statement in change("+", "turns", "FROM turns").split(";"):
-        db.execute(statement)
-
-
-STEPS = [_make_tables, _keep_daily_sums]
 
 
 @contextmanager
@@ -121,13 +61,44 @@ def connect(path: Path) -> sqlite3.Connection:
     return db
 
 
+@contextmanager
+def reading(path: Path) -> Iterator[sqlite3.Connection]:
+    """The file as it is at one moment. Raises `UsageFileError`, also for a query that fails.
+
+    Even to read, SQLite makes files beside this one. Where it may not, a private copy is read.
+    """
+    with explained(), ExitStack() as stack:
+        path = path.resolve()
+        if path.is_file() and not (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)):
+            path = _copy(path, Path(stack.enter_context(TemporaryDirectory())))
+        db = stack.enter_context(closing(connect(path)))
+        db.execute("BEGIN")
+        yield db
+
+
+def _copy(path: Path, folder: Path) -> Path:
+    """Copy a file with the logs that hold its latest turns, while nobody moves those into it."""
+    copy = folder / "usage"
+    for _ in range(_MOST_COPIES):
+        before = path.stat().st_mtime_ns
+        shutil.copyfile(path, copy)
+        for ending in ("-wal", "-journal"):
+            try:
+                shutil.copyfile(f"{path}{ending}", f"{copy}{ending}")
+            except FileNotFoundError:
+                Path(f"{copy}{ending}").unlink(missing_ok=True)
+        if path.stat().st_mtime_ns == before:
+            return copy
+    raise UsageFileBusy("it is read-only here, and another program keeps changing it")
+
+
 def _version(db: sqlite3.Connection) -> int:
     application, version, tables = db.execute(
         """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
         FROM pragma_application_id, pragma_user_version"""
     ).fetchone()
     is_empty = not (application or version or tables)
-    if application != _APPLICATION_ID and not is_empty:
+    if application != APPLICATION_ID and not is_empty:
         raise UsageFileError("it is a database of another kind")
     if version > len(STEPS):
         raise UsageFileError(f"its version {version} is newer than this release's {len(STEPS)}")

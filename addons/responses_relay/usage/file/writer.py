@@ -7,7 +7,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from responses_relay.usage.file import schema
-from responses_relay.usage.file.rows import FindingRow, RowBatch, TurnRow
+from responses_relay.usage.file.places import UNKNOWN_PROJECT
+from responses_relay.usage.file.rows import (
+    BreakRow,
+    FindingRow,
+    RowBatch,
+    RunRow,
+    SourceRow,
+    TurnRow,
+)
 
 
 def _insert(table: str, columns: Sequence[str]) -> str:
@@ -17,10 +25,21 @@ def _insert(table: str, columns: Sequence[str]) -> str:
 
 _ADD_TURN = _insert("turns", TurnRow._fields)
 # A finding's cost grows with each turn that repeats the waste.
-_ADD_FINDING = (
-    _insert("findings", FindingRow._fields)
-    + " ON CONFLICT (run, caller, conversation, kind, turn) DO UPDATE SET cost = excluded.cost"
-)
+_ADD_FINDING = f"""{_insert("findings", FindingRow._fields)}
+    ON CONFLICT (run, caller, conversation, kind, turn) DO UPDATE
+    SET cost = excluded.cost, reason = excluded.reason, unpriced = excluded.unpriced,
+        has_estimate = excluded.has_estimate"""
+_ADD_BREAK = _insert("cache_breaks", BreakRow._fields)
+_ADD_SOURCE = f"""{_insert("sources", SourceRow._fields)}
+    ON CONFLICT (run, caller, conversation, kind, name, output, model, served_by) DO UPDATE
+    SET input_tokens = input_tokens + excluded.input_tokens,
+        cached_tokens = cached_tokens + excluded.cached_tokens,
+        cache_write_tokens = cache_write_tokens + excluded.cache_write_tokens,
+        long_write_tokens = long_write_tokens + excluded.long_write_tokens,
+        cost = cost + excluded.cost"""
+_ADD_RUN = _insert("runs", RunRow._fields) + " ON CONFLICT DO NOTHING"
+_MOVE_TURN = f"""UPDATE turns SET project = :project WHERE (run, project, started, conversation)
+    = (:run, '{UNKNOWN_PROJECT}', :started, :conversation)"""
 _DROP_FINDING = """DELETE FROM findings
     WHERE (run, caller, conversation, kind, turn) = (:run, :caller, :conversation, :kind, :turn)"""
 
@@ -40,8 +59,11 @@ class UsageWriter:
                 db = self._opened()
                 with schema.transaction(db):
                     db.executemany(_ADD_TURN, batch.turns)
-                    for finding in batch.findings:
-                        db.execute(_ADD_FINDING, finding)
+                    db.executemany(_MOVE_TURN, [turn._asdict() for turn in batch.moved])
+                    db.executemany(_ADD_RUN, batch.runs)
+                    db.executemany(_ADD_SOURCE, batch.sources)
+                    db.executemany(_ADD_BREAK, batch.breaks)
+                    db.executemany(_ADD_FINDING, batch.findings)
                     for finding in batch.disproved:
                         db.execute(_DROP_FINDING, finding._asdict())
         except schema.UsageFileError:

@@ -1,6 +1,7 @@
 """Everything that a report shows of a recording, gathered one exchange at a time."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -12,7 +13,9 @@ from responses_relay.usage.breaks import CacheBreak, part_of
 from responses_relay.usage.conversations import CountedTurn, Place
 from responses_relay.usage.exchange_report import Report
 from responses_relay.usage.prices import Prices
+from responses_relay.usage.spend import Spend
 from responses_relay.usage.tally import Charge, Rate, Tally, Tokens
+from responses_relay.views import sections
 from responses_relay.views.report import excerpts
 from responses_relay.views.report.excerpts import Excerpt
 from responses_relay.views.report.explanation import Explanation
@@ -32,6 +35,17 @@ class Entry:
     item: int | None = None
     replaces: bytes = b""
     answers: ShownCall | None = None
+    is_message: bool = False
+    """Someone said it: it is no call, result, reasoning or list of tools."""
+
+
+@dataclass(frozen=True, slots=True)
+class Trouble:
+    """What a failed turn was told."""
+
+    message: str = ""
+    body: str = ""
+    """What came in place of a reply, if the message only describes that."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +63,8 @@ class Row:
     charges: tuple[Charge, ...]
     error: bytes
     """The digest of a failure's whole message, if it has one."""
+    body: bytes
+    """The digest of what came in place of a reply, such as a web page, if anything did."""
     cache_break: CacheBreak | None = None
 
     @property
@@ -56,18 +72,31 @@ class Row:
         """A reply that the recording lacks may well have been whole."""
         return self.report.outcome in _UNANSWERED and self.report.why != Cut.NOT_RECORDED
 
+    @property
+    def cause(self) -> str:
+        """Why it did not complete, such as `HTTP 401, invalid_api_key`."""
+        report = self.report
+        return ", ".join(filter(None, [report.why, report.error_code or report.error_type]))
+
 
 @dataclass
 class Thread:
     """One conversation."""
 
     tally: Tally
+    number: int = 0
+    """Its place among the run's conversations, by their starts."""
     rows: list[Row] = field(default_factory=list)
     parts: dict[str, bytes] = field(default_factory=dict)
     """The digest of each part of the prompt, as it was last shown."""
     shown: ShownItems = field(default_factory=ShownItems)
     question: str | None = None
     """The anchor of what the user said last in its first turn. Clients put their context first."""
+
+
+def has_cache_counts(threads: Iterable[Thread]) -> bool:
+    """Whether any reply said how many of its tokens were cached."""
+    return any(row.report.cached_tokens is not None for one in threads for row in one.rows)
 
 
 class ReportContents:
@@ -81,27 +110,26 @@ class ReportContents:
 
     @property
     def threads(self) -> list[Thread]:
-        return sorted(self._threads.values(), key=lambda thread: thread.tally.started)
+        ordered = sorted(self._threads.values(), key=lambda thread: thread.tally.started)
+        return [replace(thread, number=number) for number, thread in enumerate(ordered, 1)]
 
     @property
     def prices(self) -> Prices:
         return replace(self._prices, at=datetime.fromtimestamp(self.total.started, UTC))
 
-    def cost_of_break(self, row: Row) -> float | None:
+    def spend_on_break(self, row: Row) -> Spend:
         """What the turn would have saved, had the lost tokens been cached."""
         lost = row.cache_break.lost_tokens if row.cache_break else 0
         paid = self.prices.of_turns(row.rate, row.tokens)
         due = self.prices.of_turns(row.rate, row.tokens.with_intact_cache(lost))
-        if paid is None or due is None:
-            return None
-        return paid - due
+        return Spend.on(lost, None if paid is None or due is None else paid - due)
 
     def add(
         self,
         turn: CountedTurn,
         report: Report,
         output: list[Any],
-        error: str,
+        trouble: Trouble,
         recorded_id: str | None,
     ) -> None:
         place = turn.place
@@ -126,7 +154,8 @@ class ReportContents:
             sent=sent,
             reply=reply,
             charges=turn.charges,
-            error=self._keep_error(place, error),
+            error=self._keep_text(place, trouble.message),
+            body=self._keep_text(place, trouble.body),
         )
         thread.rows.append(row)
         turn.add_to(self.total)
@@ -146,11 +175,11 @@ class ReportContents:
         title = clip(redact(excerpt.title), 100)
         self.texts.put(digest, Excerpt(title, redact(excerpt.text), redact(excerpt.readable)))
 
-    def _keep_error(self, place: Place, message: str) -> bytes:
-        if not message:
+    def _keep_text(self, place: Place, text: str) -> bytes:
+        if not text:
             return b""
-        digest = jsontext.digest(["error", message])
-        self._keep(place, digest, Excerpt("error", message))
+        digest = jsontext.digest(["error", text])
+        self._keep(place, digest, excerpts.of_error(text))
         return digest
 
     def _new_parts(self, place: Place, thread: Thread, turn_anchor: str) -> list[Entry]:
@@ -163,7 +192,9 @@ class ReportContents:
                 self._keep(place, digest, excerpts.of_part(name, part))
                 if name in _WRITTEN_OUT:
                     anchor = f"{turn_anchor}-{name}"
-                    entries.append(Entry(digest, anchor, replaces=earlier.get(name, b"")))
+                    replaces = earlier.get(name, b"")
+                    is_message = name == "instructions"
+                    entries.append(Entry(digest, anchor, replaces=replaces, is_message=is_message))
         return entries
 
     def _new_items(self, place: Place, thread: Thread, turn_anchor: str) -> list[Entry]:
@@ -192,9 +223,7 @@ class ReportContents:
             if history.kinds[index] == items.USER and not thread.rows:
                 thread.question = anchor
             if not echoed:
-                entries.append(
-                    Entry(digest, anchor, index + 1, answers=shown.call_answered_by(item))
-                )
+                entries.append(_entry_of(item, digest, anchor, shown, index + 1))
         return entries
 
     def _reply(
@@ -210,5 +239,13 @@ class ReportContents:
             self._keep(place, digest, excerpts.of_item(item))
             thread.shown.add_reply(item, digest, occurrence, anchor)
             thread.shown.add_calls(item, anchor, place.caller.redact)
-            entries.append(Entry(digest, anchor, answers=thread.shown.call_answered_by(item)))
+            entries.append(_entry_of(item, digest, anchor, thread.shown))
         return entries
+
+
+def _entry_of(
+    item: Any, digest: bytes, anchor: str, shown: ShownItems, number: int | None = None
+) -> Entry:
+    is_message = items.type_of(item) == "message" and not sections.answered_call_id(item)
+    answers = shown.call_answered_by(item)
+    return Entry(digest, anchor, number, answers=answers, is_message=is_message)

@@ -1,5 +1,6 @@
 """An item, or a part of a prompt, as a title and a text for a report."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,9 @@ type Redact = Callable[[str], str]
 
 # A client may echo an item without these, and it must then give the same excerpt.
 _PLUMBING = ("id", "status", "encrypted_content")
+# What programs write to colour their output: control sequences, and the reset that `tput` gives.
+_COLOURS = re.compile(r"\x1b\[[0-9;:?]*[A-Za-z]|\x1b\(B")
+_CODEX_PREAMBLE = re.compile(r"Chunk ID: [ -~]*\n(?:[ -~]*\n){1,3}Output:\n(?=\s*\S)")
 
 
 @dataclass(frozen=True)
@@ -28,15 +32,30 @@ class Excerpt:
     title: str
     text: str
     readable: str = ""
-    """The text with the strings of its JSON unescaped. Empty if there is no need."""
+    """The text with no colours, and its JSON's strings unescaped. Empty if there is no need."""
 
 
 def of_item(item: Any) -> Excerpt:
     sections = sections_of(item)
     excerpt = _laid_out(sections)
     if is_written_by_hand(item) or "\\" not in excerpt.text:
-        return excerpt
-    return Excerpt(excerpt.title, excerpt.text, _laid_out(sections, unescaped).text)
+        return _read_as(excerpt, excerpt.text)
+    return _read_as(excerpt, _laid_out(sections, unescaped).text)
+
+
+def preamble_length(text: str) -> int:
+    """How much a preview skips: Codex begins each command's output with the same few lines."""
+    preamble = _CODEX_PREAMBLE.match(text)
+    return preamble.end() if preamble else 0
+
+
+def of_error(message: str) -> Excerpt:
+    return Excerpt("error", _COLOURS.sub("", message))
+
+
+def _read_as(excerpt: Excerpt, text: str) -> Excerpt:
+    readable = _COLOURS.sub("", text)
+    return Excerpt(excerpt.title, excerpt.text, "" if readable == excerpt.text else readable)
 
 
 def of_echo(item: Any) -> Excerpt:

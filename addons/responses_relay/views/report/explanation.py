@@ -1,12 +1,11 @@
 """Where a recording's tokens went: each conversation's sources, findings and large outputs."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from responses_relay.recording.turns import RecordedTurn
-from responses_relay.support.text import clip, counted, inert, some_of
+from responses_relay.support.text import clip, inert
 from responses_relay.usage.conversations import CountedTurn, Place
 from responses_relay.usage.findings import Finder, Finding, FindingKind
 from responses_relay.usage.ledger import Account, Ledger, rounded
@@ -14,36 +13,15 @@ from responses_relay.usage.paid_calls import Billed
 from responses_relay.usage.portions import Portion, SourceKind, command_of, digest_of_call
 from responses_relay.usage.prices import Prices
 from responses_relay.usage.quota import Quota
+from responses_relay.usage.sources import PricedFinding, SourceShare, merged, unused_tools
+from responses_relay.usage.spend import Spend, leading, ranked
 from responses_relay.usage.tally import LARGEST, Tally
+from responses_relay.views.overview import without_counts
 from responses_relay.views.report.texts import Texts
 
 _COMMAND = 200
 _MOST_QUOTED = 3
 _CHANGED = 80
-_MOST_UNUSED = 12
-_LEAST_UNUSED = 1000
-_LEAST_UNUSED_SHARE = 0.05
-
-
-@dataclass(frozen=True, slots=True)
-class SourceShare:
-    kind: SourceKind
-    name: str | None
-    input_tokens: int
-    cost: float | None
-    """Of the turns that have a price. None if none has."""
-
-    @property
-    def label(self) -> str:
-        return " ".join(filter(None, [self.kind.replace("_", " "), self.name]))
-
-
-@dataclass(frozen=True, slots=True)
-class PricedFinding:
-    kind: FindingKind
-    turn: int
-    cost: float | None
-    reason: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,14 +33,13 @@ class LargeOutput:
     name: str | None
     command: str | None
     tokens: int
-    input_tokens: int
+    spend: Spend
     """Over all the turns that carried it."""
-    cost: float | None
 
 
 @dataclass(frozen=True, slots=True)
 class Explained:
-    """The largest or dearest of each comes first."""
+    """The dearest of each comes first."""
 
     sources: tuple[SourceShare, ...] = ()
     findings: tuple[PricedFinding, ...] = ()
@@ -112,20 +89,34 @@ class Explanation:
 
     def _explain(self, tally: Tally, ledger: Ledger) -> Explained:
         tokens = rounded(ledger.tokens, tally.tokens.input)
-        sources = _merged(
-            SourceShare(account.kind, account.name, count, ledger.costs.get(account))
+        leaves_out = not self._is_all_in_sources(tally)
+        spends = {
+            account: Spend.on(count, ledger.costs.get(account), leaves_out)
             for account, count in tokens.items()
-        )
+        }
+        sources = merged(SourceShare(one.kind, one.name, spends[one]) for one in spends)
         found = self._findings.get(tally, {}).values()
         findings = [self._priced(one) for one in found if one.stands]
-        findings += _unused_tools(tally, ledger, sources)
-        findings.sort(key=lambda one: (-(one.cost or 0), one.turn))
-        large = [_large_output(ledger, one, tokens[one]) for one in tokens if one.output]
-        large.sort(key=lambda one: -one.input_tokens)
-        return Explained(sources, tuple(findings), tuple(large[:LARGEST]))
+        first_turns = {
+            account.name: turn
+            for account, (turn, _) in ledger.arrivals.items()
+            if account.kind is SourceKind.TOOL_DEFINITION
+        }
+        findings += unused_tools(sources, ledger.called, first_turns)
+        findings.sort(key=lambda one: one.turn)
+        large = [_large_output(ledger, one, spends[one]) for one in spends if one.output]
+        return Explained(sources, tuple(ranked(findings)), tuple(leading(large, LARGEST)))
+
+    def _is_all_in_sources(self, tally: Tally) -> bool:
+        """Sources are worked out from the turns that have counts, and priced if those are."""
+        return not (without_counts(tally) or self._prices.cost(tally.charges).lacks_price)
 
     def all_sources(self) -> tuple[SourceShare, ...]:
-        return _merged(one for tally in self._ledgers for one in self.of(tally).sources)
+        sources = merged(one for tally in self._ledgers for one in self.of(tally).sources)
+        if all(map(self._is_all_in_sources, self._ledgers)):
+            return sources
+        # A conversation with no counts has no sources, and any of these may have been in it.
+        return tuple(replace(one, spend=replace(one.spend, leaves_out=True)) for one in sources)
 
     def command_of(self, digest: bytes, tally: Tally | None = None) -> str | None:
         """What made the tool output that has this digest."""
@@ -153,50 +144,18 @@ class Explanation:
                     for pieces in (hunk.before, hunk.after)
                 )
                 reason += inert(f', last from "{was}" to "{now}"')
-        return PricedFinding(finding.kind, finding.turn, finding.cost(self._prices), reason)
+        spend = Spend.of(finding.paid, self._prices)
+        if spend.cost is not None:
+            spend = replace(
+                spend, cost=max(0.0, spend.cost - self._prices.cost(finding.due).priced)
+            )
+        return PricedFinding(finding.kind, finding.turn, spend, reason)
 
 
-def _merged(shares: Iterable[SourceShare]) -> tuple[SourceShare, ...]:
-    tokens: Counter[tuple[SourceKind, str | None]] = Counter()
-    costs: dict[tuple[SourceKind, str | None], float] = {}
-    for one in shares:
-        key = (one.kind, one.name)
-        tokens[key] += one.input_tokens
-        if one.cost is not None:
-            costs[key] = costs.get(key, 0) + one.cost
-    return tuple(
-        SourceShare(*key, count, costs.get(key)) for key, count in tokens.most_common() if count
-    )
-
-
-def _large_output(ledger: Ledger, account: Account, tokens: int) -> LargeOutput:
+def _large_output(ledger: Ledger, account: Account, spend: Spend) -> LargeOutput:
     seen = ledger.outputs[account.output]
     command = None
     if seen.call:
         command = seen.call.text
-    once = min(tokens, round(ledger.arrivals[account][1]))
-    cost = ledger.costs.get(account)
-    return LargeOutput(
-        account.output, seen.item, seen.turn, account.name, command, once, tokens, cost
-    )
-
-
-def _unused_tools(
-    tally: Tally, ledger: Ledger, sources: Iterable[SourceShare]
-) -> list[PricedFinding]:
-    defined = [one for one in sources if one.kind is SourceKind.TOOL_DEFINITION]
-    unused = [one for one in defined if one.name not in ledger.called]
-    tokens = sum(one.input_tokens for one in unused)
-    if tokens < max(_LEAST_UNUSED, _LEAST_UNUSED_SHARE * tally.tokens.input):
-        return []
-    names = some_of([one.name or "?" for one in unused], _MOST_UNUSED)
-    reason = (
-        f"about {tokens:,} input tokens went to {counted(len(unused), 'tool')} "
-        f"that the model never called: {names}"
-    )
-    costs = [one.cost for one in unused if one.cost is not None]
-    cost = None
-    if costs:
-        cost = sum(costs)
-    turn = min(ledger.arrivals[Account(one.kind, one.name)][0] for one in unused)
-    return [PricedFinding(FindingKind.UNUSED_TOOLS, turn, cost, reason)]
+    once = min(spend.tokens, round(ledger.arrivals[account][1]))
+    return LargeOutput(account.output, seen.item, seen.turn, account.name, command, once, spend)

@@ -8,20 +8,17 @@ function textsOf(item) {
   return all("pre:not(.excerpt)", same ? targetOf(same) : item);
 }
 
-function previewOf(item) {
-  return textsOf(item)[0]?.textContent.slice(0, 200) ?? "";
-}
+const startOf = (text) => text?.textContent.slice(text.dataset.skip).trimStart().slice(0, 400) ?? "";
+const previewOf = (item) => startOf(textsOf(item)[0]);
 
-for (const text of all("details > pre")) {
-  text.previousElementSibling.dataset.preview = text.textContent.slice(0, 200);
-}
+for (const text of all("details > pre")) text.previousElementSibling.dataset.preview = startOf(text);
 for (const link of all(".item .same")) link.parentElement.dataset.preview = previewOf(targetOf(link));
 for (const place of all("[data-of]")) {
   place.dataset.preview = previewOf(document.getElementById(place.dataset.of));
 }
 
-for (const list of all("[data-most]")) {
-  const rest = [...list.children].slice(list.dataset.most);
+for (const list of all("ol, tbody")) {
+  const rest = all(":scope > .spare", list);
   if (rest.length < 2) continue;
   const button = document.createElement("button");
   const shorten = (isShort) => {
@@ -34,23 +31,3 @@ for (const list of all("[data-most]")) {
   (list.closest("table") ?? list).after(button);
   shorten(true);
 }
-
-// A link must lead to its text, even if that is folded.
-function unfoldTarget(target) {
-  if (target?.matches(".item")) target.querySelector("details")?.setAttribute("open", "");
-}
-document.addEventListener("click", (event) => {
-  const link = event.target.closest("a");
-  if (link) unfoldTarget(targetOf(link));
-});
-unfoldTarget(document.querySelector(":target"));
-
-// Paper has no folds. The texts of the turns stay as the reader left them: they can fill a book.
-let openedForPaper = [];
-addEventListener("beforeprint", () => {
-  openedForPaper = all(":is(header details, #failures details, .sources):not([open])");
-  for (const fold of openedForPaper) fold.open = true;
-});
-addEventListener("afterprint", () => {
-  for (const fold of openedForPaper) fold.open = false;
-});

@@ -11,13 +11,15 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from responses_relay.support import text
 from responses_relay.support.text import clip, counted, size
-from responses_relay.views.report import chart, opening
-from responses_relay.views.report.contents import ReportContents
+from responses_relay.usage import spend
+from responses_relay.views import overview
+from responses_relay.views.report import chart, excerpts, lists
+from responses_relay.views.report.contents import ReportContents, has_cache_counts
 
 _FOLDED_FROM = 600
 _FOLDED_LINES = 8
 _WORTH_A_LINK = 40
-_SCRIPTS = ("page.js", "chart.js", "search.js")
+_SCRIPTS = ("page.js", "chart.js", "place.js", "search.js", "links.js")
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ def render(run: ReportContents, name: str) -> Iterator[str]:
         "duration": text.duration,
         "number": "{:,}".format,
         "part": _part,
+        "preamble_length": excerpts.preamble_length,
         "share": text.share,
         "short": chart.short,
         "size": size,
@@ -82,9 +85,12 @@ def render(run: ReportContents, name: str) -> Iterator[str]:
         threads=run.threads,
         prices=run.prices,
         started=datetime.fromtimestamp(run.total.started, UTC),
-        numbered=list(enumerate(run.threads, 1)),
-        numbers={thread.tally.id: number for number, thread in enumerate(run.threads, 1)},
-        opening=opening,
+        numbers={thread.tally.id: thread.number for thread in run.threads},
+        lists=lists,
+        has_cache_counts=has_cache_counts,
+        leading=spend.leading,
+        part_of=overview.part_of,
+        without_counts=overview.without_counts,
         round_step=chart.round_step,
         outlines=chart.outlines,
         ticks=chart.ticks(run.threads),

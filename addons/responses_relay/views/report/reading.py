@@ -6,6 +6,7 @@ from typing import Any
 from mitmproxy import http
 
 from responses_relay import flows
+from responses_relay.api.other_replies import NOT_THE_API, description_of
 from responses_relay.config.values import Config
 from responses_relay.exchange.record import Record
 from responses_relay.exchange.services import raise_fault
@@ -17,7 +18,7 @@ from responses_relay.usage.conversations import CountedTurn, Tracker
 from responses_relay.usage.exchange_report import report_of
 from responses_relay.usage.paid_calls import Billed
 from responses_relay.views import flow_notes
-from responses_relay.views.report.contents import ReportContents
+from responses_relay.views.report.contents import ReportContents, Trouble
 
 _BUDGET = 32 * 1024**2
 _LARGEST_BODY = 512 * 1024**2
@@ -26,21 +27,21 @@ _CONFIG = Config(delta=False, failure_ttl=0, max_event=_LARGEST_BODY, max_reques
 _LOOKING_ON = DryRunOptions(lambda flow, body: _CONFIG, _LARGEST_BODY, Retention(0, 0), 0)
 
 
-async def read_into(contents: ReportContents, path: Path) -> int:
+async def read_into(contents: ReportContents, path: Path, show: files.Show) -> int:
     """Returns how many flows lack their streamed reply. Raises `FlowFileError`."""
 
     def finished(record: Billed, turn: CountedTurn, recorded: RecordedTurn) -> None:
         output = _output_of(record, recorded) if isinstance(record, Record) else []
-        error = _error_of(record, recorded) if isinstance(record, Record) else ""
+        trouble = _trouble_of(record, recorded) if isinstance(record, Record) else Trouble()
         recorded_id = flow_notes.recorded_id(recorded.flow)
         report = report_of(record, turn.place, turn)
-        contents.add(turn, report, output, error, recorded_id)
+        contents.add(turn, report, output, trouble, recorded_id)
         contents.explanation.add(record, turn, output, recorded)
 
     tracker = Tracker(raise_fault, _BUDGET)
     dry_run = DryRun(tracker, finished)
     empty_sockets = 0
-    for flow in files.read(path):
+    for flow in files.read(path, show):
         await dry_run.feed(flow, _LOOKING_ON)
         if _is_empty_socket(flow):
             empty_sockets += 1
@@ -54,14 +55,21 @@ def _output_of(record: Record, recorded: RecordedTurn) -> list[Any]:
     return list(record.output) if record.output and is_whole else recorded.reply.output
 
 
-def _error_of(record: Record, recorded: RecordedTurn) -> str:
+def _trouble_of(record: Record, recorded: RecordedTurn) -> Trouble:
     """A failure's whole message, or else the body that came with its status."""
     if record.outcome is None or record.outcome.failure is None:
-        return ""
+        return Trouble()
     message = record.outcome.failure.message
-    if message or (recorded.status or 0) < 300:
-        return message
-    return (recorded.reply_body or b"").decode(errors="replace")
+    is_other = record.outcome.why == NOT_THE_API
+    if (recorded.status or 0) < 300 and not is_other:
+        return Trouble(message)
+    body = recorded.reply_body or b""
+    text = body.decode(errors="replace")
+    if is_other:
+        return Trouble(message, text)
+    if body.lstrip().startswith(b"<"):  # A gateway's own error page.
+        return Trouble(description_of(body), text)
+    return Trouble(message or text)
 
 
 def _is_empty_socket(flow: http.HTTPFlow) -> bool:

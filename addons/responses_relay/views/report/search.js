@@ -4,13 +4,16 @@ const found = document.getElementById("found");
 const steppers = all("nav button");
 const MOST_MARKED = 1000;
 const MARGIN = 80;
+let wanted = "";
 let matches = [];
 let current = 0;
+let lastShown = null;
+let lastPlace = null;
 let unfolded = [];
 let pending = null;
 
-function patternFor(wanted) {
-  const literal = wanted.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+function patternFor(text) {
+  const literal = text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
   return new RegExp(literal.replace(/\s+/g, "\\s+"), "giu");
 }
 
@@ -65,6 +68,7 @@ function quoteInRepeats(pattern) {
 function clear() {
   for (const quote of all(".excerpt")) quote.remove();
   for (const fold of unfolded) fold.open = false;
+  lastShown?.holder.classList.remove("matched");
   for (const part of all("main [hidden]")) part.hidden = false;
   for (const button of steppers) button.hidden = true;
   CSS.highlights?.clear();
@@ -88,9 +92,17 @@ function filter(conversation, pattern) {
 function find() {
   clearTimeout(pending);
   pending = null;
+  // A search with no match shows no turn, so the place is the one from before it.
+  if (!wanted || matches.length) lastPlace = placeOf(beingRead());
+  const earlier = wanted;
+  wanted = search.value.trim();
+  if (!wanted) unfolded = unfolded.filter((fold) => !isInView(fold));
   clear();
-  const wanted = search.value.trim();
-  if (!wanted) return;
+  if (!wanted) {
+    lastShown = null;
+    returnTo(lastPlace);
+    return;
+  }
   const pattern = patternFor(wanted);
   quoteInRepeats(pattern);
   matches = all(".conversation").flatMap((one) => filter(one, pattern));
@@ -101,7 +113,22 @@ function find() {
   marked.toReversed().forEach(scrollInItsBox);
   CSS.highlights?.set("found", new Highlight(...marked.map(rangeOf)));
   for (const button of steppers) button.hidden = false;
-  show(0);
+  // A search that only gains or loses letters at its end goes on from the match that it had.
+  const goesOn = lastShown && (wanted.startsWith(earlier) || earlier.startsWith(wanted));
+  show(goesOn ? Math.max(0, matches.findIndex(isFromLastShown)) : 0);
+}
+
+function endSearch() {
+  search.value = "";
+  find();
+}
+
+const holderOf = (match) => match.first.node.parentElement.closest("[id]");
+
+function isFromLastShown(match) {
+  const { node, offset, holder } = lastShown;
+  if (node.isConnected) return rangeOf(match).comparePoint(node, offset) <= 0;
+  return holderOf(match) === holder; // It was in an excerpt, and those are made anew.
 }
 
 function unfold(match) {
@@ -122,6 +149,9 @@ function show(index) {
   if (!matches.length) return;
   current = (index + matches.length) % matches.length;
   const match = matches[current];
+  lastShown?.holder.classList.remove("matched");
+  lastShown = { ...match.first, holder: holderOf(match) };
+  lastShown.holder.classList.add("matched");
   unfold(match);
   scrollInItsBox(match);
   scrollBy(0, rangeOf(match).getBoundingClientRect().top - innerHeight * 0.4);
@@ -142,16 +172,8 @@ search.addEventListener("keydown", (event) => {
 document.getElementById("previous").addEventListener("click", () => show(current - 1));
 document.getElementById("next").addEventListener("click", () => show(current + 1));
 document.addEventListener("keydown", (event) => {
+  if (event.key === "Escape" && !event.isComposing) endSearch();
   if (event.key !== "/" || event.target === search) return;
   event.preventDefault();
   search.focus({ preventScroll: true });
 });
-
-// A link must lead to its text, even if the search hides it. This runs before that is unfolded.
-function endSearchFor(event) {
-  const link = event.target.closest("a");
-  if (!link || !targetOf(link)?.closest("[hidden]")) return;
-  search.value = "";
-  find();
-}
-document.addEventListener("click", endSearchFor, { capture: true });

@@ -1,27 +1,32 @@
 """A run as text for a terminal, and as JSON."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from responses_relay.support.text import clip, counted, dollars, inert, share
+from responses_relay.support.text import clip, counted, inert, some_of
 from responses_relay.usage.breaks import CacheBreak
-from responses_relay.usage.tally import Charge, LargeItem, Tally, in_family_order
+from responses_relay.usage.spend import Spend, leading
+from responses_relay.usage.tally import LargeItem, Tally, in_family_order
 from responses_relay.views import overview
 from responses_relay.views.diff import Piece, joined
-from responses_relay.views.report.contents import ReportContents, Row, Thread
-from responses_relay.views.report.explanation import Explained, SourceShare
+from responses_relay.views.report import excerpts, lists
+from responses_relay.views.report.contents import ReportContents, Row, Thread, has_cache_counts
+from responses_relay.views.report.explanation import Explained
 from responses_relay.views.report.texts import Texts
+from responses_relay.views.source_lines import source_lines, with_cost
 
 _MOST_HUNKS = 3
 _MOST_CHANGED = 300
 _PREVIEW = 60
 _MOST_SOURCES = 8
-_OF_SOURCE = ("kind", "name", "input_tokens", "cost")
-_OF_OUTPUT = ("item", "turn", "name", "command", "tokens", "input_tokens", "cost")
-_OF_FINDING = ("kind", "turn", "cost", "reason")
+_MOST_BREAKS = 50
+_MOST_TURNS = 3
+_LONGEST_MESSAGE = 300
 _FACTS = (
     "api",
     "outcome",
+    "why",
+    "error_code",
     "input_tokens",
     "cached_tokens",
     "cache_write_tokens",
@@ -31,53 +36,76 @@ _FACTS = (
 
 
 def as_text(run: ReportContents) -> str:
-    def quote(about: CacheBreak | LargeItem) -> list[str]:
-        if isinstance(about, CacheBreak):
-            return _changed_lines(run.texts, about)
-        preview = _preview(run.texts, about)
-        if not preview:
-            return []
-        return [inert(preview)]
-
     def explain(tally: Tally) -> overview.Rows:
         return _explained_rows(run.explanation.of(tally))
 
     tallies = [one.tally for one in run.threads]
-    text = overview.render(tallies, run.total, run.prices, quote, explain)
+    text = overview.render(tallies, run.total, run.prices, _RecordedDetails(run), explain)
     quota = run.explanation.quota.line()
     if quota:
         text += f"\n\nquota used: {quota}"
     return text
 
 
+class _RecordedDetails(overview.Details):
+    def __init__(self, run: ReportContents) -> None:
+        self._run = run
+        self._threads = {thread.tally: thread for thread in run.threads}
+
+    def _threads_of(self, tally: Tally) -> list[Thread]:
+        return list(self._threads.values()) if tally is self._run.total else [self._threads[tally]]
+
+    def hit_rate(self, tally: Tally) -> float | None:
+        return tally.tokens.hit_rate if has_cache_counts(self._threads_of(tally)) else None
+
+    def failures(self, tally: Tally) -> overview.Rows:
+        """The total names no turns, since each conversation has named its own."""
+        is_total = tally is self._run.total
+        groups = lists.failures(self._threads_of(tally), self._run.prices)
+        staying = lists.leading_failures(groups)
+        for label, has_failed in (("failed turns", True), ("incomplete", False)):
+            alike = [one for one in groups if one.first.has_failed is has_failed]
+            if not alike:
+                continue
+            yield label, f"{sum(len(one.turns) for one in alike):,} of {tally.turns:,}"
+            yield from ((label, self._failure(one, is_total)) for one in alike if one in staying)
+            others = sum(len(one.turns) for one in alike if one not in staying)
+            if others:
+                yield label, f"and {counted(others, 'turn')} with other causes or messages"
+
+    def _failure(self, group: lists.FailedAlike, is_total: bool) -> str:
+        numbers = [str(turn) for _, turn in group.turns]
+        turns = f"{'turns' if numbers[1:] else 'turn'} {some_of(numbers, _MOST_TURNS)}"
+        message = _on_one_line(self._run.texts.get(group.first.error).text, _LONGEST_MESSAGE)
+        parts = [counted(len(numbers), "turn") if is_total else turns, group.first.cause, message]
+        return ": ".join(filter(None, parts))
+
+    def breaks(self, tally: Tally) -> overview.Rows:
+        listed = leading(lists.breaks(self._run, self._threads_of(tally)), _MOST_BREAKS)
+        for one in listed:
+            yield "cache break", f"turn {one.turn}: {one.what}"
+            if one.spend.cost:
+                yield "", f"  which cost {one.spend}"
+            yield from (("", f"  {line}") for line in _changed_lines(self._run.texts, one.what))
+        yield from overview.all_breaks(tally, len(listed))
+
+    def preview(self, item: LargeItem) -> str:
+        return inert(_preview(self._run.texts, item))
+
+
 def _explained_rows(explained: Explained) -> overview.Rows:
     if explained.sources:
-        yield "sources", "of the input tokens, over all turns (the split is an estimate)"
-        yield from (("sources", line) for line in _source_lines(explained.sources))
+        yield "sources", "of all input tokens (an estimate)"
+        yield from (("sources", line) for line in source_lines(explained.sources, _MOST_SOURCES))
     for output in explained.large_outputs:
-        facts = [f"about {output.tokens:,} tokens", f"{output.input_tokens:,} over all turns"]
-        if output.cost is not None:
-            facts.append(dollars(output.cost))
-        yield "large outputs", f"item {output.item} in turn {output.turn}: {', '.join(facts)}"
+        facts = f"about {output.tokens:,} tokens, {output.spend.tokens:,} over all turns"
+        where = f"item {output.item} in turn {output.turn}"
+        yield "large outputs", with_cost(f"{where}: {facts}", output.spend)
         if output.name:
             yield "large outputs", f"  {output.name}: {output.command or ''}"
     for one in explained.findings:
-        yield overview.finding_row(one.kind, one.turn, one.cost, one.reason)
-
-
-def _source_lines(sources: Sequence[SourceShare]) -> Iterator[str]:
-    """The smallest share a line, so that the lines still add up."""
-    total = sum(one.input_tokens for one in sources)
-    groups = [(one.label, [one]) for one in sources]
-    if len(sources) > _MOST_SOURCES + 1:
-        others = list(sources[_MOST_SOURCES:])
-        groups[_MOST_SOURCES:] = [(f"{len(others)} others", others)]
-    for label, group in groups:
-        tokens = sum(one.input_tokens for one in group)
-        costs = [one.cost for one in group if one.cost is not None]
-        if costs:
-            label += f", {dollars(sum(costs))}"
-        yield f"{share(tokens / total):>4}  {tokens:>{len(f'{total:,}')},}  {label}"
+        cost = None if one.spend.cost is None else str(one.spend)
+        yield overview.finding_row(one.kind, one.turn, cost, one.reason)
 
 
 def _changed_lines(texts: Texts, found: CacheBreak) -> list[str]:
@@ -97,29 +125,34 @@ def as_json(run: ReportContents) -> dict[str, Any]:
     threads = {thread.tally: thread for thread in run.threads}
     ordered = in_family_order(list(threads))
     conversations = [_conversation(run, threads[tally]) for tally, _ in ordered]
-    total = {**_totals(run, run.total), "quota": run.explanation.quota.plain()}
+    total = {**_totals(run, run.total, run.threads), "quota": run.explanation.quota.plain()}
     return {"conversations": conversations, "total": total}
-
-
-def _costs(run: ReportContents, charges: Sequence[Charge]) -> dict[str, Any]:
-    cost = run.prices.cost(charges)
-    left_out = [one.plain() for one in cost.left_out]
-    return {"cost": cost.total, "priced_cost": cost.priced, "left_out": left_out}
 
 
 def _explained(explained: Explained) -> dict[str, Any]:
     def fields(one: object, *names: str) -> dict[str, Any]:
         return {name: getattr(one, name) for name in names}
 
+    def spent(spend: Spend) -> dict[str, Any]:
+        return {"input_tokens": spend.tokens, "cost": spend.cost}
+
     return {
-        "sources": [fields(one, *_OF_SOURCE) for one in explained.sources],
+        "sources": [fields(one, "kind", "name") | spent(one.spend) for one in explained.sources],
         "sources_are_estimates": True,
-        "large_outputs": [fields(one, *_OF_OUTPUT) for one in explained.large_outputs],
-        "findings": [fields(one, *_OF_FINDING) for one in explained.findings],
+        "sources_are_partial": any(one.spend.leaves_out for one in explained.sources),
+        "large_outputs": [
+            fields(one, "item", "turn", "name", "command", "tokens") | spent(one.spend)
+            for one in explained.large_outputs
+        ],
+        "findings": [
+            fields(one, "kind", "turn", "reason")
+            | {"cost": None if one.spend.unpriced else one.spend.cost}
+            for one in explained.findings
+        ],
     }
 
 
-def _totals(run: ReportContents, tally: Tally) -> dict[str, Any]:
+def _totals(run: ReportContents, tally: Tally, threads: Sequence[Thread]) -> dict[str, Any]:
     tokens = tally.tokens
     return {
         "input_tokens": tokens.input,
@@ -132,7 +165,8 @@ def _totals(run: ReportContents, tally: Tally) -> dict[str, Any]:
         "lost_tokens": tally.lost_tokens,
         "added_input_tokens": tally.added.input,
         "added_output_tokens": tally.added.output,
-        **_costs(run, tally.charges),
+        "failed_turns": sum(row.has_failed for thread in threads for row in thread.rows),
+        **run.prices.cost(tally.charges).plain(),
         "seconds": round(tally.ended - tally.started, 3),
     }
 
@@ -154,7 +188,7 @@ def _conversation(run: ReportContents, thread: Thread) -> dict[str, Any]:
         "id": tally.id,
         "parent": tally.parent,
         "model": tally.model,
-        **_totals(run, tally),
+        **_totals(run, tally, [thread]),
         **_explained(run.explanation.of(tally)),
         "largest_items": largest,
         "turns": [_turn(run, row) for row in thread.rows],
@@ -166,7 +200,8 @@ def _turn(run: ReportContents, row: Row) -> dict[str, Any]:
         "turn": row.number,
         "model": row.rate.model or row.rate.served_by,
         **{name: getattr(row.report, name) for name in _FACTS},
-        **_costs(run, row.charges),
+        "error_message": run.texts.get(row.error).text or None,
+        **run.prices.cost(row.charges).plain(),
         "started": row.started,
         "seconds": round(row.seconds, 3),
         "cache_break": _break(run, row),
@@ -184,7 +219,7 @@ def _break(run: ReportContents, row: Row) -> dict[str, Any] | None:
         "item": change.item,
         "lost_tokens": found.lost_tokens,
         "reason": change.reason,
-        "cost": run.cost_of_break(row),
+        "cost": run.spend_on_break(row).cost,
         "changes": [{"before": _line(one.before), "after": _line(one.after)} for one in hunks],
     }
 
@@ -194,4 +229,9 @@ def _line(pieces: tuple[Piece, ...]) -> str:
 
 
 def _preview(texts: Texts, item: LargeItem) -> str:
-    return clip(" ".join(texts.get(item.digest).text[: 4 * _PREVIEW].split()), _PREVIEW)
+    text = texts.get(item.digest).text
+    return _on_one_line(text[excerpts.preamble_length(text) :], _PREVIEW)
+
+
+def _on_one_line(text: str, most: int) -> str:
+    return clip(" ".join(text[: 4 * most].split()), most)

@@ -11,6 +11,10 @@ def _shown(text: str) -> str:
     return inert(text.replace("\r\n", "\n"), keep="\t\n")
 
 
+class NoRoom(Exception):
+    """The temporary file could not be written."""
+
+
 class Texts:
     def __init__(self) -> None:
         self._db = sqlite3.connect("")  # SQLite unlinks this file as soon as it has opened it.
@@ -18,11 +22,11 @@ class Texts:
 
     def put(self, digest: bytes, excerpt: Excerpt) -> None:
         row = (digest, _shown(excerpt.title), _shown(excerpt.text), _shown(excerpt.readable))
-        self._db.execute("INSERT OR IGNORE INTO texts VALUES (?, ?, ?, ?)", row)
+        self._execute("INSERT OR IGNORE INTO texts VALUES (?, ?, ?, ?)", row)
 
     def get(self, digest: bytes) -> Excerpt:
         query = "SELECT title, text, readable FROM texts WHERE digest = ?"
-        row = self._db.execute(query, (digest,)).fetchone()
+        row = self._execute(query, (digest,)).fetchone()
         if row is None:
             return Excerpt("", "")
         return Excerpt(*row)
@@ -33,6 +37,16 @@ class Texts:
         if old.text == new.text:
             return diff.hunks(old.title, new.title)
         return diff.hunks(old.text, new.text)
+
+    def _execute(self, query: str, values: tuple[object, ...]) -> sqlite3.Cursor:
+        """Even a query may write, to make room in SQLite's cache."""
+        try:
+            return self._db.execute(query, values)
+        except sqlite3.OperationalError as error:
+            raise NoRoom(
+                f"cannot keep the recording's text in a temporary file: {error}. "
+                "Set TMPDIR to a folder that has room"
+            ) from None
 
     def close(self) -> None:
         self._db.close()

@@ -56,6 +56,8 @@ def of(finished: Finished, run: str, session: str | None) -> SpanContents:
         # Phoenix knows the last two counts only by these names.
         "gen_ai.usage.cache_creation.input_tokens": report.cache_write_tokens,
         "llm.token_count.completion_details.reasoning": report.reasoning_tokens,
+        "relay.estimated.input_tokens": report.estimated_input_tokens,
+        "relay.estimated.output_tokens": report.estimated_output_tokens,
         "server.address": shown(caller, urlsplit(caller.upstream).netloc),
         "error.type": error,
         "session.id": session or conversation,
