@@ -1,6 +1,5 @@
 """One request's part in the delta rules: choosing a delta, and leaving a checkpoint."""
 
-import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,6 +20,7 @@ from responses_relay.delta.check import Backoff, Check, SocketCheck, holds_reaso
 from responses_relay.delta.checkpoints import Checkpoints, Delta
 from responses_relay.delta.earlier_requests import EarlierRequest, EarlierRequests, opening_of
 from responses_relay.delta.misses import Cause, Miss
+from responses_relay.delta.unlisted import UnlistedServers
 from responses_relay.storage.state.interface import Note, Notes
 from responses_relay.support.lru import Lru
 
@@ -66,14 +66,15 @@ class DeltaMemory:
 
         They show that a request could have been a delta, with a socket or on a listed server.
         """
-        self.advised: Lru[DeltaHost, bool] = Lru(_MOST_SERVERS)
-        """The servers that the user has been told how to list."""
+        self.unlisted = UnlistedServers()
         self.earlier_requests = EarlierRequests()
         self.report_fault = report_fault
         """Gets a fault in `earlier_requests`, which only explain."""
 
 
 class Plan:
+    """Chooses delta or whole for one request, and makes the checkpoint that its reply leaves."""
+
     def __init__(
         self,
         memory: DeltaMemory,
@@ -87,10 +88,11 @@ class Plan:
         self._memory = memory
         self._caller = caller.digest
         self._base_url = caller.base_url
-        self._request = request
-        self._config = config
+        self.request = request
+        self.config = config
         self._recorded = recorded
-        self._own_state = next(filter(request.names, _OWN_STATE), None)
+        self.own_state = next(filter(request.names, _OWN_STATE), None)
+        """The field by which the client itself relies on what the upstream holds, if any."""
         self._settings = checkpoints.settings_of(request, config.store.upstream_store)
         self._server = server_of(caller.digest, request)
         self._is_listed = bool(recorded) or keeps_history(self._host, config.delta_hosts)
@@ -103,57 +105,36 @@ class Plan:
         self._history: History | None = None
         if inherited is not None:
             self._history = inherited + request.history
-        elif not self._own_state:
+        elif not self.own_state:
             self._history = request.history
 
     @cached_property
     def _host(self) -> DeltaHost:
-        model = string_at(self._request.fields, "model") or ""
+        model = string_at(self.request.fields, "model") or ""
         return DeltaHost.at(self._base_url, model[:_MAX_MODEL] or None)
 
     @property
-    def suits_bridge(self) -> bool:
-        """Whether the request may go on a socket of the bridge's.
-
-        One that rests on the upstream's storage gains nothing there. One whose tools act could not
-        be resent if its socket were lost.
-        """
-        if self._own_state or not self._config.bridge or self._request.offers_acting_tool:
-            return False
-        if self._config.bridge_stored:
-            return True
+    def needs_socket_for_delta(self) -> bool:
+        """Whether all that stands against a delta is that the upstream is told not to store."""
         return self._told_not_to_store() is not None and not self._barred()
 
-    def is_worth_a_socket(self) -> bool:
-        """Whether the bridge should open one. A first question may be the only one.
-
-        Replies that hold only plain messages and calls may be examples that a person wrote.
-        """
-        history = self._request.history
-        if self._config.bridge_stored:
-            return True
-        if not history.latest_reply() or self._may_drop_reasoning():
-            return False
-        has_real_reply = items.REASONING in history.traits or items.OWN in history.traits
-        return has_real_reply or self._continues_a_reply()
-
-    @property
-    def is_new_to_bridge(self) -> bool:
-        """Whether no earlier turn of the conversation can have had a socket."""
-        history = self._request.history
-        before = None if self._config.bridge_stored else history.latest_reply().start
-        return not history.latest_reply(before)
-
-    def _continues_a_reply(self) -> bool:
+    def continues_a_reply(self) -> bool:
+        """Whether the request follows a reply that this relay has lately seen."""
         return self.checkpoints.find(self._memory.replies) is not None
+
+    def may_drop_reasoning(self, held: int | None = None) -> bool:
+        """Whether so many first items hold reasoning, for a socket server that does not echo."""
+        is_silent = self._memory.echoes.get(self._server) is False
+        return is_silent and holds_reasoning(self.request, held)
 
     # Before the request.
 
     def wanted(self) -> list[bytes]:
-        if not (self._config.delta and self._is_listed):
+        """The keys to read from the state first."""
+        if not (self.config.delta and self._is_listed):
             return []
         keys = [checkpoints.generation_key(self._caller)]
-        if not (self._own_state or self._config.store.fails_closed):
+        if not (self.own_state or self.config.store.fails_closed):
             keys += self.checkpoints.likely
         return keys
 
@@ -164,7 +145,7 @@ class Plan:
         return list(self.checkpoints.possible)
 
     def choose(self, notes: Notes | None, socket: Socket | None) -> Check | Miss:
-        """`notes` is None if the state is down."""
+        """A delta's check, or why the request goes whole. `notes` is None if the state is down."""
         held = notes or {}
         self._generation = held.get(checkpoints.generation_key(self._caller), b"").decode()
         barred = self._barred()
@@ -181,47 +162,32 @@ class Plan:
             return self._checked(found, socket)
         if found:
             return found
-        if notes is None and self._request.history.latest_reply():
+        if notes is None and self.request.history.latest_reply():
             return Miss.of(Cause.STATE_DOWN)
-        if socket:
-            return self._explain(None)
-        return self._explain(self._told_not_to_store())
+        return self._explain(None if socket else self._told_not_to_store())
 
     def _checked(self, delta: Delta, socket: Socket | None) -> Check | Miss:
         backoff = self._memory.backoff
         echoes = self._memory.echoes
         if socket is None or self._recorded:
-            return Check(backoff, self._caller, delta, self._request)
-        if self._may_drop_reasoning(delta.held):
+            return Check(backoff, self._caller, delta, self.request)
+        if self.may_drop_reasoning(delta.held):
             return _UNECHOED_REASONING
-        return SocketCheck(backoff, self._caller, delta, self._request, echoes, self._server)
+        return SocketCheck(backoff, self._caller, delta, self.request, echoes, self._server)
 
     def _not_listed(self) -> Miss:
-        """The first turn that could have been a delta gets advice on how to list its server."""
-        if not self._request.history.latest_reply():
+        """The miss for an unlisted server. The first turn that could be a delta gets advice."""
+        if not self.request.history.latest_reply():
             return Miss.of(Cause.FIRST_TURN)
-        if self._host in self._memory.advised or not self._continues_a_reply():
+        unlisted = self._memory.unlisted
+        if unlisted.has_advised(self._host) or not self.continues_a_reply():
             return Miss.of(Cause.NOT_LISTED)
-        self._memory.advised.put(self._host, True)
-        model = ["--model", self._host.model] if self._host.model else []
-        command = shlex.join(["responses-relay", "check", self._base_url, *model])
-        option = shlex.quote(f"relay_delta_hosts={self._host}")
-        advice = (
-            "this server is not known to keep a conversation's history, so every request goes "
-            f"whole. To upload less, run `{command}`, and if it finds all history kept, "
-            f"add --set {option}"
-        )
-        return Miss(Cause.NOT_LISTED, Cause.NOT_LISTED, advice)
-
-    def _may_drop_reasoning(self, held: int | None = None) -> bool:
-        """Whether so many first items hold reasoning, for a socket server that does not echo."""
-        is_silent = self._memory.echoes.get(self._server) is False
-        return is_silent and holds_reasoning(self._request, held)
+        return unlisted.advise(self._host, self._base_url)
 
     def _explain(self, unstored: Miss | None) -> Miss:
         try:
             self._explanation = self._memory.earlier_requests.explain(
-                self._conversation, self._echoed_reply(), self._request, self._settings, unstored
+                self._conversation, self._echoed_reply(), self.request, self._settings, unstored
             )
         except Exception as error:
             self._memory.report_fault(error)
@@ -229,16 +195,17 @@ class Plan:
 
     def _echoed_reply(self) -> Iterator[bytes]:
         """The names of the latest reply that the request holds."""
-        start = self._request.history.latest_reply().start
-        for item in self._request.items(start, start + 1):
+        start = self.request.history.latest_reply().start
+        for item in self.request.items(start, start + 1):
             yield from (self._caller + mark for mark in echo.marks_of(item))
 
     def _barred(self) -> Miss | None:
-        if not self._config.delta:
+        """Why the request can be no delta, whatever checkpoints there are."""
+        if not self.config.delta:
             return Miss.of(Cause.OFF)
-        if self._own_state:
-            return Miss(Cause.OWN_STATE, f"the client sent its own {self._own_state}")
-        if self._request.offers_acting_tool:
+        if self.own_state:
+            return Miss(Cause.OWN_STATE, f"the client sent its own {self.own_state}")
+        if self.request.offers_acting_tool:
             return Miss.of(Cause.ACTING_TOOL)
         if not self._is_listed:
             return Miss.of(Cause.NOT_LISTED)
@@ -248,16 +215,16 @@ class Plan:
         return None
 
     def _told_not_to_store(self) -> Miss | None:
-        policy = self._config.store
+        policy = self.config.store
         if policy.fails_closed:
             who = f"relay_store={policy}"
             advice = "relay_bridge=true allows deltas"
-        elif policy is Policy.CLIENT and self._request.fields.get("store") is False:
+        elif policy is Policy.CLIENT and self.request.fields.get("store") is False:
             who = "the client sent store=false"
             advice = "relay_store=always or relay_bridge=true allows deltas"
         else:
             return None
-        if self._config.bridge:
+        if self.config.bridge:
             advice = "deltas begin once two turns share a socket"
         return Miss.of(Cause.NOT_STORED, f"{who}; {advice}")
 
@@ -279,10 +246,10 @@ class Plan:
         return {note.key: note.value for note in self._checkpoint(observer, None)}
 
     def _checkpoint(self, observer: ResponsesObserver, unstored: Miss | None) -> list[Note]:
-        """If a response leaves no notes, the reason is remembered."""
-        if self._history is None or not self._config.delta or self._request.offers_acting_tool:
+        """The notes that a response leaves. If there are none, the reason is remembered."""
+        if self._history is None or not self.config.delta or self.request.offers_acting_tool:
             return []
-        if not self._is_listed and self._host in self._memory.advised:
+        if not self._is_listed and self._memory.unlisted.has_advised(self._host):
             return []
         output = observer.output()
         unusable = _why_unusable(observer, output)
@@ -291,7 +258,7 @@ class Plan:
         shape = echo.shape_of(output, finished)
         why = unusable or unstored
         turn = EarlierRequest(self._history, self._settings, dumps(shape), why, self._explanation)
-        if unusable or (unstored and not (self._config.bridge and self._told_not_to_store())):
+        if unusable or (unstored and not (self.config.bridge and self._told_not_to_store())):
             self._remember(turn, set())
             return []
         note = {
@@ -306,7 +273,7 @@ class Plan:
         marks = {mark for item in first_items for mark in echo.marks_of(item)}
         self._remember(turn, marks)
         notes = self.checkpoints.make(self._history, note, marks)
-        if not (self._is_listed and self._config.bridge_stored):
+        if not (self._is_listed and self.config.bridge_stored):
             for each in notes:
                 self._memory.replies.put(each.key, True)
         return notes if self._is_listed and not unstored else []
@@ -319,12 +286,13 @@ class Plan:
             self._memory.report_fault(error)
 
     def _unstored(self, observer: ResponsesObserver) -> Miss | None:
+        """Why the upstream cannot be taken to have stored this response. None if it has."""
         said = observer.response.get("store")
         told = self._told_not_to_store()
         if self._recorded and isinstance(said, bool):
-            asked_not_to = self._recorded.unstored or self._request.fields.get("store") is False
+            asked_not_to = self._recorded.unstored or self.request.fields.get("store") is False
             said = not told and (said or asked_not_to)
-        if said is True and not self._config.store.fails_closed:
+        if said is True and not self.config.store.fails_closed:
             return None
         if said is False:
             return told or Miss.of(Cause.NOT_STORED, "the upstream answered store=false")

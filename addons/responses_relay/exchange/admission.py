@@ -19,6 +19,7 @@ from responses_relay.api.items import History
 from responses_relay.api.jsontext import Unparsable, dumps, string_at
 from responses_relay.api.request import Request, server_of
 from responses_relay.config.values import Config, Policy
+from responses_relay.delta.bridge_choice import suits_bridge
 from responses_relay.delta.misses import Cause, Miss
 from responses_relay.delta.plan import Plan, Recorded
 from responses_relay.dialects import own_items
@@ -389,7 +390,7 @@ class _Lookup:
         keys = []
         if self.retries:
             keys += self.retries.wanted_further(found)
-        if self.plan and not (self._on_socket or self.plan.suits_bridge):
+        if self.plan and not (self._on_socket or suits_bridge(self.plan)):
             keys += self.plan.wanted_further(found)
         return keys
 

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from responses_relay.api.credentials import Headers
 from responses_relay.api.events import Lost, Transport
+from responses_relay.delta.bridge_choice import is_new_to_bridge, is_worth_a_socket
 from responses_relay.delta.plan import Plan, Socket
 from responses_relay.delta.pool import Pool, PooledSocket, spare_key
 from responses_relay.exchange import socket_headers
@@ -270,7 +271,8 @@ class BridgedRequest:
             if await bridge.claim(idle):
                 self._place = idle
                 return
-        if self._whole_request_fits() and await worker.attempt(self._plan.is_worth_a_socket):
+        is_worth_it = partial(is_worth_a_socket, self._plan)
+        if self._whole_request_fits() and await worker.attempt(is_worth_it):
             await self._open()
 
     async def _open(self) -> None:
@@ -280,7 +282,7 @@ class BridgedRequest:
             self._dialer,
             exchange,
             self._headers or (),
-            self._plan.is_new_to_bridge,
+            is_new_to_bridge(self._plan),
             self._wait_left,
         )
         self._wait_left -= self._services.clock() - started

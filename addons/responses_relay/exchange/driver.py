@@ -21,6 +21,7 @@ from responses_relay.api.coding import Body
 from responses_relay.api.errors import FAULT, ApiError
 from responses_relay.api.events import Ended, Head, Lost, Transport, Whole, is_stream, says_sse
 from responses_relay.api.outcome import Cut
+from responses_relay.delta.bridge_choice import suits_bridge
 from responses_relay.delta.misses import Cause, Miss
 from responses_relay.dialects.base import Reply
 from responses_relay.exchange import admission, keep_alive
@@ -116,7 +117,7 @@ class Driver:
         if admitted.refusal:
             self._attempt = self._only_reading(admitted)
             return Refuse(admitted.refusal)
-        if bridge and admitted.plan and admitted.plan.suits_bridge:
+        if bridge and admitted.plan and suits_bridge(admitted.plan):
             self._bridged = BridgedRequest(self._services, admitted, admitted.plan, *bridge)
             begun = await self._bridged.first_attempt()
             if begun:
