@@ -101,6 +101,17 @@ def test_each_message_leads_to_its_steps(table):
     assert given == [steps for _, steps in table]
 
 
+@pytest.mark.parametrize(
+    ("between", "steps"),
+    [([], ["Postpone"]), ([(("client", {"type": "response.steer"}), "")], ["Deliver", "End"])],
+)
+def test_a_resent_turn_is_not_repeated_for_an_error_that_may_be_another_messages(between, steps):
+    table = [*FIRST, SECOND, *between, (error(status=400), ""), (error(status=429), "")]
+    *_, resent, after_busy = follow(Rig(retry=60), table)
+    assert [name(command) for _, command in resent] == ["whole"]
+    assert [name(command) for _, command in after_busy] == steps
+
+
 @pytest.mark.parametrize("kind", [{}, {"type": None}, {"type": "Response.Create"}, {"type": 7}])
 def test_never_holds_for_a_message_of_any_type(kind):
     message = {"model": "m", "store": True, "input": "a", **kind}

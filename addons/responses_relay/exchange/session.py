@@ -88,6 +88,12 @@ class Session:
             for attempt in lane.running:
                 attempt.lose_track()
 
+    def _adopted(self, attempt: Attempt) -> Attempt:
+        """A new attempt, which has lost track too if the session has."""
+        if self._has_lost_track:
+            attempt.lose_track()
+        return attempt
+
     # From the client.
 
     async def read(self, message: bytes, config: Config) -> Exchange | None:
@@ -158,9 +164,7 @@ class Session:
                 continue
             socket = self._socket_for(lane)
             attempt, send = first_attempt(self._services, admitted, Transport.SOCKET, socket)
-            if self._has_lost_track:
-                attempt.lose_track()
-            lane.running.append(attempt)
+            lane.running.append(self._adopted(attempt))
             lane.latest = {}
             yield admitted.exchange, send
 
@@ -267,7 +271,8 @@ class Session:
                     if first:
                         yield exchange, first
                     else:
-                        lane.running[0], send = attempt.again(Transport.SOCKET)
+                        following, send = attempt.again(Transport.SOCKET)
+                        lane.running[0] = self._adopted(following)
                         yield exchange, send
                 case End():
                     yield from lane.release_withheld(exchange)
@@ -341,9 +346,7 @@ class Session:
         following, send = await worker.run(partial(attempt.again, Transport.SOCKET), is_large)
         if not attempt.is_waiting:
             return []
-        if self._has_lost_track:
-            following.lose_track()
-        lane.running[0] = following
+        lane.running[0] = self._adopted(following)
         return [(exchange, send)]
 
     @property
