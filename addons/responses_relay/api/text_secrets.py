@@ -17,19 +17,32 @@ from responses_relay.support.search import search
 type Span = tuple[int, int]
 
 # The patterns read plain text and JSON text alike, however often that has been escaped.
-# Each shape begins with a letter of its own, and not with a choice, which `re` finds far faster.
-_KEY_SHAPES = (
-    rb"sk-[\w-]{20,4000}",  # OpenAI, Anthropic, OpenRouter and many others
-    rb"sk_(?:live|test)_\w{16,250}|rk_(?:live|test)_\w{16,250}|whsec_[\w+/=]{24,100}",  # Stripe
-    rb"gh[opsru]_\w{30,250}|github_pat_\w{30,250}|glpat-[\w-]{20,250}",
-    rb"A[KS]IA[A-Z\d]{16}(?![\w+/])",  # AWS
-    rb"AIza[\w-]{35}(?![\w-])|ya29\.[\w-]{20,4000}|GOCSPX-[\w-]{20,50}",  # Google
-    rb"x(?:ox[abeprs]|app)-\d[\w-]{10,250}",  # Slack
-    *(rb"%b[A-Za-z\d]{30,100}" % start for start in (b"hf_", b"gsk_", b"npm_", b"xai-", b"pplx-")),
-    rb"pypi-AgE[\w-]{50,1000}|lsv2_[a-z]{2}_\w{32,100}|SG\.[\w-]{16,50}\.[\w-]{16,100}",
-    rb"eyJ[\w-]{8,1000}+\.eyJ[\w-]{8,8000}+\.[\w-]{8,1500}",  # A signed JSON Web Token
+# Each row has how a key starts, and its rest. A start has a fixed length, holds no other start, and
+# ends in a literal character, the rarer the better.
+_KEY_SHAPES = {
+    rb"sk-": rb"[\w-]{20,4000}",  # OpenAI, Anthropic, OpenRouter and many others
+    rb"[rs]k_(?:live|test)_": rb"\w{16,250}",  # Stripe
+    rb"whsec_": rb"[\w+/=]{24,100}",  # Stripe
+    rb"gh[opsru]_": rb"\w{30,250}",
+    rb"github_pat_": rb"\w{30,250}",
+    rb"glpat-": rb"[\w-]{20,250}",
+    rb"A[KS]I": rb"A[A-Z\d]{16}(?![\w+/])",  # AWS
+    rb"AI": rb"za[\w-]{35}(?![\w-])",  # Google
+    rb"ya29\.": rb"[\w-]{20,4000}",  # Google
+    rb"GOCSPX-": rb"[\w-]{20,50}",  # Google
+    rb"x(?:ox[abeprs]|app)-": rb"\d[\w-]{10,250}",  # Slack
+    **dict.fromkeys((b"hf_", b"gsk_", b"npm_", b"xai-", b"pplx-"), rb"[A-Za-z\d]{30,100}"),
+    rb"pypi-": rb"AgE[\w-]{50,1000}",
+    rb"lsv2_": rb"[a-z]{2}_\w{32,100}",
+    rb"SG\.": rb"[\w-]{16,50}\.[\w-]{16,100}",
+    rb"eyJ": rb"[\w-]{8,1000}+\.eyJ[\w-]{8,8000}+\.[\w-]{8,1500}",  # A signed JSON Web Token
+}
+_KEY = re.compile(b"|".join(start + rest for start, rest in _KEY_SHAPES.items()))
+# The first letters of keys are common, and `re` is slow to stop at each. So this finds the last
+# character of a start, and looks back from there. Its group is the whole start.
+_KEY_START = re.compile(
+    b"|".join(b"%b(?<=(%b))" % (re.escape(start[-1:]), start) for start in _KEY_SHAPES)
 )
-_KEY = re.compile(b"|".join(_KEY_SHAPES))
 # A word also begins after an escape, as JSON, a URL or a terminal has them.
 _WORD_START = re.compile(
     rb"(?<![\w-])|(?<=\\[nrt])|(?<=\\u00[\da-f]{2})|(?<=%3[Dd]|%20)|(?<=[\[;]\dm)|(?<=[\[;]\d\dm)"
@@ -116,8 +129,14 @@ def _by_character(text: str) -> bytes:
 
 
 def _keys(data: bytes) -> Iterator[Span]:
-    for key in search(_KEY, data, _LONGEST_MATCH):
-        if _WORD_START.match(data, key.start()) and not _SLUG.fullmatch(key[0]):
+    position = 0
+    for found in search(_KEY_START, data, longest=1):
+        start = found.start(found.lastindex or 0)
+        key = _KEY.match(data, start) if start >= position else None
+        if key is None:
+            continue
+        position = key.end()
+        if _WORD_START.match(data, start) and not _SLUG.fullmatch(key[0]):
             yield key.span()
 
 
