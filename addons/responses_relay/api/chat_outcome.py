@@ -60,7 +60,7 @@ class ChatUsage:
         return True
 
     def read(self) -> Usage:
-        """A count that the reply has not reported is None."""
+        """The counts so far. One that the reply has not reported is None."""
         counts = self._counts
         of_input = counts | _without_nulls(object_at(counts, "prompt_tokens_details"))
         of_output = object_at(counts, "completion_tokens_details")
@@ -77,7 +77,10 @@ class ChatUsage:
 
 
 def _up_to_total(usage: Usage, total: int | None) -> Usage:
-    """Some servers count reasoning, or the cache's part of the prompt, only in their total."""
+    """The usage, with the tokens that only `total` has.
+
+    Some servers count reasoning, or the cache's part of the prompt, only in their total.
+    """
     if total is None or usage.input is None or usage.output is None:
         return usage
     rest = total - usage.input - usage.output
@@ -94,7 +97,10 @@ def _without_nulls(fields: Object) -> Object:
 
 
 def _count(holders: list[Object], *names: str) -> int | None:
-    """A gateway may put a zero under the usual name, beside the provider's own count."""
+    """The first count under any of these names, and zero only if there is no other.
+
+    A gateway may put a zero under the usual name, beside the provider's own count.
+    """
     found = None
     for holder in holders:
         for name in names:
@@ -136,8 +142,16 @@ def _length_of(message: Any) -> int:
     return length
 
 
+def is_error(chunk: Object) -> bool:
+    """Whether a chat reply, or one chunk of it, holds an error or is labelled as one."""
+    return bool(chunk.get("error")) or "error" in (chunk.get("type"), chunk.get("object"))
+
+
 class ChatObserver(Observer):
-    """A finish reason means completed, but only at the end: some providers send an error next."""
+    """Observes a chat reply.
+
+    A finish reason means completed, but only at the end: some providers send an error next.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -154,8 +168,7 @@ class ChatObserver(Observer):
         return str(self._opening)
 
     def see_event(self, event: Object, data: bytes, name: bytes = b"") -> None:
-        labelled_error = name == b"error" or "error" in (event.get("type"), event.get("object"))
-        if labelled_error or event.get("error"):
+        if name == b"error" or is_error(event):
             self._fail(Failure.read(event))
         if self._counts.see_chunk(event):
             self.usage = self._counts.read()

@@ -277,12 +277,22 @@ def failed_event(failure: Failure, response: Object, number: int) -> bytes:
 
 def error_in_stream(status: int, body: bytes | None) -> bytes:
     """An HTTP reply as the end of a stream whose head the client has already."""
-    failure = Failure.read(load_object(body or b"") or {})
-    failure = failure.completed_by(Failure(str(status), None, f"The upstream answered {status}."))
+    failure = _failure_in(status, body)
     # The Vercel AI SDK reads no error event that lacks a number or a type.
     typed = _as_error(status, failure.completed_by(Failure(type="api_error")))
     error = {"type": "error", "status": status, **typed.envelope(), "sequence_number": 0}
     return as_sse([error]) + failed_event(failure, {}, 1)
+
+
+def error_in_chat_stream(status: int, body: bytes | None) -> bytes:
+    """As `error_in_stream`, for a client of chat completions."""
+    return sse.encode(_as_error(status, _failure_in(status, body)).body())
+
+
+def _failure_in(status: int, body: bytes | None) -> Failure:
+    """An HTTP reply's error. Its status stands in for a code or a message that it lacks."""
+    failure = Failure.read(load_object(body or b"") or {})
+    return failure.completed_by(Failure(str(status), None, f"The upstream answered {status}."))
 
 
 def _as_error(status: int, failure: Failure) -> ApiError:

@@ -42,11 +42,7 @@ from responses_relay.exchange.commands import (
     Wait,
     Withhold,
 )
-from responses_relay.exchange.record import (
-    AttemptRecord,
-    Decision,
-    Record,
-)
+from responses_relay.exchange.record import AttemptRecord, Decision, Record
 from responses_relay.exchange.rejections import Rejection
 from responses_relay.exchange.sending import send_for
 from responses_relay.exchange.services import Services
@@ -68,7 +64,7 @@ class _Conclusion:
 def first_attempt(
     services: Services, admitted: Admitted, transport: Transport, socket: Socket | None = None
 ) -> tuple["Attempt", Send]:
-    """Choose delta or whole."""
+    """An exchange's first attempt, as a delta if its plan allows, and what that sends."""
     chosen: Check | Miss | None = admitted.miss
     if admitted.plan:
         chosen = admitted.plan.choose(admitted.notes, socket)
@@ -80,7 +76,7 @@ def first_attempt(
 
 
 async def save(services: Services, command: Save) -> None:
-    """A fault here must not keep the rest of a reply from the client."""
+    """Write to the state. A fault here must not keep the rest of a reply from the client."""
     try:
         if command.answered and services.local:
             command.kept_as(await services.local.keep(command.caller, command.answered))
@@ -104,7 +100,10 @@ class Attempt:
         miss: Miss | None = None,
         earlier: tuple[AttemptRecord, ...] = (),
     ) -> None:
-        """Without `send`, it only reads a reply. `check` is always the first attempt's."""
+        """Without `send`, it only reads a reply.
+
+        `check` is always the first attempt's: a resend tells it whether the whole fared better.
+        """
         exchange = admitted.exchange
         self.admitted = admitted
         self.transport = transport
@@ -183,41 +182,38 @@ class Attempt:
         elif not self.earlier:
             miss = Miss.of(Cause.SOCKET_LOST, "resent")
         send = send_for(self.admitted, transport, None)
-        following = Attempt(
-            self._services,
-            self.admitted,
-            transport,
-            send,
-            None,
-            self._check,
-            miss,
-            self._facts.so_far(),
-        )
-        following._retries = self._retries
-        return following, send
+        return self._successor(self.admitted, transport, send, self._check, miss), send
 
     def _after_wait(self, transport: Transport) -> tuple["Attempt", Send]:
         admitted = self.admitted
         if admitted.dialects and admitted.forms:
             admitted.forms.begin()  # A translation serves only one reply.
             return self._in_next_form(transport)
-        miss = self._miss
-        if self._delta:
-            miss = Miss.of(Cause.DROPPED, f"{_TURNED_AWAY}; resent")
+        miss = Miss.of(Cause.DROPPED, f"{_TURNED_AWAY}; resent") if self._delta else self._miss
         whole = replace(admitted, request=admission.without_parent(self._services, admitted))
         send = send_for(whole, transport, None)
-        following = Attempt(
-            self._services, admitted, transport, send, None, self._check, miss, self._facts.so_far()
-        )
-        following._retries = self._retries
-        return following, send
+        return self._successor(admitted, transport, send, self._check, miss), send
 
     def _in_next_form(self, transport: Transport) -> tuple["Attempt", Send]:
         admitted = self.admitted.in_next_form()
         send = send_for(admitted, transport, None)
-        following = Attempt(self._services, admitted, transport, send, earlier=self._facts.so_far())
-        following._retries = self._retries
-        return following, send
+        return self._successor(admitted, transport, send, check=None, miss=None), send
+
+    def _successor(
+        self,
+        admitted: Admitted,
+        transport: Transport,
+        send: Send,
+        check: Check | None,
+        miss: Miss | None,
+    ) -> "Attempt":
+        """The attempt that replaces this one. It is never a delta."""
+        earlier = self._facts.so_far()
+        successor = Attempt(
+            self._services, admitted, transport, send, check=check, miss=miss, earlier=earlier
+        )
+        successor._retries = self._retries
+        return successor
 
     def lose_track(self) -> None:
         """The events that follow may be another request's: remember no failure, keep no turn."""
@@ -235,9 +231,8 @@ class Attempt:
         may_change_form = self.admitted.forms and is_over
         if may_change_form and (yield from self._change_form_after(received, may_fall_back)):
             return
-        if self.admitted.forms and End in commands:
-            answered = self.observer.outcome is not None and self.observer.outcome.answered
-            self.admitted.forms.conclude(self._facts.first_event is not None, answered)
+        if End in commands:
+            self._remember_server()
         for command in commands:
             if command is Deliver:
                 yield Deliver(self._shown(received))
@@ -254,7 +249,7 @@ class Attempt:
                 yield End(self.record(), conclusion.socket_checkpoints, conclusion.conversation)
 
     def receive_opening_error(self, error: bytes) -> Generator[AttemptCommand, None, bool]:
-        """For a chat stream's first event. If this returns False, read the stream as usual."""
+        """Take an error that opens a chat stream. If this returns False, read on as usual."""
         forms = self.admitted.forms
         if forms is None:
             return False
@@ -264,7 +259,10 @@ class Attempt:
     def _change_form_after(
         self, last: Received, is_first: bool
     ) -> Generator[AttemptCommand, None, bool]:
-        """`is_first` if this is the first event of a stream that was held for it."""
+        """Move to another form if the reply that has just ended calls for one, and say if it did.
+
+        `is_first` if `last` is the first event of a stream that was held for it.
+        """
         forms = self.admitted.forms
         observer = self.observer
         assert forms
@@ -316,6 +314,20 @@ class Attempt:
 
     # What the reply teaches.
 
+    @property
+    def _is_answered(self) -> bool:
+        return self.observer.outcome is not None and self.observer.outcome.answered
+
+    def _remember_server(self) -> None:
+        """Note the form in which the upstream has taken the request, for later exchanges."""
+        admitted = self.admitted
+        if admitted.forms:
+            admitted.forms.conclude(self._facts.first_event is not None, self._is_answered)
+        elif self.transport is Transport.SOCKET and admitted.request and self._is_answered:
+            # Such a turn has only one form, but it shows HTTP requests that `/responses` works.
+            server = server_of(admitted.exchange.caller.digest, admitted.request)
+            self._services.known_servers.served.put(server, True)
+
     def _saves(self) -> list[Save]:
         """What to write to the state, now that the attempt is over."""
         observer = self.observer
@@ -353,11 +365,7 @@ class Attempt:
     def _conclude(self, observer: ResponsesObserver) -> _Conclusion:
         """Leave a checkpoint, or drop the one that has not served."""
         plan = self.admitted.plan
-        answered = observer.outcome is not None and observer.outcome.answered
-        if answered and self.transport is Transport.SOCKET and self.admitted.request:
-            # A turn on a client's socket has no forms to note this.
-            server = server_of(self.admitted.exchange.caller.digest, self.admitted.request)
-            self._services.known_servers.served.put(server, True)
+        answered = self._is_answered
         if answered and self._check and not self.admitted.exchange.recorded:
             refused = self._miss is not None and self._miss.cause is Cause.REFUSED
             if refused or self._delta:
@@ -376,15 +384,16 @@ class Attempt:
         return _Conclusion([], for_socket, plan.conversation_after(observer))
 
     def _failure_notes(self) -> list[Note]:
-        """Clients know what to do with an HTTP status, so only a failure inside a 200 counts."""
+        """The notes that stop a retry, if the failure came inside a 200.
+
+        Clients know what to do with an HTTP status.
+        """
         exchange = self.admitted.exchange
         secrets = exchange.secrets  # The record will need them too, and cannot wait for a thread.
         is_http_error = self._facts.status is not None and self._facts.first_event is None
         if self._retries is None or is_http_error:
             return []
-        frame_status = None
-        if self.transport is Transport.BRIDGE:
-            frame_status = self._facts.status
+        frame_status = self._facts.status if self.transport is Transport.BRIDGE else None
         notes = self._retries().notes(self.observer, frame_status, exchange.config, secrets)
         if notes:
             self._retries = None

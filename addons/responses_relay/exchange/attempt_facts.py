@@ -6,22 +6,15 @@ from typing import Any
 
 from responses_relay.api import credentials
 from responses_relay.api.chat_outcome import ChatObserver
-from responses_relay.api.events import (
-    Event,
-    Received,
-    Transport,
-    Whole,
-)
-from responses_relay.api.jsontext import Object, Unparsable, string_at
+from responses_relay.api.events import Event, Received, Transport, Whole
+from responses_relay.api.jsontext import Unparsable, string_at
 from responses_relay.api.observers import Observer, ResponsesObserver
 from responses_relay.api.outcome import Outcome, Result, Usage
 from responses_relay.delta.checkpoints import Delta
 from responses_relay.delta.misses import Miss
 from responses_relay.exchange.admission import Admitted
 from responses_relay.exchange.busy_check import BusyCheck
-from responses_relay.exchange.commands import (
-    Send,
-)
+from responses_relay.exchange.commands import Send
 from responses_relay.exchange.record import (
     FORWARDED,
     AttemptRecord,
@@ -83,42 +76,20 @@ class AttemptFacts:
         admitted = self._admitted
         exchange = admitted.exchange
         observer = self._observer
-        response: Object = {}
-        if isinstance(observer, ResponsesObserver):
-            response = observer.response
-        opening = ""
-        if isinstance(observer, ChatObserver):
-            opening = observer.opening
-        served = observer.served
-        if admitted.dialects:
-            served = admitted.dialects.served or served
-        decision = admitted.decision
-        if self._delta:
-            decision = Decision.DELTA
-        first_event = self.first_event
-        if exchange.recorded:
-            first_event = None
-        model = None
-        if exchange.request:
-            model = string_at(exchange.request.fields, "model")
-        kept = None
-        stored_regardless = False
-        if admitted.storage:
-            kept = admitted.storage.kept
-            told_not_to = admitted.storage.policy.fails_closed and not exchange.recorded
-            stored_regardless = told_not_to and response.get("store") is True
+        response = observer.response if isinstance(observer, ResponsesObserver) else {}
+        served = (admitted.dialects and admitted.dialects.served) or observer.served
         return Record(
             started=exchange.started,
             ended=self._clock(),
-            first_event_seconds=first_event,
+            first_event_seconds=None if exchange.recorded else self.first_event,
             caller=exchange.caller,
             config=exchange.config,
             api=exchange.api,
             transport=self._transport,
             request=admitted.request,
             size=exchange.body.length,
-            model=model,
-            decision=decision,
+            model=string_at(exchange.request.fields, "model") if exchange.request else None,
+            decision=Decision.DELTA if self._delta else admitted.decision,
             miss=self._miss,
             translation=self._translation(),
             remarks=self._all_remarks(),
@@ -129,13 +100,13 @@ class AttemptFacts:
             served_by=served.model,
             service_tier=served.service_tier,
             output=self._output(),
-            unread=UnreadEvents(observer.oversized, observer.not_utf8, observer.not_json),
-            kept=kept,
+            unread=self._unread(),
+            kept=admitted.storage.kept if admitted.storage else None,
             lost_history=lost_history,
-            stored_regardless=stored_regardless,
+            stored_regardless=self._was_told_not_to_store and response.get("store") is True,
             met_error=bool(observer.failures),
             added=self._added(),
-            chat_opening=opening,
+            chat_opening=observer.opening if isinstance(observer, ChatObserver) else "",
             turned_away=self._busy.is_turned_away,
             waits=tuple(exchange.waits.taken) if exchange.waits else (),
             written=observer.written,
@@ -144,19 +115,15 @@ class AttemptFacts:
     def is_described_by(self, record: Record) -> bool:
         """Whether no event has changed anything since that record was made."""
         observer = self._observer
-        unread = UnreadEvents(observer.oversized, observer.not_utf8, observer.not_json)
         is_same_end = record.outcome is observer.outcome and record.usage is observer.usage
-        return is_same_end and record.unread == unread and record.added == self._added()
+        return is_same_end and record.unread == self._unread() and record.added == self._added()
 
     def so_far(self) -> tuple[AttemptRecord, ...]:
         """The attempts that have gone upstream, with this one last."""
         if self._size is None or self._admitted.decision not in FORWARDED:
             return self._earlier
-        parent = None
-        left_out = 0
-        if self._delta:
-            parent = self._delta.parent
-            left_out = self._delta.held
+        parent = self._delta.parent if self._delta else None
+        left_out = self._delta.held if self._delta else 0
         usage = self._billed()
         ran = usage.reported or (self._has_response and not self._observer.failures)
         if self._busy.is_turned_away:  # Some servers give counts of zero with such an error.
@@ -166,13 +133,25 @@ class AttemptFacts:
             AttemptRecord(self._transport, self._size, parent, left_out, usage, ran),
         )
 
+    @property
+    def _was_told_not_to_store(self) -> bool:
+        """Whether the policy told the upstream so. A dry run has told it nothing."""
+        storage = self._admitted.storage
+        is_live = not self._admitted.exchange.recorded
+        return is_live and storage is not None and storage.policy.fails_closed
+
+    def _unread(self) -> UnreadEvents:
+        observer = self._observer
+        return UnreadEvents(observer.oversized, observer.not_utf8, observer.not_json)
+
     def _billed(self) -> Usage:
-        """A dialect may have put an error in the place of a reply that had counts."""
+        """The upstream's counts, even if a dialect has put an error in the place of its reply."""
         if self._admitted.dialects and not self._observer.usage.reported:
             return self._admitted.dialects.usage
         return self._observer.usage
 
     def _added(self) -> tuple[Usage, ...]:
+        """The counts of the model calls whose replies the client did not get."""
         added = [attempt.usage for attempt in self._earlier if attempt.ran]
         if not self._observer.usage.reported and self._billed().reported:
             added.append(self._billed())

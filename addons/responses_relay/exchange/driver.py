@@ -16,7 +16,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from responses_relay.api import coding
 from responses_relay.api.coding import Body
 from responses_relay.api.errors import FAULT, ApiError
 from responses_relay.api.events import Ended, Head, Lost, Transport, Whole, is_stream, says_sse
@@ -99,7 +98,7 @@ class Driver:
 
     @property
     def attempt(self) -> Attempt:
-        """An exchange that ends before its first attempt has one that sent nothing."""
+        """The latest attempt. An exchange that has made none has one that sent nothing."""
         if self._attempt is None:
             self._attempt = self._only_reading(admission.watched(self.exchange, Decision.WHOLE))
         return self._attempt
@@ -192,7 +191,7 @@ class Driver:
         return postpone
 
     def see_wait_over(self, begin: Callable[[], Awaitable[Dispatch]]) -> Commands:
-        """`begin` gives the dispatch for a new request. It follows a fault that was injected."""
+        """Send the request again. After an injected fault, `begin` dispatches it as a new one."""
         if self._services.is_stopping:
             yield self._start_over(partial(self._answer, self.refuse(STOPPING)))
         elif self.attempt.admitted.decision is Decision.INJECTED:
@@ -245,9 +244,8 @@ class Driver:
         translator = dialects.stream() if dialects else None
         if dialects and not translator:
             return None
-        content_coding = coding.coding_of(head.headers.get("content-encoding", ""))
-        self._reader = Stream(attempt, content_coding, translator, continues)
-        self._outbox = self._outbox or Outbox("" if translator else content_coding)
+        self._reader = Stream(attempt, head.coding, translator, continues)
+        self._outbox = self._outbox or Outbox("" if translator else head.coding)
         is_overdue = self._bridged is not None and self._bridged.is_overdue
         may_be_replaced = attempt.machine.stage in HOLDING or bool(self._first_error_to_give())
         held = may_be_replaced and not (is_overdue or continues)
@@ -256,7 +254,10 @@ class Driver:
         return Streaming(self._reader.as_is, continues, translator is not None, held)
 
     def _must_see_whole(self, head: ReplyHead) -> bool:
-        """Before chat completions are known to exist, a page that says 200 may be anything."""
+        """Whether the reply must be buffered, even if it is a stream.
+
+        Before chat completions are known to exist, a page that says 200 may be anything.
+        """
         if self._first_error_to_give() and not says_sse(head.headers):
             return True
         return self.attempt.admitted.needs_whole_reply
@@ -297,7 +298,7 @@ class Driver:
             yield from self._write()
 
     def see_end(self, cut: Cut | None = None, clean: bool = True) -> Commands:
-        """`clean` if the body came to its end; `cut` if something else is the cause."""
+        """End the reply: `clean` if the body came to its end, `cut` if there is another cause."""
         if self._is_read and clean:
             return
         if self._late and clean:
@@ -388,7 +389,7 @@ class Driver:
     # The attempt's commands.
 
     def _follow(self, commands: AttemptCommands, chunk: bytes = b"") -> Commands:
-        """After a fault, the reply passes unread."""
+        """Carry out an attempt's commands. After a fault, the reply passes unread."""
         try:
             yield from self._carry_out(commands)
             return

@@ -1,12 +1,8 @@
 """A reply that must be read whole, though the client has the head of a stream already."""
 
-from responses_relay.api import coding, sse
 from responses_relay.api.coding import Body
 from responses_relay.api.endpoints import Api
-from responses_relay.api.errors import ApiError
-from responses_relay.api.jsontext import load_object
-from responses_relay.api.outcome import Failure
-from responses_relay.api.writer import error_in_stream
+from responses_relay.api.writer import error_in_chat_stream, error_in_stream
 from responses_relay.dialects.base import Reply
 from responses_relay.exchange.sources import ReplyHead
 
@@ -23,17 +19,13 @@ class LateReply:
         self._raw += chunk[: self._limit + 1 - len(self._raw)]
 
     def body(self) -> Body:
-        content_coding = coding.coding_of(self.head.headers.get("content-encoding", ""))
-        return Body.read(bytes(self._raw), content_coding, self._limit)
+        return Body.read(bytes(self._raw), self.head.coding, self._limit)
 
 
 def rest_of_stream(reply: Reply, api: Api) -> bytes:
     """The reply's own events, or its error in the form that clients of this API read."""
     if reply.streamed:
         return reply.body or b""
-    if api is not Api.CHAT:
-        return error_in_stream(reply.status, reply.body)
-    failure = Failure.read(load_object(reply.body or b"") or {})
-    message = failure.message or f"The upstream answered {reply.status}."
-    code = failure.code or str(reply.status)
-    return sse.encode(ApiError(reply.status, message, code, failure.type).body())
+    if api is Api.CHAT:
+        return error_in_chat_stream(reply.status, reply.body)
+    return error_in_stream(reply.status, reply.body)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 
-from responses_relay.api import coding
 from responses_relay.api.coding import Body
 from responses_relay.api.events import Lost
 from responses_relay.api.outcome import Cut
@@ -129,8 +128,7 @@ class OfflineRequest(ABC):
         return cut is None
 
     async def _see_body(self, head: ReplyHead, raw: bytes) -> None:
-        content_coding = coding.coding_of(head.headers.get("content-encoding", ""))
-        body = Body.read(raw, content_coding, self.driver.exchange.config.max_request)
+        body = Body.read(raw, head.coding, self.driver.exchange.config.max_request)
         before = self.shown
         if not self.driver.has_sent_head:
             self.shown = raw

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from responses_relay.api import jsontext, sse, statuses
+from responses_relay.api import statuses
 from responses_relay.api.errors import ApiError
 from responses_relay.api.outcome import Failure
 from responses_relay.api.request import Request
@@ -11,7 +11,6 @@ from responses_relay.dialects.chat import failures, wording
 from responses_relay.exchange import missing_api, newer_tools
 
 _LONGEST_TEXT = 4000
-_LONGEST_OPENING = 64 * 1024
 _NO_SUCH_ENDPOINT = (404, 405, 501)
 _ABOUT_THE_REQUEST = (400, 404, 415, 422, 501)
 _ABOUT_THE_CALLER = (401, 402, 403, 429)
@@ -61,7 +60,7 @@ class Rejection:
 
     @classmethod
     def of_failure(cls, status: int | None, failure: Failure, was_accepted: bool) -> "Rejection":
-        """For an error inside a reply. `status` is that of a socket's error frame."""
+        """The rejection in an error inside a reply. `status` is that of a socket's error frame."""
         body = ApiError(0, failure.message, failure.code, failure.type).body()
         return cls(status or statuses.implied_by(failure), body, failure, not status, was_accepted)
 
@@ -71,7 +70,7 @@ class Rejection:
 
     @property
     def _words(self) -> str:
-        """A web server's error page may have any word in its markup."""
+        """Its code, type and message. Empty for a web page, whose markup may have any word."""
         message = self.failure.message[:_LONGEST_TEXT]
         if message.lstrip().startswith("<"):
             return ""
@@ -83,14 +82,20 @@ class Rejection:
 
     @property
     def may_be_of_size(self) -> bool:
-        """Looser than `is_full_context`, for where a wrong guess costs only another try."""
+        """Whether the request may have been too long.
+
+        It is looser than `is_full_context`, for where a wrong guess costs only another try.
+        """
         if self.is_full_context or self.status == 413:
             return True
         return self.status in (None, 400) and bool(_SIZE.search(self._words))
 
     @property
     def lacks_endpoint(self) -> bool:
-        """A server that has the endpoint answers 404 too, as for a model, a parent or an image."""
+        """Whether its status says that the server has no such endpoint.
+
+        A server that has the endpoint answers 404 too, as for a model, a parent or an image.
+        """
         if self.is_in_stream or _MEDIA.search(self._words):
             return False
         if self.status != 404:
@@ -142,37 +147,3 @@ class Rejection:
         if self.is_in_stream or self.status in (None, *_IN_MID_RUN):
             return False
         return self.status in range(400, 500)
-
-
-class StreamOpening:
-    """Holds a chat server's stream up to its first event, which may be an error."""
-
-    def __init__(self) -> None:
-        self.data = b""
-        self.is_over = False
-        self.error: bytes | None = None
-        self._framer = sse.Framer(_LONGEST_OPENING)
-
-    def feed(self, chunk: bytes) -> None:
-        self.data += chunk
-        self.is_over = len(self.data) > _LONGEST_OPENING
-        for frame in self._framer.feed(chunk):
-            if isinstance(frame, sse.ErrorField):
-                self.error = frame.value
-            elif isinstance(frame, sse.Message):
-                self.error = _error_in(frame)
-            else:
-                continue
-            self.is_over = True
-            return
-
-
-def _error_in(message: sse.Message) -> bytes | None:
-    if message.name == b"error":
-        return message.data
-    if b"error" not in message.data:
-        return None
-    chunk = jsontext.load_object(message.data) or {}
-    if chunk.get("error") or "error" in (chunk.get("object"), chunk.get("type")):
-        return message.data
-    return None

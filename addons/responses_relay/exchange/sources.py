@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
+from responses_relay.api.coding import coding_of
 from responses_relay.api.events import Lost
 from responses_relay.api.outcome import Cut
 
@@ -16,6 +17,11 @@ class ReplyHead:
     status: int
     headers: Mapping[str, str]
     """They can be looked up by their names in lower case."""
+
+    @property
+    def coding(self) -> str:
+        """The body's content coding. Empty for none."""
+        return coding_of(self.headers.get("content-encoding", ""))
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ from responses_relay.api.outcome import Cut
 from responses_relay.dialects.base import StreamTranslator
 from responses_relay.exchange.attempt import Attempt
 from responses_relay.exchange.commands import AttemptCommands, Deliver, Hold, Resend
-from responses_relay.exchange.rejections import StreamOpening
+from responses_relay.exchange.stream_opening import StreamOpening
 
 # Nearly every chunk is some whole `….delta` events, which tell the observer nothing. This matches
 # only those that are flat, valid JSON of that one type, so skipping them cannot change a count.
@@ -41,12 +41,8 @@ class Stream:
         exchange = attempt.admitted.exchange
         self._attempt = attempt
         self._translator = translator
-        self._opening: StreamOpening | None = None
-        if translator:
-            self._opening = StreamOpening()
-        self._decoder: coding.Decoder | None = None
-        if content_coding:
-            self._decoder = coding.Decoder(content_coding)
+        self._opening = StreamOpening() if translator else None
+        self._decoder = coding.Decoder(content_coding) if content_coding else None
         self._max_event = exchange.config.max_event
         self._gate = other_replies.StreamGate(self._max_event)
         self._framer = sse.Framer(self._max_event)
@@ -97,7 +93,7 @@ class Stream:
             yield from self._read(self._translator.feed(opening.data))
 
     def end(self, cut: Cut | None = None, clean: bool = True) -> AttemptCommands:
-        """`clean` if the body came to its end; `cut` if something else is the cause."""
+        """End the stream: `clean` if the body came to its end, `cut` if there is another cause."""
         body = self._gate.open()
         is_translatable = self._translator and other_replies.opens_object(body)
         if cut is None and other_replies.is_other(body) and not is_translatable:
@@ -139,7 +135,7 @@ class Stream:
         return rest
 
     def _decoded(self, chunk: bytes) -> Iterator[bytes | None]:
-        """None where the coding turns out to be broken."""
+        """The chunk's decoded pieces, and then None if the coding turns out to be broken."""
         if self._decoder is None:
             yield chunk
             return
@@ -192,7 +188,7 @@ class Stream:
 
 
 def _received_in(frame: sse.Frame) -> tuple[Received, bytes]:
-    """With the bytes of the stream that it accounts for."""
+    """What a frame is to an attempt, and the bytes of the stream that it accounts for."""
     match frame:
         case sse.Message():
             return Event.read(frame.data, frame.name), frame.raw

@@ -9,7 +9,7 @@ from responses_relay.dialects.base import Untranslatable
 from responses_relay.dialects.chat import nested_fields
 from responses_relay.dialects.chat.messages import ChatHistory
 from responses_relay.dialects.chat.substitutes import FORMAT, Substitute, Substitutes, in_force
-from responses_relay.dialects.chat.tools import CUSTOM, FUNCTION, SEARCH, Tool, Tools
+from responses_relay.dialects.chat.tools import SEARCH, TRANSLATED, Tool, Tools
 from responses_relay.dialects.chat.values import (
     encode,
     not_stored,
@@ -67,6 +67,7 @@ class _Offer:
 
 
 def check(fields: Object) -> None:
+    """Raises `Untranslatable` for a field that chat cannot serve."""
     if fields.get("previous_response_id"):
         raise not_stored("previous_response_id", "`previous_response_id`")
     for key, value in fields.items():
@@ -86,7 +87,7 @@ def check(fields: Object) -> None:
 def translate(
     fields: Object, conversation: ChatHistory, changes: Object, substitutes: Substitutes = ()
 ) -> ChatRequest:
-    """`changes` is `relay_chat_body`, which has the last word."""
+    """The chat request. `changes` is `relay_chat_body`, which has the last word."""
     transcript = conversation.transcript()
     workarounds = transcript.workarounds
     settings = _settings(fields, conversation)
@@ -160,9 +161,6 @@ def _format_as_text(response_format: Object) -> str:
 def _settings(fields: Object, conversation: ChatHistory) -> Object:
     """The chat request's fields, but for its messages and what concerns tools."""
     stream = optional(fields, "stream", bool)
-    stream_options = None
-    if stream:
-        stream_options = {"include_usage": True}
     tier = fields.get("service_tier")
     if tier in ("auto", "default"):
         tier = None
@@ -170,7 +168,7 @@ def _settings(fields: Object, conversation: ChatHistory) -> Object:
     passed_on = {key: value for key, value in fields.items() if key not in _KNOWN}
     return passed_on | present(
         stream=stream,
-        stream_options=stream_options,
+        stream_options={"include_usage": True} if stream else None,
         max_tokens=fields.get("max_output_tokens"),
         reasoning_effort=conversation.effort or effort,
         response_format=_response_format(optional(fields, "text", dict) or {}),
@@ -247,8 +245,8 @@ def _offer(choice: Any, tools: Tools) -> _Offer:
 
 
 def _chosen(spec: Object, tools: Tools) -> str | None:
-    """None for a hosted tool."""
-    if spec.get("type") not in (FUNCTION, CUSTOM, SEARCH):
+    """The name that the model knows a chosen tool by. None for a hosted tool."""
+    if spec.get("type") not in TRANSLATED:
         return None
     tool = Tool.named_in(spec, spec["type"])
     name = tools.names.get(tool) or tools.names.get(tools.called(tool.name))
