@@ -53,7 +53,10 @@ class Caller:
 
     @property
     def name(self) -> str:
-        """It gives nothing away. Its first letter keeps a spreadsheet from reading a number."""
+        """A short name for logs and reports, which gives nothing away.
+
+        Its first letter keeps a spreadsheet from reading a number.
+        """
         return f"c{self.digest[:4].hex()}"
 
     @cached_property

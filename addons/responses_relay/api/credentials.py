@@ -182,7 +182,7 @@ def _unless_opaque(name: str, value: str, replace: Replace) -> str:
 
 
 def _key_or_name(value: str, replace: Replace) -> str:
-    """A scheme such as Bearer says that a key follows."""
+    """Replace a value that may be a key or a name. After a scheme such as Bearer, it is a key."""
     if not value or _SCHEME.match(value):
         return _after_scheme(value, replace)
     return replace(_marked(value))
@@ -270,7 +270,7 @@ def _is_key(name: str, value: str) -> bool:
 
 
 def _in_listed_header(name: str, value: str, replace: Replace) -> str:
-    """Any header that a body lists may hold a credential, whatever it is called."""
+    """Replace the value of a header that a body lists. Any of those may hold a credential."""
     if secrecy_of(name) is Secrecy.CERTAIN:
         return _after_scheme(value, replace)
     return _key_or_name(value, replace)

@@ -243,7 +243,7 @@ class ResponsesObserver(Observer):
 
 
 def observe_stream(observer: Observer, body: bytes) -> None:
-    """An event that the body breaks off in is not seen."""
+    """Observe a stream's whole body. An event that it breaks off in is not seen."""
     for frame in sse.Framer(len(body)).feed(body):
         if isinstance(frame, sse.Message):
             observer.read_event(frame.data, frame.name)

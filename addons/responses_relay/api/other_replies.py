@@ -66,7 +66,10 @@ def _of_page(body: bytes) -> str:
 
 
 def _of_object(fields: Object) -> str:
-    """Its values are left out, since a server may echo the request, and this goes to the log."""
+    """A JSON object in a few words.
+
+    Its values are left out, since a server may echo the request, and this goes to the log.
+    """
     if "choices" in fields:
         return "a chat completion"
     message = error_text.message_in(fields)

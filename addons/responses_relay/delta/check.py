@@ -78,7 +78,10 @@ class Check:
         return NO_ECHO
 
     def lost_history(self, usage: Usage) -> bool:
-        """With reasoning, hosted tools or compaction, servers rightly count fewer tokens."""
+        """Whether the reply counts fewer input tokens than its parent did, with no good cause.
+
+        With reasoning, hosted tools or compaction, servers rightly count fewer tokens.
+        """
         before = self.delta.parent_tokens
         if not before or usage.input is None or usage.input >= before:
             return False
@@ -91,7 +94,10 @@ class Check:
         self._backoff.stop(self._caller)
 
     def answered(self, refused: bool) -> None:
-        """The client has its answer. So a refusal counts only if the whole request fared better."""
+        """Count a delta whose client has its answer, from the delta or from a resend.
+
+        So a refusal counts only if the whole request fared better.
+        """
         if refused:
             self._backoff.refused(self._caller)
         else:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from responses_relay.api import endpoints, items, jsontext
+from responses_relay.api import endpoints, items
 from responses_relay.api.caller import Caller
 from responses_relay.api.coding import Body
 from responses_relay.api.endpoints import Api
@@ -70,11 +70,11 @@ class Exchange:
         """On a socket, its `stream_id`."""
         if self.request is None:
             return None
-        return jsontext.string_at(self.request.fields, "stream_id")
+        return string_at(self.request.fields, "stream_id")
 
     @property
     def is_turn(self) -> bool:
-        """To warm up a socket or to count tokens is none."""
+        """Whether it asks a model for a reply, as a warm-up or a count of tokens does not."""
         if endpoints.counts_tokens(self.target):
             return False
         return self.request is None or self.request.fields.get("generate") is not False
@@ -138,7 +138,10 @@ class Admitted:
         return self.earlier_items is not None and not self.earlier_items.needs_storage
 
     def in_next_form(self) -> "Admitted":
-        """Once its `forms` have moved on. It then goes whole, and leaves no checkpoint."""
+        """The request in the form that its `forms` have moved on to.
+
+        It goes whole, and leaves no checkpoint.
+        """
         assert self.forms
         return replace(self, dialects=self.forms.dialects, miss=None, plan=None, notes=None)
 
@@ -186,9 +189,7 @@ async def read(services: Services, arrived: Exchange) -> Exchange:
 
 
 def _parse(services: Services, exchange: Exchange, data: bytes) -> Request:
-    key = "input"
-    if exchange.api is Api.CHAT:
-        key = "messages"
+    key = "messages" if exchange.api is Api.CHAT else "input"
     request = services.prefixes.read(exchange.caller.digest, data, key)
     request.field_digests  # noqa: B018 - Nesting that is too deep shows here.
     return request
@@ -203,12 +204,12 @@ def without_parent(services: Services, admitted: Admitted) -> Request | None:
 
 
 def watched(exchange: Exchange, decision: Decision, miss: Miss | None = None) -> Admitted:
-    """For an exchange that the relay leaves as it is, and learns nothing from."""
+    """Admit an exchange that the relay leaves as it is, and learns nothing from."""
     return Admitted(exchange, exchange.request, decision, miss)
 
 
 def unasked(exchange: Exchange) -> Admitted:
-    """For a response whose request the relay has not read. The policy still edits its reply."""
+    """Admit an exchange whose request the relay has not read. The policy still edits its reply."""
     miss = Miss.of(Cause.NOT_READ, f"it is {exchange.problem}")
     return Admitted(exchange, None, miss=miss, storage=policy.storage_for(exchange.config.store))
 
@@ -257,7 +258,7 @@ async def admit(
 
 
 def _may_be_translated(exchange: Exchange, request: Request) -> bool:
-    """A recording has each reply as it was translated."""
+    """Whether a dialect may be needed. A dry run needs none: its replies are translated already."""
     config = exchange.config
     if exchange.recorded:
         return False
@@ -274,9 +275,7 @@ def _dialects_for(services: Services, exchange: Exchange, form: Form) -> Stack |
     read_items = partial(services.histories.read, exchange.caller.digest)
     name, now = services.new_reply_stamp()
     dialects = dialects_for(exchange.api, exchange.config, form, name, now, read_items)
-    if not dialects:
-        return None
-    return Stack(dialects)
+    return Stack(dialects) if dialects else None
 
 
 def _policy_of(exchange: Exchange) -> Policy:
@@ -343,7 +342,10 @@ async def _expand(
 async def _read_state(
     services: Services, admitted: Admitted, request: Request, on_socket: Lru[str, History]
 ) -> Admitted:
-    """Most turns need one read. A second looks for older checkpoints, and for failures."""
+    """Add the request's plan and its notes, or refuse it as a retry that is to be stopped.
+
+    Most turns need one read. A second looks for older checkpoints, and for failures.
+    """
     run = partial(worker.run, large=request.large)
     inherited = on_socket.get(string_at(request.fields, "previous_response_id") or "")
     lookup = await run(partial(_Lookup, services, admitted, request, inherited))
@@ -415,7 +417,7 @@ def _translate(services: Services, admitted: Admitted, request: Request) -> Admi
 
 
 def _in_form(services: Services, admitted: Admitted, form: Form) -> Stack | None:
-    """None if the request goes as it is. Raises `Untranslatable`."""
+    """The request translated into a form, or None if it goes as it is. Raises `Untranslatable`."""
     exchange = admitted.exchange
     if exchange.api is Api.RESPONSES and not (form.chat or form.summary):
         return None

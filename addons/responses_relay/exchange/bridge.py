@@ -32,7 +32,7 @@ _MOST_CALLERS = 4096
 
 
 class NoSocket(Exception):
-    """`cause` never quotes the URL, which may hold a key.
+    """The upstream gave no socket. `cause` never quotes the URL, which may hold a key.
 
     `for_good` if the upstream seems to have no sockets, rather than passing trouble.
     """
@@ -169,7 +169,10 @@ class Bridge:
             self.settle_warning(caller, as_chat=False)
 
     def settle_warning(self, caller: bytes, as_chat: bool) -> None:
-        """A server that turns out to have no `/responses` was never going to have a socket."""
+        """Give the warning that waits for this caller, unless its request went by chat.
+
+        A server that turns out to have no `/responses` was never going to have a socket.
+        """
         warning = self._unsaid.pop(caller)
         if warning and not as_chat:
             self._warn(warning)
@@ -178,7 +181,10 @@ class Bridge:
         return self._largest.get(caller) or math.inf
 
     def was_too_large(self, caller: bytes, size: int) -> None:
-        """The true limit may be lower still, and a history only grows."""
+        """Lower the caller's largest message to well under this size.
+
+        The true limit may be lower still, and a history only grows.
+        """
         self._largest.put(caller, int(min(self.largest_message(caller), size * 0.9)))
 
     def release(self, place: PooledSocket, checkpoints: Notes) -> None:
@@ -240,7 +246,7 @@ class BridgedRequest:
         return self._reply is not None and self._reply.head_is_overdue
 
     async def first_attempt(self) -> tuple[Attempt, Supply] | None:
-        """None if it is to use HTTP."""
+        """The request's first attempt on a socket, or None if it is to use HTTP."""
         if self._headers is None:
             self.obstacle = "a socket cannot carry a header that is about one request alone"
             return None
@@ -288,9 +294,10 @@ class BridgedRequest:
         self._wait_left -= self._services.clock() - started
 
     async def next_attempt(self, replaced: Attempt) -> tuple[Attempt, Supply] | None:
-        """The second attempt gets a new socket. If that is lost as well, the third uses HTTP.
+        """The attempt that follows on a new socket, or None if it is to use HTTP.
 
-        The same goes for a busy server, which may have room over HTTP and none on its sockets.
+        Only the second gets one, since a server that loses two sockets, or is busy on two, may
+        still serve HTTP.
         """
         self.leave()
         if self._new_sockets_lost == 2:  # Or every turn would be uploaded three times.
@@ -346,9 +353,7 @@ class BridgedRequest:
                 await link.send(message)
             parts: list[ReplyPart] = []
             while not parts:
-                within = None
-                if reply.awaits_details:
-                    within = _DETAILS_WAIT
+                within = _DETAILS_WAIT if reply.awaits_details else None
                 parts = reply.feed(await link.receive(within), link.waited)
             return parts
         except TimeoutError:

@@ -98,7 +98,7 @@ def seconds_asked(headers: Mapping[str, str], failure: Failure, now: float) -> f
 
 
 def _number(text: str) -> float | None:
-    """A header that came twice has both its values."""
+    """The number in a header. Of one that came twice, and so has two, the first."""
     number = re.fullmatch(r"\s*(\d+(?:\.\d+)?)s?\s*(,.*)?", text, re.ASCII)
     return float(number[1]) if number else None
 

@@ -82,7 +82,7 @@ class BusyCheck:
 
     @property
     def _may_act(self) -> bool:
-        """A chat request offers only functions, which the client runs."""
+        """Whether the server may run a tool that acts. By chat, the client runs every tool."""
         request = self._admitted.request
         return request is None or (request.offers_acting_tool and not self._admitted.is_chat)
 

@@ -119,7 +119,7 @@ class Forms:
 
     @property
     def _may_act(self) -> bool:
-        """A chat request offers only functions, which the client runs."""
+        """Whether the server may run a tool that acts. By chat, the client runs every tool."""
         return self._circumstances.request.offers_acting_tool and not self.form.chat
 
     @property
@@ -197,7 +197,7 @@ class Forms:
         return False
 
     def _leave_chat(self) -> bool:
-        """Another server now has this address."""
+        """Go back to `/responses`, since a server with no chat endpoint has taken this address."""
         self._may_change_api = False
         self._known_servers.chat_only.pop(self._server)
         return self._move_to(self._form_on(chat=False))

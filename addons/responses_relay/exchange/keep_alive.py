@@ -46,7 +46,10 @@ def in_stream(exchange: Exchange) -> bytes:
 
 
 def on_socket(exchange: Exchange, now: float) -> bytes | None:
-    """None while none is needed. A socket has no comments, so every client gets the event."""
+    """The keepalive for a socket, or None while none is needed.
+
+    A socket has no comments, so every client gets the event.
+    """
     if now - exchange.started < _BRIEF and not _is_codex(exchange):
         return None
     lane = {} if exchange.lane is None else {"stream_id": exchange.lane}
@@ -54,7 +57,10 @@ def on_socket(exchange: Exchange, now: float) -> bytes | None:
 
 
 def _is_codex(exchange: Exchange) -> bool:
-    """Other programs name an `originator` too, and one that embeds Codex may give it any name."""
+    """Whether the client is Codex, by its headers.
+
+    Other programs name an `originator` too, and one that embeds Codex may give it any name.
+    """
     headers = dict(exchange.caller.headers)
     is_named = headers.get("originator", "").lower().startswith("codex")
     has_its_headers = any(name.startswith("x-codex-") for name in headers)

@@ -38,7 +38,10 @@ class KnownServers:
     def note_chat_only(
         self, server: bytes, earlier: ChatOnly | None, now: float, is_for_tools: bool
     ) -> None:
-        """`earlier` is what was known as the exchange began, so that parallel ones count once."""
+        """Note that only chat has served, and put off the next try of `/responses`.
+
+        `earlier` is what was known as the exchange began, so that parallel ones count once.
+        """
         times = earlier.times if earlier else 0
         pause = _PAUSES[min(times, len(_PAUSES) - 1)]
         self.chat_only.put(server, ChatOnly(times + 1, now + pause, is_for_tools))

@@ -39,9 +39,7 @@ class Lane:
 
     @property
     def stage(self) -> Stage | None:
-        if not self.running:
-            return None
-        return self.running[0].machine.stage
+        return self.running[0].machine.stage if self.running else None
 
     @property
     def is_idle(self) -> bool:
@@ -49,14 +47,17 @@ class Lane:
 
     @property
     def needs_keepalive(self) -> bool:
-        """Before the first event of a first attempt, any silence is the upstream's own."""
+        """Whether `relay_retry` is the cause of the lane's silence.
+
+        Before the first event of a first attempt, any silence is the upstream's own.
+        """
         if not (self.running and self.running[0].needs_keepalive):
             return False
         waits = self.running[0].admitted.exchange.waits
         return self.stage is Stage.OPENING or bool(waits and waits.taken)
 
     def withhold(self, data: bytes, limit: int) -> None:
-        """Beyond the limit, only the latest event is kept."""
+        """Keep an event from the client for now. Beyond the limit, only the latest is kept."""
         if self.withheld_size > limit:
             self.withheld.pop()
         self.withheld.append(data)
@@ -65,9 +66,7 @@ class Lane:
     def take_end(self) -> list[Step]:
         held = self.held_end
         self.held_end = None
-        if held is None:
-            return []
-        return [held]
+        return [held] if held else []
 
     def take_withheld(self) -> list[bytes]:
         withheld = self.withheld

@@ -34,7 +34,7 @@ class LatestItems:
         self._lanes: dict[str | None, ParentItems] = {}
 
     def add(self, lane: str | None, record: Record) -> None:
-        """For a response that completed, and whose output was seen whole."""
+        """Hold the items behind a response that completed, and whose output was seen whole."""
         request = record.request
         limit = record.config.max_request if record.config.retry else _MOST_BYTES
         if request is None or len(request.document.data) > limit:

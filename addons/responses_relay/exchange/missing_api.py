@@ -32,6 +32,9 @@ _CODES = ("unsupported_api_for_model",)
 
 
 def is_told(failure: Failure) -> bool:
-    """The signs are compiled at first need, which keeps that out of the relay's start."""
+    """Whether an error says that there is no Responses API.
+
+    The signs are compiled at first need, which keeps that out of the relay's start.
+    """
     words = failure.message[:_LONGEST_TEXT].strip() or failure.code or failure.type or ""
     return failure.code in _CODES or any(re.search(sign, words.lower()) for sign in _SIGNS)

@@ -59,5 +59,8 @@ def is_told(failure: Failure) -> bool:
 
 
 def _has(signs: str, text: str) -> bool:
-    """The signs are compiled at first need, which keeps that out of the relay's start."""
+    """Whether the text has one of these signs.
+
+    The signs are compiled at first need, which keeps that out of the relay's start.
+    """
     return re.search(signs, text, re.IGNORECASE) is not None

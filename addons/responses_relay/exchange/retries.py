@@ -92,7 +92,7 @@ class Retries:
     def notes(
         self, observer: Observer, status: int | None, config: Config, secrets: list[str]
     ) -> list[Note]:
-        """Empty unless a retry cannot cure the failure. `status` is of an error frame, if any."""
+        """The notes for a failure that a retry cannot cure. `status` is of an error frame."""
         codes = config.terminal_codes
         if any(_may_pass(failure, codes) for failure in observer.failures):
             codes = frozenset()

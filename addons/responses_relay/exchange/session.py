@@ -404,7 +404,10 @@ class Session:
 
 
 def _starts_a_turn(request: Request | None, config: Config) -> bool:
-    """Some servers start a turn for a message of any type, or none. The policy must hold there."""
+    """Whether a client's message is to be taken for a turn.
+
+    Some servers start a turn for a message of any type, or none. The policy must hold there.
+    """
     if request is None:
         return config.store.fails_closed
     kinds = [member.value for member in request.document.members if member.key == "type"]

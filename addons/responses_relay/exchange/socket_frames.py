@@ -7,7 +7,7 @@ from responses_relay.api.observers import DONE
 
 
 def messages_of(status: int, body: bytes, lane: str | None) -> list[bytes]:
-    """`body` is an error or a stream. An event that the stream breaks off in gives no message."""
+    """The messages for an error or a stream. An event that the stream breaks off in gives none."""
     if status >= 300:
         return [_on_lane(_error_frame(status, body), lane)]
     frames = sse.Framer(len(body)).feed(body)
@@ -27,9 +27,7 @@ def _error_frame(status: int, body: bytes) -> bytes:
 def _on_lane(data: bytes, lane: str | None) -> bytes:
     if lane is None and b'"stream_id"' not in data:
         return data
-    name = None
-    if lane is not None:
-        name = dumps(lane)
+    name = None if lane is None else dumps(lane)
     try:
         return jsontext.scan(data).edit({"stream_id": name})
     except Unparsable:

@@ -184,9 +184,7 @@ class StateMachine:
 
     def _read(self, received: Received) -> Sign:
         """Have the observer see an event, and say what it means for this attempt."""
-        check = None
-        if self.stage is Stage.CHECKING:
-            check = self._check
+        check = self._check if self.stage is Stage.CHECKING else None
         match received:
             case Event():
                 return self._read_event(received, check)

@@ -15,7 +15,7 @@ _STEP = 1.0
 
 
 class Waits:
-    """The time counts from the client's request, and the pauses double."""
+    """The pauses of one exchange. They double, and the time counts from the client's request."""
 
     def __init__(self, services: Services, started: float, seconds: float) -> None:
         self.taken: list[float] = []
@@ -28,7 +28,7 @@ class Waits:
         return max(0, self._ends - self.now())
 
     def next_pause(self, asked: float | None) -> float | None:
-        """None if the time would be up before the server wants another try.
+        """The seconds to wait, or None if the time would be up before the server wants a try.
 
         Jitter keeps clients that were turned away together from coming back together. It never
         shortens the wait that was `asked` for.

@@ -92,9 +92,7 @@ class Conversations:
                 return whole
             request = await worker.attempt(partial(parse, whole))
         keep = keeps and request.fields.get("store") is not False
-        above = None
-        if line:
-            above = line[0].key
+        above = line[0].key if line else None
         return Expansion(request, dumps(parent), keep, self.guard.down, above, added)
 
     async def _resolve(

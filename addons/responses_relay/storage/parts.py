@@ -28,7 +28,7 @@ class SavedPart:
 
 
 def parts_of(caller: bytes, array: bytes) -> list[SavedPart]:
-    """At least one."""
+    """A JSON array of items, cut into one part or more."""
     if len(array) > pacing.PIECE:
         pacing.take_time()
     view = memoryview(array)

@@ -116,7 +116,10 @@ def _json_reply(response: Object) -> Reply:
 
 
 def _http_error(reply: Reply) -> Reply:
-    """Clients stop at once only for a 400, and some servers call a full context a 500."""
+    """A chat server's error as it is, or as a 400 if it tells of a full context.
+
+    Clients stop at once only for a 400, and some servers call a full context a 500.
+    """
     failure = failures.read(reply.body or b"")
     if reply.status != 429 and failures.context_is_full(failure):
         return _error(ApiError(400, failure.message, failures.CONTEXT_FULL, param="input"))

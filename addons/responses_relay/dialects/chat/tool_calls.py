@@ -98,9 +98,7 @@ class Sorter:
         return call
 
     def _earlier(self, fragment: Fragment) -> Call | None:
-        named = None
-        if fragment.id:
-            named = self._by_id.get(fragment.id)
+        named = self._by_id.get(fragment.id) if fragment.id else None
         if fragment.index is None:
             return named or self._last
         call = self._by_index.get(fragment.index)
@@ -111,9 +109,7 @@ class Sorter:
         if fragment.name:
             return None
         # A new index with no name: a new call whose name comes later, or more of an unfinished one.
-        last = self._last
-        if fragment.id:
-            last = named
+        last = named if fragment.id else self._last
         if last and last.arguments and fragment.opens:
             return None
         return last
