@@ -63,6 +63,16 @@ def test_a_fork_does_so_for_chat_completions_too(play):
     )
 
 
+def test_a_chat_stream_that_is_served_whole_keeps_its_finish_reason(play):
+    whole, streamed = asking("chat/completions"), asking("chat/completions", stream=True)
+    chunks = [
+        {"id": "c", "choices": [{"index": 0, "delta": MESSAGE, "finish_reason": None}]},
+        {"id": "c", "choices": [{"index": 0, "delta": {}, "finish_reason": "length"}]},
+    ]
+    (choice,) = as_response(play(replied(streamed, chunks), whole, until=1)).json()["choices"]
+    assert choice == {"index": 0, "message": MESSAGE, "finish_reason": "length"}
+
+
 @pytest.mark.parametrize("path", ["responses", "embeddings"])
 def test_a_stall_outlasts_the_clients_wait_unless_it_is_to_be_recorded_again(play, path):
     flow = tflow.tflow(req=asking(path))
