@@ -10,6 +10,7 @@ from responses_relay.recording import files
 from responses_relay.recording.files import FlowFileError
 from responses_relay.replay.player import Player
 from tests.harness import chat
+from tests.harness.processes import ROOT
 from tests.harness.replaying import played
 from tests.harness.text_form import BASE, exchange, streamed, write
 from tests.harness.upstream import called, result, said, sse, user
@@ -249,6 +250,88 @@ def test_what_yaml_would_misread_gets_its_line_and_its_cure(file, written, cure)
 def test_a_handwritten_reply_has_the_text_that_was_meant(file, written, text):
     file.write_text(f"{HEAD}- input: a\n  settings: {{stream: true}}\n  reply: {written}\n")
     assert deltas(ask(file, {"input": "a", "stream": True})) == text
+
+
+@pytest.mark.parametrize(
+    ("written", "line"),
+    [
+        ("reply: Press the # key", 3),
+        ("reply: Press the #", 3),
+        ("reply: Use ## for a heading", 3),
+        ("reply: 🌊 Press\n    the\t# key", 4),
+        ("reply:\n  - Press the # key", 4),
+        ("reply:\n  - assistant: Press the # key", 4),
+        ("reply: [\n    assistant: Press the # key\n    ]", 4),
+        ("reply:\n  - call: a\n    arguments:\n      keys:\n      - the # key", 7),
+        ("reply:\n  - call: a\n    arguments:\n      title: # Tides", 6),
+        ("reply: a\n  input: Which is the # key?", 4),
+        ("reply: a\n  input:\n  - role: user\n    content: The # key?", 6),
+        ("reply: a\n  input:\n  - call_id: c\n    result: The # key", 6),
+        ("reply: a\n  settings:\n    instructions: Name the # key", 5),
+        ("status: 400\n  error: No # here", 4),
+    ],
+)
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_a_text_that_a_comment_may_have_cut_gets_a_warning(file, caplog, written, line, ending):
+    file.write_text(f"{HEAD}- {written}\n", newline=ending)
+    assert len(list(files.read(file))) == 1
+    (warning,) = caplog.messages
+    assert f"a.yaml, line {line}: " in warning
+    assert "in quotes" in warning
+    assert "a line of its own" in warning
+
+
+def test_a_comment_that_can_be_no_part_of_a_text_gets_no_warning(file, caplog):
+    file.write_text(
+        f"""{HEAD}\
+- turn: 1  # The first.
+  request: POST {BASE}/responses  # Ours.
+  settings:  # As the client has them.
+    model: m  # The cheap one.
+    tool_choice: auto  # The default.
+  input: 'Which is the # key?'  # In quotes.
+  # On a line of its own.
+  reply:  # Two items.
+  - assistant: |  # A block.
+      Press the # key
+  - call: press  # Our tool.
+    call_id: c  # Any will do.
+    arguments:
+      times: 2  # A number.
+      keys: [a, b]  # A list.
+      language: C#
+"""
+    )
+    assert len(list(files.read(file))) == 1
+    assert not caplog.messages
+
+
+def test_many_texts_with_comments_get_one_warning(file, caplog):
+    file.write_text(HEAD + "- reply: Yes.  # Agreed.\n" * 20)
+    assert len(list(files.read(file))) == 20
+    (warning,) = caplog.messages
+    assert "a.yaml, lines 3, 4, 5, 6, 7 and 15 more: " in warning
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("tests/fixtures/*.yaml")), ids=lambda p: p.name)
+def test_what_a_release_or_a_formatter_wrote_gets_no_warning(path, caplog):
+    assert list(files.read(path))
+    assert not caplog.messages
+
+
+def test_a_recorded_text_with_a_hash_gets_no_warning(file, caplog):
+    write(file, [exchange({"input": "The # key?", "stream": True}, streamed([said("The # key")]))])
+    assert deltas(ask(file, {"input": "The # key?", "stream": True})) == "The # key"
+    assert not caplog.messages
+
+
+def test_a_chat_refusal_is_written_by_hand(file):
+    file.write_text(
+        f"{HEAD}- request: POST {BASE}/chat/completions\n"
+        "  input: Hi\n  reply: {role: assistant, refusal: I cannot.}\n"
+    )
+    got = ask(file, {"messages": [user("Hi")]}, "/chat/completions")["choices"][0]["message"]
+    assert got == {"role": "assistant", "content": None, "refusal": "I cannot."}
 
 
 def test_arguments_between_braces_may_have_times_addresses_and_questions(file):

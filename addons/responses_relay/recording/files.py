@@ -210,6 +210,9 @@ class FlowFile:
                 self._readers.append(partial(text.flow_at, index))
                 _check_bodies(flow)
                 yield flow
+        warning = text.cut_texts.warning()
+        if warning:
+            logger.warning(f"relay: {self._path}, {warning}")
         if text.whole_length < len(data):
             line = data.count(b"\n", 0, text.whole_length) + 1
             logger.warning(

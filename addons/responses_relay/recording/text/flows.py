@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from mitmproxy import http
 
 from responses_relay.recording.text import markers, reader
+from responses_relay.recording.text.cut_texts import CutTexts
 from responses_relay.support.lru import Lru
 
 _MOST_KEPT = 2_000_000
@@ -18,7 +19,8 @@ class TextFlows:
     def __init__(self, data: bytes) -> None:
         self._digest = hashlib.sha256(data).digest()
         self.whole_length = markers.whole_length(data)
-        self._unread = reader.read(data[: self.whole_length])
+        self.cut_texts = CutTexts()
+        self._unread = reader.read(data[: self.whole_length], self.cut_texts)
         self._turns: list[reader.ReadTurn] = []
         self._kept: Lru[int, http.HTTPFlow] = Lru(_MOST_KEPT)
         """Building a stream's events takes longer than serving them."""

@@ -80,9 +80,12 @@ def error_body(status: int, error: str | Object | None) -> Object:
 
 def one_message(messages: list[Any]) -> Object:
     """These chat messages as one, since a reply has its text and every call in one message."""
-    texts = [string_at(message, "content") or "" for message in messages]
+    text = "".join(string_at(message, "content") or "" for message in messages)
+    refusal = "".join(string_at(message, "refusal") or "" for message in messages)
     calls = [call for message in messages for call in list_at(message, "tool_calls")]
-    message: Object = {"role": "assistant", "content": "".join(texts) or None}
+    message: Object = {"role": "assistant", "content": text or None}
+    if refusal:
+        message["refusal"] = refusal
     if calls:
         message["tool_calls"] = calls
     return message

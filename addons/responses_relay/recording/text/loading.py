@@ -17,6 +17,7 @@ from ruamel import yaml
 
 from responses_relay.api import jsontext
 from responses_relay.recording.text import limits
+from responses_relay.recording.text.cut_texts import TEXT_KEYS, CutTexts
 from responses_relay.recording.text.markers import VERSION, VERSIONS
 from responses_relay.recording.text.mistakes import Bracketed, LinedMapping, Mistake
 
@@ -26,7 +27,7 @@ _NODE = 10
 _LONGEST_WORD = 40
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*+)(\.[0-9]++)?([eE][-+]?[0-9]++)?")
 _FRACTION = re.compile(r"-?\.[0-9]++")
-_HASH_IN_TEXT = re.compile(r"[ \t]++(#[^\s#]\S{,20})")
+_COMMENT = re.compile(r"[ \t]++#(?P<word>[^\s#]\S{,20})?")
 _NAMES = ("model", "request", "call")
 _LONGEST_FOR_PYTHON = 300_000
 _UNSURE_EVENTS = 2
@@ -41,13 +42,13 @@ _WORDS = {
 
 def version_of(data: bytes) -> int:
     """The format of a recording that has been read without a mistake."""
-    return _ValueBuilder(data, limits.Budget(len(data))).read_format()
+    return _ValueBuilder(data, limits.Budget(len(data)), CutTexts()).read_format()
 
 
-def turns(data: bytes, budget: limits.Budget) -> Iterator[tuple[Any, int]]:
+def turns(data: bytes, budget: limits.Budget, cut_texts: CutTexts) -> Iterator[tuple[Any, int]]:
     """Each of the `turns`, with its first line. Raises `Mistake`."""
     try:
-        yield from _ValueBuilder(data, budget).turns()
+        yield from _ValueBuilder(data, budget, cut_texts).turns()
     except yaml.error.MarkedYAMLError as error:
         raise _explained(error, data) from None
     except yaml.reader.ReaderError as error:
@@ -115,11 +116,12 @@ def _explained(error: yaml.error.MarkedYAMLError, data: bytes) -> Mistake:
 
 
 class _ValueBuilder:
-    def __init__(self, data: bytes, budget: limits.Budget) -> None:
+    def __init__(self, data: bytes, budget: limits.Budget, cut_texts: CutTexts) -> None:
         self._events = _events_in(data)
         self._next = self._events.__next__
         self._lines_of_file = _FileLines(data)
         self._budget = budget
+        self._cut_texts = cut_texts
         self._turn_weight = 0
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._size = 0
@@ -161,6 +163,11 @@ class _ValueBuilder:
         return int(version)
 
     def _value(self, event: Any, depth: int, key: str = "", is_bracketed: bool = False) -> Any:
+        """The value that begins with this event.
+
+        `key` is the one that it stands under, or that its list does. In a call's arguments, whose
+        keys are the tool's own, it stays `arguments`.
+        """
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event)
         if event.tag not in (None, "tag:yaml.org,2002:str"):
@@ -178,32 +185,34 @@ class _ValueBuilder:
         if is_scalar:
             self._size += len(event.value)
             value = _scalar(event)
-            if not (event.style or is_bracketed or key in _NAMES):
-                self._check_comment(event, value)
+            if not event.style and (key in TEXT_KEYS or not (is_bracketed or key in _NAMES)):
+                self._check_comment(event, value, key)
         elif isinstance(event, yaml.SequenceStartEvent):
             is_bracketed = bool(event.flow_style)
-            value = [element for element, _ in self._elements(depth + 1, is_bracketed)]
+            value = [element for element, _ in self._elements(depth + 1, key, is_bracketed)]
             if value and is_bracketed and key == "reply":
                 value = Bracketed(value)
         else:
-            value = self._mapping(event, depth + 1)
+            value = self._mapping(event, depth + 1, in_arguments=key == "arguments")
         if event.anchor:
             self._budget.hold(limits.COLLECTION + self._turn_weight - weight_before, _line(event))
             self._anchors[event.anchor] = (value, self._size - before)
         return value
 
-    def _check_comment(self, event: Any, value: Any) -> None:
-        """Refuse a text that YAML would cut short, as at the `#` of `Fixed in PR #42`."""
+    def _check_comment(self, event: Any, value: Any, key: str) -> None:
+        """Refuse a text that YAML cuts short, as in `PR #42`. Note one that it may: `the # key`."""
         if event.value and not isinstance(value, str):
             return
         end = event.end_mark
-        found = _HASH_IN_TEXT.match(self._lines_of_file.line_at(end), end.column)
-        if found:
+        found = _COMMENT.match(self._lines_of_file.line_at(end), end.column)
+        if found and found["word"]:
             problem = (
-                f"YAML takes `{found[1]}` for a comment. If it is part of the text, put the text "
-                "in quotes. If it is a comment, put a space after the `#`"
+                f"YAML takes `#{found['word']}` for a comment. If it is part of the text, put the "
+                "text in quotes. If it is a comment, move it to a line of its own"
             )
             raise Mistake(problem, end.line + 1)
+        if found and key in TEXT_KEYS:
+            self._cut_texts.add(end.line + 1)
 
     def _alias(self, event: Any) -> Any:
         if event.anchor not in self._anchors:
@@ -217,14 +226,16 @@ class _ValueBuilder:
             raise Mistake("the aliases stand for more than 10 MB", _line(event))
         return value
 
-    def _elements(self, depth: int, is_bracketed: bool = False) -> Iterator[tuple[Any, int]]:
+    def _elements(
+        self, depth: int, key: str = "", is_bracketed: bool = False
+    ) -> Iterator[tuple[Any, int]]:
         while True:
             event = self._next()
             if isinstance(event, yaml.SequenceEndEvent):
                 return
-            yield self._value(event, depth, "", is_bracketed), _line(event)
+            yield self._value(event, depth, key, is_bracketed), _line(event)
 
-    def _mapping(self, start: Any, depth: int) -> LinedMapping:
+    def _mapping(self, start: Any, depth: int, in_arguments: bool) -> LinedMapping:
         mapping = LinedMapping(_line(start))
         is_bracketed = bool(start.flow_style)
         while True:
@@ -249,7 +260,8 @@ class _ValueBuilder:
                     "and quotes round a text that has a comma or braces"
                 )
                 raise Mistake(problem, _line(event))
-            mapping[key] = self._value(member, depth, key, is_bracketed)
+            under = "arguments" if in_arguments else key
+            mapping[key] = self._value(member, depth, under, is_bracketed)
 
 
 def _scalar(event: Any) -> Any:

@@ -9,6 +9,7 @@ from responses_relay.api import jsontext
 from responses_relay.api.jsontext import Object
 from responses_relay.recording.text import handwritten, limits, loading, spelling, varying
 from responses_relay.recording.text.building import FlowBuilder
+from responses_relay.recording.text.cut_texts import CutTexts
 from responses_relay.recording.text.items import ItemReader
 from responses_relay.recording.text.mistakes import Mistake, at, check_keys, line_of
 from responses_relay.recording.text.references import Resolver
@@ -102,12 +103,12 @@ class _Places:
         return self._named[name]
 
 
-def read(data: bytes) -> Iterator[ReadTurn]:
-    """Raises `Mistake`."""
+def read(data: bytes, cut_texts: CutTexts | None = None) -> Iterator[ReadTurn]:
+    """Each turn of a text recording. Raises `Mistake`."""
     turns: dict[int, TextTurn] = {}
     number = 0
     budget = limits.Budget(len(data))
-    for document, line in loading.turns(data, budget):
+    for document, line in loading.turns(data, budget, cut_texts or CutTexts()):
         if not isinstance(document, dict):
             raise Mistake("a turn must be a mapping, with keys such as `input` and `reply`", line)
         check_keys(document, _KEYS)
