@@ -67,6 +67,9 @@ class Normaliser:
     def __init__(self, ignore: Patterns) -> None:
         self._ignore = ignore
         self._mask: Mask | None = None
+        self._last_fields: tuple[bytes, Mask] | None = None
+        """The fields of the last request as JSON, and the mask that gave `_masked_fields`."""
+        self._masked_fields: Object = {}
         # Each part of the result has a list of its own, so that a long one is only copied.
         self._items: list[Any] = []
         self._sent: list[_SentItem] = []
@@ -104,10 +107,13 @@ class Normaliser:
         secrets = tuple(secret for secret in found if not credentials.is_word(secret))
         mask = Mask(run.directory, run.home, secrets, frozenset(self._agents.keys()), self._ignore)
         self._normalise_items(mask)
+        if (written, mask) != self._last_fields:  # Most turns repeat their instructions and tools.
+            self._masked_fields = _masked(fields, mask.instructions)
+            self._last_fields = (written, mask)
         return NormalisedRequest(
             mask.route(request.route),
             request.list_name,
-            _masked(fields, mask.instructions),
+            self._masked_fields,
             self._meanings.copy(),
             tuple(self._digests),
             run,
