@@ -94,7 +94,7 @@ class ComparedRun:
         return Compared(request, parsed.supplied, reply, ids, parsed.conversation, started, ended)
 
     def pair(self, exchange: Compared) -> None:
-        """Its ids are numbered only now, since the other run may have had another order."""
+        """Number an exchange's ids once it is paired, since the runs' orders may differ."""
         self._paired.add(exchange.ids)
 
     def steady(self, value: Any) -> Any:
@@ -109,7 +109,7 @@ def _ids_of(turn: RecordedTurn, reply: Object | None) -> tuple[GivenId, ...]:
 
 
 def _is_to_model(turn: RecordedTurn) -> bool:
-    """It is found without parsing the request."""
+    """Whether the turn asks a model, found without parsing the request."""
     return turn.socket is not None or flows.api_of(turn.flow.request) in ParsedRequest.MODEL_APIS
 
 

@@ -163,7 +163,8 @@ class _Pairing:
         return True, list(map(_unnamed, our.reply.items)) == list(map(_unnamed, their.reply.items))
 
     def _in_requests(self, our: Compared, their: Compared) -> Iterator[Mismatch]:
-        ours, theirs = our.request, their.request
+        ours = our.request
+        theirs = their.request
         start = 0
         if self.agreed and _continues(ours, self.agreed[0]) and _continues(theirs, self.agreed[1]):
             start = len(self.agreed[0].compared)

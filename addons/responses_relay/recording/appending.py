@@ -36,7 +36,7 @@ def check(path: Path) -> int:
 
 
 class Appender:
-    """The file's name says which form it has. Raises `FlowFileError`."""
+    """Adds flows to one recording, whose name says which form it has. Raises `FlowFileError`."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -56,7 +56,7 @@ class Appender:
             raise
 
     def add(self, flow: http.HTTPFlow) -> None:
-        """If not all of it can be written, none of it stays."""
+        """Append the flow. If not all of it can be written, none of it stays."""
         with self._locked():
             self._length = -1  # In case the flow is not written.
             self._form.add(self._file, flow)
@@ -101,7 +101,7 @@ class _BinaryForm:
         """No flow builds on another, so there is nothing to read."""
 
     def prepare(self, file: BinaryIO) -> None:
-        """Whatever follows the last whole flow would make every later one unreadable."""
+        """Remove what follows the last whole flow, which would make every later one unreadable."""
         whole = self.whole_length(file)
         file.seek(whole)
         if file.read(64).strip():
@@ -110,7 +110,7 @@ class _BinaryForm:
             file.truncate(whole)
 
     def add(self, file: BinaryIO, flow: http.HTTPFlow) -> None:
-        """In two parts, since copying a large flow would hold up every stream."""
+        """Write the flow in two parts, since copying a large one would hold up every stream."""
         data = tnetstring.dumps(flow.get_state())
         colon = data.index(b":")
         head = b"%d:%b" % (int(data[:colon]) + len(_NOT_TEXT), _NOT_TEXT)
@@ -137,7 +137,7 @@ class _TextForm:
             self._read(_contents(file))
 
     def _read(self, data: bytes) -> int:
-        """The next turn can then build on those that the file has."""
+        """Read the turns, for the next to build on. Returns how many bytes the whole ones take."""
         self._writer = TextWriter()
         self._known = 0
         with files.naming_lines(self._path):
@@ -164,7 +164,7 @@ class _TextForm:
         return len(whole)
 
     def prepare(self, file: BinaryIO) -> None:
-        """An unfinished turn stays as a comment, since it may be someone's edit."""
+        """Catch up with the file. An unfinished turn may be an edit, so it becomes a comment."""
         if self._known and self._skip_added_turns(file):
             return
         data = _contents(file)
@@ -227,7 +227,7 @@ def _check_regular(path: Path) -> None:
 
 
 def _contents(file: BinaryIO, start: int = 0) -> bytes:
-    """Of a file that is past the limit, only enough to tell that."""
+    """The bytes from `start` on. Of a file that is past the limit, only enough to tell that."""
     length = min(file.seek(0, os.SEEK_END), limits.LARGEST_FILE + 1)
     file.seek(start)
     return file.read(max(0, length - start))

@@ -110,7 +110,7 @@ def _model_of(side: RecordedTurn) -> str | None:
 
 
 def _paid_call_in(side: RecordedTurn) -> PaidCall | None:
-    """None also for embeddings or a completion that name no model and give no counts."""
+    """The paid call that a flow is, if any. One with no model and no counts is none."""
     name = paid_name(side)
     if name is None:
         return None

@@ -104,7 +104,7 @@ class _RecordedRequest(OfflineRequest):
 
 
 class DryRun:
-    """Needs no running mitmproxy, and with its state in memory never really waits."""
+    """Feeds flows to the driver. It needs no running mitmproxy, and never really waits."""
 
     def __init__(
         self,

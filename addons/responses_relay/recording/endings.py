@@ -23,7 +23,7 @@ class Unfinished:
 
 
 def ending_of(turn: RecordedTurn) -> Unfinished | None:
-    """None if the reply came to its end, whatever it said."""
+    """How a reply was left unfinished. None if it came to its end, whatever it said."""
     if not _is_unfinished(turn):
         return None
     error = turn.flow.error

@@ -26,7 +26,7 @@ _MOST_NAMED = 5
 
 
 def flows_in(document: Any, name: str) -> Iterator[http.HTTPFlow]:
-    """Raises `ValueError` if this is neither a HAR nor a cassette, and `OverLimit`."""
+    """The flows of a HAR or a cassette. Raises `ValueError` if it is neither, and `OverLimit`."""
     problems = []
     decoded = 0
     for number, entry in enumerate(_entries_in(document), 1):
@@ -66,7 +66,7 @@ def _entries_in(document: Any) -> Iterable[Any]:
 
 
 def _flow_of(entry: Object) -> http.HTTPFlow:
-    """With no bodies, since mitmproxy would guess at their encoding."""
+    """The entry's flow with no bodies, since mitmproxy would guess at their encoding."""
     request = entry["request"] | {"postData": {"text": ""}}
     request["url"] = re.sub("^ws", "http", request["url"])
     response = entry["response"] | {"content": {}}

@@ -16,7 +16,7 @@ else:
 
 
 def open_private(path: Path) -> BinaryIO:
-    """To read and append. The file and its folders are made if they are missing."""
+    """Open the file to read and append. It and its folders are made if they are missing."""
     path.parent.mkdir(parents=True, exist_ok=True)
     return open(path, "a+b", 0, opener=partial(os.open, mode=0o600))
 

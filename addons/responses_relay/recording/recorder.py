@@ -36,7 +36,7 @@ _MOST_WAITING = 256 * 1024**2
 
 
 class Recorder:
-    """With `misses_only`, what came from a recording is not recorded again."""
+    """Scrubs flows and appends them to a file. With `misses_only`, replayed ones are left out."""
 
     def __init__(self, path: Path, misses_only: bool = False) -> None:
         self.path = path

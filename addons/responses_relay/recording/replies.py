@@ -35,7 +35,7 @@ class RecordedReply:
 
 
 def read_body(api: Api, status: int, data: bytes) -> RecordedReply:
-    """`data` is an error, a JSON reply, a stream, or something that is not the API's."""
+    """Read a body: an error, a JSON reply, a stream, or something that is not the API's."""
     observer = observer_for(api, _NO_ROOM)
     if status >= 300:
         observer.see_error(data, f"HTTP {status}")
@@ -53,7 +53,7 @@ def read_body(api: Api, status: int, data: bytes) -> RecordedReply:
 
 
 def read_messages(messages: Iterable[bytes]) -> RecordedReply:
-    """`messages` are the server's, for one turn on a socket."""
+    """Read the server's messages for one turn on a socket."""
     observer = observer_for(Api.RESPONSES, _NO_ROOM)
     events = [observer.read_event(data) or {} for data in messages]
     return _concluded(Api.RESPONSES, observer, events)

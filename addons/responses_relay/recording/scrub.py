@@ -48,7 +48,7 @@ def _shape_placeholder(secret: str) -> str:
 def scrubbed(
     state: Any, limit: int, more: HeaderNames, known: KnownSecrets = _NO_SECRETS
 ) -> http.HTTPFlow:
-    """`state` is a flow's `get_state()`, which this uses up. It may run in any thread."""
+    """A flow with no secrets, from its `get_state()`, which this uses up. Any thread may call."""
     facts = state["metadata"].get("relay", {})
     metadata = {}
     if facts:

@@ -51,7 +51,7 @@ class EventBody:
         }
 
     def with_events(self, changed: dict[int, bytes]) -> bytes:
-        """Every other event keeps its bytes."""
+        """The body with new data for these events. Every other event keeps its bytes."""
         if not changed:
             return self._body
         if not self._frames:
@@ -68,7 +68,7 @@ class EventBody:
 
 
 def address_of(event: Object) -> KeyPath:
-    """It tells the deltas of one text from those of another. The item's id comes first."""
+    """What tells the deltas of one text from those of another. The item's id comes first."""
     return tuple([str(event.get(name)) for name in _ADDRESS])
 
 

@@ -79,7 +79,7 @@ class RecordedTurn:
 
     @cached_property
     def request_body(self) -> bytes | None:
-        """None if the recording lacks it, or it cannot be decoded."""
+        """The decoded request. None if the recording lacks it, or it cannot be decoded."""
         if self.socket is None:
             return flows.body_of(self.flow.request, self.limit).data
         if self.socket.request is None:
@@ -128,12 +128,16 @@ class RecordedTurn:
     def times(self) -> tuple[float, float]:
         """When the whole request had come, and when its reply ended."""
         if self.socket and self.socket.request and self.socket.last:
-            asked, ended = self.socket.request.timestamp, self.socket.last.timestamp
+            asked = self.socket.request.timestamp
+            ended = self.socket.last.timestamp
         else:
-            request, response = self.flow.request, self.flow.response
+            request = self.flow.request
+            response = self.flow.response
             asked = request.timestamp_end or request.timestamp_start
             ended = (response and response.timestamp_end) or asked
-        return asked, max(ended, self.flow.error.timestamp) if self.flow.error else ended
+        if self.flow.error:
+            ended = max(ended, self.flow.error.timestamp)
+        return asked, ended
 
     @cached_property
     def reply(self) -> RecordedReply:
@@ -145,7 +149,7 @@ class RecordedTurn:
 
     @property
     def response_id(self) -> str | None:
-        """It is found without parsing the reply."""
+        """The id of a model's reply, found without parsing the reply."""
         if self.socket:
             return string_at(self.socket.observer.response, "id")
         if not (flows.api_of(self.flow.request) and self.has_whole_reply):
@@ -169,7 +173,7 @@ class RecordedTurn:
 
 
 def turns_in(flow: http.HTTPFlow, limit: int = LIMIT) -> list[RecordedTurn]:
-    """In the order that they began."""
+    """The flow's turns, in the order that they began."""
     if not flows.is_upgrade(flow.request):
         return [RecordedTurn(flow, None, limit)]
     return [RecordedTurn(flow, messages, limit) for messages in sorted_messages(flow)]

@@ -25,7 +25,7 @@ _OPTIONAL = ("annotations", "phase")
 
 @dataclass(frozen=True)
 class Mismatch:
-    """Either value may be `ABSENT`."""
+    """A place where two values differ. Either may be `ABSENT`."""
 
     path: str
     ours: Any
@@ -34,7 +34,7 @@ class Mismatch:
 
 @dataclass(frozen=True)
 class ItemPair:
-    """The index of each item in its own list, which is None past that list's end."""
+    """Two items that are compared. Each has its index in its own list, or None past its end."""
 
     path: str
     our_index: int | None
@@ -90,14 +90,14 @@ def item_pairs(
         yield ItemPair(f"{ours.list_name}[{number}]", our_index, their_index, our_item, their_item)
 
 
-def _numbered(question: NormalisedRequest, start: int) -> Iterator[tuple[int, Any]]:
-    return ((index, question.items[index]) for index in question.compared[start:])
+def _numbered(request: NormalisedRequest, start: int) -> Iterator[tuple[int, Any]]:
+    return ((index, request.items[index]) for index in request.compared[start:])
 
 
 def mismatches(
     ours: Any, theirs: Any, path: str, alike: Alike, echo: bool = False
 ) -> Iterator[Mismatch]:
-    """With `echo`, ours may leave out any field."""
+    """Each place where two values differ. With `echo`, ours may leave out any field."""
     if isinstance(ours, dict) and isinstance(theirs, dict):
         for key in _compared_keys(ours, theirs, echo):
             step = key

@@ -99,7 +99,7 @@ class Injector:
         self._count = 0
 
     def add(self, faults: Iterable[InjectedFault]) -> None:
-        """Raises `ValueError`, and then adds none."""
+        """Plan more faults. Raises `ValueError`, and then adds none."""
         waiting = dict(self._waiting)
         for fault in faults:
             if fault.number <= self._count:

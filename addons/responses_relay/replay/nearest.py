@@ -27,7 +27,7 @@ class Features:
         self.shapes = {entry: self._file(entry) for entry in recorded}
 
     def _file(self, entry: RequestDigest) -> int:
-        """Returns its shape as a hash, since the shape itself is as long as the conversation."""
+        """File a request by its rare features. Returns a hash of its shape, which is long."""
         features = set(entry.features())
         rare = self._holders.keys() & features
         for feature in rare:

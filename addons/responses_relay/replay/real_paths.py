@@ -51,7 +51,10 @@ def is_short(path: str) -> bool:
 
 
 def is_real_path(found: re.Match[str]) -> bool:
-    """`found` is a directory's absolute path, and what follows it does not lengthen its name."""
+    """Whether these letters name the directory in the text where they were found.
+
+    `found` is its absolute path, and what follows does not lengthen its name.
+    """
     text = found.string
     before = text[max(0, found.start() - _LOOKED_AT) : found.start()]
     if before.endswith(" ") and not before[-2:].isupper():  # As most do. "GET " is not so plain.

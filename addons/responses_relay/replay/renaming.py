@@ -60,11 +60,11 @@ class Renaming:
         return re.compile(rf"(?:{names})(?![\w-]|[.@]\w)")
 
     def apply(self, text: str) -> str:
-        """For a text that no tool acts on."""
+        """A text that no tool acts on, with the live paths and ids."""
         return self._with_ids(self._replace_paths(text, lambda old, _: self._paths[old]))
 
     def apply_to_call(self, field: str, text: str) -> str:
-        """For what a tool is given under this name. Raises `CannotMove`."""
+        """What a tool is given as `field`, with the live paths and ids. Raises `CannotMove`."""
         self._check_own_directory(field, text)
         found: list[str] = []
 
@@ -154,7 +154,7 @@ def _check_move(old: str, new: str, use: Use) -> None:
 
 
 def renamed(body: bytes, renaming: Renaming) -> bytes:
-    """`body` is JSON or a stream. An event that has no recorded name keeps its bytes.
+    """A JSON body or a stream, with the live names. An event that has none keeps its bytes.
 
     Raises `CannotMove`.
     """

@@ -31,7 +31,7 @@ class Waiting:
             heappush(self._heaps.setdefault(label, []), (rank, id(entry), entry))
 
     def remove(self, entry: RequestDigest) -> None:
-        """It leaves each heap when it comes to the top."""
+        """Take a request out. It leaves each heap only when it comes to the top."""
         self.ranks.pop(entry, None)
 
     def first(self, labels: Iterable[Hashable]) -> RequestDigest | None:

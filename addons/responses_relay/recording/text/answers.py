@@ -36,7 +36,10 @@ def raw_body(data: bytes | None) -> Any:
 def answer_in(
     flow: http.HTTPFlow, turn: TextTurn, usual: str, has_request: bool, parses: bool
 ) -> WrittenAnswer:
-    """This also sets the turn's `reply`. `usual` is the spelling of JSON to try first."""
+    """The flow's response as it is written. This also sets the turn's `reply`.
+
+    `usual` is the spelling of JSON to try first.
+    """
     response = flow.response
     shown: Object = {}
     if response is None:
@@ -78,7 +81,7 @@ def _of_body(
 
 
 def _flat_style(usual: str, fits: Callable[[str], bool]) -> str:
-    """An event must stay on one line."""
+    """The spelling of JSON that fits, of those that keep an event on one line."""
     if usual not in spelling.FLAT_STYLES:
         usual = spelling.COMPACT
     return spelling.best_style(spelling.FLAT_STYLES, usual, fits)
@@ -120,7 +123,7 @@ def _of_json(turn: TextTurn, style: str, shown: Object, whole: Object) -> Writte
 def _of_events(
     turn: TextTurn, style: str, shown: Object, entries: list[Any], read: Callable[[], list[Any]]
 ) -> WrittenAnswer:
-    """`read` gives another copy of the entries, since folding changes them."""
+    """A stream as it is written. `read` gives the entries afresh, since folding changes them."""
     events = [runs.event_in(entry) for entry in entries]
     if turn.is_chat:
         turn.reply = [_chat_message(message) for message in assembly.chat_messages(events)]

@@ -16,11 +16,11 @@ from responses_relay.recording.text.framing import as_bytes
 from responses_relay.recording.text.mistakes import Mistake, at, line_of
 from responses_relay.recording.text.references import Resolver, texts_in
 from responses_relay.recording.text.spelling import COMPACT, spelled
-from responses_relay.recording.text.turn import AUTOMATIC_LENGTH, TextTurn, usual_status
+from responses_relay.recording.text.turn import AUTOMATIC_LENGTH, BODY_KEYS, TextTurn, usual_status
 
 _REQUEST = re.compile(r"(\S+) (https?)://(\[[^]]*\]|[^\s/:]+)(?::(\d+))?(/.*)", re.DOTALL)
 _PORTS = {"http": 80, "https": 443}
-_ANSWERS = ("reply", "response", "response_body", "status", "error")
+_ANSWERS = (*BODY_KEYS, "status", "error")
 _JSON = "application/json"
 # To mitmproxy, a time of 0 means that there is none.
 _NO_TIME = 1.0
@@ -64,7 +64,7 @@ class FlowBuilder:
         document = self._document
         if not any(key in document for key in _ANSWERS):
             raise Mistake("this turn has no `reply`", line_of(document))
-        bodies = [key for key in document if key in _ANSWERS[:3]]
+        bodies = [key for key in document if key in BODY_KEYS]
         if len(bodies) > 1:
             raise Mistake(
                 f"a turn has only one of {', '.join(bodies)}", line_of(document, bodies[1])
@@ -78,7 +78,7 @@ class FlowBuilder:
     @property
     def _is_api_error(self) -> bool:
         """Whether someone wrote an error status with no body, which the recorder never does."""
-        has_body = "socket" in self._wire or any(key in self._document for key in _ANSWERS[:3])
+        has_body = "socket" in self._wire or any(key in self._document for key in BODY_KEYS)
         return not has_body and (self._document.get("status") or 0) >= 400
 
     def _unpacked(self, mapping: Object, key: str) -> Any:
@@ -164,7 +164,7 @@ class FlowBuilder:
         )
 
     def _response_body(self) -> tuple[bytes | None, str]:
-        """It comes with the content type to give it, if none was recorded."""
+        """The body, and the content type to give it if none was recorded."""
         document = self._document
         style = self._turn.wire.get("response_json", COMPACT)
         if "response_body" in document:

@@ -14,7 +14,7 @@ _BESIDES_BODIES = 5000
 
 
 class TextFlows:
-    """Raises `Mistake`, after which it is of no more use."""
+    """The flows of one text. Reading raises `Mistake`, after which this is of no more use."""
 
     def __init__(self, data: bytes) -> None:
         self._digest = hashlib.sha256(data).digest()
@@ -41,7 +41,7 @@ class TextFlows:
         return self.flow_at(len(self._turns) - 1)
 
     def flow_at(self, index: int) -> http.HTTPFlow:
-        """It may be the very object that was given before."""
+        """A flow that has been read. It may be the very object that was given before."""
         flow = self._kept.get(index)
         if flow is None:
             flow = self._turns[index].flow()

@@ -8,7 +8,7 @@ from responses_relay.api.item_types import ITEM_TYPES
 from responses_relay.api.jsontext import Object, list_at, object_at, string_at
 from responses_relay.api.writer import plain_response
 from responses_relay.recording.text.mistakes import Bracketed, Mistake, line_of
-from responses_relay.recording.text.turn import TextTurn
+from responses_relay.recording.text.turn import BODY_KEYS, TextTurn
 
 _NO_USAGE = {
     "input_tokens": 0,
@@ -59,7 +59,7 @@ def check_answer(document: Object, turn: TextTurn) -> None:
     if status >= 400 and document.get("reply"):
         problem = f"a turn with status {status} has no `reply`. Give its message as `error`"
         raise Mistake(problem, line_of(document, "reply"))
-    has_body = any(key in document for key in ("reply", "response", "response_body"))
+    has_body = any(key in document for key in BODY_KEYS)
     if status >= 400 or has_body:
         return
     if "error" in document:

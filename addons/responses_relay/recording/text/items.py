@@ -31,7 +31,7 @@ _RESULT_KEYS: dict[str, tuple[type, ...]] = {"result": (str,), "call_id": (str,)
 
 
 def shown(item: Any, is_whole: bool = False) -> Any:
-    """`item` has been packed. With `is_whole`, even the plainest message keeps its `wire`."""
+    """A packed item in its short form. With `is_whole`, even a plain message keeps its `wire`."""
     if isinstance(item, dict) and not OPERATORS.isdisjoint(item):
         return item
     if not isinstance(item, dict) or not (string_at(item, "type") or string_at(item, "role")):
@@ -112,7 +112,7 @@ class ItemReader:
         self._open_calls = filter(None, names)
 
     def item(self, written: Any, role: str) -> Any:
-        """Bare text is a message of `role`."""
+        """The item as the API has it. Bare text is a message of `role`."""
         self._count += 1
         if isinstance(written, str):
             written = {role: written}

@@ -23,7 +23,7 @@ _FACTS = ("conversation", "truncated", "why", "added_attempts")
 
 
 def headers(request: http.Request) -> http.Headers:
-    """A credential's placeholder stays, since it tells one caller from another."""
+    """The headers to keep. A credential's placeholder stays, since it tells callers apart."""
     fields = [field for field in request.headers.fields if _is_read(*field)]
     return http.Headers(fields)
 

@@ -30,13 +30,13 @@ class OneLine:
 
 
 def lines(mapping: dict[str, Any], indent: str = "") -> Iterator[str]:
-    """A member may be an iterator in place of a list, so that a long one is never held whole."""
+    """A mapping's lines. A long list may be given as an iterator, and is then never held whole."""
     for key, value in mapping.items():
         yield from _entry(f"{indent}{_inline(key)}:", value, indent)
 
 
 def _entry(head: str, value: Any, indent: str) -> Iterator[str]:
-    """`head` is a key or a dash, at `indent`."""
+    """The lines of one value. `head` is a key or a dash, at `indent`."""
     deeper = indent + "  "
     if isinstance(value, str):
         yield from _text(head, value, deeper)
@@ -105,7 +105,7 @@ def _block_header(text: str) -> str:
 
 
 def _quoted_lines(head: str, text: str, indent: str) -> Iterator[str]:
-    """Still one line of text to a line of the file."""
+    """The text in double quotes, with each of its lines on a line of the file."""
     start = f'{head} "'
     for line in _LINE.finditer(text):
         if line.end() < len(text):

@@ -24,7 +24,7 @@ def has_header(head: bytes) -> bool:
 
 
 def indent_of_turns(data: bytes) -> str | None:
-    """None unless the file ends in its list of turns, so that another can be appended."""
+    """What stands before each turn's dash. None unless the file ends in its list of turns."""
     found = _list_of_turns(data)
     if found is None or _OTHER_KEY.search(data, found[0]):
         return None

@@ -36,7 +36,7 @@ class Bracketed(list[Any]):
 
 
 def line_of(mapping: Any, key: str = "") -> int:
-    """0 if it is not known."""
+    """The line of a mapping's key, or else of the mapping. 0 if it is not known."""
     if isinstance(mapping, LinedMapping):
         return (mapping.lines or {}).get(key, mapping.line)
     return 0

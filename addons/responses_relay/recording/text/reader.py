@@ -59,7 +59,7 @@ class ReadTurn:
         self._places = places
 
     def flow(self) -> http.HTTPFlow:
-        """A new one at each call. Only the first can raise `Mistake`."""
+        """The turn's flow, built anew at each call. Only the first call can raise `Mistake`."""
         if isinstance(self._document, bytes):
             document = jsontext.loads(self._document)
             return self._built(document, limits.Budget(self._budget.length))

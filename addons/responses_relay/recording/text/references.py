@@ -91,7 +91,7 @@ class Targets:
         self._places.setdefault((role, spelled(value)), []).append(path)
 
     def place_of(self, key: str, value: Any, near: str) -> str | None:
-        """Of several places, the one under `near`."""
+        """Where this value stands, if anywhere. Of several places, the one under `near`."""
         role = _SAME_ROLE.get(key, key)
         if role not in self._roles:
             return None

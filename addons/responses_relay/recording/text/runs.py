@@ -47,7 +47,7 @@ def has_own_text(entries: list[Any]) -> bool:
 
 
 def folded(entries: list[Any], reply: list[Any], targets: Targets) -> list[Any]:
-    """This changes `entries`."""
+    """The entries as they are written, with each run of deltas as one. This changes `entries`."""
     places = _take_out_texts(entries, reply)
     nearest = [_item_of(event_in(entry), reply) for entry in entries]
     written = []
@@ -80,7 +80,7 @@ def _item_of(event: Object, reply: list[Any]) -> str:
 
 
 def _take_out_texts(entries: list[Any], reply: list[Any]) -> dict[int, tuple[str, ...]]:
-    """Gives the places from which each entry now takes a piece."""
+    """Put lengths in place of the deltas' texts. Returns the places that each entry draws on."""
     texts: dict[str, list[_DeltaField]] = defaultdict(list)
     for number, entry in enumerate(entries):
         for name, holder, key in _deltas(event_in(entry)):
@@ -134,7 +134,7 @@ def _shape(value: Any) -> Any:
 
 
 def _merged(values: list[Any]) -> Any:
-    """The values have one shape."""
+    """One value that stands for all of these, which have one shape."""
     first = values[0]
     if isinstance(first, list):
         return [_merged(list(column)) for column in zip(*values, strict=True)]

@@ -27,7 +27,7 @@ def has_surrogate(text: str) -> bool:
 
 
 def parsed(data: bytes) -> jsontext.Object | None:
-    """None unless it is a JSON object that every parser would read alike."""
+    """The JSON object in `data`. None unless every parser would read it alike."""
     if not data.lstrip().startswith(b"{"):
         return None
     try:
@@ -70,7 +70,7 @@ def object_of(members: dict[str, bytes], style: str) -> bytes:
 
 
 def style_of(data: bytes, usual: str, spell: Callable[[str], bytes]) -> str:
-    """The one in which `spell` gives this JSON object."""
+    """The style in which `spell` gives the bytes of this JSON object."""
     styles = FLAT_STYLES
     if data.startswith(b"{\n"):
         styles = _INDENTED_STYLES
@@ -78,5 +78,5 @@ def style_of(data: bytes, usual: str, spell: Callable[[str], bytes]) -> str:
 
 
 def best_style(styles: tuple[str, ...], usual: str, fits: Callable[[str], bool]) -> str:
-    """If none fits, the values are kept and their spelling is not."""
+    """The first style that fits, or else `usual`, which keeps the values but not the bytes."""
     return next(filter(fits, dict.fromkeys((usual, *styles))), usual)

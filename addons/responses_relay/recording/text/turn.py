@@ -13,6 +13,8 @@ from responses_relay.recording.text.references import texts_in
 
 DEFAULT_REQUEST = "POST https://api.openai.com/v1/responses"
 AUTOMATIC_LENGTH = "auto"
+# A turn gives the body of its response under one of these.
+BODY_KEYS = ("reply", "response", "response_body")
 # Codex sends a kilobyte of these, in another order each time, and no model reads them.
 LABELS = "client_metadata"
 _INPUT = b"\0"  # No JSON has this byte.
@@ -107,13 +109,13 @@ class TextTurn:
         return HeldItems.of([HeldItem({"role": "user", "content": self.input})])
 
     def inherited_settings(self, base: "TextTurn") -> Object:
-        """Those of another endpoint would mean nothing here."""
+        """The settings of `base`, unless it asked another endpoint."""
         if self.request == base.request:
             return base.settings
         return {}
 
     def inherited_labels(self, base: "TextTurn") -> Object:
-        """In the order of their names, which `label_order` counts by."""
+        """The labels of `base`, in the order of their names, which `label_order` counts by."""
         if self.request == base.request:
             return dict(sorted(base.labels.items()))
         return {}
@@ -156,12 +158,12 @@ def usual_status(is_socket: bool) -> int:
 
 
 def outline(reply: list[Any]) -> str:
-    """It stays the same while only the reply's texts are edited."""
+    """A digest of the reply's shape, which stays the same while only its texts are edited."""
     places = sorted(place for place, _ in texts_in(reply, ""))
     kinds = [string_at(item, "type") for item in reply]
     return f"x{zlib.crc32(ascii([places, kinds]).encode()):08x}"
 
 
 def checksum(reply: list[Any]) -> str:
-    """It stands in for the outline where the recorded events could not follow an edit."""
+    """A digest of the whole reply, for one whose recorded events could not follow an edit."""
     return f"y{zlib.crc32(spelling.spelled(reply)):08x}"

@@ -33,7 +33,7 @@ _HOST = re.compile(r"[\w.:-]+", re.ASCII)
 
 
 class TextWriter:
-    """It remembers the latest turns of one file, for the next to build on."""
+    """Writes one file's turns, and remembers the latest for the next to build on."""
 
     def __init__(self) -> None:
         self.version = markers.VERSION
@@ -187,7 +187,7 @@ def _shown(item: Any) -> Any:
 
 
 def _request_line(request: http.Request, exact: Object) -> str:
-    """What would not be read back from the line is put in `exact`."""
+    """The method and URL. A part that would not be read back from them is put in `exact`."""
     data = request.data
     parts = {
         "method": (as_text(data.method), _HOST, "POST"),
