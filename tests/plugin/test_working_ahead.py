@@ -214,3 +214,25 @@ def test_options_of_the_wrong_type_fail_only_the_tests_that_use_the_relay(projec
     (pytester.path / "pytest.toml").write_text("[pytest]\nrelay_options = 3\n")
     assert project("--collect-only").ret == 0
     project().assert_outcomes(passed=1, errors=1)
+
+
+def test_a_warning_about_a_recording_goes_to_its_own_test(project, pytester):
+    pytester.makepyfile(
+        agent=AGENT,
+        test_it="""
+        from agent import ask
+
+        def test_first(relay):
+            assert ask("a") == "A"
+
+        def test_cut(relay):
+            assert ask("a") == "Press the"
+        """,
+    )
+    write_recording(pytester, "test_first", ("a", "A"))
+    write_recording(pytester, "test_cut").write_text(
+        "format: 2\nturns:\n- settings: {model: m}\n  input: a\n  reply: Press the # key\n"
+    )
+    result = project()
+    result.assert_outcomes(passed=2, warnings=1)
+    result.stdout.fnmatch_lines(["test_it.py::test_cut", "*test_cut.yaml, line 5: YAML ends*"])

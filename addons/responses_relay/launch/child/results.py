@@ -3,6 +3,8 @@
 import logging
 import os
 import select
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from responses_relay.api.outcome import Result
@@ -33,6 +35,15 @@ class Notices(logging.Handler):
         was_shown = getattr(record, "urgent", False) and self._show(message)
         if not (was_shown or getattr(record, "expires", False)):
             self.warn(message)
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """Take what is logged meanwhile."""
+        logging.getLogger().addHandler(self)
+        try:
+            yield
+        finally:
+            logging.getLogger().removeHandler(self)
 
     def _show(self, message: str) -> bool:
         if self._stderr is None:

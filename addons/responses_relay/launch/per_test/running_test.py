@@ -85,16 +85,17 @@ class RunningTest:
         self._counting = CountingSink()
         self._recorded = RecordingSink()
         replay = recording.path if recording.replays else None
-        player = Player(
-            replay or Path(os.devnull),
-            self._settings.replay_match,
-            self._settings.replay_ignore,
-            record_misses=recording.records,
-            may_be_empty=not replay,
-            keeps_stalls=True,
-            repeats=False,
-            read_ahead=read_ahead,
-        )
+        with self.notices.listening():  # The suite passes on warnings only once a test has begun.
+            player = Player(
+                replay or Path(os.devnull),
+                self._settings.replay_match,
+                self._settings.replay_ignore,
+                record_misses=recording.records,
+                may_be_empty=not replay,
+                keeps_stalls=True,
+                repeats=False,
+                read_ahead=read_ahead,
+            )
         self.paths = RecordedPaths(player)
         if recording.records:
             recording.draft.begin(extend=recording.replays)
