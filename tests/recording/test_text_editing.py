@@ -334,6 +334,37 @@ def test_a_chat_refusal_is_written_by_hand(file):
     assert got == {"role": "assistant", "content": None, "refusal": "I cannot."}
 
 
+def chat_turn(reply):
+    return f"{HEAD}- request: POST {BASE}/chat/completions\n  input: Hi\n  reply: {reply}\n"
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"role": "assistant", "content": "Yes.", "reasoning_content": "The tide is in."},
+        {"role": "assistant", "content": [{"type": "text", "text": "Yes."}]},
+        {"role": "assistant", "content": None, "audio": {"id": "audio_1"}},
+    ],
+)
+def test_a_chat_message_that_is_written_by_hand_keeps_every_field(file, message):
+    file.write_text(chat_turn(json.dumps(message)))
+    got = ask(file, {"messages": [user("Hi")]}, "/chat/completions")["choices"][0]["message"]
+    assert got == message
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        ("[{type: function_call, name: tide, arguments: '{}'}]", "no `function_call` item"),
+        ("[{assistant: A}, {role: assistant, content: [{type: text, text: B}]}]", "`content`"),
+    ],
+)
+def test_a_chat_reply_that_cannot_be_one_message_is_refused(file, reply, cause):
+    file.write_text(chat_turn(reply))
+    with pytest.raises(FlowFileError, match=f"line 5.*{cause}"):
+        Player(file)
+
+
 def test_arguments_between_braces_may_have_times_addresses_and_questions(file):
     arguments = "{at: 06:40, url: https://a.example/b?c=1, ask: why?, share: .5}"
     file.write_text(BY_HAND.replace("{harbour: Dover}", arguments))

@@ -5,7 +5,7 @@ from typing import Any
 
 from responses_relay.api.errors import ApiError
 from responses_relay.api.item_types import ITEM_TYPES
-from responses_relay.api.jsontext import Object, list_at, object_at, string_at
+from responses_relay.api.jsontext import Object, object_at, string_at
 from responses_relay.api.writer import plain_response
 from responses_relay.recording.text.mistakes import Bracketed, Mistake, line_of
 from responses_relay.recording.text.turn import BODY_KEYS, TextTurn
@@ -80,15 +80,23 @@ def error_body(status: int, error: str | Object | None) -> Object:
 
 def one_message(messages: list[Any]) -> Object:
     """These chat messages as one, since a reply has its text and every call in one message."""
-    text = "".join(string_at(message, "content") or "" for message in messages)
-    refusal = "".join(string_at(message, "refusal") or "" for message in messages)
-    calls = [call for message in messages for call in list_at(message, "tool_calls")]
-    message: Object = {"role": "assistant", "content": text or None}
-    if refusal:
-        message["refusal"] = refusal
-    if calls:
-        message["tool_calls"] = calls
-    return message
+    joined: Object = {"role": "assistant", "content": None}
+    for message in messages:
+        kind = string_at(message, "type")
+        if kind in ITEM_TYPES:
+            raise Mistake(f"a chat completion has no `{kind}` item. Use `assistant` or `call`")
+        for key, value in message.items():
+            if value and key != "role":
+                joined[key] = _joined(key, joined.get(key), value)
+    return joined
+
+
+def _joined(key: str, earlier: Any, later: Any) -> Any:
+    if earlier is None:
+        return later
+    if any(isinstance(earlier, kind) and isinstance(later, kind) for kind in (str, list)):
+        return earlier + later
+    raise Mistake(f"a chat completion is one message, and these values of `{key}` cannot be joined")
 
 
 def response(items: list[Any], name: str, settings: Object) -> Object:
