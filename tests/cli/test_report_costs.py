@@ -91,6 +91,9 @@ def test_fees_and_estimates_have_lines_of_their_own(recording):
 def test_a_hit_rate_that_no_reply_gave_is_unknown(recording):
     costly.without_cache_counts(recording)
     assert "cache hit rate unknown" in lines_of(recording)
+    report = json.loads(recording.report("--json"))
+    rates = [one["cache_hit_rate"] for one in (report["total"], *report["conversations"])]
+    assert rates == [None, None]
 
 
 def test_a_run_whose_every_turn_was_refused_says_why(recording):

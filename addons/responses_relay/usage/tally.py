@@ -37,6 +37,8 @@ class Tokens:
     image_input: int = 0
     image_output: int = 0
     """The parts of `input` and `output` that an image model bills as images."""
+    without_cache_count: int = 0
+    """How many of the `replies` did not say how many tokens were cached."""
 
     @classmethod
     def of(cls, usage: Usage) -> "Tokens":
@@ -48,6 +50,7 @@ class Tokens:
             reasoning=usage.reasoning or 0,
             replies=int(usage.reported),
             long_write=min(usage.long_write or 0, usage.cache_write or 0),
+            without_cache_count=int(usage.reported and usage.cached is None),
         )
 
     def __add__(self, other: "Tokens") -> "Tokens":
@@ -61,6 +64,7 @@ class Tokens:
             self.long_write + other.long_write,
             self.image_input + other.image_input,
             self.image_output + other.image_output,
+            self.without_cache_count + other.without_cache_count,
         )
 
     def with_intact_cache(self, lost: int) -> "Tokens":
@@ -74,8 +78,14 @@ class Tokens:
         return max(0, self.input - self.cached)
 
     @property
+    def has_cache_count(self) -> bool:
+        """Whether any reply said how many of its tokens were cached."""
+        return self.without_cache_count < self.replies
+
+    @property
     def hit_rate(self) -> float | None:
-        if not self.input:
+        """The share of the input that was cached, or None if that is not known."""
+        if not (self.input and self.has_cache_count):
             return None
         return min(1, self.cached / self.input)
 

@@ -31,9 +31,6 @@ class Details:
     def failures(self, tally: Tally) -> Rows:
         return []
 
-    def hit_rate(self, tally: Tally) -> float | None:
-        return tally.tokens.hit_rate
-
     def breaks(self, tally: Tally) -> Rows:
         for found in tally.breaks:
             yield _BREAK, f"turn {found.turn}: {found}"
@@ -62,7 +59,7 @@ def render(
         turns = f"{total.turns:,}"
         if unlisted:
             turns += f" ({unlisted:,} of them in earlier conversations)"
-        rows = [("turns", turns), *details.failures(total), *_tokens(total, details)]
+        rows = [("turns", turns), *details.failures(total), *_tokens(total)]
         rows += _cost(total, prices)
         if total.break_count:
             rows.append(("cache breaks", _sum_of_breaks(total)))
@@ -76,7 +73,7 @@ def _conversation(tally: Tally, prices: Prices, details: Details) -> Rows:
     yield "model", tally.model or "unknown"
     yield "turns", f"{tally.turns:,}"
     yield from details.failures(tally)
-    yield from _tokens(tally, details)
+    yield from _tokens(tally)
     yield from _cost(tally, prices)
     span = duration(tally.ended - tally.started)
     yield "time", f"{span} ({duration(tally.waited)} waiting for replies)"
@@ -92,7 +89,7 @@ def without_counts(tally: Tally) -> int:
     return sum(charge.uncounted + charge.estimate.replies for charge in tally.charges)
 
 
-def _tokens(tally: Tally, details: Details) -> Rows:
+def _tokens(tally: Tally) -> Rows:
     tokens = tally.tokens
     if not tokens.replies:
         yield "tokens", "not reported"
@@ -104,7 +101,7 @@ def _tokens(tally: Tally, details: Details) -> Rows:
     yield "input tokens", f"{tokens.input:,}{or_more} ({cached})"
     reasoning = f" ({tokens.reasoning:,} reasoning)" if tokens.reasoning else ""
     yield "output tokens", f"{tokens.output:,}{or_more}{reasoning}"
-    yield "cache hit rate", share(details.hit_rate(tally))
+    yield "cache hit rate", share(tokens.hit_rate)
     if tally.added.replies:
         added = f"{tally.added.input:,} input and {tally.added.output:,} output tokens"
         yield "added by relay", f"{added}, which are counted above"

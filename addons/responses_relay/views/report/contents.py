@@ -1,7 +1,6 @@
 """Everything that a report shows of a recording, gathered one exchange at a time."""
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -92,11 +91,6 @@ class Thread:
     shown: ShownItems = field(default_factory=ShownItems)
     question: str | None = None
     """The anchor of what the user said last in its first turn. Clients put their context first."""
-
-
-def has_cache_counts(threads: Iterable[Thread]) -> bool:
-    """Whether any reply said how many of its tokens were cached."""
-    return any(row.report.cached_tokens is not None for one in threads for row in one.rows)
 
 
 class ReportContents:

@@ -14,7 +14,7 @@ from responses_relay.support.text import clip, counted, size
 from responses_relay.usage import spend
 from responses_relay.views import overview
 from responses_relay.views.report import chart, excerpts, lists
-from responses_relay.views.report.contents import ReportContents, has_cache_counts
+from responses_relay.views.report.contents import ReportContents
 
 _FOLDED_FROM = 600
 _FOLDED_LINES = 8
@@ -87,7 +87,6 @@ def render(run: ReportContents, name: str) -> Iterator[str]:
         started=datetime.fromtimestamp(run.total.started, UTC),
         numbers={thread.tally.id: thread.number for thread in run.threads},
         lists=lists,
-        has_cache_counts=has_cache_counts,
         leading=spend.leading,
         part_of=overview.part_of,
         without_counts=overview.without_counts,

@@ -10,7 +10,7 @@ from responses_relay.usage.tally import LargeItem, Tally, in_family_order
 from responses_relay.views import overview
 from responses_relay.views.diff import Piece, joined
 from responses_relay.views.report import excerpts, lists
-from responses_relay.views.report.contents import ReportContents, Row, Thread, has_cache_counts
+from responses_relay.views.report.contents import ReportContents, Row, Thread
 from responses_relay.views.report.explanation import Explained
 from responses_relay.views.report.texts import Texts
 from responses_relay.views.source_lines import source_lines, with_cost
@@ -54,9 +54,6 @@ class _RecordedDetails(overview.Details):
 
     def _threads_of(self, tally: Tally) -> list[Thread]:
         return list(self._threads.values()) if tally is self._run.total else [self._threads[tally]]
-
-    def hit_rate(self, tally: Tally) -> float | None:
-        return tally.tokens.hit_rate if has_cache_counts(self._threads_of(tally)) else None
 
     def failures(self, tally: Tally) -> overview.Rows:
         """The total names no turns, since each conversation has named its own."""
