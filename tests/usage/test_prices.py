@@ -7,6 +7,7 @@ import genai_prices
 import pytest
 
 from responses_relay.api.caller import Caller
+from responses_relay.api.outcome import Usage
 from responses_relay.usage.prices import Price, Prices
 from responses_relay.usage.tally import Charge, Rate, Tally, Tokens, in_family_order
 from tests.harness.recorded import Recording, usage
@@ -173,3 +174,29 @@ def test_cached_tokens_cost_what_they_would_in_a_prompt_that_is_all_cached(model
     part = prices.of_tokens(rate, Tokens(size, cached=2500, cache_write=100, replies=1))
     whole = prices.of_tokens(rate, Tokens(size, cached=size, replies=1))
     assert part.cached / 2500 == pytest.approx(whole.input / size)
+
+
+@pytest.mark.parametrize(
+    ("url", "model", "step"),
+    [
+        (OPENAI, "gpt-5.5", 272_000),
+        ("https://api.anthropic.com/v1/chat/completions", "claude-haiku-5-5", 100_000),
+        ("https://api.x.ai/v1/responses", "grok-4.5", 199_999),
+        ("https://api.novita.ai/openai/v1/chat/completions", "minimax/minimax-m3", 524_288),
+    ],
+)
+def test_turns_on_both_sides_of_a_step_in_price_cost_the_same_together_as_apart(url, model, step):
+    rate = Rate(model, upstream=url)
+    short, long = (Charge(rate, Tokens(size, replies=1)) for size in (step, step + 1))
+    tally = Tally()
+    tally.add_turn(rate, [short, long], 0, 1)
+    assert PRICES.cost([long]).total > 1.5 * PRICES.cost([short]).total
+    assert PRICES.cost(tally.charges).total == pytest.approx(PRICES.cost([short, long]).total)
+
+
+@pytest.mark.parametrize(
+    ("cached", "hit_rate"), [([None, None], None), ([None, 0], 0), ([None, 500], 0.25)]
+)
+def test_a_hit_rate_is_known_once_a_reply_counts_cached_tokens(cached, hit_rate):
+    tokens = sum((Tokens.of(Usage(input=1000, cached=one)) for one in cached), Tokens())
+    assert tokens.hit_rate == hit_rate

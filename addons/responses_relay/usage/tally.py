@@ -3,6 +3,7 @@
 A tally is bounded, and holds no conversation text.
 """
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -17,8 +18,10 @@ _MOST_BREAKS = 50
 _MOST_TIMED_RATES = 384
 _MOST_RATES = 640
 _MOST_CALLS = 16
-# A long prompt costs more for each token. Providers set those steps at multiples of this.
+# A long prompt costs more for each token. Providers set those steps at multiples of `_BAND`,
+# apart from these few.
 _BAND = 8000
+_ODD_STEPS = (100_000, 199_999, 524_288)
 
 
 @dataclass(frozen=True, slots=True)
@@ -205,7 +208,7 @@ class Tally:
         own = charge.estimate if charge.estimate.replies else charge.tokens
         self.latest_size = own.input + own.output
         rate = charge.rate
-        kind = ((own.input - 1) // _BAND, charge.added)
+        kind = (_band_of(own.input), charge.added)
         if len(self.bill) >= _MOST_TIMED_RATES and (rate, *kind) not in self.bill:
             rate = replace(rate, at=None)
         if len(self.bill) >= _MOST_RATES and (rate, *kind) not in self.bill:
@@ -233,6 +236,11 @@ class Tally:
             return
         distinct = {one.digest: one for one in reversed([*self.largest, *added])}
         self.largest = sorted(distinct.values(), key=lambda one: (-one.size, one.item))[:LARGEST]
+
+
+def _band_of(input_tokens: int) -> int:
+    """A number that prompts share only if no step in price lies between their sizes."""
+    return (input_tokens - 1) // _BAND + bisect_left(_ODD_STEPS, input_tokens)
 
 
 def in_family_order(tallies: Sequence[Tally]) -> list[tuple[Tally, int]]:
