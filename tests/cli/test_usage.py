@@ -5,6 +5,7 @@ import json
 import re
 import sys
 import time
+from dataclasses import astuple, replace
 from datetime import date, datetime, timedelta
 
 import pytest
@@ -126,7 +127,7 @@ def test_runs_have_their_start_project_program_and_findings(file, zone):
     zone("UTC0")
     turns = [row(run="a"), row(run="b"), row(run="b", project="/other")]
     found = FindingRow(time.time(), "p", "a", "c", "v", 3, "gpt-5.5", "loop", 1.0)
-    broken = BreakRow(*found[:7], "item", 2, 20_947, 0.125, "item 2 changed", "")
+    broken = BreakRow(*astuple(found)[:7], "item", 2, 20_947, 0.125, "item 2 changed", "")
     runs = [RunRow("a", 60, "=codex", None), RunRow("b", 120, None, None)]
     write(file, turns, [found], breaks=[broken], runs=runs)
     lines = printed("--file", file, "--by", "run").splitlines()
@@ -155,7 +156,7 @@ def test_the_table_has_bars_and_says_what_it_leaves_out(file):
     unpriced = {"priced_cost": 0, "unpriced": True}
     turns = [row(priced_cost=2), row(model="模型"), row(model="模型", **unpriced)]
     found = FindingRow(time.time(), "p", "r", "c", "v", 3, "gpt-5.5", "loop", 1.0)
-    write(file, [*turns, row(model="a\x1b[2J", **unpriced)], [found, found._replace(cost=1.5)])
+    write(file, [*turns, row(model="a\x1b[2J", **unpriced)], [found, replace(found, cost=1.5)])
     assert printed("--file", file, "--by", "model").splitlines() == [
         "model     turns  input  cached  output     cost",
         "gpt-5.5       1  1,000     60%      50    $2.00  ####################",

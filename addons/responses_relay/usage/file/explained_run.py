@@ -16,7 +16,7 @@ from responses_relay.usage.file.late_prices import (
     late_cost,
     own_cost,
 )
-from responses_relay.usage.file.rows import BreakRow, FindingRow, SourceRow
+from responses_relay.usage.file.rows import BreakRow, FindingRow, SourceRow, columns_of
 from responses_relay.usage.file.runs import NotedRun, find_run
 from responses_relay.usage.file.sums import UsageSum
 from responses_relay.usage.findings import FindingKind
@@ -137,8 +137,8 @@ def explain(path: Path, typed: str, prices: Prices) -> ExplainedRun:
 def _rows[R: (BreakRow, FindingRow, SourceRow)](
     db: sqlite3.Connection, table: str, kind: type[R], run: NotedRun
 ) -> Iterator[R]:
-    query = f"SELECT {', '.join(kind._fields)} FROM {table} WHERE run = ? ORDER BY turn"
-    return map(kind._make, db.execute(query, [run.id]))
+    query = f"SELECT {', '.join(columns_of(kind))} FROM {table} WHERE run = ? ORDER BY turn"
+    return (kind(*row) for row in db.execute(query, [run.id]))
 
 
 def _cost_of_waste(row: BreakRow | FindingRow, prices: Prices) -> float | None:

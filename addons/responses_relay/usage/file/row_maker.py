@@ -89,13 +89,7 @@ class RowMaker:
             due = Charge(paid.rate, paid.tokens.with_intact_cache(found.lost_tokens))
             cost, unpriced = extra_cost([paid], [due], prices)
             yield BreakRow(
-                started=broken.started,
-                project=broken.project,
-                run=row.run,
-                caller=row.caller,
-                conversation=row.conversation,
-                turn=found.turn,
-                model=broken.model,
+                *broken.waste_columns(found.turn),
                 cause=str(found.change.cause),
                 item=found.change.item,
                 lost_tokens=found.lost_tokens,
@@ -164,13 +158,7 @@ def _code_of(failure: Failure) -> str | None:
 def _finding_row(finding: Finding, row: TurnRow, prices: Prices) -> FindingRow:
     cost, unpriced = extra_cost(finding.paid, finding.due, prices)
     return FindingRow(
-        started=row.started,
-        project=row.project,
-        run=row.run,
-        caller=row.caller,
-        conversation=row.conversation,
-        turn=finding.turn,
-        model=row.model,
+        *row.waste_columns(finding.turn),
         kind=str(finding.kind),
         cost=cost,
         reason=finding.reason,

@@ -44,8 +44,16 @@ class TurnRow(NamedTuple):
     fees: float = 0.0
     """These three are parts of `priced_cost`."""
 
+    def waste_columns(self, turn: int) -> tuple[float, str, str, str, str, int, str]:
+        """The first fields of a finding or a cache break that began in that turn."""
+        whose = (self.project, self.run, self.caller, self.conversation)
+        return self.started, *whose, turn, self.model
 
-class FindingRow(NamedTuple):
+
+@dataclass(frozen=True, slots=True)
+class _WasteRow:
+    """The columns that place a finding or a cache break. They mean what a turn's do."""
+
     started: float
     project: str
     run: str
@@ -53,6 +61,10 @@ class FindingRow(NamedTuple):
     conversation: str
     turn: int
     model: str
+
+
+@dataclass(frozen=True, slots=True)
+class FindingRow(_WasteRow):
     kind: str
     cost: float | None
     reason: str | None = None
@@ -63,16 +75,10 @@ class FindingRow(NamedTuple):
     """One of its replies gave no counts."""
 
 
-class BreakRow(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class BreakRow(_WasteRow):
     """A cache break. Its last fields mean what those of a finding do."""
 
-    started: float
-    project: str
-    run: str
-    caller: str
-    conversation: str
-    turn: int
-    model: str
     cause: str
     item: int | None
     lost_tokens: int
@@ -126,3 +132,8 @@ class RowBatch:
     runs: Sequence[RunRow] = ()
     moved: Sequence[TurnRow] = ()
     """Turns that had no known project, with the one that they have proved to be of."""
+
+
+def columns_of(kind: type[TurnRow | FindingRow | BreakRow | SourceRow | RunRow]) -> tuple[str, ...]:
+    """The names of a row's fields, in the order that its constructor takes them."""
+    return kind.__match_args__

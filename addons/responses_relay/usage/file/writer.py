@@ -4,6 +4,7 @@ import os
 import sqlite3
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict, astuple
 from pathlib import Path
 
 from responses_relay.usage.file import schema
@@ -15,6 +16,7 @@ from responses_relay.usage.file.rows import (
     RunRow,
     SourceRow,
     TurnRow,
+    columns_of,
 )
 
 
@@ -23,21 +25,21 @@ def _insert(table: str, columns: Sequence[str]) -> str:
     return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks})"
 
 
-_ADD_TURN = _insert("turns", TurnRow._fields)
+_ADD_TURN = _insert("turns", columns_of(TurnRow))
 # A finding's cost grows with each turn that repeats the waste.
-_ADD_FINDING = f"""{_insert("findings", FindingRow._fields)}
+_ADD_FINDING = f"""{_insert("findings", columns_of(FindingRow))}
     ON CONFLICT (run, caller, conversation, kind, turn) DO UPDATE
     SET cost = excluded.cost, reason = excluded.reason, unpriced = excluded.unpriced,
         has_estimate = excluded.has_estimate"""
-_ADD_BREAK = _insert("cache_breaks", BreakRow._fields)
-_ADD_SOURCE = f"""{_insert("sources", SourceRow._fields)}
+_ADD_BREAK = _insert("cache_breaks", columns_of(BreakRow))
+_ADD_SOURCE = f"""{_insert("sources", columns_of(SourceRow))}
     ON CONFLICT (run, caller, conversation, kind, name, output, model, served_by) DO UPDATE
     SET input_tokens = input_tokens + excluded.input_tokens,
         cached_tokens = cached_tokens + excluded.cached_tokens,
         cache_write_tokens = cache_write_tokens + excluded.cache_write_tokens,
         long_write_tokens = long_write_tokens + excluded.long_write_tokens,
         cost = cost + excluded.cost"""
-_ADD_RUN = _insert("runs", RunRow._fields) + " ON CONFLICT DO NOTHING"
+_ADD_RUN = _insert("runs", columns_of(RunRow)) + " ON CONFLICT DO NOTHING"
 _MOVE_TURN = f"""UPDATE turns SET project = :project WHERE (run, project, started, conversation)
     = (:run, '{UNKNOWN_PROJECT}', :started, :conversation)"""
 _DROP_FINDING = """DELETE FROM findings
@@ -62,10 +64,9 @@ class UsageWriter:
                     db.executemany(_MOVE_TURN, [turn._asdict() for turn in batch.moved])
                     db.executemany(_ADD_RUN, batch.runs)
                     db.executemany(_ADD_SOURCE, batch.sources)
-                    db.executemany(_ADD_BREAK, batch.breaks)
-                    db.executemany(_ADD_FINDING, batch.findings)
-                    for finding in batch.disproved:
-                        db.execute(_DROP_FINDING, finding._asdict())
+                    db.executemany(_ADD_BREAK, map(astuple, batch.breaks))
+                    db.executemany(_ADD_FINDING, map(astuple, batch.findings))
+                    db.executemany(_DROP_FINDING, map(asdict, batch.disproved))
         except schema.UsageFileError:
             self.close()
             raise
