@@ -72,7 +72,7 @@ class Place:
         tally = self.conversation.tally
         if request is None:
             return Tokens(replies=1)
-        if not (before and before.tokens and self._repeats(before)):
+        if not (before and before.tokens and self.repeats(before)):
             inherited = tally.latest_size if self.inherited else 0
             return Tokens(input=inherited + tokens_in_json(request.document.data), replies=1)
         new = tokens_in_json(
@@ -83,7 +83,7 @@ class Place:
         cached = before.tokens if tally.tokens.cached or tally.tokens.cache_write else 0
         return Tokens(input=before.tokens + new, cached=cached, replies=1)
 
-    def _repeats(self, before: Predecessor) -> bool:
+    def repeats(self, before: Predecessor) -> bool:
         """Whether this prompt begins with the whole of that turn's."""
         earlier = before.prompt
         return self.prompt.fields == earlier.fields and self.known >= len(earlier.history)
@@ -249,7 +249,10 @@ class Tracker:
         return self._lineage.begin(names, key, Tally(shown(caller, name) or ""))
 
     def _rate_of(self, record: Record) -> Rate:
-        """A reply that was cut may name no model, and the request only a deployment's name."""
+        """The record's rate. If its reply was cut and named no model, the latest reply's serves.
+
+        The request may have only a deployment's name.
+        """
         rate = rate_of(record)
         asked = (record.caller.digest, rate.model)
         if rate.served_by:

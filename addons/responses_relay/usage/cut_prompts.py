@@ -163,7 +163,7 @@ def _earlier_turn(place: Place) -> tuple[int, int]:
         return 0, 0
     known = len(before.prompt.history)
     is_longer = place.request is not None and 0 < known < len(place.request.ends)
-    if is_longer and place.known >= known and before.prompt.fields == place.prompt.fields:
+    if is_longer and place.repeats(before):
         return before.tokens, known
     return 0, 0
 

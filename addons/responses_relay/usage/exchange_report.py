@@ -142,7 +142,7 @@ class Report:
 
     @property
     def comment(self) -> str:
-        """A long reason goes last, or a list of flows would show nothing else of any of them."""
+        """The flow's comment. A long reason goes last, or a list of flows would show only that."""
         line = f"{self.line}; {self.brief}"
         reason = f"({self.reason})"
         if not self.cause or self.reason == self.cause or reason not in line:

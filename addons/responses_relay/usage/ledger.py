@@ -289,7 +289,7 @@ class Ledger:
         return bookings
 
     def _split(self, charge: Charge, sizes: list[tuple[Account, float]]) -> Iterator[Booking]:
-        """A cache holds the start of a prompt, so that is what gets the lower price."""
+        """Each account's part in a charge. The start of the prompt gets the cached price."""
         whole = charge.tokens
         dollars = self.prices.of_tokens(charge.rate, whole)
         cached = float(min(whole.cached, whole.input))

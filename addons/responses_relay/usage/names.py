@@ -12,7 +12,7 @@ _THREAD_ID = re.compile(r"\w[\w.:-]{0,63}", re.ASCII)
 
 
 def conversation_name(conversation_id: str) -> str:
-    """A client may choose any words for its `prompt_cache_key`, which then become the id."""
+    """The id if it looks random, or else its digest: a `prompt_cache_key` may be any words."""
     if _RANDOM_ID.fullmatch(conversation_id):
         return conversation_id
     return jsontext.digest(conversation_id).hex()

@@ -132,12 +132,11 @@ def part_of(cost: Cost, amount: float) -> str:
     return worded(amount, has_estimate=bool(cost.estimated_replies), leaves_out=lacks_tokens)
 
 
-def finding_row(kind: str, turn: int, cost: float | str | None, reason: str) -> tuple[str, str]:
-    """`cost` is in dollars, or already in words."""
+def finding_row(kind: str, turn: int, cost: str | None, reason: str) -> tuple[str, str]:
+    """`cost` is in words, or None if it is not known."""
     if cost is None:
         return "findings", f"{kind} from turn {turn}: {reason}"
-    amount = cost if isinstance(cost, str) else dollars(cost)
-    return "findings", f"{kind} from turn {turn}, {amount}: {reason}"
+    return "findings", f"{kind} from turn {turn}, {cost}: {reason}"
 
 
 def all_breaks(tally: Tally, listed: int) -> Rows:

@@ -12,8 +12,10 @@ from responses_relay.usage.file.sums import UsageSum
 from responses_relay.usage.sources import SourceShare
 from responses_relay.usage.spend import Spend, leading
 from responses_relay.usage.tally import LARGEST
+from responses_relay.views import spend_json
 from responses_relay.views.overview import part_of
 from responses_relay.views.source_lines import source_lines, with_cost
+from responses_relay.views.spend_json import fields, spent
 from responses_relay.views.usage_sums import start_of
 
 _MOST_LISTED = 10
@@ -41,7 +43,7 @@ def as_json(explained: ExplainedRun) -> str:
     failed = sum(len(one.failures) for one in conversations)
     return json.dumps(
         {
-            **_fields(run, "id", "started", "project", "program", "log"),
+            **fields(run, "id", "started", "project", "program", "log"),
             "log_is_gone": explained.log_is_gone,
             **_sources(explained.sources, explained.total),
             "conversations": [_conversation(one, run.has_causes) for one in conversations],
@@ -50,51 +52,33 @@ def as_json(explained: ExplainedRun) -> str:
     )
 
 
-def _fields(one: object, *names: str) -> dict[str, Any]:
-    return {name: getattr(one, name) for name in names}
-
-
-def _spent(spend: Spend, tokens: str = "input_tokens") -> dict[str, Any]:
-    return {tokens: spend.tokens, "cost": spend.cost}
-
-
 def _conversation(one: NotedConversation, has_causes: bool) -> dict[str, Any]:
     return {
-        **_fields(one, "id", "parent", "project", "model"),
+        **fields(one, "id", "parent", "project", "model"),
         **_totals(one.sums, len(one.failures), has_causes),
         **_sources(one.sources, one.sums),
         "large_outputs": [
-            _fields(output, "item", "turn", "name", "tokens") | _spent(output.spend)
+            fields(output, "item", "turn", "name", "tokens") | spent(output.spend)
             for output in one.large_outputs
         ],
         "breaks": [
-            _fields(found, "turn", "cause", "item", "reason") | _spent(found.spend, "lost_tokens")
+            fields(found, "turn", "cause", "item", "reason") | spent(found.spend, "lost_tokens")
             for found in one.breaks
         ],
-        "findings": [
-            _fields(found, "kind", "turn")
-            | {"reason": found.reason or None}
-            | {"cost": None if found.spend.unpriced else found.spend.cost}
-            for found in one.findings
-        ],
+        "findings": [spend_json.finding(found) for found in one.findings],
         "failures": [failed._asdict() for failed in one.failures],
     }
 
 
 def _totals(sums: UsageSum, failed_turns: int, has_causes: bool) -> dict[str, Any]:
-    totals = _fields(sums, *_COUNTS) | {"failed_turns": failed_turns} | sums.cost.plain()
+    totals = fields(sums, *_COUNTS) | {"failed_turns": failed_turns} | sums.cost.plain()
     if not has_causes:
         totals |= dict.fromkeys(("input_cost", "output_cost", "cache_breaks", "lost_tokens"))
     return totals
 
 
 def _sources(sources: Sequence[SourceShare], sums: UsageSum) -> dict[str, Any]:
-    return {
-        "sources": [_fields(one, "kind", "name") | _spent(one.spend) for one in sources],
-        "sources_are_estimates": True,
-        "sources_are_partial": any(one.spend.leaves_out for one in sources),
-        "unsplit_input_tokens": _unsplit(sources, sums),
-    }
+    return spend_json.sources(sources) | {"unsplit_input_tokens": _unsplit(sources, sums)}
 
 
 def _unsplit(sources: Sequence[SourceShare], sums: UsageSum) -> int:
@@ -137,7 +121,7 @@ def _facts(explained: ExplainedRun) -> Iterator[tuple[str, str]]:
     yield "cost", cost.amount if cost.left_out or cost.priced_replies else "nothing was billed"
     of_input = f"{total.input_tokens:,} tokens"
     if total.input_tokens:
-        of_input += f" ({share(min(1, total.cached_tokens / total.input_tokens))} cached)"
+        of_input += f" ({share(total.hit_rate)} cached)"
     of_output = f"{total.output_tokens:,} tokens"
     if total.reasoning_tokens:
         of_output += f" ({total.reasoning_tokens:,} reasoning)"

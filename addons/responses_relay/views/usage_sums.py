@@ -12,6 +12,7 @@ from responses_relay.support.text import counted, dollars, inert, share, some_of
 from responses_relay.usage.file.runs import NotedRun
 from responses_relay.usage.file.sums import UsageSum, UsageSums
 from responses_relay.usage.prices import Lack
+from responses_relay.views.spend_json import fields
 
 _FIGURES = (
     "turns",
@@ -44,8 +45,7 @@ def as_json(sums: UsageSums) -> str:
 def _about(sums: UsageSums, key: str) -> dict[str, object]:
     if sums.by != "run":
         return {}
-    run = sums.runs[key]
-    return {"started": run.started, "project": run.project, "program": run.program}
+    return fields(sums.runs[key], *_ABOUT_A_RUN)
 
 
 def _plain(one: UsageSum) -> dict[str, object]:
@@ -63,7 +63,7 @@ def _plain(one: UsageSum) -> dict[str, object]:
 
 
 def _figures(one: UsageSum, names: tuple[str, ...]) -> dict[str, float]:
-    figures = {name: getattr(one, name) for name in names}
+    figures = fields(one, *names)
     return figures | {name: round(figures[name], _COST_DIGITS) for name in _COSTS if name in names}
 
 
@@ -130,9 +130,7 @@ def _padded(text: str, width: int) -> str:
 
 
 def _cells(one: UsageSum) -> list[str]:
-    cached = ""
-    if one.input_tokens:
-        cached = share(min(1, one.cached_tokens / one.input_tokens))
+    cached = share(one.hit_rate) if one.input_tokens else ""
     cost = f"{dollars(one.priced_cost)} "
     if one.unpriced_turns and one.priced_cost:
         cost = f"{dollars(one.priced_cost)}+"

@@ -26,7 +26,7 @@ class UsageFile:
         self._last_deadline = float("inf")
 
     def add(self, make_batch: Callable[[], RowBatch]) -> None:
-        """A batch that cannot be written is lost. The next is tried, since a disk can be freed."""
+        """Write a batch, or else lose it. The next is still tried, since a disk can be freed."""
         with faults.contained():
             try:
                 self._write(make_batch())

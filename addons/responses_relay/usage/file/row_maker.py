@@ -37,7 +37,7 @@ class RowMaker:
     def batch(
         self, turns: Sequence[UnwrittenTurn], run: RunRow, project: str | None, prices: Prices
     ) -> RowBatch:
-        """Without a `project`, each turn has that of its client."""
+        """All the rows of these turns. Without a `project`, each has that of its client."""
         rows = []
         moved: list[TurnRow] = []
         breaks: list[BreakRow] = []
@@ -57,7 +57,7 @@ class RowMaker:
         return RowBatch(rows, findings, disproved, breaks, self._sources.take(), [run], moved)
 
     def _project_of(self, place: Place) -> str:
-        """A conversation keeps its project until a request names another directory."""
+        """The turn's project. A conversation keeps it until a request names another directory."""
         key = (place.caller.digest, _name_of(place))
         project = self._projects.get(key)
         if place.request:
@@ -69,7 +69,10 @@ class RowMaker:
         return project or UNKNOWN_PROJECT
 
     def _warm_up_before(self, place: Place, row: TurnRow) -> Iterator[TurnRow]:
-        """On a socket, Codex warms up before it names its directory. That turn then gets it too."""
+        """The row of an earlier warm-up, moved to this turn's project.
+
+        On a socket, Codex warms up before it names its directory.
+        """
         if row.project != UNKNOWN_PROJECT:
             warm_up = self._warm_ups.pop(place.conversation.number)
             if warm_up:
@@ -100,7 +103,7 @@ class RowMaker:
 
 
 def _name_of(place: Place) -> str:
-    """A conversation goes by its thread's id, if the client gives one."""
+    """The conversation's name in the file: its thread's id, if the client gives one."""
     thread = dict(place.caller.headers).get("thread-id")
     if thread and place.names.session:  # A paid call has the header, but is no turn of the thread.
         return thread_name(place.caller, thread)
@@ -151,7 +154,7 @@ def _turn_row(unwritten: UnwrittenTurn, run: str, project: str, prices: Prices) 
 
 
 def _code_of(failure: Failure) -> str | None:
-    """Some upstreams put a whole message in these fields, and that may quote the prompt."""
+    """The error's code or type, unless it is a whole message, which may quote the prompt."""
     return next((one for one in (failure.code, failure.type) if one and _CODE.fullmatch(one)), None)
 
 

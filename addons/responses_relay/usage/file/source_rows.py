@@ -53,14 +53,20 @@ type _SourceKey = tuple[str, str, str, str, str, str, str, str]
 
 
 class SourceRows:
-    """A conversation whose ledger was forgotten gets a new one, whose rows add to the old."""
+    """The rows that turns have added since the last write, and each conversation's ledger.
+
+    A conversation whose ledger was forgotten gets a new one, whose rows add to the old.
+    """
 
     def __init__(self) -> None:
         self._ledgers: Lru[int, Ledger] = Lru(BUDGET)
         self._added: dict[_SourceKey, _Figures] = {}
 
     def add(self, turn: UnwrittenTurn, row: TurnRow, prices: Prices) -> None:
-        """A prompt whose ledger could not be kept is not split, or each turn would read it all."""
+        """Split a turn's input by source, reading only the items that its ledger has not seen.
+
+        A prompt whose ledger could not be kept is not split, or each turn would read it all.
+        """
         place = turn.counted.place
         if turn.output is None or len(place.prompt.history) > _MOST_ITEMS:
             return

@@ -132,6 +132,11 @@ class UsageSum:
         return self.lacks_counts or self.input_tokens > tokens
 
     @property
+    def hit_rate(self) -> float | None:
+        """The file has 0 cached tokens for a reply that gave no such count."""
+        return min(1, self.cached_tokens / self.input_tokens) if self.input_tokens else None
+
+    @property
     def cache_breaks(self) -> int:
         return self.breaks.count
 

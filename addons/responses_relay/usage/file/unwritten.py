@@ -8,10 +8,9 @@ from responses_relay.api.outcome import Outcome, Result
 from responses_relay.exchange.record import Record
 from responses_relay.usage.breaks import Prompt
 from responses_relay.usage.conversations import CountedTurn
+from responses_relay.usage.estimate import BYTES_PER_TOKEN
 from responses_relay.usage.findings import Finding
 from responses_relay.usage.paid_calls import Billed
-
-_BYTES_PER_TOKEN = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +39,7 @@ class UnwrittenTurn:
         # An image or sealed reasoning is one long string, of which the count of tokens says little.
         values = (value for one in self.output if isinstance(one, dict) for value in one.values())
         reply = sum(len(value) for value in values if isinstance(value, str))
-        reply += _BYTES_PER_TOKEN * self.counted.tokens.output
+        reply += BYTES_PER_TOKEN * self.counted.tokens.output
         return len(place.request.document.data) + place.prompt.history.size + reply
 
     def without_text(self) -> "UnwrittenTurn":

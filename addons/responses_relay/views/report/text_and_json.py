@@ -5,15 +5,16 @@ from typing import Any
 
 from responses_relay.support.text import clip, counted, inert, some_of
 from responses_relay.usage.breaks import CacheBreak
-from responses_relay.usage.spend import Spend, leading
+from responses_relay.usage.spend import leading
 from responses_relay.usage.tally import LargeItem, Tally, in_family_order
-from responses_relay.views import overview
+from responses_relay.views import overview, spend_json
 from responses_relay.views.diff import Piece, joined
 from responses_relay.views.report import excerpts, lists
 from responses_relay.views.report.contents import ReportContents, Row, Thread
 from responses_relay.views.report.explanation import Explained
 from responses_relay.views.report.texts import Texts
 from responses_relay.views.source_lines import source_lines, with_cost
+from responses_relay.views.spend_json import fields, spent
 
 _MOST_HUNKS = 3
 _MOST_CHANGED = 300
@@ -127,25 +128,13 @@ def as_json(run: ReportContents) -> dict[str, Any]:
 
 
 def _explained(explained: Explained) -> dict[str, Any]:
-    def fields(one: object, *names: str) -> dict[str, Any]:
-        return {name: getattr(one, name) for name in names}
-
-    def spent(spend: Spend) -> dict[str, Any]:
-        return {"input_tokens": spend.tokens, "cost": spend.cost}
-
     return {
-        "sources": [fields(one, "kind", "name") | spent(one.spend) for one in explained.sources],
-        "sources_are_estimates": True,
-        "sources_are_partial": any(one.spend.leaves_out for one in explained.sources),
+        **spend_json.sources(explained.sources),
         "large_outputs": [
             fields(one, "item", "turn", "name", "command", "tokens") | spent(one.spend)
             for one in explained.large_outputs
         ],
-        "findings": [
-            fields(one, "kind", "turn", "reason")
-            | {"cost": None if one.spend.unpriced else one.spend.cost}
-            for one in explained.findings
-        ],
+        "findings": [spend_json.finding(one) for one in explained.findings],
     }
 
 
@@ -195,8 +184,8 @@ def _conversation(run: ReportContents, thread: Thread) -> dict[str, Any]:
 def _turn(run: ReportContents, row: Row) -> dict[str, Any]:
     return {
         "turn": row.number,
-        "model": row.rate.model or row.rate.served_by,
-        **{name: getattr(row.report, name) for name in _FACTS},
+        "model": row.rate.name,
+        **fields(row.report, *_FACTS),
         "error_message": run.texts.get(row.error).text or None,
         **run.prices.cost(row.charges).plain(),
         "started": row.started,

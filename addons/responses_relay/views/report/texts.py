@@ -39,7 +39,7 @@ class Texts:
         return diff.hunks(old.text, new.text)
 
     def _execute(self, query: str, values: tuple[object, ...]) -> sqlite3.Cursor:
-        """Even a query may write, to make room in SQLite's cache."""
+        """Raises `NoRoom`, also for a query, which may write to make room in SQLite's cache."""
         try:
             return self._db.execute(query, values)
         except sqlite3.OperationalError as error:
