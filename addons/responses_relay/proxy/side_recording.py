@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _COPY = flows.Slot[StreamCopy]("copy")
 _INCLUDED = flows.Slot[bool]("included")
+_TOO_LARGE = "it is over relay_max_request"
 
 
 def include(flow: http.HTTPFlow, base: str) -> None:
@@ -105,9 +106,10 @@ def copy_stream(
 
 
 def record(runtime: Runtime, flow: http.HTTPFlow) -> None:
-    """What cannot be recorded is named now, and not only when a replay misses it."""
+    """Add an ended flow to the recording, or warn at once that a replay will miss it."""
     copy = _COPY.get(flow)
-    if copy and copy.close() and flow.response:
+    is_truncated = copy is not None and copy.close()
+    if is_truncated and flow.response:
         flow.response.raw_content = None
     recorder = runtime.reports.recorder
     if recorder is None or not _is_recorded(runtime, flow) or RecordedTurn(flow).was_stopped:
@@ -115,7 +117,7 @@ def record(runtime: Runtime, flow: http.HTTPFlow) -> None:
     if flow.error and (_lists_models(flow) or not _INCLUDED.get(flow)):
         return  # A client asks for its models on the side, and may leave without them.
     limit = runtime.settings.base.max_request
-    obstacle = _obstacle_to_recording(flow, limit)
+    obstacle = _TOO_LARGE if is_truncated else _obstacle_to_recording(flow, limit)
     if obstacle is None:
         recorder.add(flow, limit)
         return
@@ -129,9 +131,11 @@ def _obstacle_to_recording(flow: http.HTTPFlow, limit: int) -> str | None:
         return "it hands out credentials"
     if flow.websocket:
         return "only the Responses WebSocket can be replayed"
-    for message in (flow.request, flow.response):
-        if message and len(message.raw_content or b"") > limit:
-            return "it is over relay_max_request"
+    for message in filter(None, (flow.request, flow.response)):
+        if message.stream and message.raw_content is None:
+            return "mitmproxy streamed a body and kept no copy"
+        if len(message.raw_content or b"") > limit:
+            return _TOO_LARGE
     response = flow.response
     if response is None or "json" not in response.headers.get("content-type", ""):
         return None
