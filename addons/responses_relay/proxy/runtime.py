@@ -219,11 +219,9 @@ class Runtime:
         with checks.opening("relay_prices", PricesError):
             self.reports.counts.prices = read_prices(settings.prices)
         self.reports.limits.use(settings.limits, self.reports.counts.prices)
-        if settings.record:
-            try:
+        if settings.record and not self.reports.recorder:  # Once it records, it only warns.
+            with checks.opening("relay_record", EnvFileError):
                 self.secrets.read_nearest(Path())
-            except EnvFileError as error:
-                raise OptionsError(f"relay_record: {error}") from None
         self._open_player(settings)
         self._open_recorder(settings)
         if settings.inject != self.injector.planned:  # The count starts anew.

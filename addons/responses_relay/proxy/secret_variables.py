@@ -3,7 +3,6 @@
 import os
 import threading
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from responses_relay.api.text_secrets import KnownSecrets
@@ -16,14 +15,14 @@ _MOST_VARIABLES = 10_000
 
 
 class SecretVariables:
-    """A variable's earlier value is still a secret, since a conversation may go on quoting it."""
+    """Every secret variable seen so far, with its earlier values, which may still be quoted."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._variables: Lru[tuple[str, str], None] = Lru(_MOST_VARIABLES)
         self._known: KnownSecrets | None = None
         self._versions: dict[Path, tuple[int, int]] = {}
-        """The time and size of each file when it was last read."""
+        """The time and size of each file when it was last read, or warned of."""
         self.add(os.environ)
 
     def add(self, variables: Mapping[str, str]) -> None:
@@ -36,28 +35,32 @@ class SecretVariables:
 
     def read_nearest(self, folder: Path) -> None:
         """Take in the `.env` that is nearest to this folder. Raises `EnvFileError`."""
-        path = None
-        with suppress(OSError):  # The working directory may have been deleted.
-            path = next(env_file.places(folder.absolute()), None)
-        with self._lock:
-            if path and self._has_changed(path):
-                self.add(env_file.read(path) or {})
+        self._read_nearest(folder, must_fit=True)
 
     def add_folder(self, folder: Path) -> None:
         """As `read_nearest`, with a warning for a file that is refused."""
-        try:
-            self.read_nearest(folder)
-        except EnvFileError as error:
-            warn(f"{error}, so its secrets are known only by their shapes.")
+        self._read_nearest(folder, must_fit=False)
 
-    def _has_changed(self, path: Path) -> bool:
+    def _read_nearest(self, folder: Path, must_fit: bool) -> None:
         try:
+            path = next(env_file.places(folder.absolute()))
             status = path.stat()
-        except OSError:
-            return False
-        earlier = self._versions.get(path)
-        self._versions[path] = (status.st_mtime_ns, status.st_size)
-        return self._versions[path] != earlier
+        except (StopIteration, OSError):  # There is none, or the working directory is gone.
+            return
+        version = (status.st_mtime_ns, status.st_size)
+        with self._lock:
+            if self._versions.get(path) == version:
+                return
+            try:
+                variables = env_file.read(path)
+            except EnvFileError as error:
+                if must_fit:
+                    raise
+                warn(f"{error}, so its secrets are known only by their shapes.")
+                variables = {}
+            if variables is not None:  # A file that did not open is tried again the next time.
+                self._versions[path] = version
+                self.add(variables)
 
     def current(self) -> KnownSecrets:
         """The secrets as they are now, those of the working directory's `.env` included.
