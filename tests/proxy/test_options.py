@@ -222,6 +222,13 @@ async def test_a_route_may_hold_its_own_separator(live, spec):
     assert live.runtime.settings.configs == [Config(), Config(petals="http://p/x?a=b", delta=False)]
 
 
+async def test_the_file_that_is_being_read_is_not_recorded_to(live, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    live.options.add_option("rfile", str, "~/a.flows", "As mitmdump has it after -r.")
+    with pytest.raises(OptionsError, match="also the file that is being read"):
+        live.options.relay_record = "~/a.flows"
+
+
 def test_the_manual_lists_every_option_with_its_default():
     page = (ROOT / "docs" / "options.md").read_text()
     listed = dict(re.findall(r"^\| `(relay_\w+)` \| (.*?) \|", page, re.MULTILINE))

@@ -1,12 +1,12 @@
 """The flows that mitmproxy reads from a file, as with `-r`. They go through a dry run."""
 
 import logging
-from pathlib import Path
 
-from mitmproxy import ctx, http
+from mitmproxy import http
 
 from responses_relay.proxy import side_recording
 from responses_relay.proxy.log import say, warn
+from responses_relay.proxy.options.checks import file_being_read
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.proxy.sinks.reports import Reports
 from responses_relay.recording.dryrun import DryRun, DryRunOptions
@@ -40,11 +40,10 @@ class FileFlows:
         self._has_own_account = False
 
     def begin(self) -> None:
-        name = _file_name()
-        if not name:
+        path = file_being_read()
+        if path is None:
             return
         _READER_LOG.addFilter(_without_traceback)
-        path = Path(name).expanduser()
         if path.is_file() and not path.stat().st_size:
             logger.error(f"relay: {path} is empty.")
 
@@ -94,7 +93,3 @@ class FileFlows:
                 "with relay_record, or with store_streamed_bodies=true."
             )
         self._start_afresh()
-
-
-def _file_name() -> str:
-    return getattr(ctx.options, "rfile", None) or ""

@@ -1,7 +1,9 @@
 """Whether the files and the state that options name can be opened. Nothing is made or changed."""
 
+import os.path
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from mitmproxy import ctx
 from mitmproxy.exceptions import OptionsError
@@ -38,5 +40,7 @@ def check(settings: Settings, names: set[str]) -> None:
         recordings.check_can_record(settings.record)
 
 
-def file_being_read() -> str | None:
-    return getattr(ctx.options, "rfile", None)
+def file_being_read() -> Path | None:
+    """The file that `-r` names. As in mitmproxy, a `~` that is nobody's home stays as it is."""
+    name = getattr(ctx.options, "rfile", None)
+    return Path(os.path.expanduser(name)) if name else None
