@@ -544,6 +544,16 @@ async def test_a_model_that_hangs_is_given_up_on():
         await survey(server, seconds=0.05)
 
 
+async def test_a_stored_request_that_times_out_before_its_id_is_named():
+    def hang_once_stored(call, events):
+        return Reply(200, SSE, [threading.Event()]) if call.body.get("store") else events
+
+    with Checked(tamper=hang_once_stored) as server:
+        findings = await survey(server, seconds=1)
+    assert server.stored
+    assert any("may stay stored" in note for note in findings.notes)
+
+
 @pytest.mark.parametrize("id_came", [False, True])
 async def test_an_interrupted_check_deletes_what_it_stored_or_says_why_not(
     id_came, capsys, monkeypatch

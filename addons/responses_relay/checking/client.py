@@ -148,14 +148,9 @@ class ProbeClient:
             request = _turn_on(socket, body, reader)
         else:
             request = self._post(api, body, reader)
-        try:
-            reply = await self._spend(request, self._target.model_seconds)
-        except asyncio.CancelledError:
-            self._was_cut_before_id = will_delete and not reader.id
-            raise
-        finally:
-            if will_delete and reader.id and reader.id not in self._stored:
-                self._stored.append(reader.id)
+        if will_delete:
+            request = self._deleting_later(request, reader)
+        reply = await self._spend(request, self._target.model_seconds)
         # LiteLLM calls every response stored, yet can delete none. One try shows which this is.
         is_first_unasked = reader.says_stored and not (will_delete or self._unasked_deletion)
         if is_first_unasked and reader.id and socket:  # The next turn may rest on it.
@@ -164,6 +159,19 @@ class ProbeClient:
         elif is_first_unasked and reader.id:
             self._unasked_deletion = await self._delete(reader.id)
         return reply
+
+    async def _deleting_later(
+        self, request: Awaitable[ProbeReply], reader: ProbeReader
+    ) -> ProbeReply:
+        """Await a request, and note its response for `close` to delete, however it ends."""
+        try:
+            return await request
+        except asyncio.CancelledError:  # The user has stopped the check, or the time is up.
+            self._was_cut_before_id |= not reader.id
+            raise
+        finally:
+            if reader.id and reader.id not in self._stored:
+                self._stored.append(reader.id)
 
     async def _post(self, api: Api, body: Object, reader: ProbeReader) -> ProbeReply:
         async with self._request("POST", self._url(PATHS[api]), jsontext.dumps(body)) as reply:
@@ -228,7 +236,7 @@ class ProbeClient:
                 f"delete one ({self._unasked_deletion.problem}), so it may keep them all."
             )
         if self._was_cut_before_id:
-            left.append("The last request was stopped before its id came, so it may stay stored.")
+            left.append("A request was stopped before its id came, so it may stay stored.")
         async with aclosing(self._http):
             for name in reversed(self._stored):
                 reply = await self._delete(name)
