@@ -38,6 +38,7 @@ from responses_relay.proxy import (
     served_replies,
     side_recording,
     side_requests,
+    upgrades,
 )
 from responses_relay.proxy.compat import comment_column, master, mitmweb
 from responses_relay.proxy.compat.channel import CHANNEL, Buffer
@@ -240,14 +241,14 @@ class FirstHooks:
         if adapter:
             await _halt_if_given_up(adapter, adapter.see_reply)
         else:
-            side_requests.see_upgrade_reply(self._runtime, flow)
+            upgrades.see_reply(self._runtime, flow)
 
     async def error(self, flow: http.HTTPFlow) -> None:
         adapter = _ADAPTER.get(flow)
         if adapter:
             await _halt_if_given_up(adapter, adapter.see_error)
         else:
-            side_requests.see_unanswered_upgrade(self._runtime, flow)
+            upgrades.see_error(self._runtime, flow)
 
     async def relay_job(self, job: "Job") -> None:
         """The work of a command to the stream."""

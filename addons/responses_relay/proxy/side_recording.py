@@ -1,14 +1,12 @@
-"""Recording and replaying the requests that are not to a model, such as uploads and upgrades."""
+"""Recording and replaying the requests that are not to a model, such as uploads and embeddings."""
 
 from typing import TYPE_CHECKING
 
-from mitmproxy import ctx, http
-from wsproto.utilities import generate_accept_token
+from mitmproxy import http
 
 from responses_relay import flows
 from responses_relay.api import endpoints, jsontext
 from responses_relay.proxy import filters, health
-from responses_relay.proxy.compat.channel import CHANNEL
 from responses_relay.proxy.log import warn
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.proxy.stream_copy import StreamCopy
@@ -60,32 +58,6 @@ async def replayed(runtime: Runtime, flow: http.HTTPFlow) -> "PlayedReply":
         return None
     body = flows.body_of(flow.request, runtime.settings.base.max_request)
     return await runtime.player.reply_to(flow.request, body.data)
-
-
-def refuses_socket(runtime: Runtime, flow: http.HTTPFlow) -> bool:
-    """Codex leaves a socket for HTTP, and so is replayed in the way that it was recorded."""
-    if runtime.player is None:
-        return False
-    headers = flow.request.headers
-    is_readable = ctx.options.websocket and headers.get("sec-websocket-version") == "13"
-    if not (is_readable and CHANNEL.get(flow) and "sec-websocket-key" in headers):
-        return True
-    return flows.is_from_codex(flow.request) and not runtime.player.has_sockets
-
-
-def own_socket(runtime: Runtime, flow: http.HTTPFlow) -> http.Response | None:
-    """The reply that opens a socket to the relay itself, where no upstream may be contacted."""
-    channel = CHANNEL.get(flow)
-    if not (channel and runtime.offline and flows.is_upgrade(flow.request)):
-        return None
-    channel.has_upstream = False
-    key = flow.request.headers.get("sec-websocket-key", "").encode(errors="replace")
-    headers = http.Headers(
-        upgrade="websocket", connection="Upgrade", sec_websocket_accept=generate_accept_token(key)
-    )
-    response = http.Response.make(101, b"", headers)
-    del response.headers["content-length"]
-    return response
 
 
 def copy_stream(

@@ -1,4 +1,4 @@
-"""Requests that are no exchange, yet may need the relay: upgrades, stored responses and health."""
+"""Requests that are no exchange, yet may need the relay: paid calls, stored responses, health."""
 
 from functools import partial
 
@@ -9,21 +9,17 @@ from responses_relay.api import endpoints
 from responses_relay.api.errors import ApiError
 from responses_relay.api.events import says_sse
 from responses_relay.config.values import Policy
-from responses_relay.exchange import busy
-from responses_relay.exchange.socket_pauses import AFTER_TROUBLE
-from responses_relay.proxy import filters, health, served_replies, side_recording
-from responses_relay.proxy.marks import SYNTHETIC
+from responses_relay.proxy import filters, health, served_replies, side_recording, upgrades
 from responses_relay.proxy.runtime import Runtime
+from responses_relay.proxy.sinks.flow import annotate_own_reply
 from responses_relay.recording import billing
 from responses_relay.recording.turns import RecordedTurn
 from responses_relay.replay import reply_script
 from responses_relay.storage import policy
 
-_USE_HTTP = ApiError(426, "The relay cannot serve this WebSocket. Use HTTP.", "use_http")
-_LEFT_TO_CLIENT = (101, 401, 407, 426, 429)
-
 
 async def answer(runtime: Runtime, flow: http.HTTPFlow) -> None:
+    """Give the flow the relay's own reply, if it is to have one."""
     if flow.response:
         return
     if health.is_asked_for(flow):
@@ -32,15 +28,19 @@ async def answer(runtime: Runtime, flow: http.HTTPFlow) -> None:
     played = await _refusal_at_limit(runtime, flow) or await side_recording.replayed(runtime, flow)
     if isinstance(played, list):
         served_replies.replay(flow, played)
-        _mark(flow, reply_script.head_of(played).status)
+        annotate_own_reply(flow, reply_script.head_of(played).status)
         return
-    reply = played or _refusal_of_upgrade(runtime, flow) or side_recording.own_socket(runtime, flow)
-    reply = reply or _refusal_of_storage(runtime, flow) or await _stored_response(runtime, flow)
+    reply = (
+        played
+        or upgrades.answer(runtime, flow)
+        or _refusal_of_storage(runtime, flow)
+        or await _stored_response(runtime, flow)
+    )
     if isinstance(reply, ApiError):
         reply = flows.error_response(reply)
     if reply:
         flow.response = reply
-        _mark(flow, reply.status_code)
+        annotate_own_reply(flow, reply.status_code)
 
 
 async def _refusal_at_limit(runtime: Runtime, flow: http.HTTPFlow) -> ApiError | None:
@@ -85,57 +85,12 @@ def see_message(runtime: Runtime, flow: http.HTTPFlow) -> None:
         ctx.master.commands.call("inject.websocket", flow, True, refusal.frame(None))
 
 
-def _mark(flow: http.HTTPFlow, status: int) -> None:
-    flow.marked = flow.marked or SYNTHETIC
-    flow.comment = flow.comment or f"relay: answered by the relay, HTTP {status}"
-
-
 def _refusal_of_storage(runtime: Runtime, flow: http.HTTPFlow) -> ApiError | None:
     if not flows.writes_conversation(flow.request):
         return None
     body = flows.body_of(flow.request, runtime.settings.base.max_request)
     store = runtime.config_for(flow, body.data).store
     return policy.conversation_refused(store) if store.fails_closed else None
-
-
-def _refusal_of_upgrade(runtime: Runtime, flow: http.HTTPFlow) -> ApiError | None:
-    if not flows.is_upgrade(flow.request):
-        return None
-    config = runtime.config_for(flow, None)
-    version = flow.request.headers.get("sec-websocket-version")
-    is_readable = ctx.options.websocket and version == "13"
-    if side_recording.refuses_socket(runtime, flow):
-        return _USE_HTTP
-    if runtime.offline:  # The relay serves it, whatever the upstream would have done.
-        return None
-    must_read = config.store.fails_closed or runtime.reports.limits.is_on
-    if config.chat or (must_read and not is_readable):
-        return _USE_HTTP
-    pause = runtime.services.socket_pauses.running(flows.caller_of(flow.request).digest)
-    if pause and pause.unanswered and flows.is_from_codex(flow.request):
-        return _USE_HTTP
-    return None
-
-
-def see_upgrade_reply(runtime: Runtime, flow: http.HTTPFlow) -> None:
-    """Servers with no sockets refuse one in many ways. Codex retries all but 426, for seconds."""
-    if not (flow.live and flow.response and flows.is_upgrade(flow.request)):
-        return
-    status = flow.response.status_code
-    config = runtime.config_for(flow, None)
-    # Codex would end its job at a 429. Over HTTP the relay can wait for the server.
-    is_busy = config.retry and status in busy.STATUSES and flows.is_from_codex(flow.request)
-    is_left_to_client = status in _LEFT_TO_CLIENT or 300 <= status < 400
-    if is_busy or (config.chat_fallback and not is_left_to_client):
-        flow.response = flows.error_response(_USE_HTTP)
-        _mark(flow, _USE_HTTP.status)
-
-
-def see_unanswered_upgrade(runtime: Runtime, flow: http.HTTPFlow) -> None:
-    """A client has given up waiting for its socket. Codex would wait as long five times more."""
-    if flows.is_upgrade(flow.request) and not (flow.response or flow.client_conn.connected):
-        caller = flows.caller_of(flow.request).digest
-        runtime.services.socket_pauses.begin(caller, AFTER_TROUBLE, unanswered=True)
 
 
 async def _stored_response(

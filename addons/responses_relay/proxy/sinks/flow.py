@@ -40,6 +40,12 @@ def annotate(flow: http.HTTPFlow, report: Report) -> None:
         flow.marked = marks.marker_of([*_marks_for(report), *(earlier if flow.websocket else ())])
 
 
+def annotate_own_reply(flow: http.HTTPFlow, status: int) -> None:
+    """Mark a request that is no exchange as one that the relay has answered itself."""
+    flow.marked = flow.marked or marks.SYNTHETIC
+    flow.comment = flow.comment or f"relay: answered by the relay, HTTP {status}"
+
+
 def _ids_on(flow: http.HTTPFlow, report: Report) -> list[str]:
     """By these, `~comment` finds a conversation. A socket has the id of each one on it."""
     ids = [report.conversation]
