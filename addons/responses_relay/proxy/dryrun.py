@@ -5,6 +5,7 @@ import logging
 from mitmproxy import http
 
 from responses_relay.proxy import side_recording
+from responses_relay.proxy.compat import reading
 from responses_relay.proxy.log import say, warn
 from responses_relay.proxy.options.checks import file_being_read
 from responses_relay.proxy.runtime import Runtime
@@ -18,14 +19,6 @@ from responses_relay.usage.paid_calls import Billed
 from responses_relay.views import flow_notes
 
 logger = logging.getLogger(__name__)
-
-_READER_LOG = logging.getLogger("mitmproxy.addons.readfile")
-
-
-def _without_traceback(record: logging.LogRecord) -> bool:
-    """mitmproxy's message already says why it could not open the file."""
-    record.exc_info = None
-    return True
 
 
 class FileFlows:
@@ -43,7 +36,7 @@ class FileFlows:
         path = file_being_read()
         if path is None:
             return
-        _READER_LOG.addFilter(_without_traceback)
+        reading.hide_tracebacks()
         if path.is_file() and not path.stat().st_size:
             logger.error(f"relay: {path} is empty.")
 
@@ -79,7 +72,7 @@ class FileFlows:
                 recorded.flow.metadata["relay"] |= noted
 
     def end(self) -> None:
-        _READER_LOG.removeFilter(_without_traceback)
+        reading.show_tracebacks()
         self._reports.tracker.background.release_all()
         if self._count and not self._reports.counts.totals.exchanges:
             say(f"relay: dry run: no API request in {counted(self._count, 'flow')}.")

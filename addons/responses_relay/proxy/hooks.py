@@ -5,7 +5,6 @@
 - `ScriptHooks` stands where the script does, and reports each exchange before `-w` saves it.
 """
 
-import logging
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -44,6 +43,7 @@ from responses_relay.proxy.compat import comment_column, master, mitmweb
 from responses_relay.proxy.compat.channel import CHANNEL, Buffer
 from responses_relay.proxy.dryrun import FileFlows
 from responses_relay.proxy.http_adapter import HttpAdapter
+from responses_relay.proxy.log import warn
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.proxy.socket_adapter import SOCKET_ADAPTER, SocketAdapter
 from responses_relay.support import faults, worker
@@ -51,8 +51,6 @@ from responses_relay.views.contentviews import EventView, ResponsesView
 
 if TYPE_CHECKING:
     from responses_relay.proxy.compat.stream import Job
-
-logger = logging.getLogger(__name__)
 
 _ADAPTER = flows.Slot[HttpAdapter]("adapter")
 _BUFFER = flows.Slot[Buffer]("buffer")
@@ -338,8 +336,8 @@ class ScriptHooks:
         redaction.begin()
         problem = master.install_stream() if master.is_proxy() else None
         if problem:
-            logger.warning(
-                "relay: this mitmproxy cannot hold a reply or resend a request as the relay needs "
+            warn(
+                "this mitmproxy cannot hold a reply or resend a request as the relay needs "
                 f"({problem}), so deltas and the bridge are off, and relay_store=local keeps no "
                 "streamed reply."
             )

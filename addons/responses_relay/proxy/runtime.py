@@ -239,8 +239,8 @@ class Runtime:
     def _warn_of_always(self, settings: Settings) -> None:
         uses_always = settings.uses(Policy.ALWAYS)
         if uses_always and not self._warned_always:
-            logger.warning(
-                "relay: with store=always the upstream keeps every conversation, "
+            warn(
+                "with store=always the upstream keeps every conversation, "
                 "also where the client sent store=false."
             )
         self._warned_always = uses_always

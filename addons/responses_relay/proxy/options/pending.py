@@ -5,17 +5,15 @@ it, and a refused text cancels it.
 """
 
 import asyncio
-import logging
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from mitmproxy import ctx
 from mitmproxy.exceptions import OptionsError
 
+from responses_relay.proxy.log import warn
 from responses_relay.proxy.options import checks, registry
 from responses_relay.support.text import inert
-
-logger = logging.getLogger(__name__)
 
 STILL_SECONDS = 2.0
 
@@ -87,7 +85,7 @@ class PendingChanges:
             try:
                 ctx.options.update(**{name: value})
             except OptionsError as error:
-                logger.warning(f"relay: {name} stays as it was. {inert(str(error))}")
+                warn(f"{name} stays as it was. {inert(str(error))}")
 
     def _release(self) -> None:
         if self._timer:

@@ -4,12 +4,10 @@ Someone who hesitates in mitmweb on the way to `2g` has set a size of two bytes.
 """
 
 import asyncio
-import logging
 from collections.abc import Callable
 
+from responses_relay.proxy.log import warn
 from responses_relay.storage.state.interface import Retention
-
-logger = logging.getLogger(__name__)
 
 WAIT_SECONDS = 60.0
 
@@ -36,8 +34,8 @@ class DelayedRetention:
             return
         self._timer = asyncio.get_running_loop().call_later(WAIT_SECONDS, self._lower)
         if not was_waiting:
-            logger.warning(
-                "relay: relay_local_days or relay_local_size is now lower. If it stays so for a "
+            warn(
+                "relay_local_days or relay_local_size is now lower. If it stays so for a "
                 "minute, kept conversations beyond it will be deleted."
             )
 

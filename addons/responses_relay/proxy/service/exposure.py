@@ -1,16 +1,14 @@
 """A warning at startup for each listener that other machines can reach."""
 
 import ipaddress
-import logging
 from collections.abc import Iterable
 
 from mitmproxy import ctx
 
 from responses_relay import flows
 from responses_relay.proxy.compat import servers
+from responses_relay.proxy.log import warn
 from responses_relay.support.text import inert
-
-logger = logging.getLogger(__name__)
 
 
 class Exposure:
@@ -31,7 +29,7 @@ def warn_beyond_loopback(what: str, addresses: Iterable[tuple[str, int]], advice
             exposed.add(flows.authority("", host or "*", port))
     if exposed:
         where = inert(" and ".join(sorted(exposed)))
-        logger.warning(f"relay: {what} listens beyond loopback, at {where}. {advice}")
+        warn(f"{what} listens beyond loopback, at {where}. {advice}")
 
 
 def _is_loopback(host: str) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from mitmproxy import ctx
 from mitmproxy.addonmanager import Loader
 
+from responses_relay.proxy.runtime import Runtime
 from responses_relay.proxy.service.stopping import Stopping
 
 logger = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ def _handle(number: signal.Signals, action: Callable[[], None]) -> None:
 
 def _reopen_recording() -> None:
     """If the signal means that the terminal has closed, mitmproxy exits as it fails to log."""
-    runtime = ctx.master.addons.get("relay")
+    runtime = ctx.master.addons.get(Runtime.name)
     if runtime and runtime.reports.recorder:
         logger.info("relay: SIGHUP, so the recording is opened anew.")
         runtime.reports.recorder.reopen()

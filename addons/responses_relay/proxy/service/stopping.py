@@ -15,6 +15,7 @@ from responses_relay.api import jsontext
 from responses_relay.exchange.waits import STOPPING
 from responses_relay.proxy import socket_adapter
 from responses_relay.proxy.compat.unsent import Unsent
+from responses_relay.proxy.log import warn
 from responses_relay.proxy.runtime import Runtime
 from responses_relay.support import worker
 
@@ -82,7 +83,7 @@ class Stopping:
         deadline = time.monotonic() + MOST_SECONDS
         while self._is_busy():
             if time.monotonic() > deadline:
-                logger.warning("relay: the time is up, so the turns in flight are cut.")
+                warn("the time is up, so the turns in flight are cut.")
                 return
             await asyncio.sleep(_POLL_SECONDS)
             for socket in list(self._sockets.values()):
