@@ -49,7 +49,10 @@ class _Unredirected(connect):
 
 
 class ProbeClient:
-    """No method raises for what a server does: that is the reply's `problem`, safe to show."""
+    """Sends the probes, and deletes what they store.
+
+    No method raises for what a server does: that is the reply's `problem`, safe to show.
+    """
 
     def __init__(self, target: Target, show: Callable[[str], None] = lambda _: None) -> None:
         """`show` is told how far the check has come."""
@@ -95,7 +98,7 @@ class ProbeClient:
         return inert(clip(_LONG_ID.sub(r"\1…", one_line), 200))
 
     async def models(self, path: str = "") -> tuple[ProbeReply, list[ListedModel] | None]:
-        """`path` is the whole path of another list than `/models`."""
+        """The reply to `GET /models`, or to this whole `path`, and the models that it lists."""
         url = self.base._replace(path=path).geturl() if path else self._url("/models")
         body = bytearray()
 
@@ -116,7 +119,7 @@ class ProbeClient:
     async def ask(
         self, api: Api, body: Object, socket: ClientConnection | None = None
     ) -> ProbeReply:
-        """A field that the server refuses by name is left out from then on."""
+        """Send a probe. A field that the server refuses by name is left out from then on."""
         refused = self._refused_fields[api]
         while True:
             will_delete = bool(body.get("store")) or (api is Api.RESPONSES and self._deletes_all)
@@ -137,7 +140,7 @@ class ProbeClient:
         return bool(self._unasked_deletion and self._unasked_deletion.accepted)
 
     def _has_room(self, requests: int) -> bool:
-        """Each response that is stored needs one more request, to delete it."""
+        """Whether this many more requests fit, beside one to delete each stored response."""
         return self.requests + len(self._stored) + requests <= MOST_REQUESTS
 
     async def _ask_once(
@@ -286,7 +289,7 @@ class ProbeClient:
 
 
 def _cause_of(error: BaseException) -> str:
-    """The system's own words, such as "Connection refused", lie under the libraries'."""
+    """Why a request failed, in the system's own words if those lie under the library's."""
     cause: BaseException | None = error
     while cause:
         if isinstance(cause, ssl.SSLCertVerificationError):

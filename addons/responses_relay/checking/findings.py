@@ -71,7 +71,7 @@ class Findings:
 
     @property
     def options(self) -> dict[str, str]:
-        """Each with its reason."""
+        """The options that suit the server, each with its reason."""
         if not self.responses.value:
             return {"relay_chat=true": "only chat completions answered"}
         options = {}
@@ -90,14 +90,20 @@ class Findings:
 
     @property
     def _takes_deltas(self) -> bool:
-        """One listing opens both ways, so each must keep all or refuse, and one must work."""
+        """Whether the server may be listed for deltas.
+
+        One listing opens both ways, so each must keep all or refuse, and one must work.
+        """
         is_safe = all(way.keeps or way.refuses for way in (self.over_http, self.on_socket))
         works_over_http = self.over_http.keeps and self.over_http.is_confirmed
         return is_safe and (works_over_http or self.on_socket.keeps)
 
     @property
     def _needs_chat_for_tools(self) -> bool:
-        """A kind that is refused gets an error that says so, and few clients offer it."""
+        """Whether chat completions bring the model tools that the Responses API does not.
+
+        A kind that is refused gets an error that says so, and few clients offer it.
+        """
         if not self.tools_by_chat or self.tools_by_chat.value is not ToolFate.REACHES:
             return False
         return self.tools is False or self._is_any_kind(ToolFate.DROPPED)

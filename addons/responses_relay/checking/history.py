@@ -38,7 +38,10 @@ class HistoryTrial:
 
 
 class HistoryProbe:
-    """`ask_whole` goes over HTTP. `alone` is its reply to one short message."""
+    """Tries the conversation by id, and compares its counts with those of whole requests.
+
+    `ask_whole` goes over HTTP. `alone` is its reply to one short message.
+    """
 
     def __init__(self, ask_whole: Ask, alone: ProbeReply, with_tool: bool) -> None:
         self._ask_whole = ask_whole
@@ -85,7 +88,7 @@ class HistoryProbe:
                 return HistoryTrial(verdict, comparison)
             if turn == _LAST_TURN:
                 return HistoryTrial(
-                    self._if_all_was_tried(verdict, replies), None, _confirm(replies)
+                    self._if_all_was_tried(verdict, replies), is_confirmed=_is_confirmed(replies)
                 )
 
     def _fields(self, left_out: frozenset[Refusable]) -> Object:
@@ -139,7 +142,7 @@ class HistoryProbe:
         return conversation.question()
 
     async def _go_on(self, ask: Ask, body: Object, replies: list[ProbeReply]) -> ProbeReply:
-        """In the third turn, a model that has made no call of its own is told to."""
+        """Send a delta. In the third turn, a model that has made no call is told to make one."""
         if len(replies) != 2 or not self._with_tool or _has_called(replies):
             return await ask(body)
         if not _has_reasoned(replies):  # A small model that cannot call would write on and on.
@@ -149,7 +152,10 @@ class HistoryProbe:
     async def _of_first_refusal(
         self, ask: Ask, fields: Object, new: list[Object], first: ProbeReply, reply: ProbeReply
     ) -> Verdict[Recall]:
-        """A server that has lost a call refuses its result, yet answers a message in silence."""
+        """The verdict when the first delta is refused.
+
+        A server that has lost a call refuses its result, yet answers a message in silence.
+        """
         if _is_too_long(reply):
             return Verdict(None, reply.problem)
         is_about_parent = "previous" in reply.problem.lower()
@@ -165,7 +171,10 @@ class HistoryProbe:
     def _if_all_was_tried(
         self, kept: Verdict[Recall], replies: list[ProbeReply]
     ) -> Verdict[Recall]:
-        """What a server refuses in a whole request too is no loss, if it is known what that is."""
+        """The verdict `kept`, or an unknown one if too little was tried to be sure.
+
+        What a server refuses in a whole request too is no loss, if it is known what that is.
+        """
         only_own_calls = self._left_out == {Refusable.CALL} and _has_called(replies[:-1])
         if self._left_out - {Refusable.LATER_ROLES} and not only_own_calls:
             untried = ", ".join(piece for piece in Refusable if piece in self._left_out)
@@ -189,6 +198,6 @@ def _is_too_long(reply: ProbeReply) -> bool:
     return reply.status == _TOO_LARGE or context_is_full(Failure(message=reply.problem))
 
 
-def _confirm(replies: list[ProbeReply]) -> bool:
+def _is_confirmed(replies: list[ProbeReply]) -> bool:
     pairs = pairwise(replies)
     return all(parent.says_stored and reply.parent == parent.id for parent, reply in pairs)

@@ -49,7 +49,10 @@ class _Scales:
         return abs(self.weight(suspect) - self._comparison.missing)
 
     def is_near(self, suspect: _Suspect) -> bool:
-        """A server may spell a stored item a little differently, and an estimate is rougher yet."""
+        """Whether a suspect weighs about as much as is missing.
+
+        A server may spell a stored item a little differently, and an estimate is rougher yet.
+        """
         share = 0.1 if suspect in self.weighed else 0.25
         return self.distance(suspect) <= 3 + share * self._comparison.missing
 

@@ -29,7 +29,7 @@ class ListedModel:
 
 
 def read_models(body: bytes) -> list[ListedModel] | None:
-    """None if this is no list of models."""
+    """The models that a reply lists, or None if it is no list of models."""
     try:
         listing = jsontext.loads(body)
     except jsontext.Unparsable:
@@ -48,13 +48,13 @@ def read_models(body: bytes) -> list[ListedModel] | None:
 
 
 def read_loaded(body: bytes) -> list[ListedModel] | None:
-    """None unless this is Ollama's list of the models in its memory."""
+    """The models in Ollama's memory, or None if this is not Ollama's list of them."""
     is_ollamas = (jsontext.load_object(body) or {}).keys() == {"models"}
     return read_models(body) if is_ollamas else None
 
 
 def _window_in(entry: Any) -> int | None:
-    """Of several, the smallest holds: a model may be loaded with less than it was trained for."""
+    """A model's window. Of several, the smallest holds: it may be loaded with less than all."""
     holders = (entry, object_at(entry, "meta"), object_at(entry, "top_provider"))
     sizes = [integer_at(holder, field) for holder in holders for field in _WINDOW_FIELDS]
     return min(filter(None, sizes), default=None)
@@ -73,7 +73,10 @@ def ollama_api(base: str) -> str | None:
 
 
 def window_of(models: list[ListedModel], name: str) -> int | None:
-    """A server that has one model, as llama-server has, answers any other name with that one."""
+    """The window of the model that answers to this name.
+
+    A server that has one model, as llama-server has, answers any other name with that one.
+    """
     model = named(models, name)
     if model:
         return model.window

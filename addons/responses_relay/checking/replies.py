@@ -32,7 +32,7 @@ class ProbeReply:
 
     @property
     def accepted(self) -> bool | None:
-        """None after a failure that may pass."""
+        """Whether the server took the request. None after a failure that may pass."""
         if not self.problem:
             return True
         if self.status is None or self.status in _PASSING:
@@ -43,7 +43,7 @@ class ProbeReply:
 
     @property
     def tokens(self) -> int:
-        """Of the prompt. It is 0 if they were not counted."""
+        """The prompt's tokens, or 0 if they were not counted."""
         return self.usage.input or 0
 
     def items(self, kind: str) -> list[Object]:
@@ -90,7 +90,10 @@ class ProbeReader:
         return self._observer.outcome is not None or len(self._body) > LARGEST_REPLY
 
     def feed(self, chunk: bytes) -> None:
-        """Some servers stream with no content type, and some give JSON when asked to stream."""
+        """Take in a chunk of a body that may be either a stream or JSON.
+
+        Some servers stream with no content type, and some give JSON when asked to stream.
+        """
         self._body += chunk
         for frame in self._framer.feed(chunk):
             if isinstance(frame, sse.Message):

@@ -35,7 +35,10 @@ class CannotCheck(Exception):
 
 
 class Survey:
-    """`say` is told that tokens will be spent, and of what a check that fails leaves behind."""
+    """One check of a server.
+
+    `say` is told that tokens will be spent, and of what a check that fails leaves behind.
+    """
 
     def __init__(self, client: ProbeClient, say: Callable[[str], None]) -> None:
         self._client = client
@@ -50,7 +53,7 @@ class Survey:
         """What was lost, by its count of tokens. Both ways often lose the same."""
 
     async def findings(self, model: str | None) -> Findings:
-        """Raises `CannotCheck`."""
+        """Send the probes, and delete what they stored. Raises `CannotCheck`."""
         try:
             await self._choose_model(model)
             self._say(
@@ -227,12 +230,12 @@ class Survey:
         if verdict.value is not ToolFate.REACHES:
             return verdict
         brief = await self._ask(api, probes.offering(api, kind, description="Tides."))
-        return (
-            verdicts.of_description(self._with_tool[api, kind], brief) if brief.tokens else verdict
-        )
+        if not brief.tokens:
+            return verdict
+        return verdicts.of_description(self._with_tool[api, kind], brief)
 
     async def _window(self) -> int | None:
-        """Ollama lists none, but gives that of a model in memory, as this one now is."""
+        """The model's window. Ollama gives it only for a model in memory, as this one is by now."""
         window = window_of(self._models, self._name)
         api = ollama_api(self._client.base.path)
         if window or api is None or self._is_openais:

@@ -43,7 +43,10 @@ def has_grown(before: ProbeReply, after: ProbeReply) -> bool:
 
 
 def of_tool(before: ProbeReply, offered: ProbeReply, counts_text: bool) -> Verdict[ToolFate]:
-    """`offered` had one more tool. `counts_text` if a longer prompt is known to count for more."""
+    """What became of a tool, by the counts without it and with it.
+
+    `offered` had one more tool. `counts_text` if a longer prompt is known to count for more.
+    """
     if offered.accepted is None:
         return Verdict(None, offered.problem)
     if not offered.accepted:
@@ -57,7 +60,7 @@ def of_tool(before: ProbeReply, offered: ProbeReply, counts_text: bool) -> Verdi
 
 
 def of_description(offered: ProbeReply, brief: ProbeReply) -> Verdict[ToolFate]:
-    """`brief` had the same tool with a description of one word.
+    """What became of a tool, by its count beside `brief`, where its description was one word.
 
     A name, or a template's words about tools, raises the count too. Only the tool's own text shows
     that the tool arrived.
@@ -104,11 +107,12 @@ def has_fallen_far(alone: ProbeReply, replies: Sequence[ProbeReply]) -> bool:
 
 
 def of_history(comparison: ComparedTurn) -> Verdict[Recall]:
-    """Only equal counts show that all was kept, and only if they grow with the conversation.
+    """What the server kept. Only equal counts that grow with the conversation prove `kept`.
 
     They do not grow where the server counts no cached tokens, or cuts a prompt to fit its window.
     """
-    alone, whole = comparison.alone, comparison.whole
+    alone = comparison.alone
+    whole = comparison.whole
     first, before, delta = (comparison.replies[turn] for turn in (0, -2, -1))
     counts = f"{delta.tokens} tokens by id, {whole.tokens} when sent whole"
     is_second_turn = first is before
@@ -126,13 +130,20 @@ def of_history(comparison: ComparedTurn) -> Verdict[Recall]:
 
 
 def counts_long_text(alone: ProbeReply, first: ProbeReply) -> bool:
-    """A server that counts items, or cuts the opening to fit, could hide the loss of a part."""
+    """Whether the opening's count shows its long text.
+
+    A server that counts items, or cuts the opening to fit, could hide the loss of a part.
+    """
     return first.tokens - alone.tokens >= _LEAST_FOR_LONG_TEXT
 
 
 def _without_counts(comparison: ComparedTurn) -> Verdict[Recall]:
-    """A word that the model recalls can show a loss, but never that all was kept."""
-    first, delta = comparison.replies[0], comparison.replies[-1]
+    """The verdict where the counts prove nothing.
+
+    A word that the model recalls can show a loss, but never that all was kept.
+    """
+    first = comparison.replies[0]
+    delta = comparison.replies[-1]
     is_second_turn = len(comparison.replies) == 2
     if is_second_turn and comparison.whole.says(CODE_WORD) and not delta.says(CODE_WORD):
         return Verdict(Recall.LOST, "the model recalled a word only when all was sent again")

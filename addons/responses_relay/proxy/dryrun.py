@@ -59,7 +59,7 @@ class FileFlows:
         flow_notes.loaded(flow)
 
     def _finished(self, record: Billed, turn: CountedTurn, recorded: RecordedTurn) -> None:
-        """A flow that the relay recorded keeps its account of what really happened."""
+        """Report a turn. A flow that the relay recorded keeps its account of what happened."""
         tally = turn.place.conversation.tally
         if turn.number == 1:
             tally.id = flow_notes.recorded_id(recorded.flow) or tally.id

@@ -16,7 +16,7 @@ def of(message: http.Message) -> Filter | None:
 
 
 def passed_through(callback: Filter, data: bytes, last: bool) -> list[bytes]:
-    """As mitmproxy does, this ends a body with an empty chunk."""
+    """What the callback makes of a chunk. As in mitmproxy, an empty one ends the body."""
     chunks = []
     if data:
         chunks.append(data)
@@ -32,7 +32,7 @@ def passed_through(callback: Filter, data: bytes, last: bool) -> list[bytes]:
 
 
 def apply(callback: Filter, flow: http.HTTPFlow, message: http.Message) -> None:
-    """If the callback fails, the body must not go on without what it would have done."""
+    """Pass a buffered body through the callback. If that fails, the flow is killed."""
     if not message.raw_content:
         return
     try:

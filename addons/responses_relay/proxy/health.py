@@ -20,7 +20,7 @@ _NO_ROUTE = ApiError(404, "The relay serves GET /_relay/health and /_relay/metri
 
 
 def is_asked_for(flow: http.HTTPFlow) -> bool:
-    """As a regular proxy, the relay leaves other hosts' `/_relay/` paths alone."""
+    """Whether the request is for these routes, and not for another host's `/_relay/` path."""
     if not flow.request.path.startswith("/_relay/"):
         return False
     return isinstance(flow.client_conn.proxy_mode, ReverseMode) or own_address.is_named_by(flow)
@@ -43,10 +43,11 @@ def _state_is_up(runtime: Runtime) -> bool:
 
 
 def _health(runtime: Runtime) -> http.Response:
-    """200 even while the state is down: requests still pass, and it is down for every relay."""
-    state = "unavailable"
-    if _state_is_up(runtime):
-        state = "ok"
+    """The reply of `/_relay/health`.
+
+    It is 200 even while the state is down: requests still pass, and it is down for every relay.
+    """
+    state = "ok" if _state_is_up(runtime) else "unavailable"
     return flows.json_response(200, dumps({"status": "ok", "state": state}))
 
 

@@ -81,9 +81,7 @@ class LastHooks:
         request = flow.request
         must_read = self._must_read(flow)
         limit = self._runtime.settings.base.max_request
-        buffer = Buffer(limit, must_read)
-        if request.stream:
-            buffer = replace(buffer, request_filter=filters.of(request))
+        buffer = Buffer(limit, must_read, filters.of(request))
         _BUFFER.set(flow, buffer)
         channel = CHANNEL.get(flow)
         if channel:
@@ -95,7 +93,7 @@ class LastHooks:
         request.stream = False
 
     async def request(self, flow: http.HTTPFlow) -> None:
-        """When this returns, the flow has what goes upstream, or the relay's own answer."""
+        """Plan the exchange, and leave in the flow what goes upstream or the relay's own answer."""
         buffer = _BUFFER.get(flow)
         if buffer and buffer.request_filter:
             filters.apply(buffer.request_filter, flow, flow.request)
@@ -150,13 +148,19 @@ class LastHooks:
             await changes.wait()
 
     def _lacks_upstream(self, flow: http.HTTPFlow) -> bool:
-        """A replay, Petals, the health routes and another addon's answer need none."""
+        """Whether the request needs an upstream, and the relay has none.
+
+        A replay, Petals, the health routes and another addon's answer need none.
+        """
         if not own_address.leads_nowhere(flow) or flow.response or health.is_asked_for(flow):
             return False
         return not (self._runtime.player or self._runtime.config_for(flow, None).petals)
 
     def _api_of(self, flow: http.HTTPFlow) -> Api | None:
-        """Under `local`, a count of tokens needs its ids expanded just as a compaction does."""
+        """The API under which the request is an exchange, or None.
+
+        Under `local`, a count of tokens needs its ids expanded just as a compaction does.
+        """
         api = flows.api_of(flow.request)
         if api is None and _counts_tokens(flow):
             is_local = self._runtime.config_for(flow, None).store is Policy.LOCAL
@@ -221,7 +225,10 @@ class FirstHooks:
         self._runtime = runtime
 
     def update(self, updated: Sequence[Flow]) -> None:
-        """This follows the last addon's `request` hook at once, before a UI hears of the flow."""
+        """Give each flow its client's request back.
+
+        This follows the last addon's `request` hook at once, before a UI hears of the flow.
+        """
         for flow in updated:
             channel = CHANNEL.get(flow)
             if channel and isinstance(flow, http.HTTPFlow):
@@ -398,7 +405,10 @@ _latest: tuple[Runtime, ScriptHooks] | None = None
 
 
 def make_addons() -> list[object]:
-    """A hot reload does not load the package again, so it gets the same addons, turns and all."""
+    """The script's addons.
+
+    A hot reload does not load the package again, so it gets the same addons, turns and all.
+    """
     global _latest
     if _latest is None or not _latest[0].unloading:
         runtime = Runtime()

@@ -68,7 +68,10 @@ class HttpAdapter:
     # The request.
 
     async def start(self, was_dropped: bool) -> None:
-        """`was_dropped` if the body was too large to keep, and must not go upstream unread."""
+        """Choose who answers the request, and prepare the flow for that.
+
+        `was_dropped` if the body was too large to keep, and must not go upstream unread.
+        """
         flow = self._flow
         exchange = self.driver.exchange
         if flow.response and flow.is_replay == "response":
@@ -197,9 +200,7 @@ class HttpAdapter:
             return
         streaming = self.driver.open(_head_of(response))
         if not (streaming and streaming.continues):
-            self._filter = None
-            if response.stream:
-                self._filter = filters.of(response)
+            self._filter = filters.of(response)
             self._stream_head = None
         if streaming is None:
             # mitmproxy would answer 502 in place of a buffered reply that is cut on purpose.
@@ -237,7 +238,10 @@ class HttpAdapter:
         return self._without_empty(self._run_now(self.driver.see_chunk(chunk)))
 
     def _without_empty(self, chunks: list[bytes]) -> list[bytes]:
-        """An empty chunk would end an HTTP/1 body. It can only be asking for the head."""
+        """The chunks that have bytes.
+
+        An empty chunk would end an HTTP/1 body. It can only be asking for the head.
+        """
         if chunks == [b""] and self._head_released:
             self._emit(chunks)
         return [chunk for chunk in chunks if chunk]
@@ -292,7 +296,7 @@ class HttpAdapter:
         return None
 
     def stop(self) -> None:
-        """mitmproxy is about to exit. Until it has, it would still send `flow.request`."""
+        """End the exchange as mitmproxy exits, and keep its request from still being sent."""
         if self._starting_over:
             self._starting_over.cancel()
         if CHANNEL.get(self._flow):
@@ -330,7 +334,7 @@ class HttpAdapter:
                 self._emit(self._take(command))
 
     def _run_now(self, commands: Commands) -> list[bytes]:
-        """Where nothing can be awaited. Returns the chunks for the client."""
+        """Carry out commands where nothing can be awaited. Returns the chunks for the client."""
         chunks: list[bytes] = []
         for command in commands:
             if not isinstance(command, Wait):

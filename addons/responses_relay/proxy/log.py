@@ -28,12 +28,12 @@ def say(line: str) -> None:
 
 
 def warn_now(warning: str) -> None:
-    """For what a user of `run` must not learn only at its end."""
+    """Log a warning that `run` shows at once, and not only at its end."""
     logger.warning(f"relay: {warning}", extra={"urgent": True})
 
 
 def tell_now(notice: str) -> None:
-    """For what a user of `run` wants to know as it happens, and no longer at its end."""
+    """Log a notice that `run` shows at once, and does not repeat at its end."""
     logger.warning(f"relay: {notice}", extra={"urgent": True, "expires": True})
 
 

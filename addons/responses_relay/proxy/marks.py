@@ -21,7 +21,7 @@ def marker_of(marks: Collection[str]) -> str:
 
 
 def marks_in(marker: str) -> list[str] | None:
-    """None if the marker is one of the user's own."""
+    """The relay's marks in a marker, or None if the marker is one of the user's own."""
     marks = _MARK.findall(marker)
     return marks if "".join(marks) == marker else None
 

@@ -13,7 +13,10 @@ from responses_relay.storage import policy
 
 
 def to_another_server(client: http.Request, outgoing: Outgoing) -> http.Request:
-    """No header of the client's goes on but its bearer token, so no other credential can."""
+    """A translated request for a server other than the upstream.
+
+    No header of the client's goes on but its bearer token, so no other credential can.
+    """
     request = http.Request.make("POST", outgoing.target, outgoing.body)
     request.headers.update({"content-type": outgoing.content_type, "accept": "application/json"})
     token = client.headers.get("authorization", "")
@@ -39,7 +42,10 @@ def translated_reply(original: http.Response, reply: Reply) -> http.Response:
 
 
 def keep_redirect_here(flow: http.HTTPFlow, config_for: Callable[[http.HTTPFlow], Config]) -> None:
-    """A client follows a redirect with its own `store`, which must meet the same policy again."""
+    """Point a redirect to where the store policy still holds, or else refuse it.
+
+    A client follows a redirect with its own `store`, which must meet the same policy again.
+    """
     response = flow.response
     store = config_for(flow).store
     if not (response and "location" in response.headers and store.fails_closed):

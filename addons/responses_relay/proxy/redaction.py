@@ -52,7 +52,10 @@ def _printed_body(flow: http.HTTPFlow) -> bytes:
 
 
 def _redact_record(record: logging.LogRecord) -> bool:
-    """mitmproxy quotes a request that it cannot read or replay. Other addons' lines are theirs."""
+    """Hide the credentials in a log line of mitmproxy's own.
+
+    mitmproxy quotes a request that it cannot read or replay. Other addons' lines are theirs.
+    """
     if record.pathname.startswith(_MITMPROXY):
         more = flows.credential_headers()
         record.msg = credentials.redacted_requests(record.getMessage(), more)

@@ -63,7 +63,7 @@ _HOST_DEFAULTS = {
 
 @contextmanager
 def _at_startup() -> Iterator[None]:
-    """An error that is logged during startup stops mitmproxy, and without a traceback."""
+    """Log an `OptionsError`. During startup that stops mitmproxy, and with no traceback."""
     try:
         yield
     except OptionsError as error:
@@ -107,7 +107,7 @@ class Runtime:
         return replace(config, chat=True) if CHAT_ONLY.get(flow) else config
 
     def _routed_config(self, flow: http.HTTPFlow, body: bytes | None) -> Config:
-        """A route sees a request about a stored response as one for a new response."""
+        """The route's options. A request about a stored response is routed as one for a new one."""
         if not self.settings.routes:
             return self.settings.base
         stored = endpoints.stored_response_at(flow.request.path)
@@ -174,7 +174,7 @@ class Runtime:
             registry.check_spelling()
 
     def _load_authorities(self) -> None:
-        """Spare the first turn this work, which mitmproxy and the bridge each do once."""
+        """Set up TLS for mitmproxy and the bridge now, so that the first turn need not wait."""
         if self.offline:
             return
         servers.prepare_tls()
@@ -204,7 +204,10 @@ class Runtime:
                 unset(name)
 
     def _apply(self) -> None:
-        """If this raises, mitmproxy restores the old values and it runs again with those."""
+        """Put the options into effect.
+
+        If this raises, mitmproxy restores the old values and it runs again with those.
+        """
         settings = registry.read()
         self.settings = settings
         flows.use_credential_headers(settings.credential_headers)
@@ -228,7 +231,7 @@ class Runtime:
             self.injector = Injector(settings.inject)
 
     def _open_sinks(self, settings: Settings) -> None:
-        """A sink hears of no turn until it is first switched on."""
+        """Switch the usage file and the spans on or off. Neither is attached until it is on."""
         self.usage.use(settings.usage)
         if settings.usage:
             self.reports.attach(self.usage)
@@ -275,7 +278,7 @@ class Runtime:
             self.services.local = Conversations(local.guard, self._retention.in_effect)
 
     def _close_state(self) -> None:
-        """What is in memory stays, in case the option comes back to it."""
+        """Close the state. What is in memory stays, in case the option comes back to it."""
         guards = {self.services.notes}
         if self.services.local:
             guards.add(self.services.local.guard)

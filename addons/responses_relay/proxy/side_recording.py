@@ -63,7 +63,7 @@ async def replayed(runtime: Runtime, flow: http.HTTPFlow) -> "PlayedReply":
 def copy_stream(
     runtime: Runtime, flow: http.HTTPFlow, callback: filters.Filter | None, is_counted: bool
 ) -> None:
-    """mitmproxy keeps nothing of a streamed reply. `callback` is another addon's."""
+    """Keep a copy of a streamed reply that is recorded or counted. `callback` is an addon's."""
     if flow.response is None or not (is_counted or _is_recorded(runtime, flow)):
         return
     copy = StreamCopy(flow, flow.response, runtime.settings.base.max_request)

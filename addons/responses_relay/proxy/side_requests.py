@@ -113,7 +113,7 @@ async def _stored_response(
 
 
 def stream_reply(runtime: Runtime, flow: http.HTTPFlow) -> None:
-    """mitmproxy would buffer SSE. A stream that may have counts is also copied."""
+    """Stream an SSE reply, which mitmproxy would buffer, and copy it if it may have counts."""
     response = flow.response
     if not (flow.live and response and response.raw_content is None and says_sse(response.headers)):
         return

@@ -40,7 +40,7 @@ from responses_relay.views import socket_messages
 # mitmproxy would keep every message for as long as the socket lives.
 MOST_MESSAGES = 2000
 MOST_BYTES = 32 * 1024**2
-_MOST_REPORTS = 100
+_MOST_TURN_FACTS = 100
 _WAIT_FOR_COUNTS = 1
 """Seconds after an error in which a `response.failed` may bring the turn's token counts."""
 _NO_UPSTREAM = ApiError(
@@ -73,7 +73,7 @@ class SocketAdapter:
         self._session = Session(runtime.services, self._caller, awaits_counts=True)
         self._traces: dict[Exchange, _Trace] = {}
         self._answers: list[WebSocketMessage] = []
-        self._reports: list[dict[str, object]] = []
+        self._turn_facts: list[dict[str, object]] = []
         self._served = ServedLanes(
             self._channel, self._take, self._awaits_upstream, self._ask_again
         )
@@ -118,7 +118,7 @@ class SocketAdapter:
             self._take(step)
 
     async def _from_client(self, message: WebSocketMessage) -> list[Step] | None:
-        """None if it starts no turn, and so passes."""
+        """The steps for a client's message, or None if it passes as it is."""
         config = self._runtime.config_for(self._flow, message.content)
         if not self._channel.sends_messages:  # Nothing could resend a refused delta.
             config = replace(config, delta=False, resends=False)
@@ -207,7 +207,7 @@ class SocketAdapter:
         self._keep_alive_if_needed()
 
     async def _served_turn(self, exchange: Exchange, message: bytes) -> ServedTurn | None:
-        """None if the turn is the upstream's to answer."""
+        """The relay's own reply to a turn, or None if the upstream is to answer it."""
         runtime = self._runtime
         if not self._channel.sends_messages:
             return None
@@ -226,7 +226,7 @@ class SocketAdapter:
         return ServedTurn(runtime.services, exchange, Decision.REPLAYED, reply)
 
     def _answer_other_message(self, message: bytes) -> list[Step] | None:
-        """One that starts no turn, such as `response.steer`, passes unless nothing may."""
+        """Answer a message that starts no turn, such as `response.steer`. None lets it pass."""
         player = self._runtime.player
         limit = self._runtime.reports.limits.refusal_of_others()
         if not (player or limit):
@@ -250,7 +250,10 @@ class SocketAdapter:
         return any(exchange.lane == lane for exchange in live)
 
     def _take(self, step: Step, message: WebSocketMessage | None = None) -> None:
-        """`message` is the one in hand, which goes on in place of the first that a step sends."""
+        """Carry out a step.
+
+        `message` is the one in hand, which goes on in place of the first that a step sends.
+        """
         exchange, command = step
         match command:
             case Send(data) if message and self._can_carry(message, data):
@@ -259,9 +262,9 @@ class SocketAdapter:
                 self._inject(data, from_client=True)
             case Deliver(data) if message and message.dropped:
                 _pass_on(message, data)
-                self._trace(exchange, message)
+                self._add_to_trace(exchange, message)
             case Deliver(frame) | Answer(frame):
-                self._trace(exchange, self._inject(frame, from_client=False))
+                self._add_to_trace(exchange, self._inject(frame, from_client=False))
             case Postpone(wait, notice) if exchange:
                 tell_now(notice)
                 self._channel.commands.append(ReadFrom(partial(self._resume, exchange, wait)))
@@ -271,18 +274,21 @@ class SocketAdapter:
                 self._served.see_turn_end()
 
     def _can_carry(self, message: WebSocketMessage, data: bytes) -> bool:
-        """What differs goes as a message of the relay's, so that the flow keeps the client's."""
+        """Whether the message in hand can go upstream as `data`.
+
+        What differs goes as a message of the relay's, so that the flow keeps the client's.
+        """
         if data is not message.content and self._channel.sends_messages:
             return False
         return message.from_client and message.dropped
 
     def _trace_of(self, exchange: Exchange) -> _Trace:
-        """A response that the upstream started by itself has none at first."""
+        """An exchange's trace, made here for a response that the upstream started by itself."""
         if exchange not in self._traces:
             self._traces[exchange] = _Trace(self._runtime.reports.tracker.place(exchange))
         return self._traces[exchange]
 
-    def _trace(self, exchange: Exchange | None, message: WebSocketMessage) -> None:
+    def _add_to_trace(self, exchange: Exchange | None, message: WebSocketMessage) -> None:
         if exchange is None or (exchange.request and exchange not in self._traces):
             return
         trace = self._trace_of(exchange)
@@ -302,7 +308,10 @@ class SocketAdapter:
         return message
 
     def _retain(self, current: WebSocketMessage | None) -> None:
-        """Later addons expect the current message to be the last, so ours go in before the next."""
+        """Add the relay's answers to the flow's messages, and trim those if they are too many.
+
+        Later addons expect the current message to be the last, so ours go in before the next.
+        """
         messages = self._socket.messages
         position = len(messages)
         if current:
@@ -319,9 +328,7 @@ class SocketAdapter:
         reports = self._runtime.reports
         trace = self._trace_of(exchange)
         del self._traces[exchange]
-        own_flow = None
-        if self._makes_flows:
-            own_flow = self._flow_of(trace, record)
+        own_flow = self._flow_of(trace, record) if self._makes_flows else None
         turn = reports.tracker.count(trace.place, record)
         report = reports.add(record, turn, own_flow, trace.size > exchange.config.max_request)
         self._annotate(trace, report)
@@ -336,15 +343,13 @@ class SocketAdapter:
     def _annotate(self, trace: _Trace, report: Report) -> None:
         flow = self._flow
         annotate(flow, report)
-        first = None
-        if trace.request:
-            first = trace.request.timestamp
+        first = trace.request.timestamp if trace.request else None
         facts: dict[str, object] = {**report.plain(), "messages": [first, trace.last]}
-        self._reports = [*self._reports, facts][-_MOST_REPORTS:]
-        flow.metadata["relay"]["turns"] = self._reports
+        self._turn_facts = [*self._turn_facts, facts][-_MOST_TURN_FACTS:]
+        flow.metadata["relay"]["turns"] = self._turn_facts
 
     def _flow_of(self, trace: _Trace, record: Record) -> http.HTTPFlow:
-        """Each exchange is recorded as a flow of its own, before the socket closes."""
+        """A flow that holds only this exchange, so that it is recorded before the socket closes."""
         own = http.HTTPFlow(self._flow.client_conn, self._flow.server_conn)
         own.request = self._flow.request
         own.response = self._flow.response

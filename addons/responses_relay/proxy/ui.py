@@ -15,7 +15,10 @@ from responses_relay.views import flow_notes, socket_messages
 
 
 def sending(flow: http.HTTPFlow, client: http.Request, record: Record, place: Place) -> None:
-    """The page is redrawn after the hook, once the flow has the client's request back."""
+    """Show in the flow how its request is being sent.
+
+    The page is redrawn after the hook, once the flow has the client's request back.
+    """
     annotate(flow, report_of(record, place, None))
     _note(flow, client if CHANNEL.get(flow) else flow.request, record)
     asyncio.get_running_loop().call_soon(mitmweb.redraw, flow)

@@ -34,7 +34,7 @@ def add_first(addon: object) -> None:
 
 
 def remove_views(*kinds: type[contentviews.Contentview]) -> None:
-    """mitmproxy can register a content view, but has no call that takes one back."""
+    """Unregister these content views, for which mitmproxy has no call."""
     registered = getattr(contentviews.registry, "_by_name", {})
     for name, view in list(registered.items()):
         if isinstance(view, kinds):

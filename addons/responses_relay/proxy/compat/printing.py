@@ -10,7 +10,10 @@ type PrintEdit = Callable[[str], str]
 
 
 def edit_flows_with(edit_for: Callable[[Flow], PrintEdit]) -> None:
-    """mitmdump asks `match` whether to print a flow, and then gives each piece to `echo`."""
+    """Have all that mitmdump prints of a flow pass through that flow's edit.
+
+    mitmdump asks `match` whether to print a flow, and then gives each piece to `echo`.
+    """
     dumper = ctx.master.addons.get("dumper")
     if dumper is None:
         return

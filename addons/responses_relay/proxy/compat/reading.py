@@ -14,7 +14,7 @@ _READER_LOG = logging.getLogger("mitmproxy.addons.readfile")
 def read_files_with(
     read: Callable[[BinaryIO], Iterable[Flow]], read_paths: Callable[[Iterable[str]], list[Flow]]
 ) -> None:
-    """Each of those looks up its reader in `mitmproxy.io` anew. There is no hook for a format."""
+    """Replace the readers in `mitmproxy.io`, since there is no hook for another format."""
 
     class AnyFormReader(FlowReader):
         def stream(self) -> Iterable[Flow]:

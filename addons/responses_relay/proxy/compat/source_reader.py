@@ -27,13 +27,13 @@ class SourceReader:
         self._receipt: Receipt | None = None
 
     def ask(self, stream: Any) -> Receipt:
-        """The stream sends this out to have the next parts read."""
+        """A receipt, which the stream sends out to have the next parts read."""
         self._receipt = Receipt("", NOTSET)
         self._receipt.blocking = stream
         return self._receipt
 
     async def run(self) -> None:
-        """It stops if the stream is busy, or wants no more."""
+        """Hand the stream parts until it is busy, or wants no more."""
         while self._receipt:
             came = PartsCame(self._receipt, None, self)
             self._receipt = None

@@ -19,7 +19,7 @@ def is_a_service() -> bool:
 
 
 def accepts(chain: Sequence[bytes], host: str) -> bool:
-    """`chain` is as the server sent it, in DER. Whatever goes wrong, the answer is no."""
+    """Whether the system trusts a chain, in DER as the server sent it. Any failure is a no."""
     if not (chain and host):
         return False
     try:

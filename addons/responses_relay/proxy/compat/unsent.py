@@ -23,7 +23,7 @@ class Unsent:
             self._transports.add(writer.transport)
 
     def watch_http2(self, data: tls.TlsData) -> None:
-        """HTTP/2 has buffers of its own, for what the client's window has no room for."""
+        """Also watch HTTP/2's own buffers, which hold what the client's window has no room for."""
         if data.conn.alpn == b"h2":
             self._contexts.add(data.context)
 

@@ -79,7 +79,7 @@ class PendingChanges:
             self.begin()
 
     def _apply_one_by_one(self, changed: dict[str, Any]) -> None:
-        """A file that can no longer be opened must not cost the other changes, such as `never`."""
+        """Apply each change alone, so that one which fails costs no other, such as `never`."""
         self.cancel(changed)
         for name, value in changed.items():
             try:

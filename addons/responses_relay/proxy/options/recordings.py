@@ -32,7 +32,7 @@ def recorder_of(path: Path, settings: Settings) -> Recorder:
 
 
 def check_can_record(path: Path) -> None:
-    """Nothing is made or changed."""
+    """Raise if `recorder_of` would, but make and change nothing."""
     with opening("relay_record", FlowFileError):
         _check_is_not_being_read(path)
         appending.check(path)

@@ -20,7 +20,7 @@ class DelayedRetention:
         self._timer: asyncio.TimerHandle | None = None
 
     def change(self, wanted: Retention) -> None:
-        """A limit that rises does so at once. Each change starts the wait anew."""
+        """Apply higher limits at once, and lower ones after the wait, which starts anew."""
         if wanted == self._wanted:
             return
         was_waiting = self.in_effect != self._wanted

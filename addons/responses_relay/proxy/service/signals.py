@@ -37,13 +37,19 @@ class Signals:
 
 
 def _handle(number: signal.Signals, action: Callable[[], None]) -> None:
-    """The loop's own `add_signal_handler` loses a signal while its wake-up socket is full."""
+    """Have a signal run this action on the event loop.
+
+    The loop's own `add_signal_handler` loses a signal while its wake-up socket is full.
+    """
     loop = ctx.master.event_loop
     signal.signal(number, lambda *_: loop.call_soon_threadsafe(action))
 
 
 def _reopen_recording() -> None:
-    """If the signal means that the terminal has closed, mitmproxy exits as it fails to log."""
+    """Open the recording anew, if there is one.
+
+    If the signal means that the terminal has closed, mitmproxy exits as it fails to log.
+    """
     runtime = ctx.master.addons.get(Runtime.name)
     if runtime and runtime.reports.recorder:
         logger.info("relay: SIGHUP, so the recording is opened anew.")

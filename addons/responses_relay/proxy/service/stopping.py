@@ -40,7 +40,7 @@ class _ClientSocket:
         return adapter is not None and adapter.has_open_turn
 
     def send_refusals(self) -> None:
-        """They wait for the earlier turns, as a client would take one for the end of those."""
+        """Send the refusals once the earlier turns are over, or they would pass for their ends."""
         while self.refusals and not self.is_busy:
             refusal = self.refusals.pop(0)
             ctx.master.commands.call("inject.websocket", self.flow, True, refusal)
@@ -56,7 +56,7 @@ class Stopping:
         self._unsent = Unsent()
 
     def stop(self) -> None:
-        """A second call stops the relay at once."""
+        """Begin to stop gently. A second call stops the relay at once."""
         if self._begun:
             ctx.master.shutdown()
         else:

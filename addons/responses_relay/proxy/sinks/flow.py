@@ -30,7 +30,10 @@ class FlowSink:
 
 
 def annotate(flow: http.HTTPFlow, report: Report) -> None:
-    """A note or mark of the user's own stays, and a socket keeps the marks of its earlier turns."""
+    """Write a report into a flow's comment, metadata and marker.
+
+    A note or mark of the user's own stays, and a socket keeps the marks of its earlier turns.
+    """
     written = report.comment + "".join(f" [{one}]" for one in _ids_on(flow, report))
     flow.comment = comments.updated(flow.comment, flow_notes.own_comment(flow), written)
     flow_notes.note_comment(flow, written)
@@ -47,7 +50,7 @@ def annotate_own_reply(flow: http.HTTPFlow, status: int) -> None:
 
 
 def _ids_on(flow: http.HTTPFlow, report: Report) -> list[str]:
-    """By these, `~comment` finds a conversation. A socket has the id of each one on it."""
+    """The ids of the flow's conversations, by which `~comment` finds it. A socket has several."""
     ids = [report.conversation]
     if flow.websocket:
         earlier = [one for one in _SOCKET_IDS.get(flow) or () if one != report.conversation]

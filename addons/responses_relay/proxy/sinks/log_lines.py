@@ -101,7 +101,10 @@ class LogSink:
 
 
 def _lacks_endpoint(record: Record, report: Report) -> bool:
-    """A server that has the endpoint answers 404 too, for an unknown model or id."""
+    """Whether the reply says that the server has no `/responses`.
+
+    A server that has the endpoint answers 404 too, for an unknown model or id.
+    """
     if record.api is not Api.RESPONSES or record.decision is not Decision.WHOLE:
         return False
     if record.config.chat_fallback:

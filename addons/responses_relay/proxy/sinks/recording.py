@@ -29,8 +29,9 @@ class RecordingSink:
         return failure
 
     def add(self, finished: Finished) -> None:
-        """A paid call is recorded with the other requests that are no exchange."""
-        flow, record = finished.flow, finished.record
+        """Record an exchange. A paid call is left to `side_recording.py`."""
+        flow = finished.flow
+        record = finished.record
         if not (self.recorder and flow and isinstance(record, Record)):
             return
         if record.decision is Decision.REJECTED and any(t.was_stopped for t in turns_in(flow)):

@@ -65,7 +65,7 @@ class Reports:
         return bool(getattr(ctx.options, "store_streamed_bodies", False))
 
     def attach(self, sink: Sink, sees_background: bool = False) -> None:
-        """With `sees_background`, it also gets the exchange that begins a background turn."""
+        """Add a sink. With `sees_background`, it also gets the start of a background turn."""
         if sink in self._sinks:
             return
         self._has_attached_sink = True
@@ -105,16 +105,17 @@ class Reports:
         return None
 
     def count(self, place: Place, record: Record) -> CountedTurn:
-        """Call this before the client can send its next request, which a limit may refuse."""
+        """Count a turn against the limits, before its client can send the next request."""
         turn = self.tracker.count(place, record, is_over=False)
         if self.limits.is_on:
             with faults.contained():
                 self.limits.see(turn, record)
         return turn
 
-    def _watch(
+    def _findings_after(
         self, record: Billed, turn: CountedTurn, flow: http.HTTPFlow | None
     ) -> tuple[Finding, ...]:
+        """Show a turn to the limits, the quota and the finder. Returns its findings."""
         try:
             if self.limits.is_on:
                 self.limits.see(turn, record)
@@ -135,16 +136,17 @@ class Reports:
         truncated: bool | None = None,
     ) -> Report:
         report = report_of(record, turn.place, turn)
-        finished = Finished(record, turn, report, flow, truncated, self._watch(record, turn, flow))
+        findings = self._findings_after(record, turn, flow)
+        finished = Finished(record, turn, report, flow, truncated, findings)
         for sink in self._sinks:
             try:
                 sink.add(finished)
             except Exception as error:
                 faults.report(error)
-        return finished.report
+        return report
 
     def close(self) -> None:
-        """The recording is whole before the summary is logged."""
+        """Close the sinks in reverse, so that the recording is whole before the summary."""
         self.tracker.background.release_all()
         for sink in reversed(self._sinks):
             with faults.contained():
@@ -152,7 +154,7 @@ class Reports:
 
 
 def _reports_quota(response: http.Response) -> bool:
-    """Few replies do, and their headers need not be decoded to tell."""
+    """Whether a reply has quota headers. Few have, so this decodes none."""
     return USED_SUFFIX in b" ".join([name for name, _ in response.headers.fields]).lower()
 
 

@@ -10,8 +10,6 @@ from responses_relay.views import summary
 
 
 class TotalsSink:
-    """At its close, it logs a summary."""
-
     def __init__(self, title: str) -> None:
         self.totals = Totals()
         self.finder = Finder()

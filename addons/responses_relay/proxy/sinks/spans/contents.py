@@ -78,7 +78,7 @@ def of(finished: Finished, run: str, session: str | None) -> SpanContents:
 
 
 def _error_type(report: Report) -> str | None:
-    """A code, and never a message, which may quote the conversation."""
+    """A failed exchange's code, and never its message, which may quote the conversation."""
     if report.outcome not in (Result.FAILED, Result.INTERRUPTED):
         return None
     for code in (report.error_code, report.error_type):
@@ -91,7 +91,10 @@ def _error_type(report: Report) -> str | None:
 
 
 def _parent(record: Billed) -> dict[str, str]:
-    """On a socket, the headers are those of its opening, so Codex names a parent in each turn."""
+    """The client's trace context.
+
+    On a socket, the headers are those of its opening, so Codex names a parent in each turn.
+    """
     names = ("traceparent", "tracestate")
     if isinstance(record, Record) and record.request:
         metadata = object_at(record.request.fields, "client_metadata")

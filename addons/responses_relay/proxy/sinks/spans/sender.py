@@ -23,7 +23,7 @@ _SDK_LOG = logging.getLogger("opentelemetry")
 
 
 class SpanSender:
-    """Raises `OptionsError`, or `ImportError` without the extra."""
+    """Sends spans by the SDK. Making one raises `OptionsError`, or the SDK's `ImportError`."""
 
     def __init__(self) -> None:
         self._trouble = _SdkTrouble()
@@ -49,7 +49,7 @@ class SpanSender:
         span.end(contents.ended)
 
     def close(self) -> None:
-        """The last spans get a second, or until an attempt fails. The SDK would wait for 30."""
+        """Send the last spans, for a second or until an attempt fails. The SDK would take 30."""
         failures = self._trouble.failures
         shutdown = threading.Thread(target=self._shut_down, name="relay-spans-end", daemon=True)
         shutdown.start()
@@ -134,6 +134,6 @@ def _exporter(name: str) -> SpanExporter:
 
 
 def _variable(*names: str) -> str:
-    """The first that is set."""
+    """The value of the first of these variables that is set, in lower case."""
     values = (os.environ.get(name, "").strip().lower() for name in names)
     return next(filter(None, values), "")

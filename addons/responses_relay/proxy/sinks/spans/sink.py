@@ -20,7 +20,7 @@ class SpanSink:
         self._sender: SpanSender | None = None
 
     def switch(self, on: bool) -> None:
-        """Raises `OptionsError`."""
+        """Start or stop sending spans. Raises `OptionsError`."""
         if on and not self._sender:
             self._sender = _new_sender()
         elif self._sender and not on:
