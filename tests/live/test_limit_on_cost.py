@@ -11,7 +11,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from tests.harness import clients
+from tests.harness import clients, processes
 from tests.harness.recorded import Recording, usage
 from tests.harness.server import RESET, Reply
 from tests.harness.upstream import SSE, error, failing, json_reply, sse, user
@@ -211,6 +211,16 @@ def test_an_upload_that_mitmproxy_would_stream_does_not_pass_a_limit(start, upst
     assert (ask(relay), bool(ask(relay))) == (None, True)
     with pytest.raises(httpx2.TransportError):
         post(relay, "audio/transcriptions", {"file": "A" * 5000})
+    assert len(upstream.calls) == 1
+
+
+def test_an_upload_that_another_addon_streams_does_not_pass_a_limit(start, upstream, tmp_path):
+    other = tmp_path / "other.py"
+    other.write_text("def requestheaders(flow):\n    flow.request.stream = True\n")
+    relay = start(scripts=[other, processes.SCRIPT], relay_max_turns=1)
+    assert (ask(relay), bool(ask(relay))) == (None, True)
+    with pytest.raises(httpx2.TransportError):
+        post(relay, "audio/transcriptions", {"file": "A"})
     assert len(upstream.calls) == 1
 
 

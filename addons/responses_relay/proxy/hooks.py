@@ -72,7 +72,8 @@ class LastHooks:
         """Have the body buffered, since it may be edited."""
         await self._wait_for_options(flow)
         if not (flow.live and (self._api_of(flow) or self._may_not_store(flow))):
-            if _may_be_streamed(flow.request) and side_requests.is_past_limit(self._runtime, flow):
+            is_streamed = flow.request.stream or _may_be_streamed(flow.request)
+            if is_streamed and side_requests.is_past_limit(self._runtime, flow):
                 flow.kill()  # The `request` hook would refuse it only after it was sent.
             return
         if self.has_stopped:
@@ -390,6 +391,7 @@ def _counts_tokens(flow: http.HTTPFlow) -> bool:
 
 
 def _may_be_streamed(request: http.Request) -> bool:
+    """Whether `stream_large_bodies` could have this request's body sent as it arrives."""
     may_be_large = request.stream or "content-length" not in request.headers
     return bool(may_be_large and getattr(ctx.options, "stream_large_bodies", None))
 
