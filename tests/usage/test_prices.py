@@ -164,18 +164,6 @@ def test_subagents_follow_their_parent_and_none_is_lost():
     assert " ".join(f"{one.id}{depth}" for one, depth in ordered) == "a0 c1 d2 b0 x0 y1"
 
 
-@pytest.mark.parametrize("size", [10_000, 272_000, 272_001])
-@pytest.mark.parametrize(
-    ("model", "tier"), [("gpt-5.5", None), ("gpt-5.5", "flex"), ("gpt-4", None), ("mine", None)]
-)
-def test_cached_tokens_cost_what_they_would_in_a_prompt_that_is_all_cached(model, tier, size):
-    prices = Prices({"mine": Price(10, 100, 1, 15)}, NOW)
-    rate = Rate(model, service_tier=tier, upstream=OPENAI)
-    part = prices.of_tokens(rate, Tokens(size, cached=2500, cache_write=100, replies=1))
-    whole = prices.of_tokens(rate, Tokens(size, cached=size, replies=1))
-    assert part.cached / 2500 == pytest.approx(whole.input / size)
-
-
 @pytest.mark.parametrize(
     ("url", "model", "step"),
     [

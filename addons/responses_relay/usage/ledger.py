@@ -291,17 +291,18 @@ class Ledger:
     def _split(self, charge: Charge, sizes: list[tuple[Account, float]]) -> Iterator[Booking]:
         """Each account's part in a charge. The start of the prompt gets the cached price."""
         whole = charge.tokens
-        dollars = self.prices.of_tokens(charge.rate, whole)
+        cost = self.prices.cost([charge])
         cached = float(min(whole.cached, whole.input))
         low = high = 0.0
-        if dollars and cached:
-            low = dollars.cached / whole.cached
-        if dollars and whole.uncached:
-            high = (dollars.input - dollars.cached) / whole.uncached
+        if cached:
+            all_cached = replace(whole, cached=whole.input, cache_write=0, long_write=0)
+            low = self.prices.cost([replace(charge, tokens=all_cached)]).input / whole.input
+        if cached < whole.input:
+            high = (cost.input - low * cached) / (whole.input - cached)
         for account, tokens in with_pauses(sizes):
             found = min(cached, tokens)
             cached -= found
-            paid = found * low + (tokens - found) * high if dollars else None
+            paid = found * low + (tokens - found) * high if cost.priced_replies else None
             yield Booking(account, charge, tokens, found, paid)
 
 

@@ -26,8 +26,6 @@ _STANDARD_TIERS = (None, "default", "auto", "standard", "on_demand")
 class Dollars:
     input: float
     output: float
-    cached: float = 0.0
-    """The part of `input` that is for cached tokens."""
 
 
 class NoTierPrice(Exception):
@@ -173,19 +171,4 @@ def _calculated(
         plain = calculate(package.Usage(input_tokens=mean(tokens.input)))
         of_input += plain.input_price * tokens.long_write / tokens.input
     of_output = price.total_price - price.input_price
-    of_cached = _cached_mtok(price.model_price, mean(tokens.input)) * mean(tokens.cached) / 10**6
-    return Dollars(*(float(part * tokens.replies) for part in (of_input, of_output, of_cached)))
-
-
-def _cached_mtok(model_price: Any, prompt: Decimal) -> Decimal:
-    """Dollars for a million cached tokens, in a prompt of this many tokens.
-
-    The package gives only the sum for all input, and to ask it again would double the time.
-    """
-    price = model_price.cache_read_mtok
-    if price is None:
-        price = model_price.input_mtok or Decimal(0)
-    if isinstance(price, Decimal):
-        return price
-    reached = [step.price for step in price.tiers if prompt > step.start]
-    return Decimal(reached[-1] if reached else price.base)
+    return Dollars(float(of_input * tokens.replies), float(of_output * tokens.replies))

@@ -33,13 +33,12 @@ class Price:
 
     def of(self, tokens: Tokens) -> Dollars:
         plain = max(0, tokens.uncached - tokens.cache_write)
-        of_cached = tokens.cached * self.cache_read_mtok
         of_input = (
             (plain + 2 * tokens.long_write) * self.input_mtok
-            + of_cached
+            + tokens.cached * self.cache_read_mtok
             + (tokens.cache_write - tokens.long_write) * self.cache_write_mtok
         )
-        return Dollars(of_input / 1e6, tokens.output * self.output_mtok / 1e6, of_cached / 1e6)
+        return Dollars(of_input / 1e6, tokens.output * self.output_mtok / 1e6)
 
 
 class Lack(StrEnum):
@@ -252,11 +251,6 @@ class Prices:
         return worded(
             amount, has_estimate=bool(cost.estimated_replies), leaves_out=bool(cost.left_out)
         )
-
-    def of_tokens(self, rate: Rate, tokens: Tokens) -> Dollars | None:
-        """Dollars for the input, its cached part and the output. None if there is no price."""
-        dollars = self._dollars(rate, tokens)
-        return dollars if isinstance(dollars, Dollars) else None
 
     def of_turns(self, rate: Rate, tokens: Tokens) -> float | None:
         """Dollars, or None if the model has no known price or the replies gave no tokens."""
