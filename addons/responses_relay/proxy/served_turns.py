@@ -28,6 +28,7 @@ from responses_relay.exchange.sources import (
 from responses_relay.exchange.waits import BusyWait
 from responses_relay.proxy.compat.channel import Channel, ReadFrom, StreamPart
 from responses_relay.proxy.log import tell_now
+from responses_relay.support import faults
 
 type Forward = Callable[[], Awaitable[None]]
 """Sends a turn upstream that came after a served one on its lane."""
@@ -148,6 +149,14 @@ class ServedLanes:
         self._turn_ended.set()
 
     async def _go_on(self, lane: str | None) -> list[StreamPart]:
+        """Take the lane's next step. A fault breaks the socket, or the lane's turns would hang."""
+        try:
+            return await self._step(lane)
+        except Exception as error:
+            faults.report(error)
+            return [_BREAKS_OFF]
+
+    async def _step(self, lane: str | None) -> list[StreamPart]:
         queue = self._queues.get(lane)
         if not queue:  # The socket has closed.
             return []
