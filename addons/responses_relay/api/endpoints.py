@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from urllib.parse import unquote
 
+SOCKET_BETA = "responses_websockets=2026-02-06"
+"""The `OpenAI-Beta` header that the ChatGPT backend asks of a WebSocket."""
+
 
 class Api(StrEnum):
     RESPONSES = "responses"

@@ -1,7 +1,6 @@
 """The connections of `check`. It counts each request, and takes the key to no redirect."""
 
 import asyncio
-import logging
 import re
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -11,16 +10,17 @@ from typing import Any
 from urllib.parse import SplitResult, quote
 
 import httpx2
-from websockets.asyncio.client import ClientConnection, connect
+from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import InvalidMessage, InvalidStatus, WebSocketException
 
 from responses_relay.api import credentials, jsontext
-from responses_relay.api.endpoints import Api
+from responses_relay.api.endpoints import SOCKET_BETA, Api
 from responses_relay.api.jsontext import Object
 from responses_relay.checking import probes
 from responses_relay.checking.models import ListedModel, read_models
 from responses_relay.checking.replies import LARGEST_REPLY, ProbeReader, ProbeReply, refusal
 from responses_relay.support.text import clip, inert
+from responses_relay.support.websocket_client import Connect
 
 MOST_REQUESTS = 25
 PATHS = {Api.RESPONSES: "/responses", Api.CHAT: "/chat/completions"}
@@ -29,8 +29,6 @@ _MOST_TIMEOUTS = 2
 # LiteLLM's ids would crowd the rest out of a message.
 _LONG_ID = re.compile(r"(resp_[\w=-]{20})[\w=-]{50,}")
 _USER_AGENT = "responses-relay (check)"
-_SOCKET_BETA = {"openai-beta": "responses_websockets=2026-02-06"}
-_SILENT = logging.Logger("relay-check", logging.CRITICAL + 1)
 
 
 @dataclass(frozen=True)
@@ -41,11 +39,6 @@ class Target:
     tls: ssl.SSLContext
     model_seconds: float = 45
     other_seconds: float = 10
-
-
-class _Unredirected(connect):
-    def process_redirect(self, exc: Exception) -> Exception | str:
-        return exc
 
 
 class ProbeClient:
@@ -195,7 +188,7 @@ class ProbeClient:
         async def upgrade() -> ProbeReply:
             url = self._url(PATHS[Api.RESPONSES]).replace("http", "ws", 1)
             try:
-                opened.append(await _Unredirected(url, **self._socket_options()))
+                opened.append(await Connect(url, **self._socket_options()))
             except InvalidMessage as error:
                 if not isinstance(error.__cause__, ValueError | NotImplementedError):
                     raise
@@ -216,13 +209,12 @@ class ProbeClient:
     def _socket_options(self) -> dict[str, Any]:
         target = self._target
         options: dict[str, Any] = {
-            "additional_headers": self._headers | _SOCKET_BETA,
+            "additional_headers": self._headers | {"openai-beta": SOCKET_BETA},
             "user_agent_header": None,
             "proxy": target.proxy,
             "max_size": LARGEST_REPLY,
             "open_timeout": None,
             "close_timeout": 1,
-            "logger": _SILENT,
         }
         if self.base.scheme == "https":
             options["ssl"] = target.tls

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import logging
 import ssl
 import threading
 from collections.abc import Awaitable, Callable
@@ -13,11 +12,11 @@ from urllib.parse import quote
 
 import certifi
 from mitmproxy import connection, ctx, http
-from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.extensions.permessage_deflate import ClientPerMessageDeflateFactory
 
 from responses_relay import flows
+from responses_relay.api.endpoints import SOCKET_BETA
 from responses_relay.delta.pool import MOST_SOCKETS
 from responses_relay.exchange.bridge import Link, NoSocket
 from responses_relay.exchange.socket_headers import ABOUT_THIS_HOP
@@ -25,8 +24,8 @@ from responses_relay.proxy import outbound
 from responses_relay.proxy.bridge.link import WebSocketLink
 from responses_relay.proxy.compat import master
 from responses_relay.support import worker
+from responses_relay.support.websocket_client import Connect
 
-_BETA = "responses_websockets=2026-02-06"  # The ChatGPT backend asks for it.
 # mitmproxy's settings for TLS towards a server that the bridge cannot apply, with the values of
 # each that it need not.
 _OTHER_TLS_OPTIONS = {
@@ -34,14 +33,6 @@ _OTHER_TLS_OPTIONS = {
     "tls_ecdh_curve_server": (None, ""),
     "tls_version_server_max": ("UNBOUNDED", "TLS1_3"),
 }
-# At debug level, which mitmweb shows, the library logs the handshake's credentials.
-_SILENT = logging.Logger("relay-bridge", logging.CRITICAL + 1)
-
-
-class _Connect(connect):
-    def process_redirect(self, exc: Exception) -> Exception | str:
-        """Following one would hand the caller's keys to another host."""
-        return exc
 
 
 @functools.lru_cache(8)
@@ -150,7 +141,7 @@ class FlowDialer:
         host = request.host_header or flows.authority(request.scheme, request.host, request.port)
         deflate = ClientPerMessageDeflateFactory(compress_settings={"level": 1, "memLevel": 5})
         try:
-            socket = await _Connect(
+            socket = await Connect(
                 f"{scheme}://{host}{request.path}",
                 additional_headers=_headers(request),
                 user_agent_header=None,
@@ -158,7 +149,6 @@ class FlowDialer:
                 max_size=largest_event,
                 ping_timeout=None,  # A slow client stops us reading, and then no pong is seen.
                 close_timeout=1,
-                logger=_SILENT,
                 **self._route(),
             )
         except InvalidStatus as error:
@@ -196,7 +186,7 @@ def _headers(request: http.Request) -> list[tuple[str, str]]:
         if not ABOUT_THIS_HOP.fullmatch(name.lower())
     ]
     if "responses_websockets" not in request.headers.get("openai-beta", ""):
-        headers.append(("OpenAI-Beta", _BETA))
+        headers.append(("OpenAI-Beta", SOCKET_BETA))
     return headers
 
 
