@@ -15,6 +15,7 @@ from responses_relay.checking.client import MOST_REQUESTS, ProbeClient, Target
 from responses_relay.checking.survey import CannotCheck, Survey
 from responses_relay.cli.output import print_message, print_text
 from responses_relay.launch.child import proxies, trust
+from responses_relay.launch.child.upstream_url import parse_upstream
 from responses_relay.support.progress import Progress
 
 _ENDPOINT = re.compile(r"(/responses|/chat/completions|/models)$")
@@ -56,7 +57,7 @@ def _base_url(text: str) -> SplitResult:
     if not text.strip():
         raise CannotCheck("the URL is empty")
     try:
-        url = proxies.parse_upstream(text)
+        url = parse_upstream(text)
     except ValueError as error:
         raise CannotCheck(f"this command {error}") from None
     return url._replace(path=_ENDPOINT.sub("", url.path.rstrip("/")), fragment="")

@@ -15,9 +15,8 @@ from mitmproxy import ctx
 from responses_relay.cli import commands, relay_flags
 from responses_relay.cli.output import print_text
 from responses_relay.launch import SCRIPT
-from responses_relay.launch.child.handle import Launch
-from responses_relay.launch.child.proxies import parse_upstream
 from responses_relay.launch.child.serve import prepare
+from responses_relay.launch.child.upstream_url import parse_upstream
 from responses_relay.launch.defaults import usual_defaults
 from responses_relay.launch.standing import StandingRelay
 from responses_relay.portable import addresses
@@ -94,8 +93,7 @@ class _ServiceCommand:
         address = addresses.parse(upstream.geturl())
         if address and address.place == own:
             self._parser.error(f"--upstream names {own}, the relay's own address; change -p PORT")
-        defaults = usual_defaults(notes_usage=not self._own.no_usage)
-        prepare(Launch(self._own.upstream, "--upstream", defaults=defaults))
+        prepare(usual_defaults(notes_usage=not self._own.no_usage))
         ctx.options.mode = [f"reverse:{upstream.scheme}://{upstream.netloc}"]
         ctx.master.addons.add(StandingRelay(upstream, print_text))
 

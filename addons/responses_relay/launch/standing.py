@@ -16,7 +16,10 @@ from responses_relay.support.text import inert
 
 
 class StandingRelay:
-    """Raises `OptionsError` if the upstream's proxy cannot be used."""
+    """The addon that prints the clients' settings, and readies each request for the upstream.
+
+    Raises `OptionsError` if the upstream's proxy cannot be used.
+    """
 
     name = "relay-standing"
 
@@ -27,6 +30,8 @@ class StandingRelay:
         self._show = show
         self._proxy = ParentProxy()
         self._mark: Mark | None = None
+        self.addons = [self._proxy]
+        """mitmproxy runs the hooks of these too."""
 
     def running(self) -> None:
         runtime = ctx.master.addons.get("relay")
@@ -47,15 +52,12 @@ class StandingRelay:
         self._add_query(flow.request)
         self._proxy.choose_for(flow)
 
-    def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
-        self._proxy.log_in(flow)
-
     def done(self) -> None:
         if self._mark:
             self._mark.remove()
 
     def _add_query(self, request: http.Request) -> None:
-        """The upstream's query is not printed for clients to send, since it may hold a key."""
+        """Add the upstream's query, which is not printed for clients since it may hold a key."""
         pairs = parse_qsl(self._upstream.query, keep_blank_values=True)
         missing = [(name, value) for name, value in pairs if name not in request.query]
         if missing:

@@ -50,20 +50,19 @@ class ControlHooks:
     name = "relay-control"
     script = SCRIPT
     runtime: Runtime
-    proxy: ParentProxy
 
     def __init__(self, pipe: ParentPipe, launch: Launch, upstream: SplitResult) -> None:
         self.launch = launch
         self.notices = Notices(launch.stderr)
         self.upstream = upstream
         self.counting = CountingSink()
+        self.proxy = ParentProxy()
         self._pipe = pipe
         self._open: list[http.HTTPFlow] = []
 
     def install(self) -> None:
         """Join mitmproxy's addons. Raises `OptionsError` if the relay must not start."""
-        self.proxy = ParentProxy()
-        ctx.master.addons.add(self)
+        ctx.master.addons.add(self, self.proxy)
 
     def running(self) -> None:
         if self.notices.first_error:  # mitmproxy is about to exit.
@@ -73,9 +72,6 @@ class ControlHooks:
         self.ready()
         self._pipe.announce(self.started())
         threading.Thread(target=self._listen, daemon=True).start()
-
-    def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
-        self.proxy.log_in(flow)
 
     def ready(self) -> None:
         """Runs before the first request."""

@@ -5,12 +5,13 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from responses_relay.launch.defaults import Defaults
 from responses_relay.launch.errors import RelayDied, UserError
 
 _CHILD = (sys.executable, "-P", "-u", "-X", "utf8", "-m", "responses_relay.launch.child")
@@ -37,8 +38,7 @@ class Launch:
     """Where the upstream's URL came from, for an error to name."""
     settings: Sequence[str] = ()
     """As for `--set`. They win over config.yaml."""
-    defaults: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
-    """For each option, the values to use if the user has not set that option."""
+    defaults: Defaults = field(default_factory=dict)
     web: bool = False
     stderr: int | None = None
     """A copy of the parent's, for warnings that cannot wait."""

@@ -1,4 +1,4 @@
-"""The upstream's URL, and the proxy that the client would have used: HTTPS_PROXY and kin."""
+"""Sending each request through the proxy that its client would have used."""
 
 import base64
 import functools
@@ -14,7 +14,6 @@ from mitmproxy.exceptions import OptionsError
 from mitmproxy.net import server_spec
 
 from responses_relay import flows
-from responses_relay.config import parsers
 from responses_relay.launch import env_file
 from responses_relay.launch.errors import UserError
 from responses_relay.launch.proxy_choice import less_login, proxy_among, with_scheme
@@ -26,29 +25,21 @@ ROUTE = flows.Slot[UpstreamRoute]("route")
 """On a flow that came by a route, which says how its client would have reached the upstream."""
 
 
-def parse_upstream(url: str) -> SplitResult:
-    """The parts of an upstream's URL as a user gave it. Raises `ValueError` with what it takes."""
-    parts = urlsplit(parsers.http_url(url) or "")
-    try:
-        server_spec.parse(parts.netloc, "http")
-    except ValueError:
-        raise ValueError("takes a URL with a valid host name") from None
-    return parts
-
-
 def proxy_for(upstream: SplitResult) -> str | None:
-    """As the openai SDK would choose, with this process's variables."""
+    """The URL of the proxy that the openai SDK would choose, with this process's variables."""
     return proxy_among(urllib.request.getproxies(), upstream)
 
 
 @dataclass(frozen=True)
 class _Hop:
+    """A proxy as mitmproxy takes it, and its `user:password`, which may be empty."""
+
     via: server_spec.ServerSpec
     login: str
 
 
 def _hop_through(url: str | None, upstream: SplitResult) -> _Hop | None:
-    """Raises `OptionsError`, rather than go round a proxy that the user asked for."""
+    """Parse a proxy's URL. Raises `OptionsError`, rather than go round one that was asked for."""
     if not url:
         return None
     try:
@@ -72,7 +63,7 @@ def _hop_to(scheme: str, netloc: str) -> _Hop | None:
 
 @functools.lru_cache(64)
 def _hop_on_route(url: str, named: tuple[tuple[str, str], ...], home: str) -> _Hop | None:
-    """A route has no login for its proxy, so that is looked up where Codex may have had it."""
+    """A route's proxy. The route has no login, so that is looked up where Codex may have had it."""
     upstream = urlsplit(url)
     proxy = proxy_among(system_proxies.by_scheme() | dict(named), upstream)
     if not proxy:
@@ -92,13 +83,18 @@ def check_proxy(upstream: SplitResult) -> None:
 
 
 class ParentProxy:
-    """Chooses for each request, since one relay may have several upstreams."""
+    """The addon that logs in to the proxies which `choose_for` has chosen.
+
+    It chooses for each request, since one relay may have several upstreams.
+    """
+
+    name = "relay-parent-proxy"
 
     def __init__(self) -> None:
         self._logins: dict[tuple[str, int], str] = {}
 
     def choose_for(self, flow: http.HTTPFlow) -> None:
-        """Raises `OptionsError` if this request's proxy cannot be used."""
+        """Give the flow its proxy, if it has one. Raises `OptionsError` if that cannot be used."""
         request = flow.request
         route = ROUTE.get(flow)
         if route:
@@ -114,7 +110,7 @@ class ParentProxy:
         # The present object is shared by all requests on the client's connection.
         flow.server_conn = connection.Server(address=(request.host, request.port), via=hop.via)
 
-    def log_in(self, flow: http.HTTPFlow) -> None:
+    def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
         proxy = flow.server_conn.address
         if proxy in self._logins:
             encoded = base64.b64encode(self._logins[proxy].encode()).decode()

@@ -12,8 +12,9 @@ from mitmproxy import ctx
 from responses_relay.launch.child import trust
 from responses_relay.launch.child.control import ControlHooks, ParentPipe
 from responses_relay.launch.child.handle import Ending, Launch, SuiteOptions
-from responses_relay.launch.child.proxies import parse_upstream
 from responses_relay.launch.child.unreachable import Unreachable
+from responses_relay.launch.child.upstream_url import parse_upstream
+from responses_relay.launch.defaults import Defaults
 from responses_relay.proxy.compat import program
 from responses_relay.proxy.compat.options import is_unset, undeclared
 
@@ -40,7 +41,7 @@ def serve(kind: type[ControlHooks], launch: Launch, pipe: ParentPipe) -> Ending:
     def configure(_: Namespace) -> dict[str, object]:
         """Runs once config.yaml has been read, which has overwritten the settings."""
         ctx.options.set(*settings, defer=True)
-        prepare(launch)
+        prepare(_with_web_port(launch.defaults) if launch.web else launch.defaults)
         control.install()
         mode = f"reverse:{upstream.scheme}://{upstream.netloc}@127.0.0.1:0"
         return {"mode": [mode], "server": True}
@@ -68,19 +69,21 @@ def _cause_of(error: SystemExit | OSError) -> str:
     return str(error.__context__ or "the relay could not start")
 
 
-def prepare(launch: Launch) -> None:
+def _with_web_port(defaults: Defaults) -> Defaults:
+    """Add a free port for mitmweb's page, so that several runs can each have one."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return defaults | {"web_port": {"web_port": probe.getsockname()[1]}}
+
+
+def prepare(defaults: Defaults) -> None:
     """Set up what every launched relay has, once the user's own options have been read."""
-    _apply_defaults(launch)
+    _apply_defaults(defaults)
     trust.install()
     ctx.master.addons.add(Unreachable())
 
 
-def _apply_defaults(launch: Launch) -> None:
-    """Give the launch's defaults to the options that the user has not set."""
-    defaults = dict(launch.defaults)
-    if launch.web:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            defaults["web_port"] = {"web_port": probe.getsockname()[1]}
+def _apply_defaults(defaults: Defaults) -> None:
+    """Give their defaults to the options that the user has not set."""
     for option, group in defaults.items():
         if _is_free(option):
             free = {name: value for name, value in group.items() if _is_free(name)}

@@ -1,18 +1,17 @@
 """The addon that sends a request on a route to that route's upstream."""
 
-import logging
 from collections.abc import Callable
 
 from mitmproxy import http
 
 from responses_relay import flows
 from responses_relay.api.errors import ApiError
-from responses_relay.launch.child.proxies import ROUTE, parse_upstream
+from responses_relay.launch.child.proxies import ROUTE
+from responses_relay.launch.child.upstream_url import parse_upstream
 from responses_relay.launch.run.routes import PREFIX, RouteFiles
+from responses_relay.proxy import log
 from responses_relay.proxy.options.routes import CHAT_ONLY
 from responses_relay.support.text import inert
-
-logger = logging.getLogger(__name__)
 
 
 class Router:
@@ -55,6 +54,6 @@ def refuse(flow: http.HTTPFlow, why: str) -> None:
     error = ApiError(400, message, "no_upstream")
     if flows.is_upgrade(flow.request):
         error = ApiError(426, message, "use_http")
-    logger.warning(message)
+    log.warn(inert(why))
     flow.request.stream = False
     flow.response = flows.error_response(error)
