@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 import certifi
 
-from responses_relay.launch.codex.running import CA_VARIABLE
+from responses_relay.launch.codex.ca_file import CA_VARIABLE
 from responses_relay.proxy.compat import system_store
 
 _REPLACING = ("SSL_CERT_FILE", "SSL_CERT_DIR")

@@ -1,10 +1,10 @@
 """The window that Codex assumes for a model, by the catalog that it comes with."""
 
 import re
-import subprocess
 from collections.abc import Mapping, Sequence
 
 from responses_relay.checking.models import ListedModel, read_models
+from responses_relay.launch.codex.questions import ask_codex
 
 USUAL_WINDOW = 272_000
 """What Codex assumes for a model that it does not know, and the least for one that it does."""
@@ -13,7 +13,10 @@ _AFTER_PROVIDER = re.compile(r"[\w-]+/([^/]+)", re.ASCII)
 
 
 def assumed_window(program: Sequence[str], environment: Mapping[str, str], model: str) -> int:
-    """Codex takes the longest entry that starts the name, else the name less its `provider/`."""
+    """The window that this Codex assumes for the model.
+
+    Codex takes the longest entry that starts the name, else the name less its `provider/`.
+    """
     catalog = _bundled(program, environment)
     names = [model]
     if found := _AFTER_PROVIDER.fullmatch(model):
@@ -27,14 +30,7 @@ def assumed_window(program: Sequence[str], environment: Mapping[str, str], model
 
 def _bundled(program: Sequence[str], environment: Mapping[str, str]) -> list[ListedModel]:
     """The catalog, which Codex prints without asking any server. Empty if it cannot."""
-    try:
-        done = subprocess.run(
-            [*program, "debug", "models", "--bundled"],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            env=environment,
-            timeout=_SECONDS,
-        )
-    except (OSError, subprocess.TimeoutExpired):
+    done = ask_codex([*program, "debug", "models", "--bundled"], environment, _SECONDS)
+    if not done:
         return []
     return read_models(done.stdout) or []

@@ -2,7 +2,7 @@
 
 import json
 import os
-import subprocess
+import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -12,6 +12,7 @@ from responses_relay.launch import env_file
 from responses_relay.launch.codex import tables
 from responses_relay.launch.codex.command_line import CodexCommand
 from responses_relay.launch.codex.managed import read_managed
+from responses_relay.launch.codex.questions import ask_codex
 from responses_relay.launch.codex.tables import Table, table_at, text_at
 from responses_relay.launch.codex.threads import Threads
 from responses_relay.launch.errors import UserError
@@ -33,6 +34,17 @@ class CodexConfig:
         if self._has_stored_chatgpt_login:
             self.managed = read_managed(self._fetch_workspace_file())
             self.table = self._merge_layers()
+
+    @cached_property
+    def is_wrapper(self) -> bool:
+        """Whether the program is a script, other than the one that npm installs to start Codex."""
+        program = self.command.program[0]
+        file = Path(shutil.which(program, path=self.environment.get("PATH")) or program).resolve()
+        try:
+            with file.open("rb") as opened:
+                return opened.read(2) == b"#!" and file.name != "codex.js"
+        except OSError:
+            return False
 
     @property
     def uses_chatgpt(self) -> bool:
@@ -156,14 +168,8 @@ class CodexConfig:
         if self.chat_providers:
             mended = {name: {"name": name, "wire_api": "responses"} for name in self.chat_providers}
             overrides.append(f"model_providers={tables.inline(mended)}")
-        try:
-            done = subprocess.run(
-                CodexCommand(self.command.program, words).with_overrides(overrides),
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                env=self.environment,
-                timeout=_ANSWER_SECONDS,
-            )
-        except (OSError, subprocess.TimeoutExpired):
-            raise UserError(f"`codex {' '.join(words)}` gave no answer") from None
+        command = CodexCommand(self.command.program, words).with_overrides(overrides)
+        done = ask_codex(command, self.environment, _ANSWER_SECONDS)
+        if not done:
+            raise UserError(f"`codex {' '.join(words)}` gave no answer")
         return done.stdout + done.stderr

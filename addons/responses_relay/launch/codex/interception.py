@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from responses_relay.launch.codex import variables
+from responses_relay.launch.codex.ca_file import CA_VARIABLE
 from responses_relay.launch.codex.command_line import wrapped_at
-from responses_relay.launch.codex.running import CA_VARIABLE, RunningRelay
+from responses_relay.launch.codex.running import RunningRelay
 from responses_relay.launch.run.routes import RouteFiles
 
 if TYPE_CHECKING:
@@ -97,11 +98,26 @@ class Interception:
 
 
 def outside_any_run(environment: Mapping[str, str]) -> dict[str, str]:
-    """Of two runs, one inside the other, only the inner one repoints Codex."""
+    """The environment less the changes of the runs that this process is inside.
+
+    So of two runs, one inside the other, only the inner one repoints Codex.
+    """
+    outer = _of_outer_run(environment)
+    return outer.removed_from(environment) if outer else dict(environment)
+
+
+def address_of_outer_run(environment: Mapping[str, str]) -> str | None:
+    """The host and port of the relay of the run that this process is inside, if there is one."""
+    outer = _of_outer_run(environment)
+    try:
+        return outer.read_relay().address if outer else None
+    except OSError:  # That run has ended.
+        return None
+
+
+def _of_outer_run(environment: Mapping[str, str]) -> Interception | None:
     launcher = environment.get(LAUNCHER_VARIABLE)
-    if not launcher:
-        return dict(environment)
-    return Interception(Path(launcher).parent).removed_from(environment)
+    return Interception(Path(launcher).parent) if launcher else None
 
 
 def _write_script(file: Path, words: Sequence[str]) -> None:

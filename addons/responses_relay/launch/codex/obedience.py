@@ -1,13 +1,13 @@
 """Making sure that a Codex obeys `-c`. All repointing rests on it, and it is deprecated."""
 
-import hashlib
-import os
-import subprocess
 import tempfile
-from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from responses_relay.launch.codex.command_line import CodexCommand
+from responses_relay.launch.codex.config import CodexConfig
+from responses_relay.launch.codex.providers import Providers
+from responses_relay.launch.codex.questions import RunNotes, ask_codex
 from responses_relay.launch.errors import UserError
 
 CURE = (
@@ -18,28 +18,28 @@ _NO_URL = "4815162342"
 _SECONDS = 10
 
 
-def check(command: CodexCommand, key: str, environment: Mapping[str, str], folder: Path) -> None:
-    """Raises `UserError` if Codex takes a number for this key's URL, and so cannot have read it.
-
-    Codex is asked once in a run, with an empty home, for a list that needs no server.
-    """
-    subject = os.fsencode(" ".join([*command.program, key, environment.get("PATH", "")]))
-    passed = folder / f"{hashlib.sha256(subject).hexdigest()[:16]}.obeys"
-    if passed.exists():
+def check(providers: Providers, folder: Path) -> None:
+    """Raises `UserError` if this Codex ignores -c. It needs no relay, only the run's folder."""
+    config = providers.config
+    if config.is_wrapper:  # A wrapper may do anything with its arguments.
         return
-    words = CodexCommand(command.program, ["features", "list"]).with_overrides([f"{key}={_NO_URL}"])
-    try:
-        with tempfile.TemporaryDirectory(dir=folder) as home:
-            done = subprocess.run(
-                words,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                env={**environment, "CODEX_HOME": home},
-                timeout=_SECONDS,
-            )
-    except (OSError, subprocess.TimeoutExpired):  # The end of the run will show.
-        passed.touch()
-        return
-    if done.returncode == 0 and done.stdout and _NO_URL.encode() not in done.stdout + done.stderr:
+    key = "model_providers.relay-check.base_url"
+    if providers.chosen == "openai":
+        key = "openai_base_url"
+    question = [config.command.program, key, config.environment.get("PATH", "")]
+    if RunNotes(folder).answer("ignores", question, partial(_ignores, config, key, folder)):
         raise UserError(f"this Codex ignores -c, so it would go round the relay. {CURE}")
-    passed.touch()
+
+
+def _ignores(config: CodexConfig, key: str, folder: Path) -> bool:
+    """Whether Codex takes a number for this key's URL, and so cannot have read it.
+
+    Codex is asked, with an empty home, for a list that needs no server.
+    """
+    command = CodexCommand(config.command.program, ["features", "list"])
+    words = command.with_overrides([f"{key}={_NO_URL}"])
+    with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as home:
+        done = ask_codex(words, {**config.environment, "CODEX_HOME": home}, _SECONDS)
+    if not done or done.returncode or not done.stdout:  # The end of the run will show.
+        return False
+    return _NO_URL.encode() not in done.stdout + done.stderr

@@ -1,18 +1,17 @@
 """The arguments and variables that send one start of Codex through the relay."""
 
 import re
-import shutil
 import tempfile
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import SplitResult, quote, urlsplit
 
 from responses_relay.launch import authorities, environment
 from responses_relay.launch.codex import listing, obedience, proxies, tables
+from responses_relay.launch.codex.ca_file import CA_VARIABLE, read_authorities
 from responses_relay.launch.codex.interception import Interception
 from responses_relay.launch.codex.providers import LOCAL_PORTS, Providers
-from responses_relay.launch.codex.running import CA_VARIABLE, RunningRelay, read_authorities
+from responses_relay.launch.codex.running import RunningRelay
 from responses_relay.launch.codex.tables import Table, table_at, text_at
 from responses_relay.launch.codex.window import Window
 from responses_relay.launch.errors import UserError
@@ -50,22 +49,28 @@ class Repointing:
         self._providers = providers
         self._config = providers.config
         self._relay = relay
-        self._routes = RouteFiles(Path(relay.folder))
+        self._folder = Path(relay.folder)
+        self._routes = RouteFiles(self._folder)
         self._changes: dict[str, str] = {}
 
     def result(self) -> Repointed:
-        """Raises `UserError`."""
+        """Check Codex, add its routes, and return how to start it. Raises `UserError`."""
         upstream = _less_query(self._upstream_of(self._providers.chosen))
-        is_wrapper = _is_wrapper(self._config.command.program[0], self._config.environment)
-        check_obedience(self._providers, Path(self._relay.folder))
-        limits = self._limits(upstream, is_wrapper)
-        overrides = self._overrides(self._settings(limits))
+        obedience.check(self._providers, self._folder)
+        limits = self._limits(upstream)
+        overrides = self._overrides(limits)
         self._changes.update(proxies.past_proxies(self._config))
-        command = self._config.command.with_overrides(overrides)
-        return Repointed(command, self._changes, upstream, _as_overrides(limits), is_wrapper)
+        return Repointed(
+            self._config.command.with_overrides(overrides),
+            self._changes,
+            upstream,
+            _as_overrides(limits),
+            self._config.is_wrapper,
+        )
 
-    def _limits(self, upstream: str, is_wrapper: bool) -> Table:
-        window = Window(self._providers, Path(self._relay.folder), is_wrapper)
+    def _limits(self, upstream: str) -> Table:
+        """The settings that follow from the model's window."""
+        window = Window(self._providers, self._folder)
         recorded = self._relay.recorded_agents
         if recorded is None:
             is_wanted = not self._providers.is_openai(upstream)
@@ -75,8 +80,8 @@ class Repointing:
             return {}
         return window.settings(urlsplit(self._url_for(self._providers.chosen)), upstream, recorded)
 
-    def _settings(self, limits: Table) -> Table:
-        """Everything that `run` tells Codex with `-c`, shaped as in config.toml.
+    def _overrides(self, limits: Table) -> list[str]:
+        """Everything that `run` tells Codex with `-c`.
 
         It is never empty, and any override keeps Codex off its shared background server.
         """
@@ -93,7 +98,7 @@ class Repointing:
             custom.setdefault(name, {})["wire_api"] = "responses"
         if self._relay.offline:
             settings |= self._keep_commands_offline()
-        return {**settings, "model_providers": custom}
+        return _as_overrides(settings | self._provider_settings(custom))
 
     def _keep_commands_offline(self) -> Table:
         """Lead the clients that Codex starts to a refusal, and another Codex to the trap.
@@ -107,25 +112,25 @@ class Repointing:
             f"http://{self._relay.address}{path}", {**self._config.variables, **given}
         )
         self._changes |= changes
-        changes[CA_VARIABLE] = str(Interception(Path(self._relay.folder)).trap_file)
+        changes[CA_VARIABLE] = str(Interception(self._folder).trap_file)
         settings: Table = {f"{_SHELL_POLICY}.set.{name}": value for name, value in changes.items()}
         allowed = policy.get("include_only")
         if allowed and isinstance(allowed, list):
             settings[f"{_SHELL_POLICY}.include_only"] = list(dict.fromkeys([*allowed, *changes]))
         return settings
 
-    def _overrides(self, settings: Table) -> list[str]:
-        custom = settings.pop("model_providers")
+    def _provider_settings(self, custom: Table) -> Table:
+        """The keys for `-c` that set these fields of these providers."""
         if all(re.fullmatch(r"[\w-]+", name) for name in custom):
-            for name, fields in custom.items():
-                for key, value in fields.items():
-                    settings[f"model_providers.{name}.{key}"] = value
-        else:
-            # Codex splits a key at every dot, even between quotes. A whole table replaces what
-            # earlier `-c` arguments put there, so it repeats that.
-            given = table_at(self._config.overrides, "model_providers")
-            settings["model_providers"] = tables.merged(given, custom)
-        return _as_overrides(settings)
+            return {
+                f"model_providers.{name}.{key}": value
+                for name, fields in custom.items()
+                for key, value in fields.items()
+            }
+        # Codex splits a key at every dot, even between quotes. A whole table replaces what
+        # earlier `-c` arguments put there, so it repeats that.
+        given = table_at(self._config.overrides, "model_providers")
+        return {"model_providers": tables.merged(given, custom)}
 
     def _key_for(self, name: str) -> Table:
         variable = text_at(self._providers.definition(name), "env_key")
@@ -214,20 +219,9 @@ class Repointing:
         """Codex adds one file's authorities to the system's. Ours joins those that it had."""
         variables = self._config.variables
         own = variables.get(CA_VARIABLE) or variables.get("SSL_CERT_FILE") or ""
-        with tempfile.NamedTemporaryFile(dir=self._relay.folder, delete=False) as file:
+        with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
             file.write(self._relay.authority.encode() + b"\n" + read_authorities(own))
         return file.name
-
-
-def check_obedience(providers: Providers, folder: Path) -> None:
-    """Raises `UserError` if this Codex ignores -c. It needs no relay, only the run's folder."""
-    config = providers.config
-    if _is_wrapper(config.command.program[0], config.environment):
-        return  # A wrapper may do anything with its arguments.
-    key = "model_providers.relay-check.base_url"
-    if providers.chosen == "openai":
-        key = "openai_base_url"
-    obedience.check(config.command, key, config.environment, folder)
 
 
 def _as_overrides(settings: Table) -> list[str]:
@@ -236,13 +230,3 @@ def _as_overrides(settings: Table) -> list[str]:
 
 def _less_query(url: SplitResult) -> str:
     return url._replace(query="", fragment="").geturl()
-
-
-def _is_wrapper(program: str, environment: Mapping[str, str]) -> bool:
-    """Whether this is a script, other than the one that npm installs to start Codex."""
-    file = Path(shutil.which(program, path=environment.get("PATH")) or program).resolve()
-    try:
-        with file.open("rb") as opened:
-            return opened.read(2) == b"#!" and file.name != "codex.js"
-    except OSError:
-        return False

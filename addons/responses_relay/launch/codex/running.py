@@ -1,15 +1,11 @@
-"""What the processes of a run know of its relay, and the authorities that Codex trusts."""
+"""What the processes of a run know of its relay."""
 
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-
-CA_VARIABLE = "CODEX_CA_CERTIFICATE"
 
 
 @dataclass(frozen=True)
 class RunningRelay:
-    """It is kept in a file, so it holds no secret."""
+    """The facts that repointing needs. They are kept in a file, so they hold no secret."""
 
     folder: str
     address: str
@@ -21,11 +17,3 @@ class RunningRelay:
     offline: bool
     recorded_agents: list[str] | None
     """Those whose lists of models an offline replay has. None if the upstream can be asked."""
-
-
-def read_authorities(file: str) -> bytes:
-    """Codex too carries on without a file that it cannot read."""
-    with suppress(OSError):
-        if Path(file).is_file():
-            return Path(file).read_bytes()
-    return b""

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import psutil
 
+from responses_relay.launch.codex.ca_file import CA_VARIABLE
 from responses_relay.launch.codex.command_line import CodexCommand, is_codex
-from responses_relay.launch.codex.running import CA_VARIABLE
 
 # Under these names, Codex's binary only runs a command for another Codex.
 _HELPERS = ("codex-linux-sandbox", "codex-execve-wrapper", "apply_patch", "applypatch")

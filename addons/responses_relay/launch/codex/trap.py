@@ -12,8 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 
+from responses_relay.launch.codex.ca_file import CA_VARIABLE, read_authorities
 from responses_relay.launch.codex.interception import LAUNCHER_VARIABLE
-from responses_relay.launch.codex.running import CA_VARIABLE, read_authorities
 from responses_relay.launch.run import command
 
 EXPLANATION = (

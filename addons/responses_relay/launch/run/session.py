@@ -12,11 +12,11 @@ from urllib.parse import urlsplit
 
 from responses_relay.launch import env_file, environment
 from responses_relay.launch.child.handle import Ending, Launch, Relay, Started, SuiteOptions
-from responses_relay.launch.codex import obedience, trap
+from responses_relay.launch.codex import trap
 from responses_relay.launch.codex.command_line import recognise
 from responses_relay.launch.codex.interception import (
-    LAUNCHER_VARIABLE,
     Interception,
+    address_of_outer_run,
     outside_any_run,
 )
 from responses_relay.launch.codex.running import RunningRelay
@@ -132,7 +132,9 @@ class CommandRun:
         """Say what it may mean that Codex has ended well, and the relay has had no turn of it."""
         config = self._codex.config if self._codex else None
         if config and config.command.is_batch and config.threads.changed_since(began):
-            say(f"Codex has done its job, so {_WENT_ROUND}. {obedience.CURE}.")
+            from responses_relay.launch.codex.obedience import CURE
+
+            say(f"Codex has done its job, so {_WENT_ROUND}. {CURE}.")
             return RELAY_FAILED
         say(f"if Codex did call a model, {_WENT_ROUND}.")
         return 0
@@ -156,9 +158,10 @@ class CommandRun:
         """Find out what takes time and needs no relay. `_prepare` then has the answers at once."""
         system_proxies.by_scheme()
         if self._codex:
-            from responses_relay.launch.codex.repointing import check_obedience
+            # Importing `repointing` is among the things that take time.
+            from responses_relay.launch.codex import obedience, repointing  # noqa: F401
 
-            check_obedience(self._codex, self._codex_folder)
+            obedience.check(self._codex, self._codex_folder)
 
     def _check_page(self) -> None:
         page = self._options.html
@@ -183,7 +186,9 @@ class CommandRun:
 
     def _run_command(self, relay: Relay, signals: command.HeldSignals) -> int:
         self._announce(relay.started)
-        relay.call("note_under", directory=self._directory(), outer=_address_of_outer_run())
+        relay.call(
+            "note_under", directory=self._directory(), outer=address_of_outer_run(os.environ)
+        )
         program = os.path.basename(self._options.command[0])
         run_id = relay.call("describe_run", program=program, log=str(self._log))
         if run_id:
@@ -284,16 +289,6 @@ def _draft_name(target: Path | None) -> str:
     if target and target.suffix:
         return f"run{target.suffix}"
     return "run.flows"
-
-
-def _address_of_outer_run() -> str | None:
-    launcher = os.environ.get(LAUNCHER_VARIABLE)
-    if not launcher:
-        return None
-    try:
-        return Interception(Path(launcher).parent).read_relay().address
-    except OSError:  # That run has ended.
-        return None
 
 
 def _providers_of(words: list[str]) -> "Providers | None":
