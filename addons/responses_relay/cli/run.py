@@ -53,7 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
         say(f"command not found: {program}")
         return NOT_FOUND
     try:
-        status = CommandRun(options, _write_page).status()
+        status = CommandRun(options, _write_page).run()
     except UserError as error:
         say(str(error))
         return RELAY_FAILED

@@ -39,6 +39,7 @@ class RunnerPipe(ParentPipe):
             raise UserError(f"{problem} ({type(error).__name__}: {error})") from None
 
     def receive(self) -> None:
+        """Wait until the runner closes stdin. It makes no calls there."""
         while self._in.read(4096):
             pass
 
@@ -65,7 +66,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     pipe = RunnerPipe()
-    upstream, source = arguments.upstream, "--upstream"
+    upstream = arguments.upstream
+    source = "--upstream"
     try:
         folder = pipe.wait_for_folder() if arguments.folder == Path("-") else arguments.folder
         suite = SuiteOptions.checked(folder, arguments.mode)

@@ -126,7 +126,7 @@ def _moment(text: str, days_later: int) -> float:
 
 
 def _is_not_made_yet(file: Path, arguments: argparse.Namespace) -> bool:
-    """Only the default file may be missing. Raises `UsageFileError`."""
+    """Whether this is the default file, and is missing. Raises `UsageFileError` for another."""
     try:
         file.stat()
     except OSError as error:

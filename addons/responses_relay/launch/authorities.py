@@ -74,7 +74,7 @@ def named_in(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def _paths(value: str) -> list[str]:
-    """SSL_CERT_DIR may be a list."""
+    """The paths in a variable. SSL_CERT_DIR may have several."""
     return [value] if os.path.exists(value) else list(filter(None, value.split(os.pathsep)))
 
 
@@ -86,7 +86,7 @@ def _system_paths() -> list[str]:
 
 
 def _certificates_in(paths: list[str]) -> Iterator[bytes]:
-    """As PEM, each once. A damaged one is left out, since OpenSSL would refuse them all for it."""
+    """Each certificate once, as PEM. A damaged one is left out, or OpenSSL would refuse all."""
     seen = set()
     for file in _files_in(paths):
         with suppress(OSError), open(file, "rb") as opened:
@@ -104,7 +104,7 @@ def _is_base64(text: bytes) -> bool:
 
 
 def _files_in(paths: list[str]) -> Iterator[str]:
-    """Regular files only, since a pipe would keep us waiting. Many names lead to the same one."""
+    """Each regular file at or in these paths, once. A pipe would keep us waiting."""
     seen = set()
     for path in dict.fromkeys(map(os.path.realpath, paths)):
         names = [path]

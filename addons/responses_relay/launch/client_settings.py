@@ -21,7 +21,7 @@ def lines(base_url: str, upstream: SplitResult, environment: Mapping[str, str]) 
 
 
 def _for_codex(quoted_url: str, upstream: SplitResult) -> list[str]:
-    """With dotted keys, the lines open no table that would take in the settings below them."""
+    """Lines for config.toml. Their keys are dotted, since a table would take in what follows."""
     if upstream.hostname in _BUILT_IN_HOSTS:  # The built-in provider keeps its login and threads.
         return [f"openai_base_url = {quoted_url}"]
     return [

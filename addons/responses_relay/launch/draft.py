@@ -27,7 +27,7 @@ class Draft:
         return self.path.with_stem(f"{self.path.stem}-before")
 
     def begin(self, extend: bool) -> None:
-        """With `extend`, the draft starts as a copy of the target."""
+        """Check that the target can be written. With `extend`, start as a copy of it."""
         check_writable(self.target)
         if not extend:
             return
@@ -47,7 +47,7 @@ class Draft:
             return self.path.stat().st_size > 0
 
     def keep(self) -> None:
-        """The target is the old recording or the new one at every moment, never a part."""
+        """Put the draft in the target's place, which never holds only a part of a recording."""
         with writing(self.target), replacing(self.target.resolve(), self.path.suffix) as new:
             if self._before.exists() and not _is_same(self._before, self.target):
                 shutil.copyfile(self.target, new)
@@ -57,7 +57,7 @@ class Draft:
         self.discard()
 
     def _add_own_flows(self, file: Path) -> None:
-        """Another run has changed the target meanwhile."""
+        """Append this run's flows to `file`, a copy of a target that another run has changed."""
         # Only this rare case is worth the time that it takes to import mitmproxy.
         from responses_relay.recording import appending, files
 
@@ -76,7 +76,7 @@ class Draft:
         self._before.unlink(missing_ok=True)
 
     def as_target(self, message: str) -> str:
-        """The relay knows only the draft's name, which means nothing to the user."""
+        """The message with the target's name for the draft's, which means nothing to the user."""
         return message.replace(str(self.path), str(self.target))
 
 
@@ -105,7 +105,7 @@ def replacing(target: Path, suffix: str) -> Iterator[Path]:
 
 
 def check_writable(file: Path) -> None:
-    """Found out now, and not after the upstream has been paid. Raises `UserError`."""
+    """Raises `UserError` if the file cannot be written, before the upstream has been paid."""
     with writing(file):
         if file.exists() and not file.is_file():
             raise UserError(f"cannot write {file}: it is not a regular file")

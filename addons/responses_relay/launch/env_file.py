@@ -23,7 +23,7 @@ def nearest(folder: Path) -> EnvFile | None:
 
 
 def in_folder(folder: Path) -> EnvFile | None:
-    """Raises `UserError`."""
+    """The one in this very folder. Raises `UserError`."""
     path = folder / ".env"
     return _read(path) if path in env_file.places(folder) else None
 

@@ -78,7 +78,7 @@ def all_leading_to(url: str, environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def _past_any_proxy(environment: Mapping[str, str]) -> dict[str, str]:
-    """A program may load a proxy from its `.env`. Our NO_PROXY then hides the file's own."""
+    """As `past_proxies`, also for a proxy in `.env`, whose own NO_PROXY ours would hide."""
     file = None
     with suppress(UserError):
         file = env_file.nearest(Path.cwd())

@@ -10,7 +10,7 @@ from pathlib import Path
 
 
 class Mark:
-    """A folder that cannot be written has no mark. The usage file gives the warning."""
+    """One relay's mark. If it cannot be written, the usage file gives the warning."""
 
     def __init__(self, usage_file: Path, port: int) -> None:
         self._path = Path(f"{usage_file}.relay-{port}-{os.getpid()}")

@@ -30,7 +30,7 @@ class HostPort:
 
 @dataclass(frozen=True)
 class Address:
-    """It leaves out the login and the query, which may hold a key, so it is safe to show."""
+    """A server and a path. It has no login or query, which may hold a key, so it can be shown."""
 
     place: HostPort
     path: str
@@ -41,7 +41,7 @@ class Address:
 
 @functools.lru_cache(256)  # The pytest plugin asks about the same few for each test.
 def parse(url: str) -> Address | None:
-    """None if no client could reach a server with this text."""
+    """The address in a URL, or None if no client could reach a server with this text."""
     try:
         parts = urlsplit(url.strip())
         port = parts.port

@@ -33,7 +33,7 @@ def servers_in(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def past_proxies(environment: Mapping[str, str]) -> dict[str, str]:
-    """The variables to change, since most clients would hand even a loopback request to a proxy."""
+    """The variables to change, so that no client hands its request for the relay to a proxy."""
     system = system_proxies.by_scheme()
     names = {name.lower() for name in environment}
     if not (system or names & {"http_proxy", "https_proxy", "all_proxy"}):

@@ -32,7 +32,7 @@ class ParentPipe:
         os.dup2(2, 1)
 
     def receive(self) -> Any:
-        """None once the parent has closed its end."""
+        """The parent's next message, or None once it has closed its end."""
         return json.loads(self._in.readline() or "null")
 
     def announce(self, started: Started) -> None:
@@ -45,7 +45,7 @@ class ParentPipe:
 
 
 class ControlHooks:
-    """A call named `x` runs the coroutine `on_x`."""
+    """What every child relay does for its parent. A call named `x` runs the coroutine `on_x`."""
 
     name = "relay-control"
     script = SCRIPT
@@ -83,7 +83,7 @@ class ControlHooks:
         return ""
 
     def ending(self) -> Ending:
-        """Once the recording has been closed."""
+        """What the parent is told at the end. The recording must have been closed."""
         warnings = self.notices.take_warnings()
         failure = self.runtime.reports.recording.take_failure()
         return Ending(self.summary(), warnings, self.counting.take_counts(), failure)
@@ -133,7 +133,10 @@ class ControlHooks:
 
 
 async def wait_while(is_busy: Callable[[], bool], seconds: float = 2) -> bool:
-    """False if the time ran out. A client has its reply a moment before the relay has noted it."""
+    """Wait until `is_busy` is false, and return whether that came in time.
+
+    A client has its reply a moment before the relay has noted it.
+    """
     deadline = time.monotonic() + seconds
     while is_busy():
         if time.monotonic() > deadline:

@@ -1,4 +1,4 @@
-"""The parent's side. It does not import mitmproxy."""
+"""The parent's handle on a child relay, and what the two exchange. It needs no mitmproxy."""
 
 import json
 import os
@@ -33,6 +33,8 @@ class SuiteOptions:
 
 @dataclass(frozen=True)
 class Launch:
+    """What the parent tells the child to start with."""
+
     upstream: str
     source: str
     """Where the upstream's URL came from, for an error to name."""
@@ -47,6 +49,8 @@ class Launch:
 
 @dataclass(frozen=True)
 class Started:
+    """What the child answers once it listens."""
+
     base_url: str
     upstream: str
     """Less its query, which may hold a key."""
@@ -75,6 +79,8 @@ class ExchangeCounts:
 
 @dataclass(frozen=True)
 class Ending:
+    """What the child answers last."""
+
     summary: str
     warnings: Sequence[str]
     counts: ExchangeCounts
@@ -83,7 +89,7 @@ class Ending:
 
 
 class Relay:
-    """`module` serves the calls. Raises `UserError` if the relay does not start."""
+    """A child relay, in which `module` serves the calls. Raises `UserError` if it cannot start."""
 
     def __init__(
         self, module: str, launch: Launch, log: Path, meanwhile: Callable[[], None]
@@ -112,6 +118,7 @@ class Relay:
             raise
 
     def call(self, name: str, **arguments: object) -> Any:
+        """The result of the child's `on_NAME`. Raises `UserError`."""
         return self._ask({"name": name, "arguments": arguments})
 
     def _ask(self, message: object) -> Any:

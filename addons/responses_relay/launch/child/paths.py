@@ -22,7 +22,7 @@ class RecordedPaths:
         self._bases: dict[str, str] = {}
 
     def move(self, request: http.Request, base: str) -> None:
-        """`base` is the path of the upstream that this request is for."""
+        """Move a request from under its upstream's path, `base`, to under the recording's."""
         recorded = self._base_for(base)
         if recorded != base and request.path.startswith(f"{base}/"):
             request.path = recorded + request.path.removeprefix(base)
@@ -59,7 +59,7 @@ class RecordedPaths:
         return first
 
     def _recorded_bases(self) -> Iterator[str]:
-        """A recording with no model in it is placed by its other endpoints."""
+        """The base paths of the recording's models or, with none, of its other endpoints."""
         others = []
         has_model = False
         for target in self._targets:
@@ -74,7 +74,7 @@ class RecordedPaths:
 
 
 def _base_of(target: str) -> str | None:
-    """None unless this path or URL is a model's endpoint."""
+    """What stands before a model's endpoint in this path or URL. None if it has none."""
     match = _ENDPOINT.fullmatch(endpoints.bare_path(target))
     if not match:
         return None

@@ -61,14 +61,14 @@ class Notices(logging.Handler):
             self._warnings.append(message)
 
     def take_warnings(self) -> list[str]:
-        """Those since the last call."""
+        """The warnings since the last call."""
         warnings = self._warnings
         self._warnings = []
         return warnings
 
 
 def _takes_a_line(descriptor: int) -> bool:
-    """A full pipe would hold up the traffic. A line would spoil a full-screen program."""
+    """Whether a line can be written without waiting, and without spoiling a full-screen program."""
     import termios  # Windows lacks it, and a suite does without.
 
     _, writable, _ = select.select([], [descriptor], [], 0)
@@ -81,6 +81,8 @@ def _takes_a_line(descriptor: int) -> bool:
 
 
 class CountingSink:
+    """Counts exchanges, by which the parent judges whether a recording is worth keeping."""
+
     def __init__(self) -> None:
         self._counts = ExchangeCounts()
 
@@ -105,7 +107,7 @@ class CountingSink:
         self._counts = replace(self._counts, others=self._counts.others + 1)
 
     def take_counts(self) -> ExchangeCounts:
-        """Of the exchanges since the last call."""
+        """The counts of the exchanges since the last call."""
         counts = self._counts
         self._counts = ExchangeCounts()
         return counts

@@ -28,7 +28,7 @@ def serve_parent(kind: type[ControlHooks]) -> None:
 
 
 def serve(kind: type[ControlHooks], launch: Launch, pipe: ParentPipe) -> Ending:
-    """If the relay cannot start, the parent is told why, and the process exits."""
+    """Run the relay until it stops. If it cannot start, tell the parent why, and exit."""
     try:
         upstream = parse_upstream(launch.upstream)
     except ValueError as error:

@@ -46,7 +46,7 @@ class Trust:
             log.warn(f"{inert(problem)}.")
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
-        """A Codex may have other variables than the relay, from a script or from its `.env`."""
+        """Trust a route's authorities too. A script or `.env` may have given Codex others."""
         route = ROUTE.get(flow)
         if not (route and route.upstream.startswith("https:")):
             return
@@ -116,7 +116,7 @@ def install() -> None:
 
 
 def remove_files() -> None:
-    """For a relay that could not start, and so gets no `done` hook."""
+    """Clean up after a relay that could not start, and so gets no `done` hook."""
     master = getattr(ctx, "master", None)
     addon = master.addons.get(Trust.name) if master else None
     if addon:

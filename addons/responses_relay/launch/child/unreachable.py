@@ -55,7 +55,7 @@ class Unreachable:
 
 
 def _error_for(flow: http.HTTPFlow, cause: str) -> ApiError:
-    """Only a 400 keeps Codex from retrying, and has it show the message."""
+    """The client's error. A lasting failure is a 400, which alone keeps Codex from retrying."""
     request = flow.request
     place = f"{request.scheme}://{flows.authority(request.scheme, request.host, request.port)}"
     cure = "Check the URL, that the server runs, and whether it needs a proxy in HTTPS_PROXY."

@@ -55,6 +55,7 @@ class CodexCommand:
 
     @property
     def overrides(self) -> list[GivenOption]:
+        """Each `-c KEY=VALUE`."""
         return [option for option in self._given("--config", "-c") if "=" in option.value]
 
     @property
@@ -65,7 +66,7 @@ class CodexCommand:
 
     @property
     def is_batch(self) -> bool:
-        """Such a Codex uses the configured provider, and will not resume another's thread."""
+        """Whether it has no interface. It then uses the configured provider, and no other."""
         return self._subcommand in ("exec", "e", "review")
 
     @property
@@ -96,6 +97,7 @@ class CodexCommand:
         return flag in self._options
 
     def last(self, long: str, short: str | None = None) -> str:
+        """The value that this option is given last. Empty if it is not given."""
         value = ""
         for option in self._given(long, short):
             value = option.value
@@ -135,7 +137,7 @@ class CodexCommand:
 
     @property
     def _subcommand(self) -> str:
-        """For the interactive interface, this is empty or the prompt."""
+        """The first word that is no option. For the interactive interface, it may be the prompt."""
         return next(iter(self._positionals), "")
 
     def _given(self, long: str, short: str | None) -> Iterator[GivenOption]:

@@ -21,7 +21,7 @@ _ANSWER_SECONDS = 60
 
 
 class CodexConfig:
-    """Raises `UserError`."""
+    """Its layers, merged into `table` as Codex would merge them. Raises `UserError`."""
 
     def __init__(self, command: CodexCommand, environment: Mapping[str, str]) -> None:
         self.command = command
@@ -62,7 +62,7 @@ class CodexConfig:
 
     @cached_property
     def variables(self) -> Mapping[str, str]:
-        """Once Codex has loaded that file."""
+        """Codex's environment, once it has loaded the `.env` in its home."""
         return {**self.environment, **self.env_file_variables}
 
     @cached_property
@@ -102,7 +102,10 @@ class CodexConfig:
             return ""
 
     def with_project(self) -> Table:
-        """A project's own files may choose the model and its limits. Trust is taken for granted."""
+        """`table` with a project's own files, which may choose the model and its limits.
+
+        The project is taken to be trusted.
+        """
         layers = []
         for folder in reversed(self._project_folders()):
             if folder / ".codex" != self.home.resolve():
@@ -129,7 +132,7 @@ class CodexConfig:
         return self.threads.may_have(provider)
 
     def _merge_layers(self) -> Table:
-        """A project's own .codex/config.toml may not choose a provider, so it is not among them."""
+        """Every layer but a project's own .codex/config.toml, which may not choose a provider."""
         layers = list(self.managed.defaults)
         if not self.command.has("--ignore-user-config"):
             layers.append(tables.load(self.home / "config.toml"))
@@ -157,7 +160,7 @@ class CodexConfig:
         return bool(login.get("tokens") and not login.get("OPENAI_API_KEY"))
 
     def _fetch_workspace_file(self) -> Path:
-        """Codex brings the file up to date whenever it starts, and this start does no more."""
+        """Have Codex bring its copy of the workspace's configuration up to date, and name it."""
         self._ask_codex("app-server", "--print-startup-config")
         return self.home / "cloud-config-bundle-cache.json"
 

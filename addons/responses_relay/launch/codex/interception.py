@@ -57,20 +57,24 @@ class Interception:
         return RunningRelay(**json.loads(self._facts.read_text()))
 
     def command(self, words: Sequence[str]) -> list[str]:
+        """The command, with the launcher before a Codex that `env` or its like would start."""
         at = wrapped_at(words)
         if at is None:
             return list(words)
         return [*words[:at], str(self._launcher), *words[at:]]
 
     def environment(self, own: Mapping[str, str], changes: Mapping[str, str]) -> dict[str, str]:
-        """For a command that is not Codex itself."""
+        """The environment for a command that is not Codex itself, and may start one."""
         result = self._hooked(own, {**changes, CA_VARIABLE: str(self.trap_file)})
         if own.get("PATH") and any(self._bin.iterdir()):
             result["PATH"] = f"{self._bin}{os.pathsep}{own['PATH']}"
         return result
 
     def codex_environment(self, own: Mapping[str, str], codex: "Repointed") -> dict[str, str]:
-        """A wrapper may yet change Codex's home or arguments, so the hook stays until after it."""
+        """The environment for a repointed Codex.
+
+        A wrapper may yet change Codex's home or arguments, so the hook stays until after it.
+        """
         if codex.is_wrapper:
             return self._hooked(own, {**codex.changes, DERIVED_VARIABLE: " ".join(codex.derived)})
         return {**own, **codex.changes}

@@ -28,13 +28,13 @@ _SECONDS_TO_LOAD = 60
 
 
 def user_agent(model: str) -> str:
-    """By this, a replay knows whether the recorded run asked for this model's window."""
+    """Our user agent, by which a replay knows that its recording asked for this model's window."""
     return f"responses-relay (window of {quote(model, errors='replace')})"
 
 
 @dataclass(frozen=True)
 class Listing:
-    """Whatever goes wrong, the window is just not known."""
+    """The requests that find one model's window. If any fails, the window is just not known."""
 
     relay: str
     """A host and port."""
@@ -45,8 +45,11 @@ class Listing:
     model: str
 
     def window(self, recorded_agents: Sequence[str] | None) -> tuple[int | None, bool]:
-        """With whether it is Ollama's. `recorded_agents` is None unless the run is a replay."""
-        models = read_models(self._ask(f"{self.base}/models"))
+        """The window, if it is known, and whether it was sought as Ollama's.
+
+        `recorded_agents` is None unless the run is a replay.
+        """
+        models = read_models(self._get(f"{self.base}/models"))
         window = window_of(models or [], self.model)
         if window or not models:
             return window, False
@@ -59,29 +62,35 @@ class Listing:
     def _window_in_ollama(self) -> int | None:
         """Ollama chooses a window as it loads a model, which Codex is about to have it do."""
         api = ollama_api(self.base)
-        loaded = read_loaded(self._ask(f"{api}/ps")) if api and self.model else None
+        if not (api and self.model):
+            return None
+        loaded = read_loaded(self._get(f"{api}/ps"))
         if loaded is None:
             return None
         if not named(loaded, self.model):
             say("waiting for Ollama to load the model, to learn its window")
-            self._ask(f"{api}/generate", load=True)
-            loaded = read_loaded(self._ask(f"{api}/ps")) or []
+            self._load_model(api)
+            loaded = read_loaded(self._get(f"{api}/ps")) or []
         model = named(loaded, self.model)
         if model and model.window:
             # A recording holds nothing from outside the base URL, so it gets the window this way.
-            self._ask(f"{self.base}/models", note=str(model.window))
+            self._get(f"{self.base}/models", note=str(model.window))
         return model.window if model else None
 
-    def _ask(self, path: str, load: bool = False, note: str = "") -> bytes:
-        """The body of a successful reply. A request with no prompt only has a model loaded."""
+    def _get(self, path: str, note: str = "") -> bytes:
+        """The body of a successful reply, else nothing. The note goes into the user agent."""
+        agent = f"{user_agent(self.model)} {note}".rstrip()
+        return self._ask(path, {"user-agent": agent}, None, _SECONDS)
+
+    def _load_model(self, api: str) -> None:
+        """A request with no prompt only has Ollama load the model."""
+        headers = {"user-agent": user_agent(self.model), "content-type": "application/json"}
+        self._ask(f"{api}/generate", headers, json.dumps({"model": self.model}), _SECONDS_TO_LOAD)
+
+    def _ask(self, path: str, headers: dict[str, str], body: str | None, seconds: float) -> bytes:
         target = f"{path}?{self.query}".removesuffix("?")
-        headers = {**self.headers, "user-agent": f"{user_agent(self.model)} {note}".rstrip()}
         try:
-            if not load:
-                return _send(self.relay, target, headers, None, _SECONDS)
-            headers["content-type"] = "application/json"
-            body = json.dumps({"model": self.model})
-            return _send(self.relay, target, headers, body, _SECONDS_TO_LOAD)
+            return _send(self.relay, target, {**self.headers, **headers}, body, seconds)
         except (OSError, ValueError, http.client.HTTPException):
             return b""
 

@@ -26,7 +26,7 @@ class ManagedLayer:
 
 @dataclass(frozen=True)
 class Managed:
-    """In each list, a later layer wins."""
+    """An administrator's layers, by their force. In each list, a later layer wins."""
 
     defaults: list[Table]
     """These yield to the user's configuration."""
@@ -48,6 +48,7 @@ class Managed:
         return ""
 
     def over(self, config: Table) -> Table:
+        """The configuration, with the settings and the requirements laid over it."""
         config = tables.merged(config, *(layer.table for layer in self.settings))
         for layer in self.requirements:
             for key in ("model_provider", "chatgpt_base_url", "cli_auth_credentials_store"):
@@ -59,7 +60,7 @@ class Managed:
 
 
 def read_managed(workspace_file: Path | None = None) -> Managed:
-    """`workspace_file` is Codex's copy of what its ChatGPT workspace lays down."""
+    """Read every layer. `workspace_file` is Codex's copy of its ChatGPT workspace's."""
     bundle: Table = {}
     if workspace_file:
         bundle = table_at(tables.load(workspace_file, json.loads), "signed_payload", "bundle")

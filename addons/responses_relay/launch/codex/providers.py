@@ -22,6 +22,7 @@ class Providers:
 
     @property
     def others(self) -> list[str]:
+        """The providers besides `chosen` that this Codex could still come to use."""
         names = [self.configured, "openai", *table_at(self.config.table, "model_providers")]
         names += [name for name in (*LOCAL_PORTS, *_CLOUDS) if self.config.can_resume(name)]
         return [name for name in dict.fromkeys(names) if name != self.chosen]
@@ -67,7 +68,7 @@ class Providers:
         return OPENAI
 
     def is_openai(self, url: str) -> bool:
-        """Codex knows the models that are served there."""
+        """Whether this is one of OpenAI's servers, whose models Codex knows."""
         host = (urlsplit(url).hostname or "").removesuffix(".")
         if f".{host}".endswith((".openai.com", ".chatgpt.com")):
             return True

@@ -27,6 +27,8 @@ _OFFLINE = "under --replay, a command that Codex runs cannot call a model"
 
 @dataclass(frozen=True)
 class Repointed:
+    """How to start one Codex so that it uses the relay."""
+
     command: list[str]
     changes: dict[str, str]
     """To Codex's environment. Only in an offline replay do they lead another client anywhere."""
@@ -43,7 +45,7 @@ class Repointed:
 
 
 class Repointing:
-    """Each provider gets a route of its own, so its key can reach no other's server."""
+    """Gives each provider a route of its own, so that its key can reach no other's server."""
 
     def __init__(self, providers: Providers, relay: RunningRelay) -> None:
         self._providers = providers
@@ -133,6 +135,7 @@ class Repointing:
         return {"model_providers": tables.merged(given, custom)}
 
     def _key_for(self, name: str) -> Table:
+        """The setting that gives a provider a placeholder, if a replay lacks its key."""
         variable = text_at(self._providers.definition(name), "env_key")
         if not self._relay.offline or not variable or self._config.environment.get(variable):
             return {}
@@ -140,7 +143,7 @@ class Repointing:
         return {"env_key": _NO_KEY_VARIABLE}
 
     def _local_url(self) -> str:
-        """Codex has one variable for the addresses of both local providers."""
+        """The address on the relay for both local providers, which share one variable."""
         if self._providers.chosen in LOCAL_PORTS:
             return self._url_for(self._providers.chosen)
         names = [name for name in self._providers.others if name in LOCAL_PORTS]
@@ -149,6 +152,7 @@ class Repointing:
         return self._url_for(names[0])
 
     def _url_for(self, name: str) -> str:
+        """Add a route for this provider, and return its base URL on the relay."""
         try:
             upstream = self._upstream_of(name)
         except UserError as error:  # It matters only if a thread of this provider's is resumed.
@@ -174,6 +178,7 @@ class Repointing:
         )
 
     def _refusing(self, why: str) -> str:
+        """Add a route that refuses every request, and return its URL."""
         path = self._routes.add(UpstreamRoute(refusal=why), "-")
         return self._at_relay(SplitResult("http", "", path, "", ""))
 
@@ -185,6 +190,7 @@ class Repointing:
         return url._replace(scheme=scheme, netloc=address).geturl()
 
     def _upstream_of(self, name: str) -> SplitResult:
+        """Where the relay sends this provider's requests. Raises `UserError`."""
         configured = self._providers.configured
         given = urlsplit(self._relay.upstream)
         if self._relay.upstream_was_given and name == configured:
@@ -199,7 +205,7 @@ class Repointing:
         return own
 
     def _own_address(self, name: str) -> SplitResult:
-        """The URL is never quoted in the error, since it may hold a key."""
+        """The provider's URL without `run`. The error never quotes it, since it may hold a key."""
         problem = UserError(
             f"Codex's provider {name!r} needs an http:// or https:// URL, "
             "with no user name or password in it"
@@ -216,7 +222,7 @@ class Repointing:
         return url
 
     def _write_authorities(self) -> str:
-        """Codex adds one file's authorities to the system's. Ours joins those that it had."""
+        """Write a file with our authority and Codex's own, since it takes only one, and name it."""
         variables = self._config.variables
         own = variables.get(CA_VARIABLE) or variables.get("SSL_CERT_FILE") or ""
         with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:

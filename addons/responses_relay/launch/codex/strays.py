@@ -16,7 +16,7 @@ _ORIGINATOR = b"codex_cli_rs"
 
 
 def find(trap: Path) -> list[psutil.Process]:
-    """Those whose variables still lead to the trap."""
+    """The Codexes that would call a model, and whose variables still lead to the trap."""
     found = []
     for pid in psutil.pids():  # `process_iter` would remember a program from before its `exec`.
         with suppress(psutil.Error):
@@ -36,7 +36,7 @@ def kill(trap: Path) -> None:
 
 @functools.lru_cache(256)
 def _is_codex(program: str) -> bool:
-    """A copy under another name is known by what it calls itself towards its server."""
+    """Whether this file is Codex, by its name or by what it calls itself towards its server."""
     if is_codex(program):
         return True
     try:

@@ -13,7 +13,7 @@ type Table = dict[str, Any]
 
 
 def load(file: Path, parse: Callable[[str], Any] = tomli.loads) -> Table:
-    """A file that is not there is empty."""
+    """The table in a file, which is empty if there is no file. Raises `UserError`."""
     try:
         table = parse(file.read_text("utf-8-sig"))
     except FileNotFoundError:
@@ -46,7 +46,7 @@ def from_overrides(overrides: Iterable[str]) -> Table:
 
 
 def merged(*layers: Table) -> Table:
-    """A later layer wins."""
+    """The layers as one table. A later one wins, at any depth."""
     result: Table = {}
     for layer in layers:
         for key, value in layer.items():

@@ -10,12 +10,13 @@ _RECORD = "RESPONSES_RELAY_UNDO"
 
 
 def changed(environment: Mapping[str, str], changes: Mapping[str, str]) -> dict[str, str]:
+    """The environment with these changes, and with a record of them for `restored`."""
     record = {name: [environment.get(name), value] for name, value in changes.items()}
     return {**environment, **changes, _RECORD: json.dumps([record, environment.get(_RECORD)])}
 
 
 def restored(environment: Mapping[str, str]) -> dict[str, str]:
-    """A variable that a script has set since keeps the script's value."""
+    """Take back the latest `changed`. A variable that a script has set since stays as it is."""
     result = dict(environment)
     try:
         record, outer_record = json.loads(result.pop(_RECORD))

@@ -25,10 +25,13 @@ _WAS_ROUTED = Slot[bool]("was_routed")
 
 
 class RunControl(ControlHooks):
+    """Readies each of the command's requests for its upstream, and answers `CommandRun`."""
+
     _stop_command: Callable[[], None] | None = None
     _paths = RecordedPaths(None)
     _summary: RunSummary
     _was_asked = False
+    """Whether a request has come, other than for the list of models or the relay's health."""
 
     @property
     def _base(self) -> str:
@@ -63,6 +66,7 @@ class RunControl(ControlHooks):
         self._place_under(flow, base)
 
     def _place_under(self, flow: http.HTTPFlow, base: str) -> None:
+        """Record or replay this request as one to an upstream whose path is `base`."""
         side_recording.include(flow, base)
         self._paths.move(flow.request, base)
 
@@ -86,18 +90,20 @@ class RunControl(ControlHooks):
         master.add_first(Router(RouteFiles(Path(folder)), self._routed))
         return servers.authority()
 
-    async def on_note_under(self, directory: str, outer: str | None) -> None:
-        """`outer` is the address of the run that started this one, which notes what it gets."""
-        self.runtime.secrets.add_folder(Path(directory))
-        self.runtime.usage.project = project_at(directory)
-        self.runtime.usage.noted_elsewhere = self._standing_relays() | ({outer} if outer else set())
-        self.runtime.spans.session = self.runtime.usage.run
+    async def on_describe_run(
+        self, directory: str, program: str, log: str, outer: str | None
+    ) -> str | None:
+        """Take the facts of the run. Returns its id, or None if this relay will note no turn.
 
-    async def on_describe_run(self, program: str, log: str) -> str | None:
-        """Returns the run's id, or None if this relay will note no turn in the usage file."""
+        `outer` is the address of the run that started this one, which notes what it gets.
+        """
         usage = self.runtime.usage
+        self.runtime.secrets.add_folder(Path(directory))
+        self.runtime.spans.session = usage.run
+        usage.project = project_at(directory)
         usage.program = inert(program)
         usage.log = inert(log)
+        usage.noted_elsewhere = self._standing_relays() | ({outer} if outer else set())
         is_noted_elsewhere = self.upstream.netloc in usage.noted_elsewhere
         if not self.runtime.settings.usage or self.runtime.offline or is_noted_elsewhere:
             return None
@@ -110,11 +116,13 @@ class RunControl(ControlHooks):
         return {f"{host}:{port}" for host in ("127.0.0.1", "localhost") for port in ports}
 
     async def on_recorded_agents(self) -> list[str] | None:
+        """The user agents whose lists of models the recording has. None unless offline."""
         if not self.runtime.offline:
             return None
         return self._paths.agents_that_listed_models()
 
     async def on_watch(self, pid: int) -> None:
+        """Stop this process and its descendants, should the parent be killed."""
         # psutil is slow to import, and the pytest plugin's relay has no command.
         from responses_relay.launch.run.termination import Family
 

@@ -31,16 +31,18 @@ class HeldSignals:
         """The next, and whether it came from the keyboard, so that the command has had it too."""
         if hasattr(signal, "sigwaitinfo"):
             info = signal.sigwaitinfo(_AWAITED)
-            number, has_sender = info.si_signo, bool(info.si_pid)
+            number = info.si_signo
+            has_sender = bool(info.si_pid)
         else:  # macOS does not name the sender.
-            number, has_sender = signal.sigwait(_AWAITED), False
+            number = signal.sigwait(_AWAITED)
+            has_sender = False
         self.asked_to_end |= number in _ENDING
         return number, number in _KEYBOARD and not has_sender
 
 
 @contextmanager
 def signals_held() -> Iterator[HeldSignals]:
-    """Signals wait for `run` to take them, and none cuts short the saving of a recording."""
+    """Block signals until `run` takes them, so that none cuts short the saving of a recording."""
     signal.signal(signal.SIGCHLD, lambda *_: None)  # Some systems drop it if it has no handler.
     before = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     try:
@@ -85,14 +87,11 @@ def run(
         with suppress(OSError, termios.error):
             terminal = stack.enter_context(open("/dev/tty", "rb", 0))
             modes = termios.tcgetattr(terminal)
-        group = None
-        if not terminal:
-            group = 0
         process = subprocess.Popen(
             command,
             env=environment,
             close_fds=False,  # The shell may have opened some for it, as in `<(…)`.
-            process_group=group,
+            process_group=None if terminal else 0,
             preexec_fn=lambda: _before_exec(relay),
         )
         while process.poll() is None:
@@ -149,7 +148,10 @@ def _pass_on_next_signal(signals: HeldSignals, pid: int, shares_group: bool) -> 
 
 
 def die_of(number: int) -> int:
-    """A shell stops a loop or a script at Ctrl-C only if its child died of that signal."""
+    """End this process by the signal, or else return the status that a shell would show for it.
+
+    A shell stops a loop or a script at Ctrl-C only if its child died of that signal.
+    """
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if number != signal.SIGKILL:
         signal.signal(number, signal.SIG_DFL)

@@ -39,7 +39,10 @@ class RouteFiles:
         return not any(self._folder.glob("*.route"))
 
     def add(self, route: UpstreamRoute, label: str) -> str:
-        """The path that the upstream's own is put after. The relay ignores the label in it."""
+        """Write the route, and return its path, which the upstream's own is put after.
+
+        The relay ignores the label in it.
+        """
         name = secrets.token_hex(8)
         (self._folder / f"{name}.route").write_text(json.dumps(asdict(route)))
         return f"{PREFIX}{name}/{label}"

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 
 def save(draft: Draft, extends: bool, status: int, ending: Ending | None) -> Path:
-    """Returns where the draft is now. `ending` is None if the relay died. Raises `UserError`."""
+    """Keep, leave or discard the draft, say which, and return where the recording is.
+
+    `ending` is None if the relay died. Raises `UserError`.
+    """
     if ending and ending.recording_failure:
         cause = draft.as_target(ending.recording_failure)
         draft.discard()
@@ -43,7 +46,10 @@ def save(draft: Draft, extends: bool, status: int, ending: Ending | None) -> Pat
 
 
 def _set_aside_if_far_longer(draft: Draft) -> None:
-    """A run of part of a job, as after `pytest -k`, must not cost the recording of the whole."""
+    """Keep a copy of the old recording if it has at least twice the draft's requests.
+
+    A run of part of a job, as after `pytest -k`, must not cost the recording of the whole.
+    """
     target = draft.target
     if not target.exists():
         return

@@ -12,7 +12,6 @@ from urllib.parse import urlsplit
 
 from responses_relay.launch import env_file, environment
 from responses_relay.launch.child.handle import Ending, Launch, Relay, Started, SuiteOptions
-from responses_relay.launch.codex import trap
 from responses_relay.launch.codex.command_line import recognise
 from responses_relay.launch.codex.interception import (
     Interception,
@@ -43,7 +42,7 @@ type PageWriter = Callable[[Path, str, str | None], bool]
 
 
 class CommandRun:
-    """Raises `UserError`."""
+    """One `responses-relay run`, with a temporary folder of its own. Raises `UserError`."""
 
     def __init__(self, options: RunOptions, write_page: PageWriter) -> None:
         self._options = options
@@ -70,7 +69,8 @@ class CommandRun:
             shutil.rmtree(self._folder)
             raise
 
-    def status(self) -> int:
+    def run(self) -> int:
+        """Do the whole run, and return its exit status, which is negative for a signal."""
         relay = self._start()
         try:
             status = self._run_and_sum_up(relay)
@@ -105,14 +105,11 @@ class CommandRun:
                 ending = relay.finish() if keeps_page else relay.close()
                 has_repointed = self._interception.has_repointed
                 shutil.rmtree(self._codex_folder, ignore_errors=True)
-            if ending:
-                self._summarise(ending)
-                if has_repointed and status == 0 and not ending.counts.total:
-                    status = self._status_of_unheard_codex(began)
-            else:
-                say(f"the relay stopped unexpectedly; its log is {self._log}")
-                if status == 0:
-                    status = RELAY_FAILED
+            self._summarise(ending)
+            if not ending:
+                status = status or RELAY_FAILED
+            elif has_repointed and status == 0 and not ending.counts.total:
+                status = self._status_of_unheard_codex(began)
             saved = None
             if self._draft:
                 saved = saving.save(self._draft, self._options.extends, status, ending)
@@ -155,10 +152,11 @@ class CommandRun:
             raise UserError(self._in_user_terms(str(error))) from None
 
     def _look_ahead(self) -> None:
-        """Find out what takes time and needs no relay. `_prepare` then has the answers at once."""
+        """While the relay starts, import and find out what the command's start will need."""
+        from responses_relay.launch.codex import trap  # noqa: F401
+
         system_proxies.by_scheme()
         if self._codex:
-            # Importing `repointing` is among the things that take time.
             from responses_relay.launch.codex import obedience, repointing  # noqa: F401
 
             obedience.check(self._codex, self._codex_folder)
@@ -185,12 +183,17 @@ class CommandRun:
         return Launch(self._upstream, self._source, settings, defaults, web, stderr, suite)
 
     def _run_command(self, relay: Relay, signals: command.HeldSignals) -> int:
+        """Run the command through the relay, and return its status. Raises `UserError`."""
+        from responses_relay.launch.codex import trap
+
         self._announce(relay.started)
-        relay.call(
-            "note_under", directory=self._directory(), outer=address_of_outer_run(os.environ)
+        run_id = relay.call(
+            "describe_run",
+            directory=self._directory(),
+            program=os.path.basename(self._options.command[0]),
+            log=str(self._log),
+            outer=address_of_outer_run(os.environ),
         )
-        program = os.path.basename(self._options.command[0])
-        run_id = relay.call("describe_run", program=program, log=str(self._log))
         if run_id:
             say(f"run {run_id}")
         words, variables = self._prepare(relay)
@@ -253,13 +256,19 @@ class CommandRun:
         return words, interception.environment(os.environ, changes)
 
     def _may_need_no_key(self) -> bool:
-        """A suite that may record must still get the key in its `.env`, which ours would hide."""
-        if self._options.offline or not self._options.suite:
-            return self._options.offline
+        """Whether a placeholder may stand in for a missing key."""
+        if self._options.offline:
+            return True
+        if not self._options.suite:
+            return False
+        # A suite that may record must still get the key in its `.env`, which ours would hide.
         file = env_file.nearest(Path.cwd())
         return not (file and file.variables.get("OPENAI_API_KEY"))
 
-    def _summarise(self, ending: Ending) -> None:
+    def _summarise(self, ending: Ending | None) -> None:
+        if not ending:
+            say(f"the relay stopped unexpectedly; its log is {self._log}")
+            return
         for warning in ending.warnings:
             say(self._in_user_terms(warning))
         say(ending.summary or "summary: no request to a model came through the relay.")
@@ -270,7 +279,7 @@ class CommandRun:
         return message
 
     def _report(self, started: Started, ending: Ending, saved: Path | None) -> bool:
-        """False if a page that was asked for could not be written."""
+        """Write the page of `--html`, if it was asked for. False if that failed."""
         page = self._options.html
         if not page:
             return True
@@ -285,14 +294,14 @@ class CommandRun:
 
 
 def _draft_name(target: Path | None) -> str:
-    """Its suffix says what form the recording takes."""
+    """The name of the relay's own recording, whose suffix says what form it takes."""
     if target and target.suffix:
         return f"run{target.suffix}"
     return "run.flows"
 
 
 def _providers_of(words: list[str]) -> "Providers | None":
-    """None unless the command is a Codex that calls a model."""
+    """The command's providers, if it is a Codex that calls a model. Raises `UserError`."""
     codex = recognise(words)
     if not codex or not codex.calls_a_model:
         return None
@@ -305,7 +314,7 @@ def _providers_of(words: list[str]) -> "Providers | None":
 
 
 def choose_upstream(given: str | None, codex: "Providers | None") -> tuple[str, str]:
-    """Its URL, and where that came from."""
+    """The upstream's URL, and where that came from. Raises `UserError`."""
     if given is not None:
         return given, "--upstream"
     if codex:

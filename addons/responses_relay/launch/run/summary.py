@@ -22,7 +22,7 @@ _THREAD_ID = re.compile(r"\w[\w-]{0,63}", re.ASCII)  # It goes into a command th
 
 
 class RunSummary:
-    """A sink. It tells the turns that were billed from those that were replayed."""
+    """The sink that sums up a run. It keeps billed turns apart from replayed ones."""
 
     def __init__(self, reports: Reports) -> None:
         self._reports = reports
@@ -69,7 +69,7 @@ class RunSummary:
         pass
 
     def text(self) -> str:
-        """Empty if there was no exchange."""
+        """The summary's lines, or nothing if there was no exchange."""
         if not self._reports.counts.totals.exchanges:
             return ""
         counts = [
@@ -125,7 +125,8 @@ class RunSummary:
         return text + note
 
     def _turns(self) -> Iterator[str]:
-        exchanges = self._reports.counts.totals.exchanges
+        totals = self._reports.counts.totals
+        exchanges = totals.exchanges
         yield f"{exchanges.total():,} in {counted(self._conversations, 'conversation')}"
         if self._replayed.turns:
             yield f"{self._replayed.turns:,} replayed"
@@ -135,10 +136,9 @@ class RunSummary:
         for outcome, count in outcomes.most_common():
             if outcome and outcome != Result.COMPLETED:
                 yield f"{count:,} {outcome}"
-        stopped = self._reports.counts.totals.decided(Decision.RETRY_STOPPED)
+        stopped = totals.decided(Decision.RETRY_STOPPED)
         if stopped:
             yield f"{stopped:,} stopped as a retry"
-        totals = self._reports.counts.totals
         if totals.waits:
             waits = counted(totals.waits, "wait")
             yield f"{waits} for a busy server ({totals.waited_seconds:,.1f} s)"
@@ -175,7 +175,7 @@ class RunSummary:
         )
 
     def _findings(self, most: int) -> list[str]:
-        """The dearest."""
+        """A line for each of the dearest findings."""
         prices = self._reports.counts.prices
         costs = [(one.cost(prices), one) for one in self._reports.finder.findings()]
         costs.sort(key=lambda pair: -(pair[0] or 0))
