@@ -40,8 +40,8 @@ def delivered(commands):
     return b"".join(command.data for command in commands if isinstance(command, Deliver))
 
 
-def observed(chunks, policy):
-    rig = Rig(store=policy, max_event=150)
+def observed(chunks, policy, max_event=150):
+    rig = Rig(store=policy, max_event=max_event)
     attempt, _ = first_attempt(rig.services, rig.admitted({}), Transport.HTTP)
     reader = stream.Stream(attempt)
     given = [*map(delivered, map(reader.feed, chunks)), delivered(reader.end())]
@@ -61,3 +61,19 @@ def test_text_deltas_after_the_first_event_are_not_parsed():
     with mock.patch.object(jsontext, "load_object", wraps=jsontext.load_object) as parse:
         assert b"".join(observed([DELTA] * 5, Policy.NEVER)[0]) == DELTA * 5
     assert parse.call_count == 1
+
+
+def test_text_deltas_are_not_parsed_in_a_reply_that_comes_all_at_once():
+    body = DELTA * 5 + b'data: {"type":"response.completed","response":{"output":[]}}\n\n'
+    with mock.patch.object(jsontext, "load_object", wraps=jsontext.load_object) as parse:
+        given, outcome, *_ = observed([body], Policy.CLIENT, max_event=1000)
+    assert (b"".join(given), outcome.answered, parse.call_count) == (body, True, 2)
+
+
+@settings(max_examples=500)
+@given(st.lists(CHUNKS, min_size=2, max_size=8), st.sampled_from([Policy.CLIENT, Policy.NEVER]))
+def test_a_reply_that_comes_all_at_once_is_read_as_if_no_delta_were_skipped(chunks, policy):
+    fast = observed([b"".join(chunks)], policy, max_event=250)
+    never = re.compile(b"(?!)")
+    with mock.patch.multiple(stream, _ONLY_DELTAS=never, _LATER_DELTAS=never):
+        assert observed([b"".join(chunks)], policy, max_event=250) == fast

@@ -24,6 +24,7 @@ _STRING = rb'"(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"'
 _MEMBER = rb'"(?!type")[a-z_]++": ?(?:%b|0|[1-9][0-9]{0,15}|\[\]|null)' % _STRING
 DELTA_EVENT = rb'\{(?:%b, ?)*+"type": ?"(%b)"(?:, ?%b)*+\}' % (_MEMBER, _NAME, _MEMBER)
 _ONLY_DELTAS = re.compile(rb"(?:(?:event: %b\n)?data: %b\n\n)++" % (_NAME, DELTA_EVENT))
+_LATER_DELTAS = re.compile(rb"\n\n(%b)" % _ONLY_DELTAS.pattern)
 _MOST_HELD = 64 * 1024
 
 
@@ -146,6 +147,10 @@ class Stream:
             yield None
 
     def _read(self, piece: bytes) -> AttemptCommands:
+        for part in _cut_round_deltas(piece):
+            yield from self._read_part(part)
+
+    def _read_part(self, piece: bytes) -> AttemptCommands:
         if self._has_stopped_reading or self._tells_nothing(piece):
             if not self.as_is:
                 yield Deliver(piece)
@@ -185,6 +190,14 @@ class Stream:
             del self._unwritten[: len(raw)]
         if not passed:  # The client is to wait through a reply that it does not get.
             yield Hold(sse.KEEPALIVE)
+
+
+def _cut_round_deltas(piece: bytes) -> list[bytes]:
+    """The piece in parts, so that deltas are skipped also where they come with other events."""
+    run = _LATER_DELTAS.search(piece)
+    if run is None or run.end() == len(piece):
+        return [piece]
+    return [piece[: run.start(1)], run[1], piece[run.end() :]]
 
 
 def _received_in(frame: sse.Frame) -> tuple[Received, bytes]:
