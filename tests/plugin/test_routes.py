@@ -3,6 +3,7 @@
 import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import httpx2
 import pytest
@@ -41,13 +42,13 @@ class Runner:
         return [flow.request.json()["input"] for flow in files.read(self.folder / name)]
 
 
-@pytest.fixture(scope="module")
-def served(tmp_path_factory, authority):
-    user = User(tmp_path_factory.mktemp("runner"), authority)
+@contextmanager
+def serving(folder, authority, *options):
+    user = User(folder, authority)
     with Upstream() as upstream:
         words = ["suite", "flows", f"--upstream={upstream.url}/v1", f"--set=confdir={authority}"]
         with subprocess.Popen(
-            [*PROGRAM, *words],
+            [*PROGRAM, *words, *options],
             cwd=user.folder,
             env=user.environment,
             stdin=subprocess.PIPE,
@@ -61,6 +62,12 @@ def served(tmp_path_factory, authority):
     log = (user.folder / "log").read_text()
     assert (relay.returncode, list(user.temporary.iterdir())) == (0, [])
     assert "Traceback" not in log and runner.started["secret"] not in log
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory, authority):
+    with serving(tmp_path_factory.mktemp("runner"), authority) as runner:
+        yield runner
 
 
 @pytest.fixture
@@ -169,6 +176,13 @@ def test_a_request_of_no_running_test_goes_nowhere(runner):
         assert runner.ask(address, "a").json()["error"]["code"] == "no_test"
     assert runner.end(test)["error"]["code"] == "no_test"
     assert runner.upstream.calls == []
+
+
+def test_no_other_addon_sees_a_call_to_a_route(tmp_path, authority):
+    with serving(tmp_path, authority, "--set=save_stream_file=saved.flows") as runner:
+        runner.run("seen", "once", "hello")
+    saved = files.read(runner.folder.parent / "saved.flows")
+    assert [flow.request.path for flow in saved] == ["/v1/responses"]
 
 
 def test_the_routes_take_only_the_secret(runner):

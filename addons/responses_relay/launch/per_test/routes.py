@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from mitmproxy import http
+from mitmproxy.exceptions import AddonHalt
 
 from responses_relay import flows
 from responses_relay.api import endpoints, jsontext
@@ -74,7 +75,10 @@ type Handler = Callable[[str, Fields], Awaitable[Object]]
 
 
 class SuiteRoutes:
-    """`base_url` is the relay's own, with the upstream's path. `ended` hears of each test's end."""
+    """The addon that answers the routes.
+
+    `base_url` is the relay's own, with the upstream's path. `ended` hears of each test's end.
+    """
 
     def __init__(self, suite: Suite, base_url: str, ended: Callable[[EndOfTest], None]) -> None:
         self.secret = secrets.token_urlsafe(32)
@@ -99,6 +103,13 @@ class SuiteRoutes:
             "POST /pass-through": (self._pass_through, ()),
         }
 
+    def requestheaders(self, flow: http.HTTPFlow) -> None:
+        """Keep a call to a route from the other addons, since it is not a test's traffic."""
+        if _PATH.fullmatch(endpoints.bare_path(flow.request.path)):
+            raise AddonHalt
+
+    responseheaders = response = error = requestheaders
+
     async def request(self, flow: http.HTTPFlow) -> None:
         path = _PATH.fullmatch(endpoints.bare_path(flow.request.path))
         if not path or flow.response:
@@ -116,6 +127,7 @@ class SuiteRoutes:
             flow.response = flows.error_response(answer)
         else:
             flow.response = flows.json_response(200, jsontext.dumps(answer))
+        raise AddonHalt
 
     async def _answer(self, request: http.Request, key: str | None, rest: str) -> Object | ApiError:
         given = request.headers.pop("authorization", "")  # So no view or file shows it.
