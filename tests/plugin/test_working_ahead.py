@@ -236,3 +236,25 @@ def test_a_warning_about_a_recording_goes_to_its_own_test(project, pytester):
     result = project()
     result.assert_outcomes(passed=2, warnings=1)
     result.stdout.fnmatch_lines(["test_it.py::test_cut", "*test_cut.yaml, line 5: YAML ends*"])
+
+
+def test_a_miss_that_a_fixture_swallowed_fails_its_test(project, pytester):
+    pytester.makepyfile(
+        agent=AGENT,
+        test_it="""
+        import contextlib, pytest
+        from agent import ask
+
+        @pytest.fixture
+        def careless(relay):
+            with contextlib.suppress(Exception):
+                ask("b")
+
+        def test_it(careless):
+            assert ask("a") == "A"
+        """,
+    )
+    write_recording(pytester, "test_it", ("a", "A"))
+    result = project()
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(['*is "b", recorded as "a".'])

@@ -12,6 +12,8 @@ _FAILURES = (Exception, pytest.fail.Exception, pytest.skip.Exception)
 
 
 class LeaseHooks:
+    """Begins and ends each test's lease, and fails a test whose request got no recorded reply."""
+
     def __init__(self, launcher: Launcher, first_environment: Mapping[str, str]) -> None:
         self._launcher = launcher
         self._first_environment = first_environment
@@ -30,8 +32,8 @@ class LeaseHooks:
         if self._shared:
             self._shared.stand_aside()
 
-    def _checked(self) -> Generator[None, None, None]:
-        """A miss or a stopped request fails the test, whatever the client made of its error."""
+    def _explained(self) -> Generator[None, None, None]:
+        """Put a miss or a stopped request in the place of the error that a client made of it."""
         __tracebackhide__ = True
         try:
             yield
@@ -40,18 +42,18 @@ class LeaseHooks:
                 self._lease.note_failure()
                 self._lease.check()
             raise
-        if self._lease:
-            self._lease.check()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self) -> Generator[None, None, None]:
         __tracebackhide__ = True
-        yield from self._checked()
+        yield from self._explained()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Generator[None, None, None]:
         __tracebackhide__ = True
-        yield from self._checked()
+        yield from self._explained()
+        if self._lease:  # The test or a fixture may have swallowed the error.
+            self._lease.check()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self) -> "Generator[None, pytest.TestReport, pytest.TestReport]":
