@@ -79,3 +79,11 @@ def test_a_draft_that_was_never_written_has_not_grown(tmp_path):
     assert not draft.has_grown(extended=True)
     draft.path.write_bytes(b"A flow.")
     assert draft.has_grown(extended=True)
+
+
+def test_warnings_beyond_the_tenth_are_not_dropped_in_silence():
+    notices = Notices()
+    for number in range(12):
+        notices.warn(f"relay: warning {number}")
+    *shown, last = notices.take_warnings()
+    assert (len(shown), last) == (10, "relay: there were more warnings than these 10.")

@@ -57,7 +57,11 @@ class Notices(logging.Handler):
         return True
 
     def warn(self, message: str) -> None:
-        if message not in self._warnings and len(self._warnings) < _MOST_WARNINGS:
+        if message in self._warnings:
+            return
+        if len(self._warnings) == _MOST_WARNINGS:
+            self._warnings.append(f"relay: there were more warnings than these {_MOST_WARNINGS}.")
+        elif len(self._warnings) < _MOST_WARNINGS:
             self._warnings.append(message)
 
     def take_warnings(self) -> list[str]:
