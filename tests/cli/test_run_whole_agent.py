@@ -64,6 +64,7 @@ def test_a_run_is_broken_checked_and_forked(job, upstream, tmp_path):
     done = job("--replay a.flows --strict --inject 2:429", *words[:3], *words[2:])
     assert (done.returncode, done.stdout.split()) == (0, ["A", "ok", "429", "B", "C"]), done.stderr
 
+    assert " replayed, 1 injected" in done.stderr
     done = job("--replay a.flows --strict --inject 9:cut", *words[:3])
     assert done.returncode == 125
     assert "1 recorded reply was not used: flow 4 (POST /team/api/responses)." in done.stderr

@@ -117,7 +117,7 @@ class RunSummary:
         if not tokens.replies:
             return ""
         text = f"{tokens.input:,} in"
-        if tokens.input:
+        if tokens.hit_rate is not None:
             text += f" ({share(tokens.hit_rate)} cached)"
         text += f", {tokens.output:,} out"
         if tokens.reasoning:
@@ -128,8 +128,11 @@ class RunSummary:
         totals = self._reports.counts.totals
         exchanges = totals.exchanges
         yield f"{exchanges.total():,} in {counted(self._conversations, 'conversation')}"
-        if self._replayed.turns:
-            yield f"{self._replayed.turns:,} replayed"
+        injected = totals.decided(Decision.INJECTED)
+        if self._replayed.turns > injected:
+            yield f"{self._replayed.turns - injected:,} replayed"
+        if injected:
+            yield f"{injected:,} injected"
         outcomes: Counter[str] = Counter()
         for (_, outcome), count in exchanges.items():
             outcomes[outcome] += count
