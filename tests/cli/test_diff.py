@@ -225,3 +225,10 @@ def test_a_file_that_cannot_be_read_is_trouble(tmp_path, capsys, make):
 def test_a_sample_is_the_same_as_itself_and_no_other(sample):
     earlier = ROOT / "tests/fixtures/recording-1.flows"
     assert [cli.main(["diff", str(sample), str(other)]) for other in (sample, earlier)] == [0, 1]
+
+
+def test_a_warning_about_a_file_is_given_once(tmp_path, caplog):
+    file = tmp_path / "a.yaml"
+    file.write_text("format: 2\nturns:\n- input: a\n  reply: Press the # key\n")
+    assert cli.main(["diff", str(file), str(file)]) == 0
+    assert caplog.text.count("YAML ends the text") == 1

@@ -2,9 +2,11 @@
 
 import argparse
 import asyncio
+import logging
 import re
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +16,6 @@ from responses_relay.cli.output import print_message, print_text
 from responses_relay.compare.comparison import compare
 from responses_relay.recording import files
 from responses_relay.recording.files import FlowFileError
-from responses_relay.recording.turns import RecordedTurn, turns_in
 from responses_relay.support.progress import Progress
 from responses_relay.support.text import counted
 from responses_relay.usage.price_file import PricesError, read_prices
@@ -64,11 +65,13 @@ def run(arguments: argparse.Namespace) -> int:
             return _trouble(f"{path} is a pipe, which cannot be read twice. Save it to a file.")
     try:
         prices = read_prices(arguments.prices)
-        with Progress("responses-relay diff") as progress:
+        with Progress("responses-relay diff") as progress, _each_warning_once():
             totals = [_totals(path, prices, progress.show) for path in paths]
             # The two are read side by side, so the first one speaks for both.
-            first = partial(_turns, paths[0], lambda words: progress.show(f"comparing, {words}"))
-            second = partial(_turns, paths[1], lambda words: None)
+            first = partial(
+                files.read_turns, paths[0], lambda words: progress.show(f"comparing, {words}")
+            )
+            second = partial(files.read_turns, paths[1], lambda words: None)
             found = compare(first, second, arguments.ignore)
     except (FlowFileError, PricesError, NoRoom) as error:
         return _trouble(str(error))
@@ -86,9 +89,20 @@ def run(arguments: argparse.Namespace) -> int:
     return _DIFFERENT if found.differ else status
 
 
-def _turns(path: Path, show: files.Show) -> Iterator[RecordedTurn]:
-    for flow in files.read(path, show):
-        yield from turns_in(flow)
+@contextmanager
+def _each_warning_once() -> Iterator[None]:
+    """Hide the repeats of a warning about a file, which is read three times."""
+    said: Counter[str] = Counter()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        said[record.getMessage()] += 1
+        return said[record.getMessage()] == 1
+
+    files.logger.addFilter(is_new)
+    try:
+        yield
+    finally:
+        files.logger.removeFilter(is_new)
 
 
 def _totals(path: Path, prices: Prices, show: files.Show) -> RunTotals:

@@ -24,6 +24,7 @@ from responses_relay.recording.text import markers
 from responses_relay.recording.text.flows import TextFlows
 from responses_relay.recording.text.limits import check_length
 from responses_relay.recording.text.mistakes import Mistake
+from responses_relay.recording.turns import RecordedTurn, turns_in
 from responses_relay.support.progress import Progress
 from responses_relay.support.text import counted, size
 
@@ -127,6 +128,11 @@ def _show_nothing(words: str) -> None:
 def read(path: Path, show: Show | None = None) -> Iterator[http.HTTPFlow]:
     with closing(FlowFile(path, show)) as file:
         yield from file
+
+
+def read_turns(path: Path, show: Show | None = None) -> Iterator[RecordedTurn]:
+    for flow in read(path, show):
+        yield from turns_in(flow)
 
 
 def read_open(file: BinaryIO, name: Path) -> Iterator[Flow]:

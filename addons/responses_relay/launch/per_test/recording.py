@@ -1,7 +1,6 @@
 """One test's recording in the suite's folder: which file it is, and when a new one replaces it."""
 
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,12 +13,14 @@ from responses_relay.launch.errors import UserError
 from responses_relay.portable import recording_names
 from responses_relay.portable.recording_names import SUFFIXES
 from responses_relay.recording import files, locking
-from responses_relay.recording.turns import RecordedTurn, turns_in
 from responses_relay.replay.volatile import Patterns
 
 
 class SuiteRecording:
-    """Raises `UserError`. With no `form`, a recording keeps its own, and a new one is text."""
+    """The file that a test replays or records. Raises `UserError`.
+
+    With no `form`, a recording keeps its own, and a new one is text.
+    """
 
     def __init__(
         self, suite: Path, folder: str, test: str, mode: str, form: str | None, draft: Path
@@ -77,12 +78,7 @@ class SuiteRecording:
 def _is_same_run(old: Path, new: Path, ignore: Patterns) -> bool:
     """As `diff` would find."""
     try:
-        found = compare(partial(_turns, old), partial(_turns, new), ignore)
+        found = compare(partial(files.read_turns, old), partial(files.read_turns, new), ignore)
     except (files.FlowFileError, Unparsable, RecursionError):
         return False
     return not (found.differ or any(found.unread))
-
-
-def _turns(path: Path) -> Iterator[RecordedTurn]:
-    for flow in files.read(path):
-        yield from turns_in(flow)
