@@ -36,7 +36,7 @@ class _Connection(http.client.HTTPConnection):
 
 
 class RelayClient:
-    """Raises `RelayError`. `process` waits to be told its suite's `folder`."""
+    """Calls one relay, whose `process` waits to be told its `folder`. Raises `RelayError`."""
 
     def __init__(self, process: subprocess.Popen[bytes], folder: Path, log: Path) -> None:
         self.process = process

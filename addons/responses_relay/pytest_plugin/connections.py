@@ -33,6 +33,8 @@ def install(router: RequestRouter, patch: pytest.MonkeyPatch) -> None:
 
 
 class Watch:
+    """Shows the router each connection, request and message that no other patch has moved."""
+
     def __init__(self, router: RequestRouter, patch: pytest.MonkeyPatch) -> None:
         self._router = router
         self._patch = patch

@@ -22,7 +22,7 @@ _OPTIONS = (
 
 
 class Launcher:
-    """A relay starts in two steps, so that its imports can run beside pytest's collection."""
+    """Starts the relay, in two steps so that its imports can run beside pytest's collection."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
@@ -54,7 +54,7 @@ class Launcher:
             self._waiting = None
 
     def running(self, suite: Path) -> RelayClient:
-        """Raises `RelayError`. If it has died, as at a timeout, the next test gets a new one."""
+        """The relay, started anew if it has died, as at a timeout. Raises `RelayError`."""
         if self.relay and self.relay.process.poll() is not None:
             self.relay.close()
             self.relay = None

@@ -21,7 +21,7 @@ _ROUTE_OPTIONS = ("ssl", "server_hostname", "proxy_ssl", "proxy_server_hostname"
 
 
 def installed(name: str) -> ModuleType | None:
-    """It is imported now, since a test may import it when it is too late to change it."""
+    """The library, if it is installed. A test might import it too late for it to be changed."""
     try:
         return importlib.import_module(name)
     except ImportError:

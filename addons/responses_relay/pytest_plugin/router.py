@@ -24,6 +24,8 @@ class Stopped(ConnectionError):
 
 
 class RequestRouter:
+    """Knows the upstreams and their ports at the relay, and stops what would go round it."""
+
     def __init__(self, fallback: str) -> None:
         self.fallback = fallback
         """The ini option `relay_upstream`."""

@@ -14,6 +14,8 @@ from .router import RequestRouter
 
 
 class SharedRelay:
+    """The relay, and the patches that lead this process's clients to it."""
+
     def __init__(
         self, session: pytest.Session, launcher: Launcher, first_environment: Mapping[str, str]
     ) -> None:

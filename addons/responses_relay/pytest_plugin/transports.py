@@ -8,7 +8,7 @@ from typing import Any
 
 
 class Transports:
-    """Each carries one request at a time, so a reply that a client drops takes its connection."""
+    """Lends a transport to each request, so a reply that a client drops takes its connection."""
 
     def __init__(self, httpx: ModuleType) -> None:
         self._httpx = httpx

@@ -13,7 +13,7 @@ from . import names
 
 
 def among(config: pytest.Config, items: list[pytest.Item], broken: set[Path]) -> list[Path]:
-    """Only a module of which every test is among `items` is judged."""
+    """The unowned recordings of each module of which every test is among `items`."""
     by_module: dict[Path, list[pytest.Item]] = defaultdict(list)
     for item in items:
         by_module[item.path].append(item)

@@ -67,7 +67,7 @@ class ControlHooks:
     def running(self) -> None:
         if self.notices.first_error:  # mitmproxy is about to exit.
             return
-        self.runtime = ctx.master.addons.get("relay")
+        self.runtime = ctx.master.addons.get(Runtime.name)
         self.runtime.reports.attach(self.counting, sees_background=True)
         self.ready()
         self._pipe.announce(self.started())

@@ -12,9 +12,10 @@ _LARGEST = 200_000
 
 
 class ReadAhead:
-    """What it reads is used only if the file has the very same bytes when its test begins.
+    """The turns of the next test's recording that have been read so far.
 
-    So it reports nothing: whatever is wrong with the file is found again then.
+    They are used only if the file has the very same bytes when its test begins. So this reports
+    nothing: whatever is wrong with the file is found again then.
     """
 
     def __init__(self) -> None:

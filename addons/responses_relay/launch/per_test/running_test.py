@@ -64,7 +64,10 @@ def empty_player() -> Player:
 
 
 class RunningTest:
-    """Raises `UserError` and `FlowFileError`. With `shared`, it has the suite's own addresses."""
+    """One test's player, recorder and traffic. Raises `UserError` and `FlowFileError`.
+
+    With `shared`, it has the suite's own addresses.
+    """
 
     def __init__(
         self,

@@ -47,7 +47,7 @@ _NO_TEST = ApiError(
 
 
 class Suite:
-    """It is the first addon, and a sink."""
+    """The running tests. It is also mitmproxy's first addon, and a sink."""
 
     def __init__(
         self, options: SuiteOptions, runtime: Runtime, listeners: Listeners, proxy: ParentProxy

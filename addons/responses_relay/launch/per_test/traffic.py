@@ -18,7 +18,7 @@ _CLIENT_GAVE_UP = 499
 
 
 class OwnTraffic:
-    """A socket's turn has a flow only once it has ended, which shares the socket's request."""
+    """One test's flows. A socket's turn gets one at its end, which shares the socket's request."""
 
     def __init__(self) -> None:
         self._sockets: WeakSet[http.HTTPFlow] = WeakSet()
