@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -57,7 +58,8 @@ def test_a_chat_reply_has_the_same_counts_watched_or_translated(chunks, expected
 
     events = chat.check_events(chat.streamed([chat.sse(*chunks, chat.DONE)]))
     translated = Usage.read(events[-1]["response"])
-    assert Tokens.of(translated) == Tokens.of(expected)
+    # Clients need every count, so a translated reply has 0 for one that was not reported.
+    assert Tokens.of(translated) == Tokens.of(replace(expected, cached=expected.cached or 0))
 
 
 def test_only_a_completed_or_incomplete_reply_is_an_answer():

@@ -77,3 +77,15 @@ def test_a_reply_that_comes_all_at_once_is_read_as_if_no_delta_were_skipped(chun
     never = re.compile(b"(?!)")
     with mock.patch.multiple(stream, _ONLY_DELTAS=never, _LATER_DELTAS=never):
         assert observed([b"".join(chunks)], policy, max_event=250) == fast
+
+
+def test_a_delta_that_is_a_replys_only_output_is_not_skipped():
+    created = b'data: {"type":"response.created","response":{}}\n\n'
+    failed = b'data: {"type":"error","code":"server_is_overloaded"}\n\n'
+    for chunks, turned_away in ([created, failed], True), ([created, DELTA, failed], False):
+        rig = Rig()
+        attempt, _ = first_attempt(rig.services, rig.admitted({}), Transport.HTTP)
+        reader = stream.Stream(attempt)
+        for commands in (*map(reader.feed, chunks), reader.end()):
+            delivered(commands)
+        assert attempt.record().turned_away is turned_away

@@ -166,6 +166,8 @@ class Stream:
     def _tells_nothing(self, piece: bytes) -> bool:
         if not (self._accepted and self._has_text_deltas and self._framer.at_rest):
             return False
+        if self._attempt.busy.can_repeat:  # A delta would be the first output, which ends that.
+            return False
         if len(piece) > self._max_event or not _ONLY_DELTAS.fullmatch(piece):
             return False
         return piece.isascii() or piece.decode(errors="ignore").encode() == piece
