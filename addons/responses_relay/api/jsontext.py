@@ -262,7 +262,8 @@ class Document:
             return not found
         if len(found) != 1:
             return False
-        return memoryview(self.data)[found[0].value_start : found[0].end] == value
+        start = found[0].value_start
+        return found[0].end - start == len(value) and self.data.startswith(value, start)
 
 
 type Walk = Mapping[str, Callable[[Any, int], None]]

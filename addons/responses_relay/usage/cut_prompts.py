@@ -115,15 +115,13 @@ class CountedPrompt:
             added = _least_in(self.request.items(self.earlier_items))
             if self.counted >= self.earlier_count + added:
                 return None
-        history = _since_compaction(self.request.items())
         instructions = _least_tokens(string_at(self.request.fields, "instructions") or "")
         tools = list_at(self.request.fields, "tools")
         if self.counted < _SMALLEST_WINDOW:
-            kept = instructions + _least_in([*filter(_is_system, history[:-1]), *history[-1:]])
-            kept += _least_in_functions(tools)
+            kept = instructions + _least_in(self._never_dropped()) + _least_in_functions(tools)
             if self.counted < kept + _AROUND_A_PROMPT:  # No cut leaves so little: it is no count.
                 return None
-        text = instructions + _least_in(history)
+        text = instructions + _least_in(_since_compaction(self.request.items()))
         members = [member for tool in tools for member in list_at(tool, "tools")]
         least = text + _least_in_functions(tools + members)
         may_only_lack_tools = self.counted >= text and not self._is_a_window()
@@ -132,6 +130,14 @@ class CountedPrompt:
         if self._has_stalled_at_a_window(added) and self.counted < 3 * least:
             return CutPrompt(self.usage.input or 0, self.earlier_count + added)
         return None
+
+    def _never_dropped(self) -> list[Any]:
+        """The system messages and the last item, found without parsing the other items."""
+        kinds = self.request.history.kinds
+        last = max(0, len(kinds) - 1)
+        places = (place for place in range(last) if kinds[place] == items.SYSTEM)
+        messages = (one for place in places for one in self.request.items(place, place + 1))
+        return [*filter(_is_system, messages), *self.request.items(last)]
 
     def _has_stalled_at_a_window(self, added: int) -> bool:
         """Whether the count has not followed the text, just as that outgrew a usual window."""
