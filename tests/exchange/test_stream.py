@@ -1,11 +1,13 @@
+import gzip
 import re
 from unittest import mock
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from responses_relay.api import jsontext
-from responses_relay.api.events import Transport
+from responses_relay.api.events import Event, Transport
 from responses_relay.config.values import Policy
 from responses_relay.exchange import stream
 from responses_relay.exchange.attempt import first_attempt
@@ -89,3 +91,25 @@ def test_a_delta_that_is_a_replys_only_output_is_not_skipped():
         for commands in (*map(reader.feed, chunks), reader.end()):
             delivered(commands)
         assert attempt.record().turned_away is turned_away
+
+
+@pytest.mark.parametrize("policy", [Policy.CLIENT, Policy.NEVER])
+@pytest.mark.parametrize("coding", ["", "gzip"])
+@pytest.mark.parametrize("events_read", [0, 1, 2])
+def test_a_fault_in_a_long_chunk_loses_none_of_it(policy, coding, events_read):
+    body = (b'data: {"type":"response.other"}\n\n' + DELTA * 2000) * 4
+    chunk = gzip.compress(body) if coding else body
+    rig = Rig(store=policy)
+    attempt, _ = first_attempt(rig.services, rig.admitted({}), Transport.HTTP)
+    reader = stream.Stream(attempt, coding)
+    readers = iter([Event.read] * events_read)
+    commands = []
+    with (
+        mock.patch.object(Event, "read", lambda *event: next(readers, lambda *_: 1 / 0)(*event)),
+        pytest.raises(ZeroDivisionError),
+    ):
+        commands.extend(reader.feed(chunk))
+    commands.extend(reader.give_up(chunk))
+    given = delivered(commands)
+    expected = chunk if reader.as_is else body
+    assert (len(given), given == expected) == (len(expected), True)

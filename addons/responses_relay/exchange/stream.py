@@ -52,6 +52,7 @@ class Stream:
         self._by_event = self._edits or attempt.holds_events
         self.as_is = not (self._by_event or translator or continues)
         """The client gets the upstream's very bytes, in their coding and of their length."""
+        self._pieces: Iterator[bytes | None] = iter(())  # What is left of the chunk in hand.
         self._unwritten = bytearray()  # What has come, and has not gone on.
         self._has_stopped_reading = False
         self._accepted = False
@@ -61,14 +62,18 @@ class Stream:
         return not (self._decoder or self._translator) and self._tells_nothing(chunk)
 
     def feed(self, chunk: bytes) -> AttemptCommands:
-        for piece in self._decoded(chunk):
+        self._pieces = self._decoded(chunk)
+        yield from self._read_pieces()
+        if self.as_is:
+            yield Deliver(chunk)
+
+    def _read_pieces(self) -> AttemptCommands:
+        for piece in self._pieces:
             if piece is None:
                 yield from self._stop_reading(Ended(Cut.UNREADABLE, clean=True))
                 self.as_is = True
             else:
                 yield from self._read_upstream(self._gate.feed(piece))
-        if self.as_is:
-            yield Deliver(chunk)
 
     def _read_upstream(self, piece: bytes) -> AttemptCommands:
         if self._opening and piece:
@@ -116,6 +121,7 @@ class Stream:
         if self.as_is:
             yield Deliver(chunk)
         yield from self._stop_reading(Ended(Cut.UNREADABLE, clean=True))
+        yield from self._read_pieces()
 
     def _stop_reading(self, ended: Ended) -> AttemptCommands:
         self._has_stopped_reading = True
@@ -147,7 +153,8 @@ class Stream:
             yield None
 
     def _read(self, piece: bytes) -> AttemptCommands:
-        for part in _cut_round_deltas(piece):
+        # A fault drops the later parts, which is harmless only where the chunk goes on as it came.
+        for part in _cut_round_deltas(piece) if self.as_is else [piece]:
             yield from self._read_part(part)
 
     def _read_part(self, piece: bytes) -> AttemptCommands:
