@@ -183,13 +183,14 @@ class Page:
         self.page.get_by_role("button", name=button).first.click()
 
     def show_all(self, until):
-        """Presses "Show more" until this text is there."""
-        while until not in (before := self.view.text_content()):
-            self.press("Show more")
-            self.page.wait_for_function(
-                "length => document.querySelector('.contentview').textContent.length > length",
-                arg=len(before),
-            )
+        """Presses "Show more" until this text is there. The button is gone while lines load."""
+        more = self.view.get_by_role("button", name="Show more")
+        last = self.view.get_by_text(until)
+        while True:
+            more.or_(last).first.wait_for()
+            if last.count():
+                return
+            more.first.click()
 
     def saved(self):
         """The flows that File > Save gives."""
