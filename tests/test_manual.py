@@ -74,6 +74,7 @@ def test_the_readme_leads_to_every_page():
 
 
 @pytest.mark.parametrize("block", list(examples()))
+@pytest.mark.slow
 def test_an_example_prints_what_the_manual_shows(block, reader):
     lines = block.splitlines()
     commands = [line.removeprefix("$ ") for line in lines if line.startswith("$ ")]

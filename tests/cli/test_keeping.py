@@ -99,6 +99,7 @@ def test_a_draft_that_does_not_fit_replaces_nothing(tmp_path, room, earlier):
     )
 
 
+@pytest.mark.slow
 def test_a_run_fails_and_keeps_the_old_file_when_the_disk_fills(user, upstream, room):
     upstream.model = lambda context: [said(f"{len(context)}{'.' * 20_000}")]
     target = write(user.folder / "job.yaml", [saying("a")])

@@ -107,6 +107,7 @@ def test_no_room_for_a_long_recordings_text_is_named_in_one_line(user):
     assert done.stderr.count("\n") == 1 and "Set TMPDIR" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_page_goes_through_a_link_or_down_a_pipe(user):
     (user.folder / "latest.html").symlink_to("page.html")
     assert run(user, ["report", SAMPLE, "--html=latest.html"], subprocess.PIPE).returncode == 0

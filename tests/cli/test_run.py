@@ -132,6 +132,7 @@ def test_a_new_file_to_extend_is_made_only_once_there_is_a_request(user, upstrea
     assert (user.folder / "run.html").exists()
 
 
+@pytest.mark.slow
 def test_web_chat_and_html_work_together(user, stack):
     server = stack.enter_context(ChatServer())
     options = ["--web", "--set=web_open_browser=false", "--chat", "--html", "out/run.html"]

@@ -18,6 +18,7 @@ def length(file):
     return len(list(files.read(file)))
 
 
+@pytest.mark.slow
 def test_a_replay_that_got_no_request_fails(user, record):
     record(*client("a"))
     done = user.run("--replay=job.yaml", *client())

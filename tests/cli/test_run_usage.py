@@ -34,6 +34,7 @@ def file(user, upstream):
     return user.folder / "state" / "responses-relay" / "usage.sqlite"
 
 
+@pytest.mark.slow
 def test_a_run_is_noted_with_no_text_and_its_replay_costs_nothing(user, file):
     (user.folder / "repo/.git").mkdir(parents=True)
     (user.folder / "repo/.git/HEAD").write_text("ref: refs/heads/main")
@@ -83,6 +84,7 @@ def test_no_usage_wins_over_the_configuration(user, file, confdir):
     assert not list(user.folder.rglob("*.sqlite*"))
 
 
+@pytest.mark.slow
 def test_a_run_inside_a_run_is_noted_once(user, file, confdir):
     inner = [*PROGRAM, "run", f"--set=confdir={confdir}", *client("a", "stored")]
     done = user.run("--", *inner)

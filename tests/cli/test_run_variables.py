@@ -23,6 +23,7 @@ def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_framework_with_its_own_variable_is_recorded_and_replayed(user, upstream, stack):
     other = stack.enter_context(Upstream())
     names = ["OPENAI_API_BASE", "OPENAI_API_BASE_URL"]

@@ -40,6 +40,7 @@ def job(user, upstream):
     return job
 
 
+@pytest.mark.slow
 def test_a_run_with_no_model_is_recorded_less_what_hands_out_credentials(job, upstream, tmp_path):
     words = ["/vector_stores=a", "/realtime/client_secrets=a", "/tickets=a"]
     done = job("--record a.flows", *words)

@@ -122,6 +122,7 @@ def test_a_request_that_is_still_uploading_is_served(serve, recording):
     assert outcomes(recording) == ["completed"]
 
 
+@pytest.mark.slow
 def test_a_slow_reader_gets_all_of_its_reply(serve, upstream):
     relay = serve()
     text = "x" * 10_000_000  # More than the system's own buffers take.
@@ -298,6 +299,7 @@ def test_plain_mitmdump_keeps_its_own_signals(start):
     assert relay.process.wait(20) == -signal.SIGHUP
 
 
+@pytest.mark.slow
 def test_no_exchange_is_lost_over_rotations(serve, recording, pool):
     relay = serve()
     enough = threading.Event()

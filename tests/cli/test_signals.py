@@ -88,6 +88,7 @@ def test_on_a_terminal_each_signal_reaches_the_command_once(user, upstream):
     ("victim", "number", "status"),
     [("group", signal.SIGINT, -2), ("run", signal.SIGKILL, -9), ("relay", signal.SIGKILL, 125)],
 )
+@pytest.mark.slow
 def test_nothing_is_left_running(user, upstream, victim, number, status):
     (user.folder / "good.flows").write_text("Precious.")
     script = "sh -c 'echo ready; exec sleep 100'; echo never"

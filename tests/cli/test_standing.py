@@ -57,6 +57,7 @@ def in_a_terminal_set_up_as_printed(user, relay, program, env=None):
     )
 
 
+@pytest.mark.slow
 def test_the_printed_lines_lead_the_sdk_to_the_upstreams_path_and_past_a_proxy(
     user, stand, upstream
 ):

@@ -17,6 +17,7 @@ SAMPLE = processes.ROOT / "flows" / "agent-loop.yaml"
 MISTAKEN = "format: 1\nturns:\n- {input: a, reply: b}\n- {input: a, replay: b}\n"
 
 
+@pytest.mark.slow
 def test_a_run_is_recorded_edited_extended_and_replayed(user, upstream):
     upstream.model = lambda context: [said(f"Answer {len(context)}.")]
     file = user.folder / "job.yaml"
@@ -58,6 +59,7 @@ def test_mitmdump_dry_runs_it_and_names_a_mistake(confdir, tmp_path):
     assert (status, "Traceback" in output) == (1, False)
 
 
+@pytest.mark.slow
 def test_mitmweb_opens_it_at_the_start_and_from_its_menu(start):
     port = processes.free_port()
     options = {"web_port": port, "web_open_browser": False, "web_password": "look"}

@@ -52,6 +52,7 @@ def test_bad_requests_pass_untouched_or_fail_closed(start, upstream, bomb, polic
 
 
 @pytest.mark.parametrize("policy", ["client", "never"])
+@pytest.mark.slow
 def test_bad_replies_reach_the_client_as_they_are(start, upstream, bomb, policy):
     relay = start(relay_store=policy)
     client = clients.http(relay.url)

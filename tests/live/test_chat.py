@@ -34,6 +34,7 @@ def ending(relay, server, parts, path="/v1/chat/completions", body=BODY):
     return relay.lines(count + 1)[-1].partition("→")[2].partition(", ")[2]
 
 
+@pytest.mark.slow
 def test_each_way_a_chat_stream_ends_is_told_apart(start, server):
     relay = start(target=server.url, relay_store="never", relay_max_event="1k", tcp_timeout=2)
     for parts, expected in [

@@ -26,6 +26,7 @@ def running():
 """
 
 
+@pytest.mark.slow
 def test_a_reply_may_be_silent_for_longer_than_mitmproxys_default(start, upstream, stack, tmp_path):
     script = tmp_path / "hasty.py"
     script.write_text(HASTY_DEFAULT)

@@ -35,6 +35,7 @@ def set_options(ui, **options):
     return ui.put("/options", json=options, headers=XSRF)
 
 
+@pytest.mark.slow
 def test_options_change_live_and_a_bad_value_changes_nothing(web, upstream):
     relay, ui = web
     talk = Conversation(clients.http(relay.url))
@@ -58,6 +59,7 @@ def value_of(ui, option):
     return ui.get("/options").json()[option]["value"]
 
 
+@pytest.mark.slow
 def test_a_refused_text_cancels_the_change_of_its_own_option_alone(web, upstream, confdir):
     relay, ui = web
     (confdir / "notes").write_text("Mine.")
@@ -78,6 +80,7 @@ def test_a_refused_text_cancels_the_change_of_its_own_option_alone(web, upstream
     assert not (confdir / "note").exists()
 
 
+@pytest.mark.slow
 def test_a_turn_on_an_open_socket_waits_for_a_change_and_health_does_not(web, upstream):
     relay, ui = web
     with clients.socket(relay.url) as connection:
@@ -92,6 +95,7 @@ def test_a_turn_on_an_open_socket_waits_for_a_change_and_health_does_not(web, up
     assert "store=always" not in relay.log
 
 
+@pytest.mark.slow
 def test_a_turn_in_flight_ends_under_the_options_in_effect(start, upstream, confdir, background):
     port, file, go_on = processes.free_port(), confdir / "a.flows", threading.Event()
     options = {"web_port": port, "web_open_browser": False, "web_password": "look"}
@@ -115,6 +119,7 @@ def test_a_turn_in_flight_ends_under_the_options_in_effect(start, upstream, conf
     assert flow.request.headers["x-team"].startswith("redacted-")
 
 
+@pytest.mark.slow
 def test_a_change_that_fails_as_it_applies_is_undone_and_the_others_hold(web, upstream, confdir):
     relay, ui = web
     set_options(ui, relay_record="a.flows", relay_store="never")
@@ -136,6 +141,7 @@ def test_unloading_the_script_lets_a_waiting_request_go_on(web, upstream, backgr
     assert (statuses, value_of(ui, "relay_local_days")) == ([200, 400], 3)
 
 
+@pytest.mark.slow
 def test_each_turn_on_a_socket_has_a_readable_view(web):
     relay, ui = web
     with clients.socket(relay.url) as connection:
@@ -708,6 +714,7 @@ def test_a_flow_that_awaits_its_reply_is_saved_and_duplicated_whole(
     assert [flow.request.json() for flow in page.saved()[1:]] == [whole, whole]
 
 
+@pytest.mark.slow
 def test_a_sockets_turn_that_awaits_its_reply_is_saved_whole(web, upstream, tmp_path):
     relay, ui = web
     go_on = threading.Event()

@@ -1,5 +1,7 @@
 """`rewrite` on a disk that fills."""
 
+import pytest
+
 from tests.harness.upstream import said
 from tests.plugin.test_plugin import AGENT
 
@@ -15,6 +17,7 @@ def test_job(relay):
 """
 
 
+@pytest.mark.slow
 def test_the_test_fails_and_its_old_recording_stays(project, pytester, upstream):
     upstream.model = lambda context: [said("." * 20_000)]
     pytester.makepyfile(agent=AGENT, test_jobs=LIMIT + TEST)

@@ -122,6 +122,7 @@ def test_modes_and_misses(project, pytester, upstream, monkeypatch):
     assert recorded(pytester.path) == good | {"test_changed": ["z"], "test_missing": ["a"]}
 
 
+@pytest.mark.slow
 def test_ids_that_differ_only_in_case_keep_their_recordings_apart(project, pytester, upstream):
     pytester.makepyfile(
         test_it="""
@@ -141,6 +142,7 @@ def test_ids_that_differ_only_in_case_keep_their_recordings_apart(project, pytes
     assert len(upstream.calls) == 2
 
 
+@pytest.mark.slow
 def test_secrets_that_a_test_sets_or_finds_stay_out_of_its_recording(project, pytester, upstream):
     upstream.model = lambda context: [said("Yes.")]
     folder = pytester.mkdir("inner")

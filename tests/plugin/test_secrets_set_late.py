@@ -1,5 +1,7 @@
 """Secrets that a test sets after the relay has started stay out of its recording."""
 
+import pytest
+
 TESTS = """
 import json, os, urllib.request
 
@@ -20,6 +22,7 @@ def test_later(relay, monkeypatch):
 """
 
 
+@pytest.mark.slow
 def test_a_tests_own_secrets_are_replaced_and_it_replays(project, pytester, monkeypatch, upstream):
     folder = pytester.mkdir("tests")
     (folder / "test_it.py").write_text(TESTS)

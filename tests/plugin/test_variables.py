@@ -58,6 +58,7 @@ def keys(server):
         ("", "monkeypatch.setenv('OPENAI_BASE_URL', 'GATE'); load()"),
     ],
 )
+@pytest.mark.slow
 def test_a_gateways_key_goes_to_the_gateway(
     project, pytester, upstream, gateway, recorded, dotenv, on_import, in_test
 ):
@@ -119,6 +120,7 @@ def test_it(relay, monkeypatch):
     assert [call.body["input"] for call in gateway.calls] == ["framework", "program", "cached"]
 
 
+@pytest.mark.slow
 def test_our_variable_never_takes_a_client_from_the_server_of_another(
     project, pytester, upstream, gateway, recorded
 ):

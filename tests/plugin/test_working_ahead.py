@@ -78,6 +78,7 @@ def test_a_relay_started_for_a_recording_that_lost_its_test_is_gone_before_any_r
     assert noted() == ["import 1", "test 0"]
 
 
+@pytest.mark.slow
 def test_the_relay_has_the_variables_and_directory_that_an_import_leaves(project, pytester):
     pytester.makepyfile(
         agent=AGENT,

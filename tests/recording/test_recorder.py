@@ -1,6 +1,7 @@
 import json
 import sys
 
+import pytest
 from mitmproxy import http, io
 from mitmproxy.test import tflow
 
@@ -10,6 +11,7 @@ from tests.harness.hooks import hooks, request
 from tests.harness.upstream import JSON
 
 
+@pytest.mark.slow
 def test_large_flows_are_recorded_in_order_and_as_they_were(tmp_path, capsys, monkeypatch):
     recorder, sizes = Recorder(tmp_path / "a.flows"), [1, 21_000_000, 2, 300_000, 3]
     for size in sizes:

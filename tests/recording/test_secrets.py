@@ -286,6 +286,7 @@ print(urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/responses", body)
 
 
 @pytest.mark.parametrize("name", ["a.flows", "a.yaml"])
+@pytest.mark.slow
 def test_a_job_that_prints_its_env_file_replays_with_other_values(
     tmp_path, confdir, upstream, name
 ):

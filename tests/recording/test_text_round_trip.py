@@ -64,6 +64,7 @@ def conversations(draw):
 
 @settings(max_examples=80)
 @given(conversations())
+@pytest.mark.slow
 def test_any_conversation_comes_back_byte_for_byte(tmp_path, flows):
     assert_comes_back(tmp_path / "a.yaml", flows)
 
