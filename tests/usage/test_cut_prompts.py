@@ -122,6 +122,12 @@ def test_what_the_client_lets_the_server_leave_out_is_no_cut():
     assert not cut_in(counting(500), user(LONG), compaction, user("Go on."))
 
 
+def test_a_system_message_before_a_compaction_hides_no_cut():
+    system = {"role": "system", "content": LONG}
+    compaction = {"type": "compaction", "encrypted_content": "gAAAAA"}
+    assert cut_in(counting(200), system, compaction, user(LONG), said("So."), user("Go on."))
+
+
 def test_tools_that_a_template_drops_are_no_cut():
     tool = {"type": "function", "name": "f", "description": LONG}
     assert not cut_in(counting(300), user("Hi"), tools=[tool])

@@ -132,12 +132,13 @@ class CountedPrompt:
         return None
 
     def _never_dropped(self) -> list[Any]:
-        """The system messages and the last item, found without parsing the other items."""
+        """The system messages since any compaction, and the last item. Most items go unparsed."""
         kinds = self.request.history.kinds
         last = max(0, len(kinds) - 1)
-        places = (place for place in range(last) if kinds[place] == items.SYSTEM)
-        messages = (one for place in places for one in self.request.items(place, place + 1))
-        return [*filter(_is_system, messages), *self.request.items(last)]
+        places = (place for place in range(last) if kinds[place] in (items.SYSTEM, items.OTHER))
+        earlier = (one for place in places for one in self.request.items(place, place + 1))
+        history = _since_compaction([*earlier, *self.request.items(last)])
+        return [*filter(_is_system, history[:-1]), *history[-1:]]
 
     def _has_stalled_at_a_window(self, added: int) -> bool:
         """Whether the count has not followed the text, just as that outgrew a usual window."""
